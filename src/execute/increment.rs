@@ -9,7 +9,7 @@ use crate::plan::census::{Census, CensusQuery, Counts, Duplicates, Recount};
 use crate::plan::extent::ExtentQuery;
 use crate::plan::pairing::{PAIRS, Pairing};
 use crate::plan::rekey::RekeyQuery;
-use crate::plan::{ALLOW_RESCANS, AVOID_RESCANS, Change, Keyed, POSTGRES_TUNING, Plan, Profile, Rule};
+use crate::plan::{ALLOW_RESCANS, AVOID_RESCANS, Change, Keyed, POSTGRES_TUNING, Plan, Profile, Rule, under};
 use crate::sql::Dialect;
 use crate::warehouse::{Column, ReadOptions, Table};
 use crate::words::{count, grouped};
@@ -82,7 +82,7 @@ impl<'a> Increment<'a> {
         job.enter(Phase::Checking);
         let is_foreseeable = !has_hooks && self.table.is_plain && plan.custom_macro.is_none();
         let (pairing, paired) = self.pair(probe)?.unzip();
-        let at_risk = plan.grains_at_risk(&profile, pairing.is_some_and(|pairing| pairing.is_one_to_one));
+        let at_risk = plan.grains_at_risk(&profile, pairing.is_some_and(|pairing| pairing.is_one_to_one()));
         // A unique index stops duplicates by itself, so its grain is counted only to explain that it did.
         let can_write = pairing.is_some() || plan.rule == Rule::Append;
         let (indexed, open): (Vec<_>, Vec<_>) =
@@ -143,16 +143,19 @@ impl<'a> Increment<'a> {
     /// Gives the staged batch's name, and what is known of it.
     fn stage(&mut self, pass: &Pass, plan: &Plan, columns: Vec<Column>) -> Result<(String, Profile)> {
         let job = self.job;
-        let (batch, mut statements) =
-            self.writer.stage("batch", &pass.rendered.sql, self.staged.as_ref() == Some(&columns));
+        let survey = plan.survey(true);
+        let stage = |name: &str, select: &str| self.writer.stage(name, select, false).1;
+        let mut statements = survey.as_ref().map(|survey| survey.statements(stage)).unwrap_or_default();
+        let select = survey.as_ref().map_or(&pass.rendered.sql, |survey| &survey.select);
+        let (batch, staging) = self.writer.stage("batch", select, self.staged.as_ref() == Some(&columns));
+        statements.extend(staging);
         self.staged = Some(columns);
         let unmatchable = plan.rule.keyed().filter(|keyed| !keyed.nulls_match);
         let (profile, null_keys) = if job.dialect() == Dialect::Postgres {
-            let query = Profile::query(&plan.layout, &batch, plan.rule.keyed(), &plan.bounded_columns());
+            let query = Profile::query(plan, &batch, survey.as_ref());
             statements.extend(POSTGRES_TUNING.into_iter().chain([AVOID_RESCANS]).map(str::to_owned));
             statements.extend(query.statements.iter().cloned());
-            let mut profile = query.read(&job.send(statements)?);
-            profile.window = plan.window_to_try_first();
+            let profile = query.read(&job.send(statements)?);
             job.report(Progress::Rows(profile.rows));
             let null_keys = profile.null_keys;
             (profile, null_keys)
@@ -182,10 +185,11 @@ impl<'a> Increment<'a> {
     /// Pairs the rows by address in the first way that works, and gives that with the counts.
     fn pair<'c>(&mut self, change: Change<'c>) -> Result<Option<(Pairing<'c>, Counts)>> {
         for pairing in Pairing::ways(change, &self.table) {
-            let (first, later) = pairing.passes();
-            let has_same_columns = self.paired_one_to_one.replace(pairing.is_one_to_one) == Some(pairing.is_one_to_one);
-            let (_, staging) = self.writer.stage(PAIRS.trim_start_matches("pg_temp._hw_"), &first, has_same_columns);
-            let reply = self.job.send(staging.into_iter().chain(later).chain([pairing.count_query()]))?;
+            let is_one_to_one = pairing.is_one_to_one();
+            let has_same_columns = self.paired_one_to_one.replace(is_one_to_one) == Some(is_one_to_one);
+            let stage =
+                |select: &str| self.writer.stage(PAIRS.trim_start_matches("pg_temp._hw_"), select, has_same_columns).1;
+            let reply = self.job.send(pairing.statements(stage))?;
             if let Some(counts) = pairing.read_counts(&reply) {
                 return Ok(Some((pairing, counts)));
             }
@@ -199,7 +203,7 @@ impl<'a> Increment<'a> {
         if let Some(counts) = known.filter(|_| grains.is_empty()) {
             return Ok(Census { counts, ..Census::default() });
         }
-        let query = CensusQuery { change, grains, select: None, whole_table: None };
+        let query = CensusQuery { change, grains, unstaged: None, whole_table: None, tries_one_to_one: false };
         let census = query.read(&self.job.send([query.sql()])?);
         self.job.report(Progress::Rows(census.counts.batch_rows));
         Ok(census)
@@ -292,8 +296,7 @@ impl<'a> Increment<'a> {
                 && change.rule.keyed().is_some()
                 && (change.profile.null_keys > 0 || !plan.has_indexed_key())
             {
-                statements.insert(0, "set local enable_nestloop to off".into());
-                statements.push("set local enable_nestloop to default".into());
+                statements = under(&[("enable_nestloop", "off")], statements);
             }
             statements.push(ALLOW_RESCANS.into());
         }

@@ -220,7 +220,7 @@ impl Step<'_> {
         let (job, key) = (self.job, &self.comparison.key);
         let time_column = self.comparison.time.as_ref().map(|time| time.name.as_str());
         let query =
-            RekeyQuery { change, keyed: &Keyed::replacing(key.clone()), time_column, volatile: &[], select: None }
+            RekeyQuery { change, keyed: &Keyed::replacing(key.clone()), time_column, volatile: &[], unstaged: None }
                 .sql();
         let returning = RekeyQuery::read(&job.send(query)?).returning;
         let settings = Settings { key: key.clone(), ..Settings::of(job.node(), job.dialect()) };

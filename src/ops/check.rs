@@ -4,15 +4,15 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::subject::{BATCH, tuned};
+use super::subject::tuned;
 use super::{Branch, Preview, Workspace};
 use crate::diagnostic::{Diagnostic, Kind, Result};
 use crate::execute::{Mode, Options, mode_of};
 use crate::guard;
 use crate::incremental::{Grain, GrainSource, Settings};
-use crate::plan::census::{Census, CensusQuery, Counts, Duplicates, Search, sample_query};
+use crate::plan::census::{Census, CensusQuery, Counts, Duplicates, sample_query};
 use crate::plan::rekey::RekeyQuery;
-use crate::plan::{Change, Layout, Plan, Profile, Rule, enclosed, readable_grains};
+use crate::plan::{Change, Forecast, Layout, Plan, Profile, Rule, UNSTAGED_BATCH, Unstaged, enclosed, readable_grains};
 use crate::project::NodeId;
 use crate::render::HookTime;
 use crate::sql::{Dialect, RelationKind};
@@ -214,22 +214,15 @@ impl<'a> DryRun<'a> {
         plan.grains = self.asked_grain().map_or(plan.grains, |grain| vec![grain]);
         plan.keep_grains(|select| self.describe(select))?;
         checked.notes.append(&mut plan.notes);
-        let stored = plan.layout.as_altered(&table.relation);
-        let mut profile = Profile::unmeasured(&plan.layout, BATCH, &plan.bounded_columns());
-        profile.window = plan.window_to_try_first();
-        // What a macro does with the batch is unknown, so only what is there now is counted.
-        let nothing = Rule::Sweep { conditions: Vec::new() };
-        let rule = if plan.custom_macro.is_some() { &nothing } else { &plan.rule };
-        let change = Change { layout: &plan.layout, rule, table: &stored, batch: BATCH, profile: &profile };
-        let searches = plan.searches();
-        let census = self.census(change, &plan.grains, searches, checked)?;
+        let forecast = Forecast::new(&plan);
+        let census = self.census(&forecast.census(true), checked)?;
         if let Some(name) = &plan.custom_macro {
             checked.notes.push(format!(
                 "the macro `{name}` writes this model, so what it inserts and updates cannot be foreseen"
             ));
             (checked.counts, checked.rows_after) = (None, None);
         } else if guard::may_be_rekeyed(&census.counts)
-            && let Some(query) = plan.rekey_query(change, Some(&rendered.sql))
+            && let Some(query) = forecast.rekey_query()
         {
             checked.refusal =
                 guard::rekeyed(RekeyQuery::read(&self.read(&query)?), &checked.name, &self.settings).err();
@@ -244,15 +237,23 @@ impl<'a> DryRun<'a> {
             .asked_grain()
             .map_or_else(|| Grain::all(self.workspace.project(), self.id, &self.settings), |grain| vec![grain]);
         let grains = readable_grains(grains, &layout, |select| self.describe(select), &mut checked.notes)?;
-        let nothing = format!("(select * from {BATCH} where false)");
+        let nothing = format!("(select * from {UNSTAGED_BATCH} where false)");
         let change = Change {
             layout: &layout,
             rule: &Rule::Append,
             table: &nothing,
-            batch: BATCH,
+            batch: UNSTAGED_BATCH,
             profile: &Profile::default(),
         };
-        let counts = self.census(change, &grains, Vec::new(), checked)?.counts;
+        let unstaged = Unstaged::new(&self.preview.rendered.sql, layout.dialect);
+        let query = CensusQuery {
+            change,
+            grains: &grains,
+            unstaged: Some(&unstaged),
+            whole_table: None,
+            tries_one_to_one: false,
+        };
+        let counts = self.census(&query, checked)?.counts;
         if let Some(table) = &self.table {
             let delete = self.read(&format!("select count(*) from {}", table.relation))?.count(0, 0);
             checked.counts = Some(Counts { delete, ..counts });
@@ -260,9 +261,7 @@ impl<'a> DryRun<'a> {
         Ok(())
     }
 
-    fn census(&self, change: Change, grains: &[Grain], searches: Vec<Search>, checked: &mut Checked) -> Result<Census> {
-        let query =
-            CensusQuery { change, grains, select: Some(&self.preview.rendered.sql), whole_table: Some(searches) };
+    fn census(&self, query: &CensusQuery, checked: &mut Checked) -> Result<Census> {
         let sql = checked.query.insert(query.sql());
         checked.bytes_to_scan = self.session.scan_estimate(&self.preview.rendered.sql)?;
         let census = query.read(&self.read(sql)?);
@@ -284,7 +283,7 @@ impl<'a> DryRun<'a> {
         if checked.duplicate_keys != DuplicateKeys::default() {
             checked.verdict = Verdict::Duplicates;
         }
-        if grains.is_empty() {
+        if query.grains.is_empty() {
             checked
                 .notes
                 .push("no merge key or unique test says what must be unique; --by COLS tries some columns".into());

@@ -10,10 +10,10 @@ use super::{Branch, Preview, Workspace};
 use crate::diagnostic::{Diagnostic, Kind, Result};
 use crate::incremental::filter::{Filter, FilterKind};
 use crate::incremental::{self, EventTimes, Grain, Settings};
-use crate::plan::census::{Census, CensusQuery};
+use crate::plan::census::Census;
 use crate::plan::rekey::{RekeyQuery, Rekeyed};
 use crate::plan::timeline::{Between, TimeColumn};
-use crate::plan::{Change, Plan, Profile, tuning};
+use crate::plan::{Forecast, Plan, tuning};
 use crate::project::{Node, NodeId};
 use crate::sql::{Dialect, RelationKind};
 use crate::time::Period;
@@ -21,8 +21,6 @@ use crate::warehouse::{Column, ReadOptions, Reply, Session, Table};
 
 /// The `code` of the error for a model that has no table.
 pub(super) const NOT_BUILT: &str = "not-built";
-/// The CTE that holds the model's select.
-pub(super) const BATCH: &str = "_hw_batch";
 
 /// A part of a model's output.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -165,14 +163,11 @@ impl<'a> Subject<'a> {
         }
         plan.grains.retain(|_| searches_table);
         plan.keep_grains(|select| self.session.describe(select, &preview.read_options))?;
-        let stored = plan.layout.as_altered(&self.table.relation);
-        let profile = Profile::unmeasured(&plan.layout, BATCH, &plan.bounded_columns());
-        let change = Change { layout: &plan.layout, rule: &plan.rule, table: &stored, batch: BATCH, profile: &profile };
-        let whole_table = searches_table.then(|| plan.searches());
-        let query = CensusQuery { change, grains: &plan.grains, select: Some(&rendered.sql), whole_table };
+        let forecast = Forecast::new(&plan);
+        let query = forecast.census(searches_table);
         let census = query.read(&self.read_with(preview, &query.sql())?);
         let is_suspect = searches_table && crate::guard::may_be_rekeyed(&census.counts);
-        let rekey = is_suspect.then(|| plan.rekey_query(change, Some(&rendered.sql))).flatten();
+        let rekey = is_suspect.then(|| forecast.rekey_query()).flatten();
         let rekeyed = rekey.map(|query| self.read_with(preview, &query)).transpose()?;
         Ok(NextRun { census, rekeyed: rekeyed.as_ref().map(RekeyQuery::read).unwrap_or_default() })
     }

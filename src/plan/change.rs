@@ -1,10 +1,11 @@
 //! A batch against a table: how their rows match, and when a match changes something.
 
 use super::layout::Slot;
+use super::shortlist::Shortlist;
 use super::{BATCH, Keyed, Layout, Profile, Rule, STORED, all, joined, list};
 use crate::sql::data_type::{DataType, cast_target};
 use crate::sql::{Dialect, expression};
-use crate::warehouse::ValueKind;
+use crate::warehouse::{Column, ValueKind};
 
 #[derive(Clone, Copy)]
 pub struct Change<'a> {
@@ -18,10 +19,12 @@ pub struct Change<'a> {
 }
 
 /// One way for a row of the batch to match. Each row of the batch falls under exactly one.
+#[derive(Clone)]
 pub(super) struct Matching {
     /// Which rows of the batch it is for.
     pub rows: String,
     pub condition: String,
+    pub among: Option<Shortlist>,
 }
 
 /// The two sides of one part of a key.
@@ -64,13 +67,19 @@ impl Change<'_> {
         for matching in &mut matchings {
             matching.condition = all(std::iter::once(&matching.condition).chain(&keyed.predicates));
         }
+        matchings[0].among = self.profile.shortlist.clone().filter(|shortlist| shortlist.is_complete);
         matchings
+    }
+
+    /// The first of `matchings` among the rows that are tried first, where there are such.
+    pub(super) fn first_try(&self, matchings: &[Matching]) -> Option<Matching> {
+        let shortlist = self.profile.shortlist.as_ref().filter(|shortlist| !shortlist.is_complete)?;
+        Some(Matching { among: Some(shortlist.clone()), ..matchings.first()?.clone() })
     }
 
     /// The condition that `stored` lies within the batch's values of `expression`.
     pub(super) fn range(&self, expression: &str, stored: &str) -> Option<String> {
-        let bounds = self.profile.bounds(&self.layout.slot_of(expression)?.column.name)?;
-        Some(format!("{stored} between {} and {}", bounds.low, bounds.high))
+        Some(self.profile.bounds(&self.layout.slot_of(expression)?.column.name)?.hold(stored))
     }
 
     /// The same for a partition, as a condition on its column, which an index can serve.
@@ -87,15 +96,10 @@ impl Change<'_> {
         ))
     }
 
-    /// The condition that a stored row is recent, where such rows are tried first.
-    pub(super) fn is_recent(&self) -> Option<String> {
-        let column = self.profile.window.as_ref()?;
-        self.range(column, &self.layout.qualify(column, STORED))
-    }
-
     /// The stored rows that a key may match, with `extra` beside their columns.
-    pub(super) fn candidates(&self, keyed: &Keyed, extra: &str) -> String {
-        format!("(select {extra}, * from {} as {STORED} where {}) as {STORED}", self.table, all(&keyed.filters))
+    pub(super) fn candidates(&self, keyed: &Keyed, matching: &Matching, extra: &str) -> String {
+        let select = format!("select {extra}, * from {} as {STORED} where {}", self.table, all(&keyed.filters));
+        format!("({}) as {STORED}", matching.among.as_ref().map_or(select.clone(), |among| among.narrow(&select)))
     }
 
     /// The columns that a match may give another value.
@@ -120,11 +124,22 @@ impl Change<'_> {
             let same = slots.iter().map(|slot| snowflake_same(slot, &stored(slot), &self.layout.incoming(slot, BATCH)));
             return format!("not ({})", all(same));
         }
-        // Comparing images takes json, and tells 1.0 from 1.00. It needs the very same types on both sides.
-        let image = |value: &dyn Fn(&Slot) -> String| {
-            list(slots.iter().map(|slot| format!("{}::{}", value(slot), cast_target(&slot.column.data_type))))
+        let (equatable, others): (Vec<_>, Vec<_>) = slots.into_iter().partition(|slot| equals_exactly(&slot.column));
+        let typed = |slot: &Slot, value: String| {
+            let collation =
+                if slot.column.kind == ValueKind::Text && equals_exactly(&slot.column) { " collate \"C\"" } else { "" };
+            format!("{value}::{}{collation}", cast_target(&slot.column.data_type))
         };
-        format!("row({})::record *<> row({})::record", image(&stored), image(&|slot| self.layout.incoming(slot, BATCH)))
+        let sides = |slots: &[&Slot]| {
+            let row = |value: &dyn Fn(&Slot) -> String| {
+                format!("row({})", list(slots.iter().map(|slot| typed(slot, value(slot)))))
+            };
+            (!slots.is_empty()).then(|| (row(&stored), row(&|slot| self.layout.incoming(slot, BATCH))))
+        };
+        let by_value = sides(&equatable).map(|(old, new)| format!("{old} is distinct from {new}"));
+        // Comparing images is slower, but takes json, and tells 1.0 from 1.00. It needs the very same types on both sides.
+        let by_image = sides(&others).map(|(old, new)| format!("{old}::record *<> {new}::record"));
+        format!("({})", joined(by_value.into_iter().chain(by_image), " or "))
     }
 
     /// `a = batch.a, …`, which gives a matched row the values that the rule leaves it with.
@@ -161,7 +176,7 @@ pub(super) fn matchings(terms: &[Term], dialect: Dialect, is_measured: bool) -> 
     };
     if nullable.is_empty() || dialect == Dialect::Snowflake {
         let condition = null_safe(&|term| format!("equal_null({}, {})", term.stored, term.incoming));
-        return vec![Matching { rows: "true".into(), condition }];
+        return vec![Matching { rows: "true".into(), condition, among: None }];
     }
     let any_null = |side: fn(&Term) -> &String| {
         let test = joined(nullable.iter().map(|term| format!("{} is null", side(term))), " or ");
@@ -176,9 +191,23 @@ pub(super) fn matchings(terms: &[Term], dialect: Dialect, is_measured: bool) -> 
         Matching {
             rows: format!("not {}", any_null(|term| &term.incoming)),
             condition: all(terms.iter().map(equal).chain(range(|_| true))),
+            among: None,
         },
-        Matching { rows: any_null(|term| &term.incoming), condition: all([any_null(|term| &term.stored), as_arrays]) },
+        Matching {
+            rows: any_null(|term| &term.incoming),
+            condition: all([any_null(|term| &term.stored), as_arrays]),
+            among: None,
+        },
     ]
+}
+
+/// Whether two values of a Postgres column are equal only if they are the very same, text under the collation "C".
+fn equals_exactly(column: &Column) -> bool {
+    match DataType::parse(&column.data_type) {
+        DataType::Numeric(None) | DataType::Float(_) => false,
+        DataType::Other => ["boolean", "uuid", "bytea"].contains(&column.data_type.as_str()),
+        _ => true,
+    }
 }
 
 /// Snowflake's equality overlooks a collation's differences and a timestamp's offset, and some types have none.

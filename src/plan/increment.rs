@@ -1,10 +1,9 @@
 //! All that is decided about a batch before any of its rows is looked at. `check` and `run` both start from it.
 
 use super::census::Search;
-use super::layout::Slot;
 use super::rekey::RekeyQuery;
 use super::rule::require_column;
-use super::{Change, Layout, Profile, Rule, enclosed, list};
+use super::{Change, Layout, Profile, Rule, Unstaged, enclosed, list};
 use crate::diagnostic::{Kind, Result};
 use crate::incremental::filter::{Filter, FilterKind};
 use crate::incremental::{self, Grain, GrainSource, Settings, Strategy};
@@ -12,7 +11,7 @@ use crate::project::NodeId;
 use crate::render::{Rendered, Renderer, Rendering};
 use crate::sql::{Dialect, expression};
 use crate::time::TimeRange;
-use crate::warehouse::{Column, Table, ValueKind};
+use crate::warehouse::{Column, Table};
 
 pub struct Plan {
     pub layout: Layout,
@@ -25,11 +24,11 @@ pub struct Plan {
     pub time_column: Option<String>,
     /// What the user should know of it.
     pub notes: Vec<String>,
-    filter: Filter,
+    pub(super) filter: Filter,
     renderer: Renderer,
     model: NodeId,
-    select: String,
-    table: Table,
+    pub(super) select: String,
+    pub(super) table: Table,
 }
 
 impl Plan {
@@ -94,41 +93,6 @@ impl Plan {
         Ok(())
     }
 
-    /// The expressions whose range in the batch narrows the look at the table.
-    pub fn bounded_columns(&self) -> Vec<String> {
-        let key = self.rule.keyed().into_iter().flat_map(|keyed| &keyed.key);
-        let grains = self.grains.iter().flat_map(|grain| &grain.columns);
-        let column = |sql: &String| {
-            expression::as_truncation(sql, self.layout.dialect).map_or(sql.as_str(), |(_, column)| column).to_owned()
-        };
-        let mut columns: Vec<_> = key.chain(grains).map(column).collect();
-        // Beside a window, a second range would only make the planner expect too few rows.
-        if let Some(window) = self.window_to_try_first() {
-            columns.retain(|sql| self.layout.slot_of(sql).is_none_or(|slot| !is_ranged(slot)));
-            columns.push(window);
-        }
-        columns
-    }
-
-    /// The time column, where a unique index on the key and an index on time make it cheaper to try the recent
-    /// rows first. A key that counts up needs no such help: its own range does the same.
-    pub fn window_to_try_first(&self) -> Option<String> {
-        let keyed = self.rule.keyed()?;
-        let time = self.time_column.as_ref()?;
-        let is_ranged = |part: &String| self.layout.slot_of(part).is_some_and(is_ranged);
-        let is_indexed = self.table.indexes.iter().any(|index| index.columns.first() == Some(time));
-        let is_worth_it = is_indexed && self.has_unique_index_within(&keyed.key) && !keyed.key.iter().all(is_ranged);
-        is_worth_it.then(|| self.layout.dialect.quote(time))
-    }
-
-    /// Whether an index starts with a column of the key, so that the table can be probed row by row.
-    pub fn has_indexed_key(&self) -> bool {
-        let key =
-            self.rule.keyed().into_iter().flat_map(|keyed| &keyed.key).filter_map(|part| self.layout.slot_of(part));
-        key.into_iter()
-            .any(|slot| self.table.indexes.iter().any(|index| index.columns.first() == Some(&slot.column.name)))
-    }
-
     /// Whether a unique index rules out duplicates of a grain in the stored rows.
     pub fn is_proven(&self, grain: &Grain) -> bool {
         Search::needed(grain, &self.table, self.layout.dialect) == Search::Nothing
@@ -137,12 +101,6 @@ impl Plan {
     /// How far the table must be searched, for each grain.
     pub fn searches(&self) -> Vec<Search> {
         self.grains.iter().map(|grain| Search::needed(grain, &self.table, self.layout.dialect)).collect()
-    }
-
-    fn has_unique_index_within(&self, expressions: &[String]) -> bool {
-        let names: Vec<_> =
-            expressions.iter().filter_map(|sql| expression::as_name(sql, self.layout.dialect)).collect();
-        self.table.is_unique_within(&names)
     }
 
     /// The grains that a run could add duplicates to. When the batch pairs one to one with the table by its key,
@@ -163,7 +121,7 @@ impl Plan {
     }
 
     /// The look for a changed key, unless the filter cannot bring stored rows again or its window is unknown.
-    pub fn rekey_query(&self, change: Change, select: Option<&str>) -> Option<String> {
+    pub fn rekey_query(&self, change: Change, unstaged: Option<&Unstaged>) -> Option<String> {
         let filter = &self.filter;
         let input =
             filter.input_column.as_ref().and_then(|column| self.layout.slot_of(column)).map(|slot| &slot.column.name);
@@ -180,12 +138,8 @@ impl Plan {
         };
         let keyed = self.rule.keyed().filter(|_| brings_stored_rows)?;
         let volatile = &incremental::volatile_columns(&self.renderer, self.model, &self.select);
-        RekeyQuery { change, keyed, time_column: time_column.map(String::as_str), volatile, select }.sql()
+        RekeyQuery { change, keyed, time_column: time_column.map(String::as_str), volatile, unstaged }.sql()
     }
-}
-
-fn is_ranged(slot: &Slot) -> bool {
-    slot.column.kind == ValueKind::Integer || slot.column.kind.is_instant()
 }
 
 /// A test that cannot be run fails under `test`, and must not stop a sound model from running.

@@ -63,6 +63,11 @@ impl Slot {
             |source: &Column| source.data_type == self.column.data_type || type_of(&self.column).holds(type_of(source));
         self.source.as_ref().is_some_and(fits)
     }
+
+    /// Whether the batch has the column in the table's own type.
+    pub fn has_same_type(&self) -> bool {
+        self.source.as_ref().is_some_and(|source| source.data_type == self.column.data_type)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -8,6 +8,8 @@ pub mod create;
 pub mod dedupe;
 pub mod drift;
 pub mod extent;
+mod forecast;
+mod hash;
 pub mod health;
 mod increment;
 mod layout;
@@ -15,17 +17,18 @@ pub mod pairing;
 mod profile;
 pub mod rekey;
 mod rule;
+mod shortlist;
+mod survey;
 pub mod timeline;
 
 pub use change::Change;
+pub use forecast::{Forecast, Unstaged};
 pub use increment::{Plan, readable_grains};
 pub use layout::{Alteration, Layout};
 pub use profile::Profile;
 pub use rule::{Keyed, Rule, unknown_strategy};
 
 use crate::sql::Dialect;
-use crate::sql::data_type::DataType;
-use crate::warehouse::Column;
 
 /// Our own statements are short, and hash a batch: compiling them costs more than it saves.
 pub const POSTGRES_TUNING: [&str; 2] = ["set local jit = off", "set local work_mem = '64MB'"];
@@ -39,6 +42,15 @@ pub fn tuning(dialect: Dialect) -> impl Iterator<Item = String> {
 /// with each row of the batch then seems cheap, and takes hours. This rules it out where the batch leads a left join.
 pub const AVOID_RESCANS: &str = "set local enable_material to off";
 pub const ALLOW_RESCANS: &str = "set local enable_material to default";
+
+/// Postgres statements, between those that make some settings and those that take them back.
+pub fn under(settings: &[(&str, &str)], statements: Vec<String>) -> Vec<String> {
+    let set = settings.iter().map(|(name, value)| format!("set local {name} to {value}"));
+    set.chain(statements).chain(settings.iter().map(|(name, _)| format!("set local {name} to default"))).collect()
+}
+
+/// The CTE that holds a batch which is not staged.
+pub const UNSTAGED_BATCH: &str = "_hw_batch";
 
 /// dbt's aliases, which `incremental_predicates` use.
 const STORED: &str = "DBT_INTERNAL_DEST";
@@ -73,6 +85,11 @@ pub fn count_if(condition: &str) -> String {
     format!("count(case when {condition} then 1 end)")
 }
 
+/// The condition that one of some expressions is NULL.
+fn any_null(expressions: &[String]) -> String {
+    joined(expressions.iter().map(|sql| format!("({sql}) is null")), " or ")
+}
+
 /// `prefix0`, `prefix1` and so on.
 fn numbered(prefix: &str, count: usize) -> Vec<String> {
     (0..count).map(|index| format!("{prefix}{index}")).collect()
@@ -81,10 +98,4 @@ fn numbered(prefix: &str, count: usize) -> Vec<String> {
 /// `a as x, b as y`.
 fn aliased(expressions: &[String], names: &[String]) -> String {
     list(expressions.iter().zip(names).map(|(expression, name)| format!("{expression} as {name}")))
-}
-
-/// Whether Postgres is known to have a hash function for a column's type.
-fn is_hashable(column: &Column) -> bool {
-    DataType::parse(&column.data_type) != DataType::Other
-        || ["boolean", "uuid", "bytea", "jsonb"].contains(&column.data_type.as_str())
 }

@@ -3,41 +3,66 @@
 
 use super::census::Counts;
 use super::change::Matching;
+use super::hash::{self, is_hashable};
 use super::layout::Slot;
-use super::{BATCH, Change, Keyed, STORED, aliased, all, count_if, is_hashable, joined, list, numbered};
-use crate::sql::data_type::cast_target;
+use super::{BATCH, Change, Keyed, STORED, aliased, count_if, joined, list, numbered, under};
 use crate::sql::{Dialect, expression};
 use crate::warehouse::{Reply, Table};
 
+/// The addresses `incoming` and `stored`, and `differs`, which is NULL where a row is new.
 pub const PAIRS: &str = "pg_temp._hw_addresses";
+/// The addresses are held in arrays, which cannot spill to disk, and end at 1 GB.
+const MOST_ROWS: u64 = 10_000_000;
+
+/// A batch's matches are mostly recent and so in memory, where the planner expects a disk seek for each. It would
+/// scan the table for a batch of a five-hundredth of it.
+const PREFER_PROBES: (&str, &str) = ("random_page_cost", "0.25");
+/// Sorting whole rows costs more than hashing them.
+const AVOID_SORTS: (&str, &str) = ("enable_mergejoin", "off");
+
+#[derive(Clone, Copy, PartialEq)]
+enum Way {
+    /// Each key is taken to name one row on each side.
+    ByKey,
+    /// Keys name groups, and no two rows of a side are taken to be alike.
+    ByContent,
+    /// Rows that are alike are numbered, which takes a sort of each side.
+    ByNumberedContent,
+}
 
 #[derive(Clone, Copy)]
 pub struct Pairing<'a> {
     change: Change<'a>,
     keyed: &'a Keyed,
-    /// Each key is taken to name one row on each side. Otherwise keys name groups.
-    pub is_one_to_one: bool,
+    way: Way,
 }
 
 impl<'a> Pairing<'a> {
     /// The ways to try, the quickest first. With none, the rows must be matched by key instead. Groups are paired
     /// only if they are replaced and no foreign key points into them.
     pub fn ways(change: Change<'a>, table: &Table) -> Vec<Self> {
-        let Some(keyed) = change.rule.keyed().filter(|_| table.is_plain && change.dialect() == Dialect::Postgres)
-        else {
+        let has_addresses = table.is_plain && change.dialect() == Dialect::Postgres;
+        let Some(keyed) = change.rule.keyed().filter(|_| has_addresses && change.profile.rows <= MOST_ROWS) else {
             return Vec::new();
         };
         let key_names = keyed.key.iter().flat_map(|part| expression::names(part, Dialect::Postgres));
         let hashes_key = key_names.filter_map(|name| change.layout.slot(&name)).all(|slot| is_hashable(&slot.column));
         let can_pair_groups = keyed.updates.is_none() && table.referenced_by.is_empty() && hashes_key;
-        let ways =
-            [(true, change.profile.has_unique_keys), (false, can_pair_groups)].into_iter().filter(|(_, fits)| *fits);
-        ways.map(|(is_one_to_one, _)| Self { change, keyed, is_one_to_one }).collect()
+        let by_key = change.profile.has_unique_keys.then_some(Way::ByKey);
+        let by_content = [Way::ByContent, Way::ByNumberedContent].into_iter().filter(|_| can_pair_groups);
+        by_key.into_iter().chain(by_content).map(|way| Self { change, keyed, way }).collect()
     }
 
-    /// The select that pairs the rows, and the statements that pair what it left.
-    pub fn passes(&self) -> (String, Vec<String>) {
-        if self.is_one_to_one { self.by_key() } else { (self.by_content(), Vec::new()) }
+    pub fn is_one_to_one(&self) -> bool {
+        self.way == Way::ByKey
+    }
+
+    /// The statements that fill `PAIRS` and count it. `stage` gives those that fill it with a select.
+    pub fn statements(&self, stage: impl FnOnce(&str) -> Vec<String>) -> Vec<String> {
+        let (first, later) = if self.is_one_to_one() { self.by_key() } else { (self.by_content(), Vec::new()) };
+        let is_listed = self.change.profile.shortlist.as_ref().is_some_and(|shortlist| shortlist.is_complete);
+        let settings: &[_] = if is_listed { &[AVOID_SORTS] } else { &[AVOID_SORTS, PREFER_PROBES] };
+        [under(settings, [stage(&first), later].concat()), vec![self.count_query()]].concat()
     }
 
     /// Where keys name groups, each row that goes is paired with a row that comes and hashes alike, if there is one.
@@ -45,7 +70,7 @@ impl<'a> Pairing<'a> {
         let (change, layout) = (&self.change, self.change.layout);
         let (keys, incoming) = change.distinct_keys(self.keyed);
         let going = change.matchings(self.keyed, &incoming).into_iter().map(|matching| {
-            let candidates = change.candidates(self.keyed, "ctid as _hw_address");
+            let candidates = change.candidates(self.keyed, &matching, "ctid as _hw_address");
             // The offset keeps it a left join, which the batch's keys must lead.
             let matches = format!(
                 "select {STORED}.* from {keys} left join {candidates} on {} where {}",
@@ -53,13 +78,20 @@ impl<'a> Pairing<'a> {
             );
             format!("select * from ({matches} offset 0) as matches where _hw_address is not null")
         });
-        let hashed: Vec<_> = layout.written().filter(|slot| is_hashable(&slot.column)).collect();
-        let side = |alias: &str, address: &str, value: &dyn Fn(&Slot) -> String, from: &str| {
-            let values = hashed.iter().map(|slot| format!("{}::{}", value(slot), cast_target(&slot.column.data_type)));
+        let hash = |value: &dyn Fn(&Slot) -> String| {
+            let hashed = layout.written().filter(|slot| is_hashable(&slot.column));
+            hash::of(&hashed.map(|slot| (value(slot), &slot.column)).collect::<Vec<_>>())
+        };
+        let incoming_hash = hash(&|slot| layout.incoming(slot, BATCH));
+        let (nth, is_usable) = match self.way {
+            Way::ByNumberedContent => ("row_number() over (partition by _hw_hash)", "true".into()),
+            // Rows that are alike on both sides would multiply, so then none is paired.
+            _ => ("1", format!("(select count(*) = count(distinct {incoming_hash}) from {} as {BATCH})", change.batch)),
+        };
+        let side = |alias: &str, address: &str, hash: &str, from: &str| {
             format!(
-                "(\n  select *, row_number() over (partition by _hw_hash) as _hw_nth from (\n    \
-                 select {address}*, hash_record_extended(row({}), 0) as _hw_hash from {from} as {alias}) as hashed) as {alias}",
-                list(values),
+                "(\n  select *, {nth} as _hw_nth from (\n    \
+                 select {address}*, {hash} as _hw_hash from {from} as {alias} offset 0) as hashed) as {alias}"
             )
         };
         let key = change.key_of(self.keyed, BATCH).into_iter().zip(change.key_of(self.keyed, STORED));
@@ -68,77 +100,87 @@ impl<'a> Pairing<'a> {
                 format!("case when {BATCH}._hw_address is null then {stored} else {incoming} end")
             })
             .collect();
+        let names = numbered("_hw_k", key.len());
+        // The pairs of a key that are alike become one row with no addresses.
         format!(
-            "select {BATCH}._hw_address as incoming, {STORED}._hw_address as stored, {},\n  \
-             {STORED}._hw_address is not null and ({BATCH}._hw_address is null or {}) as differs\n\
-             from {}\nfull join {}\n  on ({BATCH}._hw_hash, {BATCH}._hw_nth) = ({STORED}._hw_hash, {STORED}._hw_nth)",
-            aliased(&key, &numbered("_hw_k", key.len())),
+            "select case when differs is not false then incoming end as incoming, case when differs then stored end as stored,\n  \
+             differs, {names}, count(incoming) as arriving, count(stored) as matched\nfrom (\n  \
+             select {BATCH}._hw_address as incoming, {STORED}._hw_address as stored, {},\n    \
+             case when {STORED}._hw_address is not null then {BATCH}._hw_address is null or {} end as differs\n  \
+             from {}\n  full join {}\n    on ({BATCH}._hw_hash, {BATCH}._hw_nth) = ({STORED}._hw_hash, {STORED}._hw_nth)\n  \
+             where {is_usable} offset 0) as pairs\ngroup by 1, 2, 3, {names}",
+            aliased(&key, &names),
             change.differs(self.keyed),
-            side(BATCH, "ctid as _hw_address, ", &|slot| layout.incoming(slot, BATCH), change.batch),
+            side(BATCH, "ctid as _hw_address, ", &incoming_hash, change.batch),
             side(
                 STORED,
                 "",
-                &|slot| format!("{STORED}.{}", layout.name(slot)),
+                &hash(&|slot| format!("{STORED}.{}", layout.name(slot))),
                 &format!("({})", joined(going, "\n      union all "))
             ),
+            names = list(&names),
         )
     }
 
+    /// The select that pairs the rows, and the statements that pair what it left.
     fn by_key(&self) -> (String, Vec<String>) {
         let (change, batch) = (&self.change, self.change.batch);
-        let mut matchings = change.matchings(self.keyed, &change.key_of(self.keyed, BATCH));
-        if let (Some(recent), Some(first)) = (change.is_recent(), matchings.first()) {
-            matchings.insert(0, Matching { rows: first.rows.clone(), condition: all([&first.condition, &recent]) });
-        }
+        let matchings = change.matchings(self.keyed, &change.key_of(self.keyed, BATCH));
+        let mut matchings = change.first_try(&matchings).into_iter().chain(matchings);
+        // Most pairs are alike, and storing them would add a third to the time. One last row counts them instead.
         let pair = |rows: &str, matching: &Matching| {
             format!(
-                "select {BATCH}.ctid as incoming, {STORED}._hw_address as stored,\n  \
-                 {STORED}._hw_address is not null and {} as differs\nfrom {rows}\nleft join {}\n  on {}",
+                "with _hw_packed as materialized (\n  select {} as alike,\n    \
+                 array_agg(incoming) filter (where differs is not false) as incoming,\n    \
+                 array_agg(stored) filter (where differs is not false) as stored\n  \
+                 from (\n    select {BATCH}.ctid as incoming, {STORED}._hw_address as stored,\n      \
+                 case when {STORED}._hw_address is not null then {} end as differs\n    \
+                 from {rows}\n    left join {}\n      on {} offset 0) as pairs)\n\
+                 select pair.*, nullif(pair.stored is not null, false) as differs, 1::bigint as pairs\n\
+                 from _hw_packed, unnest(incoming, stored) as pair (incoming, stored)\n\
+                 union all select null, null, false, alike from _hw_packed",
+                count_if("not differs"),
                 change.differs(self.keyed),
-                change.candidates(self.keyed, "ctid as _hw_address"),
+                change.candidates(self.keyed, matching, "ctid as _hw_address"),
                 matching.condition,
             )
         };
-        let later = matchings.iter().skip(1).map(|matching| {
+        let first = matchings.next().map(|matching| pair(&format!("{batch} as {BATCH}"), &matching));
+        let later = matchings.map(|matching| {
             let rows = format!("_hw_rest join {batch} as {BATCH} on {BATCH}.ctid = _hw_rest._hw_incoming");
             format!(
-                "with _hw_rest as (delete from {PAIRS} where stored is null returning incoming as _hw_incoming)\n\
+                "with _hw_rest as (delete from {PAIRS} where differs is null returning incoming as _hw_incoming)\n\
                  insert into {PAIRS}\n{}",
-                pair(&rows, matching)
+                pair(&rows, &matching)
             )
         });
-        let first = matchings.iter().take(1).map(|matching| pair(&format!("{batch} as {BATCH}"), matching));
-        (first.collect(), later.collect())
+        (first.unwrap_or_default(), later.collect())
     }
 
-    pub fn count_query(&self) -> String {
-        if self.is_one_to_one {
-            return format!("select count(*), count(stored), {} from {PAIRS}", count_if("differs"));
+    fn count_query(&self) -> String {
+        if self.is_one_to_one() {
+            return format!("select sum(pairs), count(*) - count(differs), {} from {PAIRS}", count_if("differs"));
         }
         format!(
-            "select 0, {} from (\n  select count(incoming) as _hw_arriving, count(stored) as _hw_matched, \
-             count(incoming) - least(count(stored), 1) as _hw_unmatched,\n    {} as _hw_changed, \
-             count(incoming) = 1 and count(stored) = 1 as _hw_is_single\n  from {PAIRS} group by {}) as _hw_keys",
+            "select 0, {} from (\n  select sum(arriving) as _hw_arriving, sum(matched) as _hw_matched, \
+             sum(arriving) - least(sum(matched), 1) as _hw_unmatched,\n    {} as _hw_changed, \
+             sum(arriving) = 1 and sum(matched) = 1 as _hw_is_single\n  from {PAIRS} group by {}) as _hw_keys",
             list(self.change.count_figures()),
             count_if("differs"),
             list(numbered("_hw_k", self.keyed.key.len())),
         )
     }
 
-    /// `None` when a unique key of the batch is stored more than once, so that the pairs are not one to one.
+    /// `None` unless each row of the batch is in one pair, as this way took for granted.
     pub fn read_counts(&self, reply: &Reply) -> Option<Counts> {
-        if !self.is_one_to_one {
-            return Some(Counts::read(reply, 0));
+        let rows = self.change.profile.rows;
+        if !self.is_one_to_one() {
+            return Some(Counts::read(reply, 0)).filter(|counts| counts.batch_rows == rows);
         }
-        let (pairs, matched, update) = (reply.count(0, 0), reply.count(0, 1), reply.count(0, 2));
-        let counts = Counts {
-            batch_rows: pairs,
-            insert: pairs - matched,
-            update,
-            unchanged: matched - update,
-            ..Counts::default()
-        };
-        (pairs == self.change.profile.rows).then_some(counts)
+        let [pairs, insert, update] = std::array::from_fn(|column| reply.count(0, column));
+        let counts =
+            Counts { batch_rows: pairs, insert, update, unchanged: pairs - insert - update, ..Counts::default() };
+        (pairs == rows).then_some(counts)
     }
 
     /// `in_place` updates rows that the rule would replace. Replacing is otherwise kept, since rows that trade
@@ -150,7 +192,7 @@ impl<'a> Pairing<'a> {
         if self.keyed.updates.is_none() && !in_place {
             let delete =
                 format!("delete from {table} where ctid = any(array(select stored from {PAIRS} where differs))");
-            return vec![delete, insert("stored is null or differs")];
+            return vec![delete, insert("differs is not false")];
         }
         let assignments = change.assignments(self.keyed);
         let mut statements = Vec::new();
@@ -162,10 +204,9 @@ impl<'a> Pairing<'a> {
                 change.batch
             );
             // Only a nested loop goes straight to an address; the other joins would read the whole table.
-            let joins = |setting| ["hashjoin", "mergejoin"].map(|join| format!("set local enable_{join} to {setting}"));
-            statements.extend(joins("off").into_iter().chain([update]).chain(joins("default")));
+            statements.extend(under(&[("enable_hashjoin", "off"), AVOID_SORTS], vec![update]));
         }
-        statements.push(insert("stored is null"));
+        statements.push(insert("differs is null"));
         statements
     }
 }

@@ -1,26 +1,36 @@
-//! Facts about a staged batch that let Postgres look at less of the table.
+//! Facts about a batch that let Postgres look at less of the table.
 
 use std::collections::BTreeSet;
 
-use super::{Keyed, Layout, count_if, list};
+use super::shortlist::Shortlist;
+use super::survey::Survey;
+use super::{Keyed, Layout, Plan, UNSTAGED_BATCH, any_null, count_if, hash, list, under};
 use crate::sql::Dialect;
 use crate::warehouse::{Reply, ValueKind};
+
+/// These stand for the facts of a batch that is not staged, in a query that has the CTE of `Profile::unmeasured`.
+pub(super) const UNMEASURED_ROWS: &str = "(select _hw_rows from _hw_profile)";
+/// No key repeats, or holds a NULL.
+pub(super) const UNMEASURED_IS_SIMPLE: &str = "(select _hw_is_simple from _hw_profile)";
 
 /// The default knows nothing, and assumes the worst.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Profile {
     /// The batch is staged and analysed, and its statements run under `AVOID_RESCANS`.
     pub is_measured: bool,
+    pub is_empty: bool,
     pub rows: u64,
+    /// Its distinct keys, or a few less.
+    pub keys: u64,
     /// No two rows of the batch share a key.
     pub has_unique_keys: bool,
     /// The parts of the key, by position, that are NULL in no row.
     pub never_null: Vec<usize>,
     /// Rows with a NULL in the key.
     pub null_keys: u64,
-    /// A column that rises with time. The table's rows in the batch's range of it are tried first, so that few keys
-    /// have to probe the key's index. It is set only where a unique index rules out a twin outside that range.
-    pub window: Option<String>,
+    /// The survey noted every stored row that the batch can match.
+    pub is_surveyed: bool,
+    pub shortlist: Option<Shortlist>,
     bounds: Vec<Bounds>,
 }
 
@@ -30,51 +40,69 @@ pub struct Bounds {
     column: String,
     pub low: String,
     pub high: String,
+    /// How far apart they are, if they are integers and have been measured.
+    pub span: Option<u64>,
 }
 
 /// The query that measures a batch, and the reading of its reply.
 pub struct ProfileQuery<'a> {
-    layout: &'a Layout,
-    key_parts: usize,
+    plan: &'a Plan,
+    batch: &'a str,
+    survey: Option<&'a Survey>,
     bounded: Vec<(String, String)>,
     /// The reply to the last is the one to read.
     pub statements: Vec<String>,
 }
 
+impl Bounds {
+    /// The condition that a value lies within them.
+    pub fn hold(&self, value: &str) -> String {
+        format!("{value} between {} and {}", self.low, self.high)
+    }
+}
+
 impl Profile {
-    /// `columns` are the expressions whose range is wanted; those that have no safe one are passed over.
-    pub fn query<'a>(layout: &'a Layout, batch: &str, keyed: Option<&Keyed>, columns: &[String]) -> ProfileQuery<'a> {
-        let key = keyed.map_or(&[][..], |keyed| &keyed.key);
-        let bounded = boundable(layout, columns);
-        let mut figures = vec!["count(*)".to_owned()];
-        let any_null = super::joined(key.iter().map(|part| format!("({part}) is null")), " or ");
-        figures.push(if key.is_empty() { "0".into() } else { count_if(&any_null) });
-        figures.push(match keyed {
-            Some(keyed) => {
-                let counted = if keyed.nulls_match { "true".into() } else { format!("not ({any_null})") };
-                format!("not exists (select from {batch} where {counted} group by {} having count(*) > 1)", list(key))
-            }
-            None => "false".into(),
-        });
-        figures.extend(key.iter().map(|part| format!("count({part}) = count(*)")));
+    pub fn query<'a>(plan: &'a Plan, batch: &'a str, survey: Option<&'a Survey>) -> ProfileQuery<'a> {
+        let (layout, keyed, columns) = (&plan.layout, plan.rule.keyed(), plan.bounded_columns());
+        let bounded = boundable(layout, &columns);
+        let mut figures = vec![
+            "count(*)".to_owned(),
+            keyed.map_or("0".into(), |keyed| count_if(&any_null(&keyed.key))),
+            keyed.map_or("0".into(), |keyed| count_keys(layout, keyed, batch)),
+            survey.and_then(|survey| survey.covers.clone()).unwrap_or_else(|| "false".into()),
+        ];
+        figures.extend(keyed.iter().flat_map(|keyed| &keyed.key).map(|part| format!("count({part}) = count(*)")));
         for (name, _) in &bounded {
             // JSON prints times in ISO form, whatever the session's DateStyle.
             let name = layout.dialect.quote(name);
             figures.extend(["min", "max"].map(|end| format!("to_json({end}({name})) #>> '{{}}'")));
         }
-        let mut statements = sampling(layout, batch, columns);
+        let mut statements = sampling(layout, batch, &columns);
         statements.push(format!("select {} from {batch}", list(figures)));
-        ProfileQuery { layout, key_parts: key.len(), bounded, statements }
+        ProfileQuery { plan, batch, survey, bounded, statements }
     }
 
-    /// For a batch that is not staged: its bounds are subqueries, and nothing else is known.
-    pub fn unmeasured(layout: &Layout, batch: &str, columns: &[String]) -> Self {
-        let bounds = boundable(layout, columns).into_iter().map(|(column, _)| {
-            let [low, high] =
-                ["min", "max"].map(|end| format!("(select {end}({}) from {batch})", layout.dialect.quote(&column)));
-            Bounds { column, low, high }
-        });
-        Self { bounds: bounds.collect(), ..Self::default() }
+    /// For a batch that is not staged, whose facts are subqueries. Gives the CTE that they read, too.
+    pub(super) fn unmeasured(plan: &Plan, survey: Option<&Survey>) -> (Self, Option<String>) {
+        let layout = &plan.layout;
+        if layout.dialect != Dialect::Postgres {
+            return (Self::default(), None);
+        }
+        let mut figures = vec!["count(*) as _hw_rows".to_owned()];
+        figures.extend(plan.rule.keyed().map(|keyed| {
+            let (keys, null_keys) = (count_keys(layout, keyed, UNSTAGED_BATCH), count_if(&any_null(&keyed.key)));
+            format!("{keys} = count(*) and {null_keys} = 0 as _hw_is_simple")
+        }));
+        let mut profile = Self::default();
+        for (index, (column, _)) in boundable(layout, &plan.bounded_columns()).into_iter().enumerate() {
+            let [low, high] = ["min", "max"].map(|end| {
+                figures.push(format!("{end}({}) as _hw_{end}{index}", layout.dialect.quote(&column)));
+                format!("(select _hw_{end}{index} from _hw_profile)")
+            });
+            profile.bounds.push(Bounds { column, low, high, span: None });
+        }
+        profile.shortlist = plan.shortlist(UNSTAGED_BATCH, &profile, survey);
+        (profile, Some(format!("_hw_profile as materialized (select {} from {UNSTAGED_BATCH})", list(figures))))
     }
 
     pub fn bounds(&self, column: &str) -> Option<&Bounds> {
@@ -84,26 +112,46 @@ impl Profile {
 
 impl ProfileQuery<'_> {
     pub fn read(&self, reply: &Reply) -> Profile {
-        let first_bound = 3 + self.key_parts;
+        const FIRST_PART: usize = 4;
+        let keyed = self.plan.rule.keyed();
+        let parts = keyed.map_or(0, |keyed| keyed.key.len());
         let bounds = self.bounded.iter().enumerate().filter_map(|(index, (column, data_type))| {
-            let literal = |offset| {
-                let text = reply.cell(0, first_bound + 2 * index + offset)?;
-                Some(format!("cast({} as {data_type})", self.layout.dialect.literal(text)))
-            };
-            Some(Bounds { column: column.clone(), low: literal(0)?, high: literal(1)? })
+            let at = FIRST_PART + parts + 2 * index;
+            let (low, high) = (reply.cell(0, at)?, reply.cell(0, at + 1)?);
+            let span = low.parse::<i64>().ok().zip(high.parse().ok()).map(|(low, high)| low.abs_diff(high));
+            let [low, high] =
+                [low, high].map(|text| format!("cast({} as {data_type})", Dialect::Postgres.literal(text)));
+            Some(Bounds { column: column.clone(), low, high, span })
         });
+        let [rows, null_keys, keys] = std::array::from_fn(|column| reply.count(0, column));
+        // A lone NULL matches nothing, so it may repeat, but it has been counted as a key.
+        let repeated_nulls = if keyed.is_some_and(|keyed| keyed.nulls_match) { 0 } else { null_keys.saturating_sub(1) };
         // A rehearsal has no reply, and shows the usual case.
         let holds = |column| reply.cell(0, column) != Some("f");
-        Profile {
+        let mut profile = Profile {
             is_measured: true,
-            rows: reply.count(0, 0),
-            null_keys: reply.count(0, 1),
-            has_unique_keys: holds(2),
-            never_null: (0..self.key_parts).filter(|part| holds(3 + part)).collect(),
-            window: None,
+            is_empty: reply.cell(0, 0) == Some("0"),
+            rows,
+            keys,
+            null_keys,
+            has_unique_keys: keyed.is_some() && keys + repeated_nulls == rows,
+            is_surveyed: holds(3) && self.survey.is_some_and(|survey| survey.covers.is_some()),
+            never_null: (0..parts).filter(|part| holds(FIRST_PART + part)).collect(),
+            shortlist: None,
             bounds: bounds.collect(),
-        }
+        };
+        profile.shortlist = self.plan.shortlist(self.batch, &profile, self.survey);
+        profile
     }
+}
+
+/// The batch's distinct keys, as an aggregate of it. It may count too few, and never too many.
+fn count_keys(layout: &Layout, keyed: &Keyed, batch: &str) -> String {
+    let typed = |part: &String| Some((part.clone(), layout.slot_of(part)?.source.as_ref()?));
+    let values: Option<Vec<_>> = keyed.key.iter().map(typed).collect();
+    values.and_then(|values| hash::count_distinct(&values)).unwrap_or_else(|| {
+        format!("(select count(*) from (select from {batch} group by {}) as keys)", list(&keyed.key))
+    })
 }
 
 /// The columns, with their types, that print exactly and sort alike in the batch and the table.
@@ -131,6 +179,5 @@ fn sampling(layout: &Layout, batch: &str, expressions: &[String]) -> Vec<String>
     if names.is_empty() {
         return Vec::new();
     }
-    let effort = |target| format!("set local default_statistics_target to {target}");
-    vec![effort("5"), format!("analyze {batch} ({})", list(names)), effort("default")]
+    under(&[("default_statistics_target", "1")], vec![format!("analyze {batch} ({})", list(names))])
 }

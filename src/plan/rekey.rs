@@ -1,7 +1,7 @@
 //! Finds stored rows that a batch brings again under another key, as after a change to a hash.
 
 use super::layout::Slot;
-use super::{BATCH, Change, Keyed, STORED, aliased, all, count_if, joined, list, numbered};
+use super::{BATCH, Change, Keyed, STORED, Unstaged, aliased, all, count_if, joined, list, numbered};
 use crate::sql::data_type::is_shape;
 use crate::sql::{Dialect, expression};
 use crate::warehouse::{Reply, ValueKind};
@@ -21,8 +21,7 @@ pub struct RekeyQuery<'a> {
     pub time_column: Option<&'a str>,
     /// The columns that the clock or chance makes, which tell no rows apart.
     pub volatile: &'a [String],
-    /// The model's select, when the batch is not staged.
-    pub select: Option<&'a str>,
+    pub unstaged: Option<&'a Unstaged>,
 }
 
 /// Postgres can print any type, and group only some. Snowflake groups all but shapes, and prints only some.
@@ -95,7 +94,7 @@ impl RekeyQuery<'_> {
             traits = list(&trait_names),
         );
         let returning = count_if("stored = 1 and gone = 1 and come > 0");
-        Some(format!("{}\nselect sum(stored), {returning} from _hw_alike", change.with_batch(self.select, &ctes)))
+        Some(format!("{}\nselect sum(stored), {returning} from _hw_alike", change.with_batch(self.unstaged, &ctes)))
     }
 
     pub fn read(reply: &Reply) -> Rekeyed {

@@ -21,6 +21,8 @@ pub struct Table {
     pub kind: RelationKind,
     pub columns: Vec<Column>,
     pub indexes: Vec<Index>,
+    /// As Postgres' planner last measured it.
+    pub estimated_rows: Option<u64>,
     /// A write does just what it says: no partitions, heirs, triggers or rules. On Postgres, `ctid` then names a row.
     pub is_plain: bool,
     /// Foreign keys that point at this table.

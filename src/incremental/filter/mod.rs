@@ -7,6 +7,7 @@ pub mod aggregate;
 mod comparison;
 mod cutoff;
 pub mod items;
+mod mark;
 mod outline;
 mod pasted;
 mod shift;
@@ -22,6 +23,7 @@ use std::ops::Range;
 use serde::Serialize;
 
 use self::comparison::Comparison;
+pub use self::mark::redirect;
 use self::outline::Outline;
 use self::pasted::Answers;
 use self::shift::Shift;

@@ -5,9 +5,9 @@ use serde::Serialize;
 use super::FIGURES;
 use crate::incremental::Grain;
 use crate::plan::change::{Term, matchings};
-use crate::plan::{Change, Layout, aliased, all, count_if, enclosed, is_hashable, joined, list, numbered};
+use crate::plan::{Change, Layout, aliased, all, any_null, count_if, enclosed, hash, joined, list, numbered};
 use crate::sql::{Dialect, expression};
-use crate::warehouse::{Reply, Table, ValueKind};
+use crate::warehouse::{Reply, Table};
 
 /// How many keys are named, and how many rows of them shown.
 const SAMPLE_KEYS: usize = 5;
@@ -83,7 +83,7 @@ impl Search {
 
     /// Those rows, as they can follow `from`.
     fn rows(self, grain: &Grain, table: &str) -> Option<String> {
-        let any_null = joined(grain.columns.iter().map(|column| format!("({column}) is null")), " or ");
+        let any_null = any_null(&grain.columns);
         match self {
             Self::Nothing => None,
             Self::RowsWithNulls => Some(format!("(select * from {table} as t where {any_null})")),
@@ -112,14 +112,11 @@ fn repeated(grain: &Grain, rows: &str, figures: &str) -> String {
 /// `repeated` for all of a large table. Grouping it is slow on Postgres, where sorting bare numbers is quick, so it is
 /// grouped only if some of its values hash alike.
 fn repeated_in_table(grain: &Grain, table: &str, layout: &Layout, figures: &str) -> String {
-    let slots: Option<Vec<_>> =
-        grain.columns.iter().map(|column| layout.slot_of(column).filter(|slot| is_hashable(&slot.column))).collect();
-    let number = match slots.as_deref().filter(|_| layout.dialect == Dialect::Postgres) {
-        Some([only]) if only.column.kind == ValueKind::Integer && !grain.nulls_collide => "_hw_g0".into(),
-        Some(_) => format!("hash_record_extended(row({}), 0)", list(names(grain))),
-        None => return repeated(grain, table, figures),
-    };
-    let may_repeat = format!("select count(*) > count(distinct {number}) from ({}) as v", values(grain, table, ""));
+    let typed = |(sql, name): (&String, String)| Some((name, &layout.slot_of(sql)?.column));
+    let typed: Option<Vec<_>> = grain.columns.iter().zip(names(grain)).map(typed).collect();
+    let distinct = typed.filter(|_| layout.dialect == Dialect::Postgres).and_then(|typed| hash::count_distinct(&typed));
+    let Some(distinct) = distinct else { return repeated(grain, table, figures) };
+    let may_repeat = format!("select count(*) > {distinct} from ({}) as v", values(grain, table, ""));
     repeated(grain, &format!("(select * from {table} as t where ({may_repeat}))"), figures)
 }
 
@@ -143,29 +140,37 @@ pub(super) fn summary(tag: usize, grain: &Grain, tallies: &str, width: usize) ->
 }
 
 impl Change<'_> {
-    /// The select that gives `summary` its tallies, and the CTE that it needs, if any.
-    pub(super) fn tallies(&self, grain: &Grain, index: usize, search: Search) -> (Option<String>, String) {
-        let (cte, mut tallies) = match self.tallies_of_key(grain) {
-            Some(tallies) => (None, vec![tallies]),
-            None => {
-                let (cte, tallies) = self.tallies_of_moves(grain, index);
-                (Some(cte), tallies)
-            }
-        };
-        tallies.extend(
-            search.rows(grain, self.table).map(|rows| repeated_in_table(grain, &rows, self.layout, "0, count(*), 0")),
-        );
-        (cte, joined(tallies, "\n      union all "))
+    /// The select that gives `summary` the tallies of the batch's values, and the CTE that it needs, if any.
+    pub(super) fn tallies(&self, grain: &Grain, index: usize) -> (Option<String>, String) {
+        if let Some(tallies) = self.tallies_of_key(grain) {
+            return (None, tallies);
+        }
+        let (cte, tallies) = self.tallies_of_moves(grain, index);
+        (Some(cte), joined(tallies, "\n      union all "))
+    }
+
+    /// Defines `_hw_stored`, which counts the table, and in the same scan the rows that a unique index overlooks.
+    pub(super) fn stored_facts<'g>(&self, searches: impl Iterator<Item = (&'g Grain, Search)>) -> String {
+        let with_nulls = searches.enumerate().filter(|(_, (_, search))| *search == Search::RowsWithNulls);
+        let counts = with_nulls
+            .map(|(index, (grain, _))| format!(", {} as _hw_nulls{index}", count_if(&any_null(&grain.columns))));
+        let (materialized, counts) = (self.materialized(), joined(counts, ""));
+        format!("_hw_stored as {materialized}(select count(*) as _hw_rows{counts} from {} as t)", self.table)
+    }
+
+    /// The tallies of the values that the table repeats.
+    pub(super) fn stored_tallies(&self, grain: &Grain, index: usize, search: Search) -> Option<String> {
+        let mut rows = search.rows(grain, self.table)?;
+        if search == Search::RowsWithNulls {
+            rows = format!("(select * from {rows} as t where (select _hw_nulls{index} > 1 from _hw_stored))");
+        }
+        Some(repeated_in_table(grain, &rows, self.layout, "0, count(*), 0"))
     }
 
     /// Where the grain is the key itself and the key finds every match, the pairs have counted it already.
     fn tallies_of_key(&self, grain: &Grain) -> Option<String> {
         let keyed = self.rule.keyed().filter(|keyed| keyed.filters.is_empty() && keyed.predicates.is_empty())?;
-        let plain = |sql: &String| {
-            self.layout
-                .slot_of(sql)
-                .filter(|slot| slot.source.as_ref().is_some_and(|source| source.data_type == slot.column.data_type))
-        };
+        let plain = |sql: &String| self.layout.slot_of(sql).filter(|slot| slot.has_same_type());
         let key: Vec<_> = keyed.key.iter().map(plain).collect::<Option<_>>()?;
         let is_key = grain.columns.iter().map(plain).eq(key.into_iter().map(Some));
         if !is_key || grain.condition.is_some() || grain.nulls_collide != keyed.nulls_match {

@@ -1,13 +1,14 @@
 //! One query that says what a change would insert, update and delete, and which duplicates it would leave.
 
 mod duplicates;
+mod one_to_one;
 mod pairs;
 
 use serde::Serialize;
 
 pub use duplicates::{DuplicateKey, Duplicates, Recount, Search, sample_query};
 
-use super::{Change, Rule, STORED, all, count_if, joined, list};
+use super::{Change, Rule, STORED, Unstaged, all, count_if, joined, list};
 use crate::incremental::Grain;
 use crate::warehouse::Reply;
 
@@ -66,11 +67,12 @@ pub struct Census {
 pub struct CensusQuery<'a> {
     pub change: Change<'a>,
     pub grains: &'a [Grain],
-    /// The model's select, when the batch is not staged.
-    pub select: Option<&'a str>,
+    pub unstaged: Option<&'a Unstaged>,
     /// `None` looks only at the batch's keys. Otherwise the whole table is counted, and searched for duplicates
     /// of each grain as far as this says.
     pub whole_table: Option<Vec<Search>>,
+    /// No grain can gain a duplicate if the keys pair one to one, so that is tried first. It needs an unmeasured profile.
+    pub tries_one_to_one: bool,
 }
 
 impl CensusQuery<'_> {
@@ -78,25 +80,32 @@ impl CensusQuery<'_> {
         let change = &self.change;
         let width = self.grains.iter().map(|grain| grain.columns.len()).max().unwrap_or(0);
         let mut head = match change.rule {
-            Rule::Keyed(keyed) => vec![change.with_pairs(keyed, self.grains, self.select)],
-            _ => vec![change.with_batch(self.select, "_hw_nothing as (select 1 as one)")],
+            Rule::Keyed(keyed) => vec![change.with_pairs(keyed, self.grains, self.unstaged)],
+            _ => vec![change.with_batch(self.unstaged, "_hw_nothing as (select 1 as one)")],
         };
-        let stored_rows = if self.whole_table.is_some() {
-            format!("(select count(*) from {} as t)", change.table)
-        } else {
-            "0".into()
+        let tried = change.rule.keyed().filter(|_| self.tries_one_to_one);
+        head.extend(tried.map(|keyed| change.one_to_one(keyed)));
+        // Postgres tests this once, and then does not run the select at all.
+        let key_by_key = |select: String| match tried {
+            Some(_) => format!("select * from ({select}) as key_by_key where not {}", one_to_one::HOLDS),
+            None => select,
         };
-        let mut rows = vec![format!(
-            "select 0, {}, {stored_rows}{} from {}",
-            list(change.count_figures()),
-            ", cast(null as text)".repeat(width),
-            if change.rule.keyed().is_some() { "_hw_keys".into() } else { format!("{} as b", change.batch) },
-        )];
+        let searches = self.whole_table.as_deref().map(|searches| self.grains.iter().zip(searches.iter().copied()));
+        head.extend(searches.clone().map(|searches| change.stored_facts(searches)));
+
+        let stored_rows = if searches.is_some() { "(select _hw_rows from _hw_stored)" } else { "0" };
+        let figures = |counts: String, from: &str| {
+            format!("select 0, {counts}, {stored_rows}{} from {from}", ", cast(null as text)".repeat(width))
+        };
+        let counted = if change.rule.keyed().is_some() { "_hw_keys".into() } else { format!("{} as b", change.batch) };
+        let mut rows = vec![key_by_key(figures(list(change.count_figures()), &counted))];
+        rows.extend(tried.map(|_| figures(list(one_to_one::COUNTS), "_hw_one_to_one where _hw_holds")));
         for (index, grain) in self.grains.iter().enumerate() {
-            let search = self.whole_table.iter().flatten().nth(index).copied().unwrap_or(Search::Nothing);
-            let (ctes, tallies) = change.tallies(grain, index, search);
+            let (ctes, tallies) = change.tallies(grain, index);
             head.extend(ctes);
-            rows.push(duplicates::summary(index + 1, grain, &tallies, width));
+            let search = self.whole_table.iter().flatten().nth(index).copied().unwrap_or(Search::Nothing);
+            let tallies = [key_by_key(tallies)].into_iter().chain(change.stored_tallies(grain, index, search));
+            rows.push(duplicates::summary(index + 1, grain, &joined(tallies, "\n      union all "), width));
         }
         format!("{}\n{}", joined(head, ",\n"), joined(rows, "\nunion all\n"))
     }

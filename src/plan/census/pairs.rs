@@ -3,28 +3,19 @@
 use crate::incremental::Grain;
 use crate::plan::change::Matching;
 use crate::plan::layout::Slot;
-use crate::plan::{BATCH, Change, Keyed, Rule, STORED, aliased, all, count_if, enclosed, joined, list, numbered};
+use crate::plan::{BATCH, Change, Keyed, Rule, STORED, Unstaged, aliased, all, count_if, joined, list, numbered};
 use crate::sql::{Dialect, expression};
 
 impl Change<'_> {
     /// `with`, the batch if it is not staged, and `ctes`.
-    pub(in crate::plan) fn with_batch(&self, select: Option<&str>, ctes: &str) -> String {
-        let (batch, Some(select)) = (self.batch, select.map(enclosed)) else { return format!("with {ctes}") };
-        if self.dialect() == Dialect::Snowflake {
-            return format!("with {batch} as {select},\n{ctes}");
-        }
-        // Postgres may take a select for one row that gives a million, and then read the table once for each. The
-        // second branch gives no rows and is taken for a thousand, which rules that out.
-        format!(
-            "with _hw_select as materialized {select},\n{batch} as not materialized (\n  select * from _hw_select union all\n  \
-             select _hw_select.* from regexp_split_to_table('1', ',') as _hw_none left join _hw_select on false \
-             where _hw_none <> '1'),\n{ctes}"
-        )
+    pub(in crate::plan) fn with_batch(&self, unstaged: Option<&Unstaged>, ctes: &str) -> String {
+        let batch = unstaged.iter().flat_map(|unstaged| &unstaged.ctes).map(String::as_str);
+        format!("with {}", joined(batch.chain([ctes]), ",\n"))
     }
 
     /// Defines `_hw_pairs`, each row of the batch beside each stored row that it matches, and `_hw_keys`, their
     /// counts by key. Only a key's first row is matched, so that two groups never multiply.
-    pub(in crate::plan) fn with_pairs(&self, keyed: &Keyed, grains: &[Grain], select: Option<&str>) -> String {
+    pub(in crate::plan) fn with_pairs(&self, keyed: &Keyed, grains: &[Grain], unstaged: Option<&Unstaged>) -> String {
         let key = list(&keyed.key);
         let is_ranked = !self.profile.has_unique_keys;
         let rank =
@@ -50,8 +41,9 @@ impl Change<'_> {
         }
         let matchings = self.matchings(keyed, &incoming);
         let recent = self.recent_first(keyed, &matchings);
-        let pair = |table, condition: &str, rows: &str| {
-            let candidates = Change { table, ..*self }.candidates(keyed, "true as _hw_is_stored");
+        let pair = |table, matching: &Matching, rows: &str| {
+            let candidates = Change { table, ..*self }.candidates(keyed, matching, "true as _hw_is_stored");
+            let condition = &matching.condition;
             format!(
                 "  select {}\n  from _hw_ranked as {BATCH}\n  left join {candidates}\n    on {condition}\n  where {rows}",
                 list(&columns)
@@ -59,9 +51,10 @@ impl Change<'_> {
         };
         let firsts = matchings.iter().enumerate().map(|(index, matching)| {
             let table = if index == 0 && recent.is_some() { "_hw_candidates" } else { self.table };
-            pair(table, &matching.condition, &format!("{BATCH}._hw_rank < 2 and {}", matching.rows))
+            pair(table, matching, &format!("{BATCH}._hw_rank < 2 and {}", matching.rows))
         });
-        let pairs = firsts.chain(is_ranked.then(|| pair(self.table, "false", &format!("{BATCH}._hw_rank > 1"))));
+        let never = Matching { rows: format!("{BATCH}._hw_rank > 1"), condition: "false".into(), among: None };
+        let pairs = firsts.chain(is_ranked.then(|| pair(self.table, &never, &never.rows)));
         let (matched, unmatched) = (count_if("_hw_is_match"), count_if("not _hw_is_match"));
         let ctes = format!(
             "{recent}_hw_ranked as (select *, {rank} as _hw_rank from {batch}),\n\
@@ -76,19 +69,20 @@ impl Change<'_> {
             names = list(&names),
             changed = count_if("_hw_differs"),
         );
-        self.with_batch(select, &ctes)
+        self.with_batch(unstaged, &ctes)
     }
 
     /// Defines `_hw_candidates`: the recent rows, and the one older row of each key that is not among them.
     fn recent_first(&self, keyed: &Keyed, matchings: &[Matching]) -> Option<String> {
-        let (is_recent, table) = (self.is_recent()?, self.table);
-        let condition = &matchings.first().filter(|_| keyed.predicates.is_empty())?.condition;
+        let Matching { condition, among, .. } = self.first_try(matchings).filter(|_| keyed.predicates.is_empty())?;
+        let table = self.table;
+        let recent = among?.narrow(&format!("select * from {table} as {STORED} where true"));
         // The limit keeps the probe of the key's index from becoming a scan of the table.
         Some(format!(
-            "_hw_recent as materialized (select * from {table} as {STORED} where {is_recent}),\n\
-             _hw_candidates as (\n  select * from _hw_recent union all\n  \
+            "_hw_tried as materialized ({recent}),\n\
+             _hw_candidates as (\n  select * from _hw_tried union all\n  \
              select older.* from (\n    select distinct on ({key}) * from {} as {BATCH}\n    \
-             where not exists (select from _hw_recent as {STORED} where {condition})) as {BATCH},\n  \
+             where not exists (select from _hw_tried as {STORED} where {condition})) as {BATCH},\n  \
              lateral (select * from {table} as {STORED} where {condition} limit 1) as older),\n",
             self.batch,
             key = list(&keyed.key),

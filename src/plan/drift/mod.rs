@@ -223,7 +223,7 @@ impl Comparison {
 
     /// A select of the rows whose key is among `keys`.
     fn having_keys(&self, rows: &str, keys: &str) -> String {
-        let selects = self.key_matchings().into_iter().map(|Matching { rows: applies, condition }| {
+        let selects = self.key_matchings().into_iter().map(|Matching { rows: applies, condition, .. }| {
             format!(
                 "select {STORED}.* from {rows} as {STORED}\njoin {keys} as {BATCH} on {condition}\n\
                  where exists (select 1 from {keys} as {BATCH} where {applies})"

@@ -127,7 +127,8 @@ pub fn table_script(relation: &Relation) -> String {
     format!(
         "select c.relkind, c.relkind = 'r' and not c.relhasrules
     and not exists (select from pg_catalog.pg_inherits where inhparent = c.oid)
-    and not exists (select from pg_catalog.pg_trigger where tgrelid = c.oid and not tgisinternal)
+    and not exists (select from pg_catalog.pg_trigger where tgrelid = c.oid and not tgisinternal),
+    case when c.reltuples >= 0 then c.reltuples::int8 end
 from pg_catalog.pg_class c where c.oid = {oid} and c.relkind in {READABLE};
 select a.attname, format_type(a.atttypid, a.atttypmod), {KIND_COLUMNS},
     a.atthasdef or a.attidentity <> '' or t.typdefault is not null, a.attgenerated <> ''
@@ -161,6 +162,7 @@ pub fn table(relation: &Relation, replies: &[Reply]) -> Option<Table> {
         relation: relation.clone(),
         kind: relation_kind(Some(found.cell(0, 0)?)),
         is_plain: found.flag(0, 1),
+        estimated_rows: found.cell(0, 2).and_then(|rows| rows.parse().ok()),
         columns: each_row(columns, |row| Column {
             name: text(columns, row, 0),
             data_type: text(columns, row, 1),

@@ -212,6 +212,7 @@ impl Driver for Connection {
             indexes: Vec::new(),
             referenced_by: Vec::new(),
             is_plain: true,
+            estimated_rows: None,
         }))
     }
 

@@ -1,0 +1,99 @@
+//! One scan of a table with no index on its watermark, in place of two: the model's own `max()`, and the search for the
+//! batch's keys.
+//!
+//! A sample gives a floor for the watermark, and one for each part of the key that has an order. The scan notes the
+//! pages that hold a row above any floor. However the sample falls, the highest watermark is in those rows or is the
+//! floor itself, and a batch whose keys lie above a floor can match no other row. A poor sample costs only time.
+
+use super::{aliased, joined, numbered, under};
+use crate::incremental::filter::redirect;
+use crate::sql::{Dialect, Relation};
+
+const SAMPLED_ROWS: f64 = 20_000.0;
+/// The floors lie this share of the table below the window, for keys that arrive a little out of order.
+const SLACK: f64 = 0.005;
+/// A window that seems to hold more of the table than this is not worth noting.
+const WIDEST_WINDOW: f64 = 0.25;
+
+pub struct Survey {
+    /// Selects by name, to be held in this order.
+    parts: [(&'static str, String); 2],
+    /// The model's select, which takes its watermark from them.
+    pub select: String,
+    /// The table or CTE of pages, each with the `_hw_first` and `_hw_last` address that was noted in it.
+    pub(super) pages: String,
+    /// The condition that a stored row was noted.
+    pub(super) is_noted: String,
+    /// An aggregate of the batch: whether every stored row that shares a key with it was noted.
+    pub(super) covers: Option<String>,
+}
+
+pub(super) struct Terrain<'a> {
+    pub table: &'a Relation,
+    pub estimated_rows: u64,
+    /// The quoted names of the watermark, and then of the key's columns that are to have a floor.
+    pub columns: Vec<String>,
+    /// How far the model looks back, where the watermark is a time.
+    pub window_seconds: Option<i64>,
+}
+
+impl Survey {
+    /// `prefix` turns a part's name into that of its table or CTE. `None` if the select has no bare `max()` to save.
+    pub(super) fn new(terrain: &Terrain, select: &str, prefix: &str) -> Option<Self> {
+        let (table, mark) = (terrain.table, terrain.columns.first()?);
+        let (floors, pages) = (format!("{prefix}floors"), format!("{prefix}pages"));
+        let highest = format!("(select _hw_mark as {mark} from {pages} union all select _hw_floor0 from {floors})");
+        let select = redirect(select, table, &Dialect::Postgres.stored_name(mark), &highest, Dialect::Postgres)?;
+
+        let above = |value: fn(&String) -> String| {
+            let columns = terrain.columns.iter().enumerate();
+            columns.map(|(at, column)| format!("{} > (select _hw_floor{at} from {floors})", value(column))).collect()
+        };
+        let (rows, batch): (Vec<_>, Vec<_>) = (above(String::clone), above(|column| format!("min({column})")));
+        // The planner takes this form for a rare condition, and so shares the scan among workers.
+        let is_noted = format!("case when {} then 1 end = 1", joined(rows, " or "));
+        // The first four bytes of an address are its page.
+        let scan = format!(
+            "select min(ctid) as _hw_first, max(ctid) as _hw_last, max({mark}) as _hw_mark from {table}\n\
+             where {is_noted}\ngroup by substr(tidsend(ctid), 1, 4)"
+        );
+        let covers = (batch.len() > 1).then(|| format!("({}) is true", joined(&batch[1..], " or ")));
+        Some(Self { parts: [("floors", terrain.floors_query()), ("pages", scan)], select, pages, is_noted, covers })
+    }
+
+    /// What must be sent before the select. `stage` gives the statements that fill a temporary table.
+    pub fn statements(&self, stage: impl Fn(&str, &str) -> Vec<String>) -> Vec<String> {
+        // Compiling adds a quarter to the time, and sorting the noted rows a twentieth. `jit` itself is left as a hook set it.
+        let settings = [("jit_above_cost", "-1"), ("enable_sort", "off")];
+        under(&settings, self.parts.iter().flat_map(|(name, select)| stage(name, select)).collect())
+    }
+
+    /// The same as CTEs.
+    pub(super) fn ctes(&self) -> impl Iterator<Item = String> {
+        self.parts.iter().map(|(name, select)| format!("_hw_{name} as materialized ({select})"))
+    }
+}
+
+impl Terrain<'_> {
+    /// Each floor is the sample's value that as many rows lie above as lie in its window, and the slack.
+    fn floors_query(&self) -> String {
+        let (table, names) = (self.table, numbered("_hw_v", self.columns.len()));
+        let in_window = self.window_seconds.map_or("false".into(), |seconds| {
+            format!("_hw_v0 >= (select max(_hw_v0) from _hw_sample) - interval '{seconds} seconds'")
+        });
+        let floor =
+            |name: &String| format!("(select {name} from _hw_sample order by 1 desc nulls last offset depth limit 1)");
+        let mut floors: Vec<_> = names.iter().map(floor).collect();
+        // The sample may hold too few watermarks, or none.
+        floors[0] = format!("coalesce({}, (select max({}) from {table}))", floors[0], self.columns[0]);
+        format!(
+            "with _hw_sample as materialized (select {} from {table} tablesample system ({:.6}) repeatable (0))\n\
+             select {}\nfrom (\n  \
+             select floor(total * {SLACK})::bigint + case when recent <= total * {WIDEST_WINDOW} then recent else 0 end as depth\n  \
+             from (select count(*) as total, count(*) filter (where {in_window}) as recent from _hw_sample) as counted) as deep",
+            aliased(&self.columns, &names),
+            (100.0 * SAMPLED_ROWS / self.estimated_rows as f64).min(100.0),
+            aliased(&floors, &numbered("_hw_floor", floors.len())),
+        )
+    }
+}
