@@ -13,8 +13,8 @@ use crate::words::{count, grouped};
 
 /// `judge` sees the table as it is once the model is claimed.
 pub fn dedupe(job: &Job, dedupe: &Dedupe, judge: impl FnOnce(&Survey) -> Result<()>) -> Result<Outcome> {
-    with_writer(job, |writer| {
-        let table = unchanged_table(job, &dedupe.table)?;
+    with_writer(job, |writer, existing| {
+        let table = unchanged_table(existing, &dedupe.table)?;
         let is_postgres = job.dialect() == Dialect::Postgres;
         if !is_postgres {
             super::snowflake::require_plain_sight(job, job.relation())?;

@@ -11,6 +11,9 @@ use crate::render::Renderer;
 use crate::sql::{Dialect, Relation};
 use crate::warehouse::{Cancel, Reply, Session};
 
+pub(super) const SAVEPOINT: &str = "savepoint _hw";
+const RELEASE: &str = "release savepoint _hw";
+
 pub struct Job<'a> {
     pub renderer: &'a Renderer,
     pub model: NodeId,
@@ -57,8 +60,7 @@ impl Job<'_> {
 
     /// Sends statements together, and gives a reply for each.
     pub fn send_all<T: AsRef<str>>(&self, statements: impl IntoIterator<Item = T>) -> Result<Vec<Reply>> {
-        // The line break keeps a closing comment from swallowing the semicolon.
-        let script = crate::plan::joined(statements, "\n;\n");
+        let script = script(statements);
         if script.is_empty() { Ok(Vec::new()) } else { self.session.execute(&script) }
     }
 
@@ -67,26 +69,30 @@ impl Job<'_> {
         Ok(self.send_all(statements)?.pop().unwrap_or_default())
     }
 
+    /// For statements whose replies are not wanted, and whose failure may show only at the next call.
+    pub fn send_ahead<T: AsRef<str>>(&self, statements: impl IntoIterator<Item = T>) -> Result<()> {
+        self.session.send_ahead(&script(statements))
+    }
+
     /// Does `work` so that its failure leaves the transaction as it was, and usable.
     pub fn attempt<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         if !self.dialect().has_transactional_ddl() {
             return work();
         }
-        self.send(["savepoint _hw"])?;
+        self.send_ahead([SAVEPOINT])?;
         let value = work().or_else(|error| self.step_back(error))?;
-        self.send(["release savepoint _hw"])?;
+        self.send_ahead([RELEASE])?;
         Ok(value)
     }
 
-    /// `attempt` for statements, in one round trip.
     pub fn attempt_statements(&self, statements: &[String]) -> Result<()> {
-        let script = std::iter::once("savepoint _hw").chain(statements.iter().map(String::as_str));
-        self.send(script.chain(["release savepoint _hw"])).map(drop).or_else(|error| self.step_back(error))
+        self.attempt(|| self.send(statements).map(drop))
     }
 
-    fn step_back<T>(&self, error: Diagnostic) -> Result<T> {
+    /// Returns to the last `SAVEPOINT`, and gives the error that called for it.
+    pub(super) fn step_back<T>(&self, error: Diagnostic) -> Result<T> {
         if !matches!(error.kind, Kind::Connection | Kind::Cancelled) {
-            self.send(["rollback to savepoint _hw", "release savepoint _hw"])?;
+            self.send(["rollback to savepoint _hw", RELEASE])?;
         }
         Err(error)
     }
@@ -128,4 +134,9 @@ impl Job<'_> {
             |node: &Node| node.kind == NodeKind::Model && node.relation.schema == schema && node.relation.name == name;
         self.renderer.project().nodes.iter().any(is_it)
     }
+}
+
+fn script<T: AsRef<str>>(statements: impl IntoIterator<Item = T>) -> String {
+    // The line break keeps a closing comment from swallowing the semicolon.
+    crate::plan::joined(statements, "\n;\n")
 }

@@ -52,7 +52,7 @@ pub fn build(job: &Job) -> Result<Outcome> {
             .at(node.place.clone())
             .hint("add --with-dbt to hand it to your dbt"));
     }
-    with_writer(job, |writer| Build::start(job, writer)?.run())
+    with_writer(job, |writer, existing| Build::start(job, writer, existing)?.run())
 }
 
 struct Build<'a> {
@@ -71,9 +71,8 @@ pub(super) struct Pass {
 }
 
 impl<'a> Build<'a> {
-    fn start(job: &'a Job, writer: &'a dyn Writer) -> Result<Self> {
+    fn start(job: &'a Job, writer: &'a dyn Writer, existing: Option<Table>) -> Result<Self> {
         let node = job.node();
-        let existing = job.session.table(job.relation())?;
         if existing.as_ref().is_some_and(|table| table.kind == RelationKind::Other) {
             let table = job.relation().label(job.dialect());
             return Err(Diagnostic::new(

@@ -45,6 +45,10 @@ impl Session for Rehearsal {
         self.record(script).map(|()| Reply::default())
     }
 
+    fn send_ahead(&self, script: &str) -> Result<()> {
+        self.record(script)
+    }
+
     fn read(&self, query: &str, options: &ReadOptions) -> Result<Reply> {
         self.session.read(query, options)
     }

@@ -57,12 +57,11 @@ pub fn repair(job: &Job, repair: &Repair) -> Result<Outcome> {
             job.report(Progress::Batch { number: done + 1, of });
         }
         let comparison = Comparison { between, ..repair.comparison.clone() };
-        with_writer(job, |writer| Step { job, writer, repair, comparison }.run(&mut tally)).map_err(
-            |error| match done {
+        with_writer(job, |writer, existing| Step { job, writer, repair, comparison }.run(existing, &mut tally))
+            .map_err(|error| match done {
                 0 => error,
                 _ => error.note(format!("{done} of {of} steps are done; the same command goes on from there")),
-            },
-        )?;
+            })?;
     }
     if let Some(Kept { record, copy, .. }) = unfinished(job)? {
         tolerate(job.send([Record { is_partial: false, ..record }.comment_on(&copy, job.dialect())]))?;
@@ -102,9 +101,9 @@ struct Step<'a> {
 }
 
 impl Step<'_> {
-    fn run(&self, tally: &mut Tally) -> Result<()> {
+    fn run(&self, existing: Option<Table>, tally: &mut Tally) -> Result<()> {
         let Self { job, writer, repair, comparison } = self;
-        let table = unchanged_table(job, &repair.table)?;
+        let table = unchanged_table(existing, &repair.table)?;
         job.enter(Phase::Rendering);
         let open = |incremental| {
             let access = Access::Write(Arc::clone(&job.session));
@@ -235,8 +234,8 @@ impl Step<'_> {
 }
 
 /// The model's table, if it still has the columns that a plan was made for.
-pub(super) fn unchanged_table(job: &Job, planned: &Table) -> Result<Table> {
-    let table = job.session.table(job.relation())?.filter(|table| table.has_columns_of(planned));
+pub(super) fn unchanged_table(existing: Option<Table>, planned: &Table) -> Result<Table> {
+    let table = existing.filter(|table| table.has_columns_of(planned));
     table.ok_or_else(|| Diagnostic::refused("the table's columns changed after the plan was made").hint("try again"))
 }
 

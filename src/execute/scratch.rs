@@ -38,7 +38,7 @@ pub fn run_twice<T>(
         compare(&scratch.table(&copy)?, &first)
     };
     if job.dialect() == Dialect::Snowflake {
-        return with_writer(job, work);
+        return with_writer(job, |writer, _| work(writer));
     }
     // The model is not claimed: its table is only read, and its runs need not wait.
     let writer = PostgresWriter::new(job);

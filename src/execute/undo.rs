@@ -10,8 +10,7 @@ use crate::words::{count, grouped};
 
 /// The rows that it replaces are kept in their turn, so an undo can be undone.
 pub fn restore(job: &Job, kept: &Kept) -> Result<Outcome> {
-    with_writer(job, |writer| {
-        let current = job.session.table(job.relation())?;
+    with_writer(job, |writer, current| {
         let count_rows = |table| job.send([format!("select count(*) from {table}")]).map(|reply| reply.count(0, 0));
         let before = current
             .as_ref()

@@ -12,8 +12,9 @@ use crate::sql::{Dialect, Relation};
 use crate::warehouse::Table;
 
 pub trait Writer {
-    /// Keeps other runs off the model until `release`. On Postgres this opens the transaction.
-    fn claim(&self) -> Result<()>;
+    /// Keeps other runs off the model until `release`, and gives what then stands under its name.
+    /// On Postgres this opens the transaction.
+    fn claim(&self) -> Result<Option<Table>>;
 
     /// Claims the model again if the project's own SQL committed.
     fn reclaim(&self) -> Result<()>;
@@ -79,13 +80,13 @@ pub struct Blueprint<'a> {
 }
 
 /// Claims the model, does `work`, which must commit what it wants to keep, and releases the model.
-pub fn with_writer<T>(job: &Job, work: impl FnOnce(&dyn Writer) -> Result<T>) -> Result<T> {
+pub fn with_writer<T>(job: &Job, work: impl FnOnce(&dyn Writer, Option<Table>) -> Result<T>) -> Result<T> {
     let writer: Box<dyn Writer> = match job.dialect() {
         Dialect::Postgres => Box::new(PostgresWriter::new(job)),
         Dialect::Snowflake => Box::new(SnowflakeWriter::new(job)),
     };
     job.enter(super::Phase::Locking);
-    let mut result = writer.claim().and_then(|()| work(writer.as_ref()));
+    let mut result = writer.claim().and_then(|existing| work(writer.as_ref(), existing));
     writer.release(result.as_mut().err());
     result.map_err(|error| error.at(job.node().place.clone()))
 }

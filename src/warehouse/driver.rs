@@ -21,6 +21,10 @@ pub(super) trait Driver: Send {
 
     fn execute(&mut self, script: &str) -> Result<Vec<Reply>>;
 
+    fn send_ahead(&mut self, script: &str) -> Result<()> {
+        self.execute(script).map(drop)
+    }
+
     /// `query` is one statement, with no closing semicolon.
     fn read(&mut self, query: &str, options: &ReadOptions) -> Result<Reply>;
 

@@ -37,6 +37,10 @@ pub trait Session: Send + Sync {
     /// Runs a script and gives the reply to its last statement.
     fn query(&self, script: &str) -> Result<Reply>;
 
+    /// Runs a script whose replies are not wanted. In a Postgres transaction it saves a round trip by travelling with
+    /// the next call, which fails if it does.
+    fn send_ahead(&self, script: &str) -> Result<()>;
+
     /// Runs a single query that cannot write. Anything else is not sent.
     /// On Postgres its failure leaves an open transaction usable.
     fn read(&self, query: &str, options: &ReadOptions) -> Result<Reply>;

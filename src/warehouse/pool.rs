@@ -156,6 +156,10 @@ impl Session for Lease {
         Ok(self.execute(script)?.pop().unwrap_or_default())
     }
 
+    fn send_ahead(&self, script: &str) -> Result<()> {
+        self.call(|driver| driver.send_ahead(script))
+    }
+
     fn read(&self, query: &str, options: &ReadOptions) -> Result<Reply> {
         self.call(|driver| driver.read(self.single_query(query, options)?, options))
     }

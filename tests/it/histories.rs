@@ -68,16 +68,20 @@ enum Twist {
     Trigger,
     /// Where the key is a grain of text: a unique index on it, and one on the watermark.
     Indexes,
+    /// Old rows over many pages, which the catalog takes for a large table.
+    Large,
+    /// The same with only the first of `Indexes`.
+    LargeWithKeyIndex,
 }
 
 #[test]
 fn postgres_leaves_what_the_reference_leaves() {
     let project = Project::new(&[]);
     project.db.sql("create function raw.nothing() returns trigger language plpgsql as 'begin return null; end'");
-    let twists = [Twist::None, Twist::Indexes, Twist::Hook, Twist::Trigger];
+    let twists = [Twist::None, Twist::Indexes, Twist::Hook, Twist::Trigger, Twist::Large, Twist::LargeWithKeyIndex];
     let runs = CASES.iter().flat_map(|case| twists.map(|twist| (case, twist)));
     let refused: usize = runs.enumerate().map(|(seed, (case, twist))| play(&project, case, twist, seed as u8, 6)).sum();
-    assert!((20..200).contains(&refused), "{refused} of the runs were refused, so one side is hardly tried");
+    assert!((30..300).contains(&refused), "{refused} of the runs were refused, so one side is hardly tried");
 }
 
 #[test]
@@ -108,10 +112,22 @@ fn play(project: &Project, case: &Case, twist: Twist, seed: u8, steps: u32) -> u
     if matches!(twist, Twist::Trigger) {
         db.sql("create trigger t after update on analytics.m for each row execute function raw.nothing()");
     }
-    let is_indexed = matches!(twist, Twist::Indexes) && case.grains == ["id"];
+    let is_large = matches!(twist, Twist::Large | Twist::LargeWithKeyIndex);
+    if is_large {
+        db.sql(&format!(
+            "alter table analytics.m set (fillfactor = 10, autovacuum_enabled = false);
+             insert into analytics.m select -n, 'old', -n, -n, -n from generate_series(1, 100 + 3 * {seed}) as n",
+        ));
+    }
+    let is_indexed = matches!(twist, Twist::Indexes | Twist::LargeWithKeyIndex) && case.grains == ["id"];
     if is_indexed {
         db.sql("alter table analytics.m alter id type text; alter table raw.source alter id type text");
-        db.sql("create unique index on analytics.m (id); create index on analytics.m (loaded)");
+        db.sql("create unique index on analytics.m (id)");
+    }
+    if is_large {
+        db.sql("update pg_class set reltuples = 100000, relpages = 5000 where oid = 'analytics.m'::regclass");
+    } else if is_indexed {
+        db.sql("create index on analytics.m (loaded)");
     }
     let (workspace, mut source) = (project.workspace("dev"), Source::new(seed));
     (1..=steps).filter(|&step| play_step(db, &workspace, case, is_indexed, &source.advance(step))).count()

@@ -13,6 +13,7 @@ mod guards;
 mod histories;
 mod incidents;
 mod interruptions;
+mod large_tables;
 mod manual;
 mod postgres_connections;
 mod postgres_sessions;

@@ -4,20 +4,25 @@ use std::time::Duration;
 
 use super::{DIALECT, PostgresWriter, block, oid};
 use crate::diagnostic::{Diagnostic, Kind, Result};
+use crate::execute::job::SAVEPOINT;
 use crate::execute::kept::fingerprint;
 use crate::plan::{joined, list};
 use crate::sql::Relation;
 use crate::time::short_span;
+use crate::warehouse::Table;
 
 /// How long one try may wait. Readers queue behind it meanwhile; autovacuum gives way only after a second.
 const PATIENCE: Duration = Duration::from_millis(1500);
 /// Raised when dbt waits to write the table that we hold.
 const DBT_IS_WAITING: &str = "HW001";
+/// Raised before the commit while dbt reads the table. The commit itself can fail on a lock, and that is not tried again.
+const DBT_IS_READING: &str = "HW002";
+const LOCK_NOT_AVAILABLE: &str = "55P03";
 
 impl PostgresWriter<'_> {
     /// One lock on the model's name, which need not exist yet, and for an incremental table one that keeps out
-    /// every other writer and lets readers pass.
-    pub(super) fn lock_model(&self) -> Result<()> {
+    /// every other writer and lets readers pass. Gives what then stands under the name.
+    pub(super) fn lock_model(&self) -> Result<Option<Table>> {
         let (job, relation) = (self.job, self.job.relation());
         let mut body = format!("begin\n  perform pg_advisory_xact_lock({});\n", self.advisory_key());
         if job.node().is_incremental() {
@@ -25,11 +30,12 @@ impl PostgresWriter<'_> {
                 "  if (select relkind in ('r', 'p') from pg_class where oid = {}) then\n    \
                  lock table {relation} in share row exclusive mode;\n  end if;\n{}",
                 oid(relation),
-                self.look_for_dbt("55P03")
+                self.look_for_dbt(LOCK_NOT_AVAILABLE, LOCK_NOT_AVAILABLE)
             );
         }
         let statements = [lock_timeout(self.patience()), block(&(body + "end")), lock_timeout(job.options.lock_wait)];
-        job.wait_for_lock(|| job.attempt_statements(&statements), || self.blockers())
+        let lock_and_look = || job.send_ahead(&statements).and_then(|()| job.session.table(relation));
+        job.wait_for_lock(|| job.attempt(lock_and_look), || self.blockers())
     }
 
     pub(super) fn holds_model(&self) -> Result<bool> {
@@ -45,9 +51,9 @@ impl PostgresWriter<'_> {
     pub(super) fn exclusively<T>(&self, work: impl Fn() -> Result<T>) -> Result<T> {
         let job = self.job;
         let once = || {
-            job.send([lock_timeout(self.patience())])?;
+            job.send_ahead([lock_timeout(self.patience())])?;
             let value = work()?;
-            job.send([lock_timeout(job.options.lock_wait)])?;
+            job.send_ahead([lock_timeout(job.options.lock_wait)])?;
             Ok(value)
         };
         job.wait_for_lock(|| job.attempt(once).map_err(|error| self.explain_dbt(error)), || self.blockers())
@@ -69,7 +75,7 @@ impl PostgresWriter<'_> {
         let lock_table = |table: &&Relation| format!("  {time_left}\n  lock table {table} in access exclusive mode;\n");
         let body = format!(
             "declare deadline timestamptz := clock_timestamp() + interval '{milliseconds} ms';\nbegin\n{}{}{}end",
-            self.look_for_dbt(DBT_IS_WAITING),
+            self.look_for_dbt(DBT_IS_WAITING, LOCK_NOT_AVAILABLE),
             joined(views.iter().map(lock_view), ""),
             joined(tables.iter().map(lock_table), ""),
         );
@@ -77,17 +83,24 @@ impl PostgresWriter<'_> {
     }
 
     /// dbt reads its watermark before it waits for a lock, so a write that it queued behind must not commit.
-    pub(super) fn give_way_to_dbt(&self) -> Result<()> {
+    /// The look for it travels with `commit`.
+    pub(super) fn giving_way_to_dbt(&self, commit: impl Fn() -> Result<()>) -> Result<()> {
         let job = self.job;
         if !job.node().is_incremental() {
-            return Ok(());
+            return commit();
         }
-        let look = [block(&format!("begin\n{}end", self.look_for_dbt(DBT_IS_WAITING)))];
-        job.wait_for_lock(|| job.attempt_statements(&look).map_err(|error| self.explain_dbt(error)), || self.blockers())
+        let look = block(&format!("begin\n{}end", self.look_for_dbt(DBT_IS_WAITING, DBT_IS_READING)));
+        let once = || match job.send_ahead([SAVEPOINT, &look]).and_then(|()| commit()) {
+            Err(error) if is_one_of(&error, &[DBT_IS_READING]) => {
+                job.step_back(Diagnostic::new(Kind::Locked, &error.message))
+            }
+            outcome => Ok(outcome),
+        };
+        job.wait_for_lock(once, || self.blockers())?.map_err(|error| self.explain_dbt(error))
     }
 
-    /// Raises `if_waiting` when dbt waits to write the table, and a lock error while it reads it.
-    fn look_for_dbt(&self, if_waiting: &str) -> String {
+    /// Raises `if_waiting` when dbt waits to write the table, and `if_reading` while it reads it.
+    fn look_for_dbt(&self, if_waiting: &str, if_reading: &str) -> String {
         let locks = format!(
             "select from pg_locks as held join pg_stat_activity using (pid)\n      \
              where application_name = 'dbt' and datname = current_database() and held.relation = {}",
@@ -97,7 +110,7 @@ impl PostgresWriter<'_> {
             "  perform pg_stat_clear_snapshot();\n  \
              if exists ({locks} and not granted and mode <> 'AccessShareLock') then\n    \
              raise 'dbt is waiting to write the table' using errcode = '{if_waiting}';\n  \
-             elsif exists ({locks} and granted) then\n    raise 'dbt is using the table' using errcode = '55P03';\n  end if;\n"
+             elsif exists ({locks} and granted) then\n    raise 'dbt is using the table' using errcode = '{if_reading}';\n  end if;\n"
         )
     }
 

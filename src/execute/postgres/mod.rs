@@ -77,7 +77,7 @@ impl<'a> PostgresWriter<'a> {
 }
 
 impl Writer for PostgresWriter<'_> {
-    fn claim(&self) -> Result<()> {
+    fn claim(&self) -> Result<Option<Table>> {
         let name = &self.job.relation().name;
         if name.len() > LONGEST_NAME {
             return Err(Diagnostic::project(format!("`{name}` is longer than Postgres' {LONGEST_NAME} bytes"))
@@ -88,7 +88,7 @@ impl Writer for PostgresWriter<'_> {
     }
 
     fn reclaim(&self) -> Result<()> {
-        if self.holds_model()? { Ok(()) } else { self.claim() }
+        if self.holds_model()? { Ok(()) } else { self.claim().map(drop) }
     }
 
     fn stage(&self, name: &str, select: &str, has_same_columns: bool) -> (String, Vec<String>) {
@@ -184,12 +184,14 @@ impl Writer for PostgresWriter<'_> {
     fn commit(&self, is_last: bool) -> Result<()> {
         self.drop_repeated_parts()?;
         self.make_owed_parts()?;
-        self.give_way_to_dbt()?;
-        if is_last {
-            // Behind a transaction pooler, this is the last moment at which the server's session is ours.
-            self.job.session.reset()?;
-        }
-        self.job.session.commit().map_err(|error| match error.kind {
+        let commit = || {
+            if is_last {
+                // Behind a transaction pooler, this is the last moment at which the server's session is ours.
+                self.job.session.reset()?;
+            }
+            self.job.session.commit()
+        };
+        self.giving_way_to_dbt(commit).map_err(|error| match error.kind {
             Kind::Connection => error.note("this was at the commit, so the table is wholly old or wholly new"),
             _ => error,
         })?;

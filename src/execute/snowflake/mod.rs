@@ -135,13 +135,13 @@ impl<'a> SnowflakeWriter<'a> {
 
 impl Writer for SnowflakeWriter<'_> {
     /// Views and tables need no lease: each is made in one statement, from nothing of its own.
-    fn claim(&self) -> Result<()> {
+    fn claim(&self) -> Result<Option<Table>> {
         let job = self.job;
         job.send(create::session_settings(job.node()))?;
         if job.node().is_incremental() {
             self.lease.replace(Some(Lease::take(job, &self.id)?));
         }
-        Ok(())
+        job.session.table(job.relation())
     }
 
     fn reclaim(&self) -> Result<()> {

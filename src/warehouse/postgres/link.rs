@@ -54,6 +54,8 @@ pub struct Answer {
 pub struct Link {
     pub interrupt: Interrupt,
     pub transaction: Transaction,
+    /// Scripts for the open transaction that go before the next requests.
+    pub ahead: Vec<String>,
     pub server_version: u32,
     pub prints_iso_dates: bool,
     pub settings: Arc<Settings>,
@@ -97,6 +99,7 @@ impl Link {
         Ok(Self {
             interrupt,
             transaction: Transaction::None,
+            ahead: Vec::new(),
             server_version,
             prints_iso_dates,
             settings,
@@ -125,12 +128,23 @@ impl Link {
     }
 
     pub fn send_each<const N: usize>(&mut self, requests: [Request; N]) -> Result<[Result<Answer>; N]> {
-        let mut answers = self.send(&requests)?.into_iter();
-        Ok(requests.map(|_| answers.next().unwrap_or_else(|| Err(errors::lost("an answer is missing")))))
+        let mut answers = self.send(requests.into())?.into_iter();
+        Ok(std::array::from_fn(|_| answers.next().unwrap_or_else(|| Err(errors::lost("an answer is missing")))))
     }
 
-    /// One round trip. The server goes on to the next request when one fails. The outer error ends the connection.
-    pub fn send(&mut self, requests: &[Request]) -> Result<Vec<Result<Answer>>> {
+    /// One round trip. The server goes on to the next request when one fails. The outer error is that of what went
+    /// ahead, or has ended the connection.
+    pub fn send(&mut self, mut requests: Vec<Request>) -> Result<Vec<Result<Answer>>> {
+        if self.ahead.is_empty() {
+            return self.send_as_given(&requests);
+        }
+        // A request of its own, since a syntax error in the next would keep all of that from running.
+        requests.insert(0, Request::Script(take(&mut self.ahead).join(";\n")));
+        let mut answers = self.send_as_given(&requests)?;
+        answers.remove(0).map(|_| answers)
+    }
+
+    fn send_as_given(&mut self, requests: &[Request]) -> Result<Vec<Result<Answer>>> {
         if requests.iter().any(|request| request.sql().contains('\0')) {
             return Err(Diagnostic::new(Kind::Database, "the SQL holds a NUL character, which Postgres cannot take"));
         }

@@ -36,11 +36,16 @@ impl Connection {
     }
 
     fn logged(&mut self, sql: &str, send: impl FnOnce(&mut Self) -> Result<Answer>) -> Result<Answer> {
+        let sql = self.after_what_is_ahead(sql);
         let started = Instant::now();
         let outcome = send(self);
         let rows = outcome.as_ref().map(|answer| answer.replies.last().map(|reply| reply.affected));
-        (self.log)(Sent::ended(sql, started, rows));
+        (self.log)(Sent::ended(&sql, started, rows));
         outcome
+    }
+
+    fn after_what_is_ahead(&self, sql: &str) -> String {
+        self.link.ahead.iter().map(String::as_str).chain([sql]).collect::<Vec<_>>().join(";\n")
     }
 
     /// The statements of one request share a transaction even without `begin`, so `set local` holds for them.
@@ -97,7 +102,7 @@ impl Connection {
         }
         requests.extend([Request::Script(query.into()), Request::Script(close.into())]);
 
-        let mut answers = self.link.send(&requests)?;
+        let mut answers = self.link.send(requests)?;
         if answers.pop().is_some_and(|closed| closed.is_err()) {
             // A cancel request can hit the rollback too.
             self.link.send_one(close)?;
@@ -110,7 +115,10 @@ impl Connection {
         if self.link.transaction == Transaction::None {
             return Ok(());
         }
-        self.logged(statement, |this| this.link.send_one(statement)).map(drop)
+        // In one request, so that a failure before a commit stops it, and leaves the transaction open.
+        let script = self.after_what_is_ahead(statement);
+        self.link.ahead.clear();
+        self.logged(&script, |this| this.link.send_one(&script)).map(drop)
     }
 }
 
@@ -174,6 +182,18 @@ impl Driver for Connection {
         Ok(answer?.replies)
     }
 
+    fn send_ahead(&mut self, script: &str) -> Result<()> {
+        if std::mem::take(&mut self.begin_is_due) {
+            self.link.ahead.extend([BEGIN.to_owned()].into_iter().chain(self.preamble.iter().cloned()));
+            self.link.transaction = Transaction::Open;
+        }
+        if self.link.transaction != Transaction::Open {
+            return self.execute(script).map(drop);
+        }
+        self.link.ahead.push(script.to_owned());
+        Ok(())
+    }
+
     fn read(&mut self, query: &str, options: &ReadOptions) -> Result<Reply> {
         Ok(self.logged(query, |this| this.send_read_only(query, options))?.replies.pop().unwrap_or_default())
     }
@@ -204,12 +224,12 @@ impl Driver for Connection {
 
     fn reset(&mut self) -> Result<()> {
         // A pooler makes the start-up settings with `set`, so `reset all` undoes them too.
-        let mut script = format!(
+        let script = format!(
             "reset session authorization; reset role; reset all; discard temp; \
              set application_name = '{APPLICATION_NAME}'; set client_encoding = 'UTF8'"
         );
         if self.link.transaction == Transaction::Open {
-            script = format!("{script}; {}", self.preamble.join("; "));
+            return self.send_ahead(&format!("{script}; {}", self.preamble.join("; ")));
         }
         self.logged(&script, |this| this.link.send_one(&script)).map(drop)
     }
@@ -238,6 +258,7 @@ impl Driver for Connection {
     }
 
     fn rollback(&mut self) -> Result<()> {
+        self.link.ahead.clear();
         match self.end_transaction("rollback") {
             // The server rolls back when a connection ends.
             Err(error) if error.kind == Kind::Connection => Ok(()),

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use highwater::ops::Workspace;
 use highwater::project::LoadOptions;
+use highwater::warehouse::Sent;
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -70,6 +71,11 @@ impl Project {
 
     /// For calling operations without the executable. It shares the executable's history.
     pub fn workspace(&self, target: &str) -> Workspace {
+        self.logged_workspace(target, Arc::new(drop))
+    }
+
+    /// `log` hears each request that is sent.
+    pub fn logged_workspace(&self, target: &str, log: Arc<dyn Fn(Sent) + Send + Sync>) -> Workspace {
         let folder = Some(self.path().to_owned());
         let options = LoadOptions {
             project_dir: folder.clone(),
@@ -77,7 +83,7 @@ impl Project {
             target: Some(target.into()),
             ..Default::default()
         };
-        let mut workspace = Workspace::open(options, Arc::new(drop)).unwrap();
+        let mut workspace = Workspace::open(options, log).unwrap();
         workspace.state_dir = Some(self.path().join("home/.local/state/highwater"));
         workspace
     }
