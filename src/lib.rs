@@ -10,6 +10,8 @@ pub mod time;
 
 pub mod words;
 
+pub mod bars;
+
 pub mod text_file;
 
 pub mod yaml;

@@ -11,6 +11,7 @@ use crate::diagnostic::{Diagnostic, Result};
 use crate::execute::Options;
 use crate::guard::Allowance;
 use crate::incremental::EventTimes;
+use crate::project::dbt_variable;
 use crate::project::{LoadOptions, Selection};
 use crate::time::parse_typed_instant;
 
@@ -213,12 +214,6 @@ impl Allow {
 
 pub fn instant(text: &str) -> Result<Timestamp, String> {
     parse_typed_instant(text).ok_or_else(|| "write it year first, like 2026-03-01 or '2026-03-01 14:30'".into())
-}
-
-/// `DBT_ENGINE_TARGET` beats `DBT_TARGET`, as in dbt.
-pub fn dbt_variable(name: &str) -> String {
-    let newer = format!("DBT_ENGINE_{name}");
-    if std::env::var_os(&newer).is_some() { newer } else { format!("DBT_{name}") }
 }
 
 fn duration(text: &str) -> Result<Duration, String> {

@@ -5,6 +5,7 @@ use super::console::Console;
 use super::flags::Select;
 use super::page::{BAD, GOOD, PLAIN, Page};
 use super::triage::{Diagnosis, Range, report, write_fix};
+use crate::bars::{RISING, scaled};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::ops::gaps::{self, Gaps, Request};
 
@@ -48,10 +49,10 @@ impl Diagnosis for Gaps {
         page.line(if self.is_clean() { GOOD } else { BAD }, lines.first().map_or("", String::as_str));
         if !self.is_clean() {
             let drawn = &self.periods[self.periods.len().saturating_sub(DRAWN)..];
-            let most = drawn.iter().map(|period| period.rows).max().unwrap_or(0).max(1);
+            let most = drawn.iter().map(|period| period.rows).max().unwrap_or(0);
             page.push(PLAIN, "  ");
             for period in drawn {
-                let height = ["·", "▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"][(period.rows * 8).div_ceil(most) as usize];
+                let height = if period.rows == 0 { "·" } else { RISING[scaled(period.rows, most, 8)] };
                 page.push(if period.mark.is_some() { BAD } else { PLAIN }, height);
             }
             page.line(PLAIN, "");

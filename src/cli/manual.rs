@@ -48,7 +48,7 @@ pub fn answer_shell() {
 
 /// Those of the project that the shell is in. Nothing connects.
 fn model_names() -> Vec<CompletionCandidate> {
-    let variable = |name| std::env::var_os(super::flags::dbt_variable(name)).map(PathBuf::from);
+    let variable = |name| std::env::var_os(crate::project::dbt_variable(name)).map(PathBuf::from);
     let options = LoadOptions {
         project_dir: variable("PROJECT_DIR"),
         profiles_dir: variable("PROFILES_DIR"),

@@ -27,7 +27,7 @@ pub struct Args {
     #[command(flatten)]
     common: Common,
     /// Rebuild incremental models from their full select
-    #[arg(short, long, env = super::flags::dbt_variable("FULL_REFRESH"), hide_env_values = true, value_parser = clap::builder::FalseyValueParser::new())]
+    #[arg(short, long, env = crate::project::dbt_variable("FULL_REFRESH"), hide_env_values = true, value_parser = clap::builder::FalseyValueParser::new())]
     full_refresh: bool,
     /// Fully refresh these models, although they say full_refresh: false
     #[arg(long, value_delimiter = ',', value_name = "MODELS")]

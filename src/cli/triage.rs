@@ -114,12 +114,6 @@ pub fn write_fix(page: &mut Page, indent: &str, fix: Option<&Fix>) {
     }
 }
 
-/// A bar of up to `width` cells. Any count above none shows.
-pub fn bar(value: u64, most: u64, width: u64) -> String {
-    let eighths = (u128::from(value) * u128::from(width) * 8).div_ceil(u128::from(most.max(1))) as usize;
-    "█".repeat(eighths / 8) + ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"][eighths % 8]
-}
-
 /// Shows a plan, asks unless that is answered or there is nothing to do, and writes.
 pub fn mend(console: &Console, plan: &[String], asks: bool, write: impl FnOnce() -> Result<RunReport>) -> Result<Exit> {
     let mut page = Page::default();

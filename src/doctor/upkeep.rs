@@ -3,7 +3,6 @@
 use super::{Facts, Fault, Level, fault};
 use crate::incremental::OnSchemaChange;
 use crate::plan::{joined, list};
-use crate::project::{NodeId, Project};
 use crate::time::{Period, short_instant};
 use crate::warehouse::Column;
 use crate::words::count;
@@ -77,7 +76,7 @@ pub fn schema_change_ignored(facts: &Facts) -> Option<Fault> {
 pub fn recency_not_tested(facts: &Facts) -> Option<Fault> {
     let is_tested = facts.tests().any(|test| ["recen", "fresh", "stale"].iter().any(|word| test.name.contains(word)))
         || facts.has_singular_test_with(&["current_date", "current_timestamp", "now()", "sysdate"]);
-    if is_tested || facts.shape.is_placeholder || has_fresh_source(facts.project, facts.id) {
+    if is_tested || facts.shape.is_placeholder || facts.project.freshest_source(facts.id).is_some() {
         return None;
     }
     let column = facts.name_of(&facts.filter.watermark).or(facts.node().config.text("event_time").map(str::to_owned));
@@ -89,17 +88,6 @@ pub fn recency_not_tested(facts: &Facts) -> Option<Fault> {
             column.as_deref().unwrap_or("<time>")
         ),
     )
-}
-
-fn has_fresh_source(project: &Project, model: NodeId) -> bool {
-    let (mut seen, mut open) = (std::collections::HashSet::new(), vec![model]);
-    while let Some(id) = open.pop() {
-        if project[id].freshness().is_some() {
-            return true;
-        }
-        open.extend(project[id].parents.iter().filter(|&&parent| seen.insert(parent)));
-    }
-    false
 }
 
 pub fn reconcile_overdue(facts: &Facts) -> Option<Fault> {

@@ -280,7 +280,9 @@ impl<'a> Increment<'a> {
             .hint("use a unique_key that names one row, so that rows are updated in place"));
         }
         let skips_unchanged = self.table.is_plain;
+        let changes_nothing = counts.insert + counts.update + counts.delete == 0 && !job.is_rehearsal;
         let mut statements = match (pairing, change.rule.keyed()) {
+            (Some(_), _) if changes_nothing => Vec::new(),
             (Some(pairing), _) => pairing.writes(is_referenced),
             (None, Some(keyed)) if is_referenced && counts.delete == 0 => vec![change.merge(keyed, skips_unchanged)],
             (None, Some(keyed @ Keyed { updates: None, .. }))
@@ -298,13 +300,15 @@ impl<'a> Increment<'a> {
             {
                 statements = under(&[("enable_nestloop", "off")], statements);
             }
-            statements.push(ALLOW_RESCANS.into());
         }
         self.writer.begin_writes()?;
         if self.table.indexes.iter().any(|index| index.is_unique) && job.dialect() == Dialect::Postgres {
             job.attempt_statements(&statements)?;
         } else {
             job.send(statements)?;
+        }
+        if job.dialect() == Dialect::Postgres {
+            job.send_ahead([ALLOW_RESCANS])?;
         }
         if let Some(total) = &mut self.counts {
             *total += counts;

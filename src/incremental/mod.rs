@@ -13,4 +13,4 @@ pub use grain::{Grain, GrainSource, bracketed};
 pub use microbatch::{EventTimes, Microbatch};
 pub use model::{filter_in, filter_offline, session_settings, time_column};
 pub use settings::{OnSchemaChange, Settings, Strategy, expressions, misconfigured, partition};
-pub use volatile::{built_from, volatile_columns};
+pub use volatile::{built_from, outputs_of, volatile_columns};

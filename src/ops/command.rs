@@ -8,6 +8,7 @@ use super::run::{Request, Task};
 use super::{Workspace, dedupe, repair};
 use crate::execute::Options;
 use crate::guard::Allowance;
+use crate::project::dbt_variable;
 use crate::time::short_instant;
 use crate::words::shell_word;
 
@@ -66,13 +67,14 @@ impl CommandLine {
     /// With those that chose its folders too, so that it can be pasted where highwater was started.
     pub fn in_full(self, workspace: &Workspace) -> String {
         let typed = |folder: &Option<std::path::PathBuf>, variable| {
-            let folder =
-                folder.as_ref().filter(|folder| std::env::var_os(variable).is_none_or(|set| set != folder.as_os_str()));
+            let folder = folder
+                .as_ref()
+                .filter(|folder| std::env::var_os(dbt_variable(variable)).is_none_or(|set| set != folder.as_os_str()));
             folder.map(|folder| folder.display().to_string())
         };
         self.on(workspace)
-            .flag("--project-dir", typed(&workspace.options.project_dir, "DBT_PROJECT_DIR"))
-            .flag("--profiles-dir", typed(&workspace.options.profiles_dir, "DBT_PROFILES_DIR"))
+            .flag("--project-dir", typed(&workspace.options.project_dir, "PROJECT_DIR"))
+            .flag("--profiles-dir", typed(&workspace.options.profiles_dir, "PROFILES_DIR"))
             .to_string()
     }
 }

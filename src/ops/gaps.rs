@@ -224,7 +224,7 @@ pub fn recent(
     let (positions, tables): (Vec<_>, Vec<_>) =
         models.iter().enumerate().filter_map(|(at, model)| Some((at, table_of(model)?))).unzip();
     let options = list::glance(dialect, false);
-    let counted = super::status::in_batches(workspace, &tables, cancel, |session, batch| {
+    let counted = workspace.in_batches(&tables, super::status::MODELS_PER_QUERY, cancel, |session, batch| {
         let reply = session.read(&daily_counts_query(batch, since, dialect), &options)?;
         let mut counts = vec![vec![0; days]; batch.len()];
         for row in 0..reply.rows.len() {

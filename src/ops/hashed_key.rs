@@ -6,6 +6,7 @@ use super::git::{self, Commit};
 use super::relatives::logic_of;
 use super::{Branch, Workspace, dedupe};
 use crate::diagnostic::Place;
+use crate::incremental;
 use crate::incremental::filter::items::{self, MadeKey};
 use crate::project::{NodeId, Project};
 use crate::sql::{Dialect, expression};
@@ -26,7 +27,10 @@ impl HashedKey {
         let (project, dialect) = (workspace.project(), workspace.dialect());
         let [column] = key else { return None };
         let name = expression::as_name(column, dialect)?;
-        let may_make_it = |&id: &NodeId| project[id].raw_sql.to_lowercase().contains(&name.to_lowercase());
+        let may_make_it = |&id: &NodeId| {
+            let outputs = incremental::outputs_of(&workspace.renderer, id);
+            outputs.iter().any(|output| output.is_made_like_a_key && output.name == name)
+        };
         logic_of(project, model).into_iter().rev().filter(may_make_it).find_map(|maker| {
             let sql = workspace.preview(None, maker, Branch::Full, None).ok()?.rendered.sql;
             Some(Self {

@@ -17,7 +17,7 @@ use crate::plan::list;
 use crate::project::NodeId;
 use crate::sql::{Dialect, Relation, RelationKind, expression, script};
 use crate::time::{Period, exact_span, parse_instant, short_instant};
-use crate::warehouse::{Cancel, Listed, ReadOptions, Session};
+use crate::warehouse::{Cancel, Field, Listed, ReadOptions, Session};
 
 /// The database time that one model may cost. What takes longer stays unknown.
 pub const GLANCE: Duration = Duration::from_secs(1);
@@ -138,31 +138,20 @@ pub fn read_watermarks(workspace: &Workspace, models: &mut [Model], is_patient: 
         models[at] = Model { built, rows, bytes, ..model };
     }
 
-    // Many at once first, to save round trips. One slow or broken table then costs its batch a second try.
-    let mut waiting = positions(models, |model| model.watermark.stored_name.is_some());
-    for size in [WATERMARKS_PER_QUERY, 1] {
-        let batches: Vec<Vec<usize>> = std::mem::take(&mut waiting).chunks(size).map(<[usize]>::to_vec).collect();
-        let read = |session: &Arc<dyn Session>, batch: &Vec<usize>| {
-            session.read(
-                &format!("select {}", list(batch.iter().map(|&at| models[at].watermark_query(workspace)))),
-                &options,
-            )
-        };
-        for (batch, reply) in batches.iter().zip(workspace.in_parallel(&batches, cancel, read)?) {
-            match (reply, batch.as_slice()) {
-                (Ok(reply), _) => {
-                    for (column, &at) in batch.iter().enumerate() {
-                        let is_instant = reply.fields.get(column).is_some_and(|field| field.kind.is_instant());
-                        models[at].set_watermark(reply.cell(0, column), is_instant);
-                    }
-                }
-                (Err(error), _) if error.kind == Kind::Connection => return Err(error),
-                (Err(error), &[at]) if error.kind == Kind::Database => {
-                    models[at].error = Some(error.at(workspace.project()[models[at].id].place.clone()))
-                }
-                (Err(_), [_]) => {}
-                (Err(_), _) => waiting.extend(batch),
+    let waiting = positions(models, |model| model.watermark.stored_name.is_some());
+    let values = workspace.in_batches(&waiting, WATERMARKS_PER_QUERY, cancel, |session, batch| {
+        let query = format!("select {}", list(batch.iter().map(|&at| models[at].watermark_query(workspace))));
+        let reply = session.read(&query, &options)?;
+        let is_instant = |column| reply.fields.get(column).is_some_and(|field: &Field| field.kind.is_instant());
+        Ok((0..batch.len()).map(|column| (reply.cell(0, column).map(str::to_owned), is_instant(column))).collect())
+    })?;
+    for (at, value) in waiting.into_iter().zip(values) {
+        match value {
+            Ok((value, is_instant)) => models[at].set_watermark(value.as_deref(), is_instant),
+            Err(error) if error.kind == Kind::Database => {
+                models[at].error = Some(error.at(workspace.project()[models[at].id].place.clone()));
             }
+            Err(_) => {}
         }
     }
     Ok(())

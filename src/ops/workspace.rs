@@ -137,6 +137,38 @@ impl Workspace {
         Ok(done.into_iter().map(|(_, result)| result).collect())
     }
 
+    /// Asks about many items in one query, to save round trips. One that is slow or broken costs its batch a second try,
+    /// item by item.
+    pub(super) fn in_batches<I: Sync, T: Send>(
+        &self,
+        items: &[I],
+        size: usize,
+        cancel: &Cancel,
+        ask: impl Fn(&Arc<dyn Session>, &[I]) -> Result<Vec<T>> + Sync,
+    ) -> Result<Vec<Result<T>>> {
+        let batches: Vec<_> = items.chunks(size).collect();
+        let replies = self.in_parallel(&batches, cancel, |session, batch| ask(session, batch))?;
+        let failed = batches.iter().zip(&replies).filter(|(batch, reply)| reply.is_err() && batch.len() > 1);
+        let singles: Vec<_> = failed.flat_map(|(batch, _)| batch.chunks(1)).collect();
+        let mut again = self.in_parallel(&singles, cancel, |session, single| ask(session, single))?.into_iter();
+        let mut answers = Vec::new();
+        for (batch, reply) in batches.iter().zip(replies) {
+            let replies = if reply.is_err() && batch.len() > 1 {
+                again.by_ref().take(batch.len()).collect()
+            } else {
+                vec![reply]
+            };
+            for reply in replies {
+                match reply {
+                    Ok(found) => answers.extend(found.into_iter().map(Ok)),
+                    Err(error) if error.kind == Kind::Connection => return Err(error),
+                    Err(error) => answers.push(Err(error)),
+                }
+            }
+        }
+        Ok(answers)
+    }
+
     /// Renders a node for reading. With no session, a stand-in answers its queries; `timeout` limits each of them.
     pub fn preview(
         &self,

@@ -34,6 +34,7 @@ pub(super) fn project(setup: Arc<Setup>, mut drafts: Vec<Draft>, errors: Vec<Dia
         warnings: Vec::new(),
         setup,
         children: Vec::new(),
+        freshest_sources: Default::default(),
         names,
         disabled,
     };

@@ -23,7 +23,7 @@ mod unused;
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Index;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 pub use config::{Assignment, Config, Setting};
 pub use draft::{Calls, Parser};
@@ -52,6 +52,12 @@ pub struct LoadOptions {
     pub command: String,
 }
 
+/// `DBT_ENGINE_TARGET` beats `DBT_TARGET`, as in dbt.
+pub fn dbt_variable(name: &str) -> String {
+    let newer = format!("DBT_ENGINE_{name}");
+    if std::env::var_os(&newer).is_some() { newer } else { format!("DBT_{name}") }
+}
+
 #[derive(Debug)]
 pub struct Project {
     pub root: PathBuf,
@@ -65,6 +71,7 @@ pub struct Project {
     pub warnings: Vec<Diagnostic>,
     pub setup: Arc<Setup>,
     children: Vec<Vec<NodeId>>,
+    freshest_sources: OnceLock<Vec<Option<(i64, NodeId)>>>,
     names: names::Names,
     /// The names of the disabled nodes, and where that is set.
     disabled: HashMap<String, Place>,
@@ -86,6 +93,21 @@ impl Project {
 
     pub fn children(&self, id: NodeId) -> &[NodeId] {
         &self.children[id.0]
+    }
+
+    /// Of the sources above a node, the one whose `freshness` allows the fewest seconds, with those.
+    pub fn freshest_source(&self, id: NodeId) -> Option<(i64, NodeId)> {
+        let of_all = || {
+            let mut found: Vec<Option<(i64, NodeId)>> = Vec::with_capacity(self.nodes.len());
+            for id in self.ids() {
+                let own =
+                    self[id].freshness().and_then(|limits| limits.warn_after_seconds.or(limits.error_after_seconds));
+                let above = self[id].parents.iter().filter_map(|parent| *found.get(parent.0)?);
+                found.push(above.chain(own.map(|seconds| (seconds, id))).min());
+            }
+            found
+        };
+        self.freshest_sources.get_or_init(of_all)[id.0]
     }
 
     /// The tests that read a node: those declared on it, and those that only refer to it.
@@ -112,9 +134,12 @@ impl Project {
 
 /// The nodes that one or more steps lead to from `starts`.
 pub fn reachable<'a>(starts: &[NodeId], next: impl Fn(NodeId) -> &'a [NodeId]) -> BTreeSet<NodeId> {
-    let (mut found, mut open) = (BTreeSet::new(), starts.to_vec());
+    let (mut is_found, mut open) = (Vec::new(), starts.to_vec());
     while let Some(id) = open.pop() {
-        open.extend(next(id).iter().filter(|&&other| found.insert(other)));
+        for &other in next(id) {
+            is_found.resize(is_found.len().max(other.0 + 1), false);
+            open.extend((!std::mem::replace(&mut is_found[other.0], true)).then_some(other));
+        }
     }
-    found
+    (0..is_found.len()).filter(|&index| is_found[index]).map(NodeId).collect()
 }

@@ -32,6 +32,7 @@ use crate::diagnostic::Result;
 use crate::jinja::Value;
 pub use crate::project::{Hook, HookTime};
 use crate::project::{LoadOptions, NodeId, Project};
+use crate::sql::Output;
 use invocation::Invocation;
 
 /// A loaded project, ready to render. A clone is cheap.
@@ -42,17 +43,30 @@ pub struct Renderer {
     /// Jinja's `graph`, built at its first use.
     graph: Arc<OnceLock<Value>>,
     selected: Arc<[NodeId]>,
+    outputs: Arc<[OnceLock<Vec<Output>>]>,
 }
 
 /// Reads the files and runs the parse pass. A broken node is no failure here: it carries its own error.
 pub fn load(options: &LoadOptions) -> Result<Renderer> {
     let (project, invocation) = Project::load(options, Invocation::new)?;
-    Ok(Renderer { invocation, selected: project.ids().collect(), project: Arc::new(project), graph: Arc::default() })
+    let outputs = project.ids().map(|_| OnceLock::new()).collect();
+    Ok(Renderer {
+        invocation,
+        outputs,
+        selected: project.ids().collect(),
+        project: Arc::new(project),
+        graph: Arc::default(),
+    })
 }
 
 impl Renderer {
     pub fn project(&self) -> &Project {
         &self.project
+    }
+
+    /// A node's columns, which `read` gives at their first use. Many models may ask about the same ancestor.
+    pub fn outputs(&self, id: NodeId, read: impl FnOnce() -> Vec<Output>) -> &[Output] {
+        self.outputs[id.0].get_or_init(read)
     }
 
     /// For one run of these nodes, which Jinja sees as `selected_resources`, with a new `invocation_id` and start.

@@ -3,9 +3,11 @@
 pub mod data_type;
 mod dialect;
 pub mod expression;
+mod output;
 mod relation;
 pub mod script;
 pub mod token;
 
 pub use dialect::{Dialect, is_reserved};
+pub use output::Output;
 pub use relation::{Relation, RelationKind};

@@ -183,7 +183,7 @@ impl PostgresWriter<'_> {
             _ => {
                 record.map(|record| self.keep_copy(&aside, record)).transpose()?;
                 obstacles.iter().for_each(|obstacle| job.note(format!("dropped {}, as dbt does", obstacle.label)));
-                job.send([format!(
+                job.send_ahead([format!(
                     "drop {} {aside}{}",
                     keyword(old.kind),
                     if obstacles.is_empty() { "" } else { " cascade" }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::outline::Outline;
 use crate::sql::token::TokenKind;
-use crate::sql::{Dialect, Relation, expression};
+use crate::sql::{Dialect, Output, Relation, expression};
 
 #[rustfmt::skip]
 const VOLATILE_CALLS: [&str; 17] = [
@@ -56,20 +56,19 @@ impl Outline<'_> {
     }
 
     /// Whether a span names one of these columns.
-    pub(super) fn mentions(&self, mut span: Range<usize>, columns: &[String]) -> bool {
-        span.any(|at| !self.is(at + 1, &["(", "."]) && self.name(at).is_some_and(|name| columns.contains(&name)))
+    pub(super) fn mentions(&self, span: Range<usize>, columns: &[String]) -> bool {
+        self.columns_in(span).any(|name| columns.contains(&name))
+    }
+
+    /// The names in a span that may be those of columns.
+    fn columns_in(&self, span: Range<usize>) -> impl Iterator<Item = String> {
+        span.filter(|at| !self.is(at + 1, &["(", "."])).filter_map(|at| self.name(at))
     }
 }
 
-/// Adds to `names` the columns that `sql` makes from the clock, from chance, or from a column among `names`.
-/// `is_made_now` tells a string that Jinja made so.
-pub fn add_volatile(
-    names: &mut Vec<String>,
-    sql: &str,
-    this: &Relation,
-    dialect: Dialect,
-    is_made_now: &dyn Fn(&str) -> bool,
-) {
+/// The named columns of each select in `sql`, the inner ones first. `is_made_now` tells a string that Jinja made from
+/// the clock or from chance.
+pub fn outputs(sql: &str, this: &Relation, dialect: Dialect, is_made_now: &dyn Fn(&str) -> bool) -> Vec<Output> {
     let outline = Outline::new(sql, this, dialect);
     let is_volatile = |at: usize| {
         outline.calls(at, &VOLATILE_CALLS)
@@ -79,14 +78,26 @@ pub fn add_volatile(
             || (outline.calls(at, &["uuid_string"]) && outline.is(at + 2, &[")"]))
             || outline.token(at).is_some_and(|token| token.kind == TokenKind::Text && is_made_now(token.text))
     };
-    for item in outline.inner_first().into_iter().flat_map(|select| outline.items(select)) {
+    let output = |Item { name, expression: span, .. }| {
         // Postgres names a bare call after its function.
-        let name =
-            item.name.or_else(|| outline.name(item.expression.start).filter(|_| is_volatile(item.expression.start)));
-        if let Some(name) = name.filter(|name| !names.contains(name))
-            && (item.expression.clone().any(is_volatile) || outline.mentions(item.expression, names))
+        let name = name.or_else(|| outline.name(span.start).filter(|_| is_volatile(span.start)))?;
+        Some(Output {
+            name,
+            inputs: outline.columns_in(span.clone()).collect(),
+            is_volatile: span.clone().any(is_volatile),
+            is_made_like_a_key: span.clone().any(|at| outline.is(at, &KEY_MAKERS)),
+        })
+    };
+    outline.inner_first().into_iter().flat_map(|select| outline.items(select)).filter_map(output).collect()
+}
+
+/// Adds to `names` the outputs that are made from the clock, from chance, or from a column among `names`.
+pub fn add_volatile(names: &mut Vec<String>, outputs: &[Output]) {
+    for output in outputs {
+        if !names.contains(&output.name)
+            && (output.is_volatile || output.inputs.iter().any(|input| names.contains(input)))
         {
-            names.push(name);
+            names.push(output.name.clone());
         }
     }
 }
@@ -153,7 +164,7 @@ mod tests {
         let sql = "with a as (select id, now() as seen, '2031-01-01' stamp from t where at > now()) \
                    select id, seen::date as day, a.now, random() r, upstream + 1 as later, age(born) years, age(a, b) span, clock_timestamp() from a";
         let mut names = vec!["upstream".to_owned()];
-        add_volatile(&mut names, sql, &this(), Dialect::Postgres, &|text| text.contains("2031"));
+        add_volatile(&mut names, &outputs(sql, &this(), Dialect::Postgres, &|text| text.contains("2031")));
         assert_eq!(names, ["upstream", "seen", "stamp", "day", "r", "later", "years", "clock_timestamp"]);
     }
 

@@ -1,7 +1,10 @@
 //! What `doctor` asks the warehouse. Each look stands alone, so one that fails or takes too long silences only its rules.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
+
+use parking_lot::Mutex;
 
 use crate::diagnostic::{Diagnostic, Kind, Result};
 use crate::doctor::{Facts, History, KeyChange, LogicChange};
@@ -18,6 +21,7 @@ use crate::ops::{Branch, Preview, Workspace, git, history, lateness, status};
 use crate::plan::health::{history_query, null_keys_query, stale_keys_query};
 use crate::plan::timeline::Between;
 use crate::plan::{enclosed, list};
+use crate::project::NodeId;
 use crate::sql::Dialect;
 use crate::time::{Period, parse_instant};
 use crate::warehouse::{Cancel, Session};
@@ -31,11 +35,16 @@ const SAMPLE_DAYS: i64 = 7;
 
 type Look<'a> = fn(&Doctor<'a>, &mut Facts) -> Result<()>;
 
+/// Whether each view that one examination has met differs from its file. Many models read the same views.
+#[derive(Default)]
+pub struct Views(Mutex<HashMap<NodeId, bool>>);
+
 pub(super) struct Doctor<'a> {
     pub subject: Subject<'a>,
     /// The next run's select.
     pub batch: Preview,
     hashed: Option<HashedKey>,
+    views: &'a Views,
 }
 
 /// Fills in `facts.measured`, and gives the hashed key if the stored keys can be computed again by it.
@@ -44,6 +53,7 @@ pub fn measure(
     session: &Arc<dyn Session>,
     facts: &mut Facts,
     notes: &mut Vec<String>,
+    views: &Views,
     cancel: &Cancel,
 ) -> Result<Option<HashedKey>> {
     let is_postgres = workspace.dialect() == Dialect::Postgres;
@@ -70,7 +80,7 @@ pub fn measure(
     facts.measured.columns = Some(subject.describe(&batch)?);
     let hashed = HashedKey::of(workspace, facts.id, &subject.settings.key)
         .filter(|key| key.can_be_read_on(session.as_ref(), &subject.table));
-    let doctor = Doctor { subject, batch, hashed };
+    let doctor = Doctor { subject, batch, hashed, views };
     let looks: [(&str, Look<'_>); 7] = [
         ("its watermark", Doctor::watermark),
         ("its keys", Doctor::keys),
@@ -201,12 +211,11 @@ impl Doctor<'_> {
     }
 
     fn logic(&self, facts: &mut Facts) -> Result<()> {
-        let (subject, workspace) = (&self.subject, self.subject.workspace);
+        let workspace = self.subject.workspace;
         let mut change = LogicChange::default();
         for id in logic_of(facts.project, facts.id).into_iter().filter(|&id| facts.project[id].materialized() == "view")
         {
-            let view = workspace.preview(Some(subject.session), id, Branch::Full, subject.timeout)?;
-            if preflight::view_differs(subject.session.as_ref(), &facts.project[id].relation, &view.rendered.sql)? {
+            if self.view_differs(id)? {
                 change.views.push(id);
             }
         }
@@ -217,6 +226,17 @@ impl Doctor<'_> {
             facts.measured.logic_change = Some(change);
         }
         rows.map(drop)
+    }
+
+    fn view_differs(&self, id: NodeId) -> Result<bool> {
+        if let Some(&differs) = self.views.0.lock().get(&id) {
+            return Ok(differs);
+        }
+        let Subject { workspace, session, timeout, .. } = self.subject;
+        let view = workspace.preview(Some(session), id, Branch::Full, timeout)?;
+        let differs = preflight::view_differs(session.as_ref(), &workspace.project()[id].relation, &view.rendered.sql)?;
+        self.views.0.lock().insert(id, differs);
+        Ok(differs)
     }
 
     /// After an edit of the model's file any changed row is a sign. Otherwise most of those before the window must

@@ -9,6 +9,8 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::Serialize;
 
+pub use measure::Views;
+
 use super::fix::{Action, Fix};
 use super::hashed_key::HashedKey;
 use super::relatives::ancestors;
@@ -72,9 +74,11 @@ pub fn examine_all(
     cancel: &Cancel,
 ) -> Result<Vec<Examined>> {
     use rayon::prelude::*;
+    let views = Views::default();
     let mut examined = match is_offline {
-        true => models.par_iter().map(|&id| examine(workspace, None, id, cancel)).collect(),
-        false => workspace.in_parallel(models, cancel, |session, &id| examine(workspace, Some(session), id, cancel))?,
+        true => models.par_iter().map(|&id| examine(workspace, None, id, &views, cancel)).collect(),
+        false => workspace
+            .in_parallel(models, cancel, |session, &id| examine(workspace, Some(session), id, &views, cancel))?,
     };
     let rank = |finding: &Finding| (finding.level, doctor::RULES.iter().position(|rule| rule.id == finding.name));
     examined.sort_by_key(|model| (model.error.is_none(), model.findings.is_empty(), model.findings.first().map(rank)));
@@ -82,7 +86,13 @@ pub fn examine_all(
 }
 
 /// Only reads. With no session, the rules judge the files alone.
-pub fn examine(workspace: &Workspace, session: Option<&Arc<dyn Session>>, id: NodeId, cancel: &Cancel) -> Examined {
+pub fn examine(
+    workspace: &Workspace,
+    session: Option<&Arc<dyn Session>>,
+    id: NodeId,
+    views: &Views,
+    cancel: &Cancel,
+) -> Examined {
     let node = &workspace.project()[id];
     let mut examined =
         Examined { name: node.name.clone(), findings: Vec::new(), notes: Vec::new(), error: node.error.clone() };
@@ -91,7 +101,7 @@ pub fn examine(workspace: &Workspace, session: Option<&Arc<dyn Session>>, id: No
     }
     let (mut facts, unrendered) = from_files(workspace, id);
     let mut hashed = None;
-    match session.map(|session| measure::measure(workspace, session, &mut facts, &mut examined.notes, cancel)) {
+    match session.map(|session| measure::measure(workspace, session, &mut facts, &mut examined.notes, views, cancel)) {
         Some(Ok(key)) => hashed = key,
         Some(Err(error)) => examined.error = Some(error.at(node.place.clone())),
         None => examined.notes.extend(unrendered.map(|error| format!("its SQL was not looked at: {}", error.message))),

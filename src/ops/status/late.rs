@@ -108,13 +108,9 @@ fn limit(look: &Look, session: &Arc<dyn Session>, watermark: Timestamp, lag: i64
         return Ok(Limit { seconds, reason: "by its recency test".into(), place: Some(test.place.clone()) });
     }
     let spacing = || spacing(&look.probe, watermark, &|query| session.read(query, look.options));
-    let fresh_for =
-        |source: &Node| source.freshness().and_then(|limits| limits.warn_after_seconds.or(limits.error_after_seconds));
-    let sources = ancestors(project, look.model.id).map(|id| &project[id]);
     // A slow source does not excuse a model that also reads a fast one.
-    if let Some((seconds, source)) =
-        sources.filter_map(|source| Some((fresh_for(source)?, source))).min_by_key(|(seconds, _)| *seconds)
-    {
+    if let Some((seconds, source)) = project.freshest_source(look.model.id) {
+        let source = &project[source];
         // A watermark that is a day or a month stands at its start until the next begins.
         let may_be_period = lag > seconds && watermark.as_second() % 900 == 0;
         let period = may_be_period.then(spacing).transpose()?.flatten().filter(|spacing| *spacing >= DAY - HOUR);

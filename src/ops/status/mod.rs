@@ -4,25 +4,24 @@ mod duplicates;
 mod future;
 mod late;
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use rayon::prelude::*;
 use serde::Serialize;
 
 pub(super) use future::ahead;
 
 use super::fix::{Action, Fix};
 use super::hashed_key::HashedKey;
-use super::relatives::ancestors;
 use super::{Workspace, list};
 use crate::diagnostic::{Diagnostic, Kind, Place, Result};
 use crate::execute::Options;
 use crate::plan::health::Probe;
-use crate::project::{Node, NodeId, NodeKind};
+use crate::project::{Node, NodeId, NodeKind, reachable};
 use crate::time::short_span;
 use crate::warehouse::{Cancel, ReadOptions, Session};
 
-const MODELS_PER_QUERY: usize = 25;
+pub(super) const MODELS_PER_QUERY: usize = 25;
 
 /// Causes before their effects, and what is fine last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -144,7 +143,7 @@ struct Look<'a> {
 
 /// Causes first. `is_patient` lifts the limit of about a second of database time for each model.
 pub fn status(workspace: &Workspace, models: &[NodeId], is_patient: bool, cancel: &Cancel) -> Result<Vec<ModelStatus>> {
-    let mut statuses = assess(workspace, read(workspace, models, is_patient, cancel)?, is_patient, cancel)?;
+    let mut statuses = assess(workspace, read(workspace, models, is_patient, cancel)?, &[], is_patient, cancel)?;
     statuses.sort_by_key(|status| status.state);
     Ok(statuses)
 }
@@ -158,29 +157,32 @@ fn read(workspace: &Workspace, models: &[NodeId], is_patient: bool, cancel: &Can
     Ok(models)
 }
 
-/// For models whose watermarks have been read, in their order.
+/// For models whose watermarks have been read, in their order. Ancestors among `known` are not looked at again.
 pub fn assess(
     workspace: &Workspace,
     models: Vec<list::Model>,
+    known: &[ModelStatus],
     is_patient: bool,
     cancel: &Cancel,
 ) -> Result<Vec<ModelStatus>> {
     let (project, asked) = (workspace.project(), models.len());
     let mut statuses = assess_alone(workspace, models, is_patient, cancel)?;
-    let stale = statuses.iter().filter(|status| status.state == State::SourceStale);
-    let above: BTreeSet<_> = stale
-        .flat_map(|status| ancestors(project, status.model.id))
-        .filter(|&id| project[id].is_incremental())
-        .collect();
-    let unasked: Vec<_> = above.into_iter().filter(|&id| statuses.iter().all(|status| status.model.id != id)).collect();
+    let stale: Vec<_> =
+        statuses.iter().filter(|status| status.state == State::SourceStale).map(|status| status.model.id).collect();
+    let mut above = reachable(&stale, |id| &project[id].parents);
+    for status in statuses.iter().chain(known) {
+        above.remove(&status.model.id);
+    }
+    let unasked: Vec<_> = above.into_iter().filter(|&id| project[id].is_incremental()).collect();
     statuses.extend(assess_alone(workspace, read(workspace, &unasked, is_patient, cancel)?, is_patient, cancel)?);
 
     let mut parents_first: Vec<_> =
         (0..statuses.len()).filter(|&at| statuses[at].state == State::SourceStale).collect();
     parents_first.sort_by_key(|&at| statuses[at].model.id);
     for at in parents_first {
-        let above: BTreeSet<_> = ancestors(project, statuses[at].model.id).collect();
-        let causes = statuses.iter().filter(|status| status.state != State::Ok && above.contains(&status.model.id));
+        let above = reachable(&[statuses[at].model.id], |id| &project[id].parents);
+        let causes =
+            statuses.iter().chain(known).filter(|status| status.state != State::Ok && above.contains(&status.model.id));
         let Some(cause) = causes.min_by_key(|status| (status.state, status.model.id)).cloned() else { continue };
         let (status, name) = (&mut statuses[at], cause.model.name);
         status.state = State::Upstream;
@@ -202,9 +204,10 @@ fn assess_alone(
 ) -> Result<Vec<ModelStatus>> {
     let options = &list::glance(workspace.dialect(), is_patient);
     let plain: Vec<_> = models.iter().map(|model| without_a_look(workspace, model)).collect();
-    let unsettled = models.iter().zip(&plain).filter(|(_, verdict)| verdict.is_none());
+    let unsettled = models.par_iter().zip(&plain).filter(|(_, verdict)| verdict.is_none());
     let looks: Vec<_> = unsettled.map(|(model, _)| Look::new(workspace, model, options)).collect();
-    let repeats = in_batches(workspace, &looks, cancel, |session, batch| duplicates::count(session, batch))?;
+    let repeats =
+        workspace.in_batches(&looks, MODELS_PER_QUERY, cancel, |session, batch| duplicates::count(session, batch))?;
     let work: Vec<_> = looks.iter().zip(repeats).collect();
     let verdicts = workspace.in_parallel(&work, cancel, |session, (look, repeats)| look.verdict(session, repeats))?;
     let mut verdicts = verdicts.into_iter().map(|verdict| match verdict {
@@ -284,32 +287,4 @@ impl<'a> Look<'a> {
         let select = format!("{}{}", self.model.name, if has_children { "+" } else { "" });
         Fix::new(self.workspace, label, Action::run(vec![select], Options::default()))
     }
-}
-
-/// Asks about many items in one query, to save round trips. One that is slow or broken costs its batch a second try,
-/// item by item.
-pub(super) fn in_batches<I: Sync, T: Send>(
-    workspace: &Workspace,
-    items: &[I],
-    cancel: &Cancel,
-    ask: impl Fn(&Arc<dyn Session>, &[I]) -> Result<Vec<T>> + Sync,
-) -> Result<Vec<Result<T>>> {
-    let batches: Vec<_> = items.chunks(MODELS_PER_QUERY).collect();
-    let replies = workspace.in_parallel(&batches, cancel, |session, batch| ask(session, batch))?;
-    let failed = batches.iter().zip(&replies).filter(|(batch, reply)| reply.is_err() && batch.len() > 1);
-    let singles: Vec<_> = failed.flat_map(|(batch, _)| batch.chunks(1)).collect();
-    let mut again = workspace.in_parallel(&singles, cancel, |session, single| ask(session, single))?.into_iter();
-    let mut answers = Vec::new();
-    for (batch, reply) in batches.iter().zip(replies) {
-        let replies =
-            if reply.is_err() && batch.len() > 1 { again.by_ref().take(batch.len()).collect() } else { vec![reply] };
-        for reply in replies {
-            match reply {
-                Ok(found) => answers.extend(found.into_iter().map(Ok)),
-                Err(error) if error.kind == Kind::Connection => return Err(error),
-                Err(error) => answers.push(Err(error)),
-            }
-        }
-    }
-    Ok(answers)
 }

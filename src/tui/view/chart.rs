@@ -2,21 +2,15 @@
 
 use super::line::{Line, line, muted, plain, spaces};
 use super::page::Page;
+use crate::bars::{self, RISING, scaled};
 use crate::ops::gaps::{Mark, PeriodRows};
 use crate::ops::lateness::Lateness;
 use crate::time::{Period, exact_span, short_span};
 use crate::tui::theme::Role;
 use crate::words::{compact, grouped};
 
-const RISING: [&str; 9] = [" ", "▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"];
-const WIDENING: [&str; 8] = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"];
 /// The scale's labels and its line.
 const AXIS: usize = 6;
-
-/// `value` on a scale where `most` is `steps`. Anything above nothing is at least one step.
-fn scaled(value: u64, most: u64, steps: usize) -> usize {
-    (u128::from(value) * steps as u128).div_ceil(u128::from(most.max(1))).min(steps as u128) as usize
-}
 
 /// It stops short of a full cell, so that rows of them stay apart. A day with no rows is a dot.
 pub fn sparkline(values: &[u64]) -> Line {
@@ -89,10 +83,11 @@ pub fn delays(page: &mut Page, lateness: &Lateness) {
         window.take_if(|window| *window <= bar.from_seconds).into_iter().for_each(|seconds| draw_window(page, seconds));
         let holds_p99 =
             lateness.p99_seconds.filter(|p99| *p99 >= bar.from_seconds && bar.to_seconds.is_none_or(|to| *p99 < to));
-        let eighths = scaled(bar.rows, most, room.saturating_sub(10) * 8);
         let is_missed = lateness.window_seconds.is_some() && window.is_none();
-        let length =
-            line(if is_missed { Role::Warning } else { Role::Chart }, "█".repeat(eighths / 8) + WIDENING[eighths % 8]);
+        let length = line(
+            if is_missed { Role::Warning } else { Role::Chart },
+            bars::bar(bar.rows, most, room.saturating_sub(10)),
+        );
         let mark = line(Role::Strong, holds_p99.map(|p99| format!(" ◂ p99 {}", short_span(p99))).unwrap_or_default());
         page.row(
             muted(bar.label())

@@ -148,7 +148,10 @@ fn answer(
     let online = || session.ok_or_else(Diagnostic::cancelled);
     let scope = Scope { period: question.period, ..Scope::default() };
     Ok(match question.topic {
-        Topic::Findings => Reading::Findings(doctor::examine(workspace, session, id, cancel), session.is_some()),
+        Topic::Findings => Reading::Findings(
+            doctor::examine(workspace, session, id, &doctor::Views::default(), cancel),
+            session.is_some(),
+        ),
         Topic::Gaps => {
             let mut gaps =
                 gaps::gaps(workspace, online()?, id, &gaps::Request { scope, with_rebuild: question.with_rebuild });

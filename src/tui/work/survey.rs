@@ -52,6 +52,7 @@ pub fn measure(
 ) -> Result<()> {
     list::find_tables(workspace, &mut models, cancel)?;
     tell(News::Measured(models.clone()));
+    let mut known = Vec::new();
     for batch in models.chunks_mut(BATCH) {
         list::read_watermarks(workspace, batch, is_patient, cancel)?;
         tell(News::Measured(batch.to_vec()));
@@ -59,9 +60,9 @@ pub fn measure(
             let remedy = fix.map(|fix| Remedy::of(workspace.project(), &fix));
             (model, Verdict { state, summary, evidence, remedy })
         };
-        tell(News::Assessed(
-            status::assess(workspace, batch.to_vec(), is_patient, cancel)?.into_iter().map(verdict).collect(),
-        ));
+        let statuses = status::assess(workspace, batch.to_vec(), &known, is_patient, cancel)?;
+        tell(News::Assessed(statuses.iter().cloned().map(verdict).collect()));
+        known.extend(statuses);
     }
     for batch in models.chunks(BATCH) {
         let days = gaps::recent(workspace, batch, DAYS, cancel)?;

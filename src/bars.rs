@@ -1,0 +1,16 @@
+//! Counts drawn in block characters.
+
+/// A cell filled from below, by eighths.
+pub const RISING: [&str; 9] = [" ", "▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"];
+const WIDENING: [&str; 8] = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"];
+
+/// `value` on a scale where `most` is `steps`. Anything above nothing is at least one step.
+pub fn scaled(value: u64, most: u64, steps: usize) -> usize {
+    (u128::from(value) * steps as u128).div_ceil(u128::from(most.max(1))).min(steps as u128) as usize
+}
+
+/// A bar of up to `width` cells.
+pub fn bar(value: u64, most: u64, width: usize) -> String {
+    let eighths = scaled(value, most, width * 8);
+    "█".repeat(eighths / 8) + WIDENING[eighths % 8]
+}
