@@ -6,7 +6,11 @@ mod project;
 #[allow(dead_code, reason = "the tests use the rest of it")]
 #[path = "../../tests/it/support/proxy.rs"]
 mod proxy;
+#[allow(dead_code, reason = "the tests use the rest of it")]
+#[path = "../../tests/it/ui/pty.rs"]
+mod pty;
 mod tables;
+mod tabs;
 mod trial;
 
 use std::path::PathBuf;
@@ -21,6 +25,8 @@ enum Part {
     Tables,
     /// Many models at once, on a near server and a far one
     Fleet,
+    /// Each tab and action of the UI, on one large table
+    Tabs,
 }
 
 #[derive(Parser)]
@@ -53,7 +59,12 @@ struct Args {
 
 fn main() {
     let args = Args::parse();
-    let parts = [(Part::Project, project::time as fn(&Args)), (Part::Tables, tables::time), (Part::Fleet, fleet::time)];
+    let parts = [
+        (Part::Project, project::time as fn(&Args)),
+        (Part::Tables, tables::time),
+        (Part::Fleet, fleet::time),
+        (Part::Tabs, tabs::time),
+    ];
     for (_, time) in parts.iter().filter(|(part, _)| args.parts.is_empty() || args.parts.contains(part)) {
         time(&args);
         println!();

@@ -8,12 +8,12 @@ use crate::Args;
 use crate::postgres::{SERVER, counters, create_database, sql};
 use crate::trial::{Call, Project, header, median, ratio, row};
 
-struct Shape {
+pub struct Shape {
     name: &'static str,
     config: &'static str,
     /// The columns of its unique index, which a test also covers if there is just one.
     unique: &'static [&'static str],
-    is_indexed: bool,
+    indexes: Indexes,
     /// dbt leaves the same table, as it does unless a key has NULLs.
     is_like_dbt: bool,
     filter: &'static str,
@@ -22,28 +22,42 @@ struct Shape {
     /// The share of the window's rows that are restated, and of all rows that are new.
     restated: f64,
     new: f64,
+    /// The share of all rows, old ones too, that are loaded again.
+    reloaded: f64,
+}
+
+enum Indexes {
+    /// A unique one on the key, and one on each time.
+    All,
+    OnlyKey,
+    /// All, but the key's is not unique.
+    NoneUnique,
+    None,
 }
 
 const WINDOW: &str = "loaded_at >= (select max(loaded_at) - interval '2 days' from {{ this }})";
 const NO_OVERLAP: &str = "loaded_at > (select max(loaded_at) from {{ this }})";
-const SERIAL: Shape = Shape {
+pub const SERIAL: Shape = Shape {
     name: "serial",
     config: "incremental_strategy='merge', unique_key='id'",
     unique: &["id"],
-    is_indexed: true,
+    indexes: Indexes::All,
     is_like_dbt: true,
     filter: WINDOW,
     extra: "",
     restated: 0.01,
     new: 0.001,
+    reloaded: 0.0,
 };
+const UUID: Shape =
+    Shape { name: "uuid", config: "incremental_strategy='merge', unique_key='uid'", unique: &["uid"], ..SERIAL };
 const WIDE: &str =
     ", repeat(md5(n::text), 12) as remark, jsonb_build_object('n', n, 'tags', array['a', 'b']) as payload,
     n / 7.0 as a, n / 11.0 as b, n::float8 / 13 as c, md5((-n)::text) as d, n % 3 = 0 as e, n * 3 as f";
 
 const SHAPES: &[Shape] = &[
     SERIAL,
-    Shape { name: "uuid", config: "incremental_strategy='merge', unique_key='uid'", unique: &["uid"], ..SERIAL },
+    UUID,
     Shape {
         name: "composite",
         config: "incremental_strategy='merge', unique_key=['shop', 'ticket']",
@@ -71,9 +85,13 @@ const SHAPES: &[Shape] = &[
     Shape {
         name: "no-index",
         config: "incremental_strategy='delete+insert', unique_key='id'",
-        is_indexed: false,
+        indexes: Indexes::None,
         ..SERIAL
     },
+    Shape { name: "old-keys", reloaded: 0.001, ..SERIAL },
+    Shape { name: "uuid-key-index", indexes: Indexes::OnlyKey, ..UUID },
+    Shape { name: "uuid-plain-index", indexes: Indexes::NoneUnique, ..UUID },
+    Shape { name: "uuid-no-index", indexes: Indexes::None, ..UUID },
 ];
 
 /// Each job's name, our command, and dbt's way to the same end.
@@ -126,15 +144,19 @@ pub fn time(args: &Args) {
 }
 
 /// Leaves a database `ready`, whose source spans a hundred days and has moved on since the model was built.
-fn prepare(shape: &Shape, args: &Args) -> Project {
+pub fn prepare(shape: &Shape, args: &Args) -> Project {
     let project = Project::new();
-    let indexes = format!(
-        ", indexes=[{{'columns': {:?}, 'unique': true}}, {{'columns': ['loaded_at']}}, {{'columns': ['day']}}]",
-        shape.unique
-    );
-    let (config, filter, indexes) = (shape.config, shape.filter, if shape.is_indexed { &indexes } else { "" });
+    let key = |is_unique: bool| format!("{{'columns': {:?}, 'unique': {is_unique}}}", shape.unique);
+    let times = "{'columns': ['loaded_at']}, {'columns': ['day']}";
+    let indexes = match shape.indexes {
+        Indexes::All => format!("{}, {times}", key(true)),
+        Indexes::OnlyKey => key(true),
+        Indexes::NoneUnique => format!("{}, {times}", key(false)),
+        Indexes::None => String::new(),
+    };
+    let (config, filter) = (shape.config, shape.filter);
     let model = format!(
-        "{{{{ config(materialized='incremental', {config}{indexes}) }}}}\nselect * from raw.sales {{% if is_incremental() %}} where {filter} {{% endif %}}"
+        "{{{{ config(materialized='incremental', {config}, indexes=[{indexes}]) }}}}\nselect * from raw.sales {{% if is_incremental() %}} where {filter} {{% endif %}}"
     );
     project.write("models/sales.sql", &model);
     if let [column] = shape.unique {
@@ -170,6 +192,8 @@ fn prepare(shape: &Shape, args: &Args) -> Project {
             shape.restated * 1000.0
         ),
     );
+    let reloaded = shape.reloaded * 1000.0;
+    sql("ready", &format!("update raw.sales set loaded_at = '2026-04-10 22:00' where id % 1000 < {reloaded}"));
     sql("ready", "vacuum analyze");
     project.aim_at("trial", SERVER.port);
     project

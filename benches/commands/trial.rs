@@ -5,6 +5,7 @@ use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use highwater::words::elapsed;
+use portable_pty::CommandBuilder;
 use tempfile::TempDir;
 
 use crate::postgres::SERVER;
@@ -72,6 +73,13 @@ impl Project {
         assert!(output.status.success() || (reports && output.status.code() == Some(1)), "{line}: {said}");
         let kilobytes = std::fs::read_to_string(peak).ok().and_then(|text| text.trim().parse::<f64>().ok());
         Call { seconds, megabytes: kilobytes.map(|kilobytes| kilobytes / 1024.0) }
+    }
+
+    pub fn ui_command(&self, program: &Path) -> CommandBuilder {
+        let mut command = CommandBuilder::new(program);
+        command.cwd(self.0.path());
+        ["XDG_STATE_HOME", "XDG_CONFIG_HOME"].into_iter().for_each(|name| command.env(name, self.0.path()));
+        command
     }
 
     /// The call of the median time.
