@@ -8,6 +8,8 @@ use std::sync::Arc;
 use crate::diagnostic::{Diagnostic, Place, Result};
 
 const MAX_MEGABYTES: u64 = 16;
+/// Room for most files, which costs less than asking for each one's size.
+const USUAL_BYTES: usize = 4096;
 
 /// UTF-8 text, without a byte order mark, and with `\n` for every line end. `label` names the file in errors.
 pub fn read(path: &Path, label: &Arc<str>) -> Result<String> {
@@ -15,7 +17,7 @@ pub fn read(path: &Path, label: &Arc<str>) -> Result<String> {
     let unreadable = |error: std::io::Error| failed(format!("the file cannot be read: {error}"));
     let limit = MAX_MEGABYTES << 20;
     let file = File::open(path).map_err(unreadable)?;
-    let mut bytes = Vec::with_capacity(file.metadata().map_err(unreadable)?.len().min(limit) as usize + 1);
+    let mut bytes = Vec::with_capacity(USUAL_BYTES);
     file.take(limit + 1).read_to_end(&mut bytes).map_err(unreadable)?;
     if bytes.len() as u64 > limit {
         return Err(failed(format!("the file is larger than {MAX_MEGABYTES} MB")).hint("split it"));

@@ -292,22 +292,19 @@ impl<'a> Increment<'a> {
             }
             _ => change.statements(skips_unchanged),
         };
-        if job.dialect() == Dialect::Postgres {
-            // The table may lead the joins of a write by key, so loops are ruled out where no index can serve them.
-            if pairing.is_none()
-                && change.rule.keyed().is_some()
-                && (change.profile.null_keys > 0 || !plan.has_indexed_key())
-            {
-                statements = under(&[("enable_nestloop", "off")], statements);
-            }
+        let is_postgres = job.dialect() == Dialect::Postgres;
+        // The table may lead the joins of a write by key, so loops are ruled out where no index can serve them.
+        let is_by_key = pairing.is_none() && change.rule.keyed().is_some();
+        if is_postgres && is_by_key && (change.profile.null_keys > 0 || !plan.has_indexed_key()) {
+            statements = under(&[("enable_nestloop", "off")], statements);
         }
         self.writer.begin_writes()?;
-        if self.table.indexes.iter().any(|index| index.is_unique) && job.dialect() == Dialect::Postgres {
+        if self.table.indexes.iter().any(|index| index.is_unique) && is_postgres {
             job.attempt_statements(&statements)?;
         } else {
             job.send(statements)?;
         }
-        if job.dialect() == Dialect::Postgres {
+        if is_postgres {
             job.send_ahead([ALLOW_RESCANS])?;
         }
         if let Some(total) = &mut self.counts {

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::timeline::{day_literal, epoch};
-use super::{all, count_if, enclosed, list};
+use super::{all, any_null, count_if, enclosed, list};
 use crate::incremental::Grain;
 use crate::sql::Dialect;
 
@@ -64,12 +64,16 @@ impl Probe {
     }
 
     /// The rows after `horizon` and the first of their times; the watermark of the other rows, and their number.
+    /// Where none is after it, which an index can tell at once, nothing is counted.
     pub fn ahead(&self, horizon: Timestamp) -> Option<String> {
         let (table, time) = (&self.table, self.time.as_ref()?);
         let is_ahead = format!("{} > {}", epoch(time, self.dialect), horizon.as_second());
         Some(format!(
-            "select {}, min(case when {is_ahead} then {time} end), max(case when not {is_ahead} then {time} end), count(*) from {table} as t",
-            count_if(&is_ahead)
+            "select {}, min(case when {is_ahead} then {time} end), max(case when not {is_ahead} then {time} end), count(*) from {table} as t\n\
+             where (select {} from {table} as t) > {}",
+            count_if(&is_ahead),
+            epoch(&format!("max({time})"), self.dialect),
+            horizon.as_second(),
         ))
     }
 
@@ -104,19 +108,20 @@ impl Probe {
 }
 
 /// The stored rows that are older than any that the select gives, their first and last time, and the select's first.
-/// Where it gives none, they all are.
+/// Where it gives none, they all are. The two cases stand apart, so that an index can serve the first.
 pub fn history_query(table: &str, select: &str, time: &str) -> String {
     format!(
-        "select count(*), min(t.{time}), max(t.{time}), max(_hw_first)\n\
-         from {table} as t cross join (select min({time}) as _hw_first from {} as f) as m\nwhere t.{time} < _hw_first or _hw_first is null",
+        "with _hw_first as (select min({time}) as _hw_start from {} as f)\n\
+         select count(*), min({time}), max({time}), max(_hw_start) from _hw_first cross join (\n  \
+         select {time} from {table} as t where {time} < (select _hw_start from _hw_first) union all\n  \
+         select {time} from {table} as t where (select _hw_start from _hw_first) is null) as older",
         enclosed(select)
     )
 }
 
 /// How many rows have a NULL in their key.
 pub fn null_keys_query(rows: &str, key: &[String]) -> String {
-    let any_null = super::joined(key.iter().map(|part| format!("({part}) is null")), " or ");
-    format!("select count(*) from {rows} as t where {any_null}")
+    format!("select count(*) from {rows} as t where {}", any_null(key))
 }
 
 /// The rows, and those whose key is not what `hash` gives.

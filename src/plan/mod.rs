@@ -1,6 +1,7 @@
 //! What a write would do, as SQL. No I/O: `check` probes these statements and `run` executes them.
 
 mod apply;
+mod bitmap;
 pub mod census;
 mod change;
 pub mod contract;

@@ -56,7 +56,7 @@ pub struct ProfileQuery<'a> {
 
 impl Bounds {
     /// The condition that a value lies within them.
-    pub fn hold(&self, value: &str) -> String {
+    pub(super) fn hold(&self, value: &str) -> String {
         format!("{value} between {} and {}", self.low, self.high)
     }
 }

@@ -2,16 +2,16 @@
 //!
 //! | the table has | the rows are found by |
 //! | --- | --- |
-//! | a key that counts up | its range in the batch |
+//! | a key that counts up | its range in the batch, among the pages that a survey noted if there is no index |
 //! | a unique index on the key | trying the recent rows first, and probing the index for the rest |
 //! | another index on the key | probing it, if the batch is small |
 //! | none of these | a parallel scan, through a bitmap of the batch's keys |
 
-use super::hash::{self, Typed};
 use super::layout::Slot;
-use super::profile;
+use super::profile::UNMEASURED_ROWS;
 use super::survey::{Survey, Terrain};
-use super::{Plan, Profile, STORED};
+use super::{Plan, Profile, STORED, bitmap, hash};
+use crate::incremental::filter::FilterKind;
 use crate::sql::{Dialect, expression};
 use crate::warehouse::ValueKind;
 
@@ -21,11 +21,8 @@ const LARGE_TABLE: u64 = 100_000;
 const ROWS_PER_PROBE: u64 = 64;
 /// A range with up to this many values for each row of the batch is narrow enough.
 const VALUES_PER_ROW: u64 = 8;
-/// Lets one stored row in 32 pass by chance.
-const BITS_PER_KEY: u64 = 32;
-/// From one block to what a processor's cache holds.
-const BITMAP_BITS: [u64; 2] = [1 << 10, 1 << 23];
-const BITS_FOR_UNKNOWN_BATCH: u64 = 1 << 22;
+/// A bitmap is worth making if it lets at most about one row in this many pass.
+const LEAST_GAIN: u64 = 4;
 
 /// The stored rows to look among.
 #[derive(Clone, Debug, PartialEq)]
@@ -95,39 +92,70 @@ impl Plan {
         Survey::new(&terrain, &self.select, if is_staged { "pg_temp._hw_" } else { "_hw_" })
     }
 
+    /// `None` leaves it to the key's range and the planner.
     pub(super) fn shortlist(&self, batch: &str, profile: &Profile, survey: Option<&Survey>) -> Option<Shortlist> {
-        let keyed = self.rule.keyed().filter(|_| self.layout.dialect == Dialect::Postgres)?;
+        self.rule.keyed().filter(|_| self.layout.dialect == Dialect::Postgres)?;
         let complete = |condition| Shortlist { condition, pages: None, is_complete: true };
-        let first = |condition| Shortlist { condition, pages: None, is_complete: false };
         if profile.is_empty {
             return Some(complete("false".into()));
         }
-        if let Some(survey) = survey.filter(|_| profile.is_surveyed || self.tries_recent_first()) {
-            let (condition, pages) = (survey.is_noted.clone(), Some(survey.pages.clone()));
-            return Some(Shortlist { condition, pages, is_complete: profile.is_surveyed });
+        let surveyed = survey.and_then(|survey| self.surveyed_rows(profile, survey));
+        let recent =
+            || self.recent_rows(profile).map(|condition| Shortlist { condition, pages: None, is_complete: false });
+        surveyed.or_else(recent).or_else(|| self.bitmap(batch, profile).map(complete))
+    }
+
+    fn surveyed_rows(&self, profile: &Profile, survey: &Survey) -> Option<Shortlist> {
+        // The key's range leaves fewer of the pages' rows than the floors do.
+        let range = self.key_slots().find_map(|slot| self.range(slot, profile)).filter(|_| profile.is_surveyed);
+        (profile.is_surveyed || self.tries_recent_first()).then(|| Shortlist {
+            condition: range.unwrap_or_else(|| survey.is_noted.clone()),
+            pages: Some(survey.pages.clone()),
+            is_complete: profile.is_surveyed,
+        })
+    }
+
+    /// The condition for the rows to try first, which an index can serve.
+    fn recent_rows(&self, profile: &Profile) -> Option<String> {
+        if let Some(time) = self.indexed_window() {
+            return self.range(time, profile);
         }
-        if let Some((time, bounds)) =
-            self.indexed_window().and_then(|time| Some((time, profile.bounds(&time.column.name)?)))
-        {
-            return Some(first(bounds.hold(&self.stored(time))));
-        }
-        let lone = self.layout.slot_of(&keyed.key[0]).filter(|_| keyed.key.len() == 1);
-        if let Some((slot, bounds)) = lone.and_then(|slot| Some((slot, profile.bounds(&slot.column.name)?))) {
-            if slot.column.kind.is_instant() || bounds.span.is_some_and(|span| span / VALUES_PER_ROW <= profile.rows) {
-                return None;
-            }
-            // One old key among the new would stretch the range over the whole table.
-            if !profile.is_measured && self.is_key_proven() {
-                let reach = format!("{}::numeric - {VALUES_PER_ROW} * {}", bounds.high, profile::UNMEASURED_ROWS);
-                return Some(first(format!("{} >= greatest({}, {reach})::bigint", self.stored(slot), bounds.low)));
-            }
-        }
-        let affordable_probes = self.table.estimated_rows.unwrap_or(0) / ROWS_PER_PROBE;
-        let is_served_by_index = match profile.is_measured {
-            true => self.has_indexed_key() && profile.keys < affordable_probes,
-            false => self.key_slots().any(|slot| is_ranged(slot) && self.leads_index(slot)),
+        // One old key among the new would stretch the range over the whole table, unseen by the planner.
+        let key = self.lone_key().filter(|slot| slot.column.kind == ValueKind::Integer)?;
+        let bounds = profile.bounds(&key.column.name).filter(|_| !profile.is_measured && self.is_key_proven())?;
+        let reach = format!("{}::numeric - {VALUES_PER_ROW} * {UNMEASURED_ROWS}", bounds.high);
+        Some(format!("{} >= greatest({}, {reach})::bigint", self.stored(key), bounds.low))
+    }
+
+    /// The condition of a bitmap, where the table must be scanned and few of its rows can match.
+    fn bitmap(&self, batch: &str, profile: &Profile) -> Option<String> {
+        let has_narrow_range = self.lone_key().is_some_and(|key| {
+            profile.bounds(&key.column.name).is_some_and(|bounds| {
+                key.column.kind.is_instant() || bounds.span.is_some_and(|span| span / VALUES_PER_ROW <= profile.rows)
+            })
+        });
+        let table_rows = self.table.estimated_rows.unwrap_or(0);
+        let (is_served_by_index, is_much_of_table) = match profile.is_measured {
+            true => (
+                self.has_indexed_key() && profile.keys < table_rows / ROWS_PER_PROBE,
+                profile.keys > table_rows.min(bitmap::MOST_BITS) / LEAST_GAIN,
+            ),
+            false => (
+                self.key_slots().any(|slot| is_ranged(slot) && self.leads_index(slot)),
+                self.filter.kind == FilterKind::None,
+            ),
         };
-        (self.is_large() && !is_served_by_index).then(|| self.bitmap(batch, profile)).flatten().map(complete)
+        let key: Vec<_> =
+            self.key_slots().filter(|slot| slot.has_same_type() && hash::is_quick(&slot.column)).collect();
+        let is_possible = !key.is_empty() && self.layout.alterations.is_empty();
+        (is_possible && self.is_large() && !has_narrow_range && !is_served_by_index && !is_much_of_table).then(|| {
+            bitmap::condition(
+                &key,
+                &self.table.relation.to_string(),
+                batch,
+                profile.is_measured.then_some(profile.keys),
+            )
+        })
     }
 
     /// Whether a unique index shows that a key with no NULL matches one stored row at most, and can find it.
@@ -144,8 +172,7 @@ impl Plan {
 
     /// A lone key that counts up needs no such help: its own range does the same.
     fn tries_recent_first(&self) -> bool {
-        let counts_up = self.rule.keyed().is_some_and(|keyed| keyed.key.len() == 1) && self.key_slots().all(is_ranged);
-        self.is_key_proven() && !counts_up
+        self.is_key_proven() && !self.lone_key().is_some_and(is_ranged)
     }
 
     /// The time column, where its index finds the recent rows to try first.
@@ -154,45 +181,17 @@ impl Plan {
         (self.tries_recent_first() && self.leads_index(time)).then_some(time)
     }
 
-    /// The condition that a stored key hashes like one of the batch's. Parallel workers can test that, where they
-    /// could not join a temporary table or a CTE.
-    fn bitmap(&self, batch: &str, profile: &Profile) -> Option<String> {
-        let slots: Vec<_> =
-            self.key_slots().filter(|slot| slot.has_same_type() && hash::is_quick(&slot.column)).collect();
-        if slots.is_empty() || !self.layout.alterations.is_empty() {
-            return None;
-        }
-        let bits = match profile.is_measured {
-            true => profile.keys.saturating_mul(BITS_PER_KEY).clamp(BITMAP_BITS[0], BITMAP_BITS[1]).next_power_of_two(),
-            false => BITS_FOR_UNKNOWN_BATCH,
-        };
-        let place = |other_side: &str| {
-            let value = |slot: &&Slot| {
-                let name = self.layout.name(slot);
-                // Text is hashed by its collation, so each side takes on the other's, as it does when they are compared.
-                match slot.column.kind {
-                    ValueKind::Text => format!("coalesce({name}, (select {name} from {other_side} where false))"),
-                    _ => name,
-                }
-            };
-            let values: Vec<Typed> = slots.iter().map(|slot| (value(slot), &slot.column)).collect();
-            format!("{} & {}", hash::of(&values), bits - 1)
-        };
-        // A bit string counts each byte's bits from the left, and `get_bit` on bytes from the right.
-        Some(format!(
-            "get_bit((\n    select string_agg(substr(varbit_send(coalesce(bits, 0::bit(1024))), 5), '' order by block)\n    \
-             from generate_series(0, {}) as block left join (\n      \
-             select place >> 10 as block, bit_or(set_bit(0::bit(1024), (place & 1023) # 7, 1)) as bits\n      \
-             from (select ({})::int as place from {batch} offset 0) as places group by 1) as blocks using (block)),\n  \
-             {}) = 1",
-            bits / 1024 - 1,
-            place(&self.table.relation.to_string()),
-            place(batch),
-        ))
-    }
-
     fn key_slots(&self) -> impl Iterator<Item = &Slot> {
         self.rule.keyed().into_iter().flat_map(|keyed| &keyed.key).filter_map(|part| self.layout.slot_of(part))
+    }
+
+    fn lone_key(&self) -> Option<&Slot> {
+        self.key_slots().next().filter(|_| self.rule.keyed().is_some_and(|keyed| keyed.key.len() == 1))
+    }
+
+    /// The condition that a stored row lies within the batch's values of a column.
+    fn range(&self, slot: &Slot, profile: &Profile) -> Option<String> {
+        Some(profile.bounds(&slot.column.name)?.hold(&self.stored(slot)))
     }
 
     fn leads_index(&self, slot: &Slot) -> bool {

@@ -5,7 +5,7 @@
 //! pages that hold a row above any floor. However the sample falls, the highest watermark is in those rows or is the
 //! floor itself, and a batch whose keys lie above a floor can match no other row. A poor sample costs only time.
 
-use super::{aliased, joined, numbered, under};
+use super::{aliased, count_if, joined, numbered, under};
 use crate::incremental::filter::redirect;
 use crate::sql::{Dialect, Relation};
 
@@ -52,10 +52,10 @@ impl Survey {
         let (rows, batch): (Vec<_>, Vec<_>) = (above(String::clone), above(|column| format!("min({column})")));
         // The planner takes this form for a rare condition, and so shares the scan among workers.
         let is_noted = format!("case when {} then 1 end = 1", joined(rows, " or "));
-        // The first four bytes of an address are its page.
+        // The first four bytes of an address are its page. The table's end, where most noted rows lie, counts as one.
         let scan = format!(
             "select min(ctid) as _hw_first, max(ctid) as _hw_last, max({mark}) as _hw_mark from {table}\n\
-             where {is_noted}\ngroup by substr(tidsend(ctid), 1, 4)"
+             where {is_noted}\ngroup by case when ctid < (select _hw_end from {floors}) then substr(tidsend(ctid), 1, 4) end"
         );
         let covers = (batch.len() > 1).then(|| format!("({}) is true", joined(&batch[1..], " or ")));
         Some(Self { parts: [("floors", terrain.floors_query()), ("pages", scan)], select, pages, is_noted, covers })
@@ -65,7 +65,9 @@ impl Survey {
     pub fn statements(&self, stage: impl Fn(&str, &str) -> Vec<String>) -> Vec<String> {
         // Compiling adds a quarter to the time, and sorting the noted rows a twentieth. `jit` itself is left as a hook set it.
         let settings = [("jit_above_cost", "-1"), ("enable_sort", "off")];
-        under(&settings, self.parts.iter().flat_map(|(name, select)| stage(name, select)).collect())
+        let staging = self.parts.iter().flat_map(|(name, select)| stage(name, select));
+        // Taken for thousands, a few pages would be joined the slower way round.
+        under(&settings, staging.chain([format!("analyze {} (_hw_first)", self.pages)]).collect())
     }
 
     /// The same as CTEs.
@@ -82,18 +84,21 @@ impl Terrain<'_> {
             format!("_hw_v0 >= (select max(_hw_v0) from _hw_sample) - interval '{seconds} seconds'")
         });
         let floor =
-            |name: &String| format!("(select {name} from _hw_sample order by 1 desc nulls last offset depth limit 1)");
-        let mut floors: Vec<_> = names.iter().map(floor).collect();
-        // The sample may hold too few watermarks, or none.
+            |name: &str| format!("percentile_disc((select level from _hw_level)) within group (order by {name})");
+        let mut floors: Vec<_> = names.iter().map(|name| floor(name)).collect();
+        // The sample may hold no watermark.
         floors[0] = format!("coalesce({}, (select max({}) from {table}))", floors[0], self.columns[0]);
         format!(
-            "with _hw_sample as materialized (select {} from {table} tablesample system ({:.6}) repeatable (0))\n\
-             select {}\nfrom (\n  \
-             select floor(total * {SLACK})::bigint + case when recent <= total * {WIDEST_WINDOW} then recent else 0 end as depth\n  \
-             from (select count(*) as total, count(*) filter (where {in_window}) as recent from _hw_sample) as counted) as deep",
+            "with _hw_sample as materialized (select ctid as _hw_address, {} from {table} tablesample system ({:.6}) repeatable (0)),\n\
+             _hw_level as materialized (\n  \
+             select 1 - {SLACK} - case when share <= {WIDEST_WINDOW} then share else 0 end as level\n  \
+             from (select {}::float8 / greatest(count(*), 1) as share from _hw_sample) as counted)\n\
+             select {}, {} as _hw_end from _hw_sample",
             aliased(&self.columns, &names),
             (100.0 * SAMPLED_ROWS / self.estimated_rows as f64).min(100.0),
+            count_if(&in_window),
             aliased(&floors, &numbered("_hw_floor", floors.len())),
+            floor("_hw_address"),
         )
     }
 }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ignore::gitignore::Gitignore;
+use rayon::prelude::*;
 use walkdir::WalkDir;
 
 use super::{NodeKind, Package};
@@ -68,7 +69,8 @@ pub(super) fn find<'a>(package: &'a Package, errors: &mut Vec<Diagnostic>) -> Re
         let inside = path.strip_prefix(&package.folder).unwrap_or(path).to_string_lossy();
         format!("{}{}", package.prefix, inside.replace(std::path::MAIN_SEPARATOR, "/")).into()
     };
-    let mut files = Vec::new();
+    let (mut found, mut tops) = (Vec::new(), Vec::<PathBuf>::new());
+    let mut is_nested = false;
     for (key, old_key, default, sql_role) in SEARCHED {
         let folders = match [key, old_key].into_iter().find(|key| package.settings.get(key).is_some()) {
             Some(key) => package.settings.texts_at(key)?,
@@ -79,6 +81,8 @@ pub(super) fn find<'a>(package: &'a Package, errors: &mut Vec<Diagnostic>) -> Re
             if !top.is_dir() {
                 continue;
             }
+            is_nested |= tops.iter().any(|other| other.starts_with(&top) || top.starts_with(other));
+            tops.push(top.clone());
             // The qualified name of each folder on the way down.
             let mut trail: Vec<Arc<[Arc<str>]>> = Vec::new();
             for entry in WalkDir::new(&top).sort_by(|a, b| a.path().as_os_str().cmp(b.path().as_os_str())) {
@@ -102,21 +106,23 @@ pub(super) fn find<'a>(package: &'a Package, errors: &mut Vec<Diagnostic>) -> Re
                     trail.push(folders.iter().cloned().chain([name.as_ref().into()]).collect());
                     continue;
                 }
-                let Some(role) = role(sql_role, folders.get(1).map(|first| &**first), &name) else { continue };
-                let is_ignored = !ignored.is_empty()
-                    && entry
-                        .path()
-                        .strip_prefix(&package.folder)
-                        .is_ok_and(|inside| ignored.matched_path_or_any_parents(inside, false).is_ignore());
-                if !is_ignored {
-                    files.push(File { package, role, label: label(entry.path()), path: entry.into_path(), folders });
-                }
+                let role = role(sql_role, folders.get(1).map(|first| &**first), &name);
+                found.extend(role.map(|role| (role, entry.into_path(), folders)));
             }
         }
     }
+    let is_ignored = |path: &Path| {
+        let is_matched = |inside| ignored.matched_path_or_any_parents(inside, false).is_ignore();
+        !ignored.is_empty() && path.strip_prefix(&package.folder).is_ok_and(is_matched)
+    };
+    let wanted = found.into_par_iter().filter(|(_, path, _)| !is_ignored(path));
+    let mut files: Vec<_> =
+        wanted.map(|(role, path, folders)| File { package, role, label: label(&path), path, folders }).collect();
     // One searched folder may lie inside another.
-    let mut seen = HashSet::new();
-    files.retain(|file| seen.insert((file.label.clone(), file.role)));
+    if is_nested {
+        let mut seen = HashSet::new();
+        files.retain(|file| seen.insert((file.label.clone(), file.role)));
+    }
     Ok(files)
 }
 

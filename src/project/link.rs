@@ -4,6 +4,8 @@ use std::collections::HashMap;
 use std::hash::Hash;
 use std::sync::Arc;
 
+use rayon::prelude::*;
+
 use super::draft::Draft;
 use super::names::Names;
 use super::{Node, NodeId, NodeKind, Project, Reference, Setup};
@@ -55,9 +57,11 @@ pub(super) fn project(setup: Arc<Setup>, mut drafts: Vec<Draft>, errors: Vec<Dia
 fn find_parents(project: &mut Project) -> Vec<bool> {
     let mut orphans = vec![false; project.nodes.len()];
     let mut failures = 0;
-    for id in project.ids() {
+    let look_up =
+        |node: &Node| node.references.iter().map(|reference| project.lookup(reference, &node.package)).collect();
+    let found: Vec<Vec<_>> = project.nodes.par_iter().map(look_up).collect();
+    for (id, found) in project.ids().zip(found) {
         let node = &project[id];
-        let found: Vec<_> = node.references.iter().map(|reference| project.lookup(reference, &node.package)).collect();
         let missing =
             node.references.iter().zip(&found).find(|(_, found)| found.is_none()).map(|(reference, _)| reference);
         orphans[id.0] = missing.is_some() && matches!(node.kind, NodeKind::Test | NodeKind::UnitTest);

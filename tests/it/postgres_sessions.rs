@@ -237,6 +237,32 @@ fn each_call_is_one_round_trip() {
 }
 
 #[test]
+fn what_is_sent_ahead_travels_with_the_next_call_and_fails_it() {
+    let (database, proxy) = (Database::new(), Proxy::start());
+    database.sql("create table t (a int)");
+    let session = session_with(&database, &[("port", &proxy.port.to_string())]);
+    proxy.reset();
+    proxy.delay(Duration::from_millis(2));
+    session.begin().unwrap();
+    session.send_ahead("insert into t values (1); savepoint s").unwrap();
+    session.execute("no such statement").unwrap_err();
+    assert_eq!(proxy.round_trips(), 1);
+
+    session.execute("rollback to s").unwrap();
+    session.send_ahead("select 1 / 0").unwrap();
+    assert_eq!(session.commit().unwrap_err().message, "division by zero");
+    assert_eq!(database.rows("select count(*) from t"), ["0"]);
+    session.execute("rollback to s").unwrap();
+    session.commit().unwrap();
+    assert_eq!(database.rows("select count(*) from t"), ["1"]);
+
+    session.begin().unwrap();
+    session.send_ahead("delete from t").unwrap();
+    session.rollback().unwrap();
+    assert_eq!(session.query("select count(*) from t").unwrap().count(0, 0), 1);
+}
+
+#[test]
 fn role_and_search_path_hold_everywhere_and_leave_nothing_on_a_pooled_connection() {
     let (database, pooler) = (Database::new(), PgBouncer::start());
     database.sql("create role pooled_etl; create schema own authorization pooled_etl");

@@ -1,6 +1,8 @@
 //! What a run writes: strategies, schema changes, contracts, hooks, periods, order and tests.
 
-use crate::support::Project;
+use std::time::Duration;
+
+use crate::support::{Project, Proxy};
 
 fn model(config: &str, select: &str) -> String {
     format!("{{{{ config(materialized='incremental', {config}) }}}}\n{select}")
@@ -275,4 +277,22 @@ fn shallow_models_go_first_as_projects_without_a_ref_expect() {
     ]);
     project.ok("run --threads 1 -s a b z");
     assert_eq!(project.db.rows("select id from analytics.b"), ["1"]);
+}
+
+#[test]
+fn a_model_costs_seven_round_trips_and_six_if_nothing_changes() {
+    let model = "{{ config(materialized='incremental', unique_key='id') }} select * from raw.source";
+    let (project, proxy) = (Project::new(&[("models/m.sql", model)]), Proxy::start());
+    project.add_target("far", &[("port", &proxy.port.to_string())]);
+    project.db.sql("create table raw.source as select 1 as id");
+    project.ok("run");
+    // One tries the profile's settings, and two look for the schemas and for expired undo data.
+    let at_start = 3;
+    for (change, trips) in [("insert into raw.source values (2)", 7), ("select", 6)] {
+        project.db.sql(change);
+        proxy.reset();
+        proxy.delay(Duration::from_millis(20));
+        project.ok("run -t far");
+        assert_eq!(proxy.round_trips(), at_start + trips, "{:#?}", proxy.requests());
+    }
 }

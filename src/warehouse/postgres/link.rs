@@ -135,6 +135,9 @@ impl Link {
     /// One round trip. The server goes on to the next request when one fails. The outer error is that of what went
     /// ahead, or has ended the connection.
     pub fn send(&mut self, mut requests: Vec<Request>) -> Result<Vec<Result<Answer>>> {
+        if requests.iter().any(|request| request.sql().contains('\0')) {
+            return Err(Diagnostic::new(Kind::Database, "the SQL holds a NUL character, which Postgres cannot take"));
+        }
         if self.ahead.is_empty() {
             return self.send_as_given(&requests);
         }
@@ -145,9 +148,6 @@ impl Link {
     }
 
     fn send_as_given(&mut self, requests: &[Request]) -> Result<Vec<Result<Answer>>> {
-        if requests.iter().any(|request| request.sql().contains('\0')) {
-            return Err(Diagnostic::new(Kind::Database, "the SQL holds a NUL character, which Postgres cannot take"));
-        }
         let (client, runtime) = self.open.take().ok_or_else(|| errors::lost("it was closed earlier"))?;
         let outcome = runtime.block_on(self.exchange_or_cancel(&client, requests));
         match outcome {
