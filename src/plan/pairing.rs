@@ -21,20 +21,20 @@ const PREFER_PROBES: (&str, &str) = ("random_page_cost", "0.25");
 const AVOID_SORTS: (&str, &str) = ("enable_mergejoin", "off");
 
 #[derive(Clone, Copy, PartialEq)]
-enum Way {
+enum By {
     /// Each key is taken to name one row on each side.
-    ByKey,
+    Key,
     /// Keys name groups, and no two rows of a side are taken to be alike.
-    ByContent,
+    Content,
     /// Rows that are alike are numbered, which takes a sort of each side.
-    ByNumberedContent,
+    NumberedContent,
 }
 
 #[derive(Clone, Copy)]
 pub struct Pairing<'a> {
     change: Change<'a>,
     keyed: &'a Keyed,
-    way: Way,
+    by: By,
 }
 
 impl<'a> Pairing<'a> {
@@ -48,13 +48,13 @@ impl<'a> Pairing<'a> {
         let key_names = keyed.key.iter().flat_map(|part| expression::names(part, Dialect::Postgres));
         let hashes_key = key_names.filter_map(|name| change.layout.slot(&name)).all(|slot| is_hashable(&slot.column));
         let can_pair_groups = keyed.updates.is_none() && table.referenced_by.is_empty() && hashes_key;
-        let by_key = change.profile.has_unique_keys.then_some(Way::ByKey);
-        let by_content = [Way::ByContent, Way::ByNumberedContent].into_iter().filter(|_| can_pair_groups);
-        by_key.into_iter().chain(by_content).map(|way| Self { change, keyed, way }).collect()
+        let by_key = change.profile.has_unique_keys.then_some(By::Key);
+        let by_content = [By::Content, By::NumberedContent].into_iter().filter(|_| can_pair_groups);
+        by_key.into_iter().chain(by_content).map(|by| Self { change, keyed, by }).collect()
     }
 
     pub fn is_one_to_one(&self) -> bool {
-        self.way == Way::ByKey
+        self.by == By::Key
     }
 
     /// The statements that fill `PAIRS` and count it. `stage` gives those that fill it with a select.
@@ -83,8 +83,8 @@ impl<'a> Pairing<'a> {
             hash::of(&hashed.map(|slot| (value(slot), &slot.column)).collect::<Vec<_>>())
         };
         let incoming_hash = hash(&|slot| layout.incoming(slot, BATCH));
-        let (nth, is_usable) = match self.way {
-            Way::ByNumberedContent => ("row_number() over (partition by _hw_hash)", "true".into()),
+        let (nth, is_usable) = match self.by {
+            By::NumberedContent => ("row_number() over (partition by _hw_hash)", "true".into()),
             // Rows that are alike on both sides would multiply, so then none is paired.
             _ => ("1", format!("(select count(*) = count(distinct {incoming_hash}) from {} as {BATCH})", change.batch)),
         };
