@@ -88,6 +88,13 @@ const SHAPES: &[Shape] = &[
         indexes: Indexes::None,
         ..SERIAL
     },
+    // With ten times the rows, its batch is as large as the others'.
+    Shape {
+        name: "short-window",
+        filter: "loaded_at >= (select max(loaded_at) - interval '0.2 days' from {{ this }})",
+        new: 0.0001,
+        ..SERIAL
+    },
     Shape { name: "old-keys", reloaded: 0.001, ..SERIAL },
     Shape { name: "uuid-key-index", indexes: Indexes::OnlyKey, ..UUID },
     Shape { name: "uuid-plain-index", indexes: Indexes::NoneUnique, ..UUID },

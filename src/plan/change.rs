@@ -19,7 +19,6 @@ pub struct Change<'a> {
 }
 
 /// One way for a row of the batch to match. Each row of the batch falls under exactly one.
-#[derive(Clone)]
 pub(super) struct Matching {
     /// Which rows of the batch it is for.
     pub rows: String,
@@ -71,10 +70,14 @@ impl Change<'_> {
         matchings
     }
 
-    /// The first of `matchings` among the rows that are tried first, where there are such.
-    pub(super) fn first_try(&self, matchings: &[Matching]) -> Option<Matching> {
+    /// How the batch matches the rows that are tried first, where there are such. Beside their own condition, the
+    /// key's range would only make the planner expect too few.
+    pub(super) fn first_try(&self, keyed: &Keyed) -> Option<Matching> {
         let shortlist = self.profile.shortlist.as_ref().filter(|shortlist| !shortlist.is_complete)?;
-        Some(Matching { among: Some(shortlist.clone()), ..matchings.first()?.clone() })
+        let sides = self.key_of(keyed, STORED).into_iter().zip(self.key_of(keyed, BATCH));
+        let condition =
+            all(sides.map(|(stored, incoming)| format!("{stored} = {incoming}")).chain(keyed.predicates.clone()));
+        Some(Matching { rows: "true".into(), condition, among: Some(shortlist.clone()) })
     }
 
     /// The condition that `stored` lies within the batch's values of `expression`.
@@ -182,6 +185,10 @@ pub(super) fn matchings(terms: &[Term], dialect: Dialect, is_measured: bool) -> 
         let test = joined(nullable.iter().map(|term| format!("{} is null", side(term))), " or ");
         if is_measured { format!("({test})") } else { format!("case when {test} then true else false end") }
     };
+    // A stored NULL lies in no range, and may still match.
+    let loose_range =
+        nullable.iter().find_map(|term| Some(format!("({} is null or {})", term.stored, term.range.as_ref()?)));
+    let loose_range = loose_range.filter(|_| range(|term| !term.may_be_null).is_none());
     let as_arrays = null_safe(&|term| {
         let cast = term.common_type.as_ref().map_or(String::new(), |data_type| format!("::{data_type}"));
         let (stored, incoming) = (&term.stored, &term.incoming);
@@ -195,7 +202,7 @@ pub(super) fn matchings(terms: &[Term], dialect: Dialect, is_measured: bool) -> 
         },
         Matching {
             rows: any_null(|term| &term.incoming),
-            condition: all([any_null(|term| &term.stored), as_arrays]),
+            condition: all([any_null(|term| &term.stored), as_arrays].into_iter().chain(loose_range)),
             among: None,
         },
     ]

@@ -126,7 +126,7 @@ impl<'a> Pairing<'a> {
     fn by_key(&self) -> (String, Vec<String>) {
         let (change, batch) = (&self.change, self.change.batch);
         let matchings = change.matchings(self.keyed, &change.key_of(self.keyed, BATCH));
-        let mut matchings = change.first_try(&matchings).into_iter().chain(matchings);
+        let mut matchings = change.first_try(self.keyed).into_iter().chain(matchings);
         // Most pairs are alike, and storing them would add a third to the time. One last row counts them instead.
         let pair = |rows: &str, matching: &Matching| {
             format!(

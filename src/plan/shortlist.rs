@@ -19,6 +19,8 @@ use crate::warehouse::ValueKind;
 const LARGE_TABLE: u64 = 100_000;
 /// A scan through a bitmap passes about this many rows in the time of one probe of an index.
 const ROWS_PER_PROBE: u64 = 64;
+/// With a larger share of the table than one row in this many, a batch of old keys would cost more to probe than to scan for.
+const ROWS_PER_OLD_KEY: u64 = 16;
 /// A range with up to this many values for each row of the batch is narrow enough.
 const VALUES_PER_ROW: u64 = 8;
 /// A bitmap is worth making if it lets at most about one row in this many pass.
@@ -56,13 +58,7 @@ impl Plan {
         let column = |sql: &String| {
             expression::as_truncation(sql, self.layout.dialect).map_or(sql.as_str(), |(_, column)| column).to_owned()
         };
-        let mut columns: Vec<_> = key.chain(grains).map(column).collect();
-        // Beside a window, a second range would only make the planner expect too few rows.
-        if let Some(window) = self.indexed_window() {
-            columns.retain(|sql| self.layout.slot_of(sql).is_none_or(|slot| !is_ranged(slot)));
-            columns.push(self.layout.name(window));
-        }
-        columns
+        key.chain(grains).map(column).chain(self.indexed_window().map(|time| self.layout.name(time))).collect()
     }
 
     /// A survey of the table, where the model's own `max()` would scan it and no index would then find the batch.
@@ -120,20 +116,26 @@ impl Plan {
         if let Some(time) = self.indexed_window() {
             return self.range(time, profile);
         }
-        // One old key among the new would stretch the range over the whole table, unseen by the planner.
-        let key = self.lone_key().filter(|slot| slot.column.kind == ValueKind::Integer)?;
-        let bounds = profile.bounds(&key.column.name).filter(|_| !profile.is_measured && self.is_key_proven())?;
-        let reach = format!("{}::numeric - {VALUES_PER_ROW} * {UNMEASURED_ROWS}", bounds.high);
-        Some(format!("{} >= greatest({}, {reach})::bigint", self.stored(key), bounds.low))
+        // One old key among the new stretches the range over the whole table, so only its upper end is read.
+        let key = self.lone_key().filter(|slot| slot.column.kind == ValueKind::Integer && self.is_key_proven())?;
+        let is_few = profile.rows <= self.table.estimated_rows? / ROWS_PER_OLD_KEY;
+        let bounds = profile.bounds(&key.column.name).filter(|_| is_few && !self.has_narrow_range(profile))?;
+        let rows = if profile.is_measured { profile.rows.to_string() } else { UNMEASURED_ROWS.into() };
+        let (stored, low, high) = (self.stored(key), &bounds.low, &bounds.high);
+        Some(format!("{stored} between greatest({low}, {high}::numeric - 2 * {rows})::bigint and {high}"))
+    }
+
+    fn has_narrow_range(&self, profile: &Profile) -> bool {
+        self.lone_key().is_some_and(|key| {
+            profile.bounds(&key.column.name).is_some_and(|bounds| {
+                key.column.kind.is_instant() || bounds.span.is_some_and(|span| span / VALUES_PER_ROW <= profile.rows)
+            })
+        })
     }
 
     /// The condition of a bitmap, where the table must be scanned and few of its rows can match.
     fn bitmap(&self, batch: &str, profile: &Profile) -> Option<String> {
-        let has_narrow_range = self.lone_key().is_some_and(|key| {
-            profile.bounds(&key.column.name).is_some_and(|bounds| {
-                key.column.kind.is_instant() || bounds.span.is_some_and(|span| span / VALUES_PER_ROW <= profile.rows)
-            })
-        });
+        let has_narrow_range = self.has_narrow_range(profile);
         let table_rows = self.table.estimated_rows.unwrap_or(0);
         let (is_served_by_index, is_much_of_table) = match profile.is_measured {
             true => (

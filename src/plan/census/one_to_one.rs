@@ -14,7 +14,8 @@ impl Change<'_> {
         let matchings = self.matchings(keyed, &self.key_of(keyed, BATCH));
         let (matching, differs) = (&matchings[0], self.differs(keyed));
         let candidates = |matching| self.candidates(keyed, matching, "true as _hw_is_stored");
-        let first_try = self.first_try(&matchings);
+        let first_try = self.first_try(keyed);
+        let first = first_try.as_ref().unwrap_or(matching);
         let otherwise = match first_try {
             Some(_) => format!("(select {differs} from {} where {} limit 1)", candidates(matching), matching.condition),
             None => "null".into(),
@@ -24,12 +25,12 @@ impl Change<'_> {
              select {UNMEASURED_IS_SIMPLE} and count(*) = {UNMEASURED_ROWS} as _hw_holds,\n    \
              count(*) as _hw_arriving, count(_hw_differs) as _hw_matched, {changed} as _hw_changed\n  \
              from (\n    select case when {STORED}._hw_is_stored is not null then {differs}\n      else {otherwise} end as _hw_differs\n    \
-             from {batch} as {BATCH}\n    left join {first}\n      on {condition}\n    \
+             from {batch} as {BATCH}\n    left join {rows}\n      on {condition}\n    \
              where {UNMEASURED_IS_SIMPLE} offset 0) as paired)",
             changed = count_if("_hw_differs"),
             batch = self.batch,
-            first = candidates(first_try.as_ref().unwrap_or(matching)),
-            condition = matching.condition,
+            rows = candidates(first),
+            condition = first.condition,
         )
     }
 }

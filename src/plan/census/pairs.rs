@@ -40,7 +40,7 @@ impl Change<'_> {
             columns.push(format!("{stored} as _hw_old{position}, {after} as _hw_new{position}"));
         }
         let matchings = self.matchings(keyed, &incoming);
-        let recent = self.recent_first(keyed, &matchings);
+        let recent = self.recent_first(keyed);
         let pair = |table, matching: &Matching, rows: &str| {
             let candidates = Change { table, ..*self }.candidates(keyed, matching, "true as _hw_is_stored");
             let condition = &matching.condition;
@@ -73,8 +73,8 @@ impl Change<'_> {
     }
 
     /// Defines `_hw_candidates`: the recent rows, and the one older row of each key that is not among them.
-    fn recent_first(&self, keyed: &Keyed, matchings: &[Matching]) -> Option<String> {
-        let Matching { condition, among, .. } = self.first_try(matchings).filter(|_| keyed.predicates.is_empty())?;
+    fn recent_first(&self, keyed: &Keyed) -> Option<String> {
+        let Matching { condition, among, .. } = self.first_try(keyed).filter(|_| keyed.predicates.is_empty())?;
         let table = self.table;
         let recent = among?.narrow(&format!("select * from {table} as {STORED} where true"));
         // The limit keeps the probe of the key's index from becoming a scan of the table.
