@@ -9,7 +9,7 @@ use crate::plan::census::{Census, CensusQuery, Counts, Duplicates, Recount};
 use crate::plan::extent::ExtentQuery;
 use crate::plan::pairing::{PAIRS, Pairing};
 use crate::plan::rekey::RekeyQuery;
-use crate::plan::{ALLOW_RESCANS, AVOID_RESCANS, Change, Keyed, POSTGRES_TUNING, Plan, Profile, Rule, under};
+use crate::plan::{ALLOW_RESCANS, AVOID_RESCANS, Change, Keyed, Plan, Profile, Rule, tuning, under};
 use crate::sql::Dialect;
 use crate::warehouse::{Column, ReadOptions, Table};
 use crate::words::{count, grouped};
@@ -117,10 +117,11 @@ impl<'a> Increment<'a> {
     /// Judges what could not be foreseen, now that the write and the hooks are done.
     pub fn judge(&mut self) -> Result<()> {
         let (grains, queries): (Vec<_>, Vec<_>) = std::mem::take(&mut self.recounts).into_iter().unzip();
-        let tuning = (self.job.dialect() == Dialect::Postgres && !queries.is_empty()).then(|| AVOID_RESCANS.to_owned());
-        let replies = self.job.send_all(tuning.iter().chain(&queries))?;
-        let replies = replies.iter().skip(usize::from(tuning.is_some()));
-        let found: Vec<_> = grains.iter().zip(replies).map(|(grain, reply)| Recount { grain }.read(reply)).collect();
+        if self.job.dialect() == Dialect::Postgres && !queries.is_empty() {
+            self.job.send_ahead([AVOID_RESCANS])?;
+        }
+        let replies = self.job.send_all(queries)?;
+        let found: Vec<_> = grains.iter().zip(&replies).map(|(grain, reply)| Recount { grain }.read(reply)).collect();
         judge_duplicates(self.job, &found, self.settings, false)
     }
 
@@ -153,7 +154,7 @@ impl<'a> Increment<'a> {
         let unmatchable = plan.rule.keyed().filter(|keyed| !keyed.nulls_match);
         let (profile, null_keys) = if job.dialect() == Dialect::Postgres {
             let query = Profile::query(plan, &batch, survey.as_ref());
-            statements.extend(POSTGRES_TUNING.into_iter().chain([AVOID_RESCANS]).map(str::to_owned));
+            statements.extend(tuning(job.dialect()).chain([AVOID_RESCANS.to_owned()]));
             statements.extend(query.statements.iter().cloned());
             let profile = query.read(&job.send(statements)?);
             job.report(Progress::Rows(profile.rows));

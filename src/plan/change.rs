@@ -50,10 +50,7 @@ impl Change<'_> {
     pub(super) fn matchings(&self, keyed: &Keyed, incoming: &[String]) -> Vec<Matching> {
         let terms = keyed.key.iter().zip(incoming).enumerate().map(|(position, (part, incoming))| {
             let stored = self.layout.qualify(part, STORED);
-            let differing = self
-                .layout
-                .slot_of(part)
-                .filter(|slot| slot.source.as_ref().is_some_and(|source| source.data_type != slot.column.data_type));
+            let differing = self.layout.slot_of(part).filter(|slot| slot.source.is_some() && !slot.has_same_type());
             Term {
                 range: self.range(part, &stored).or_else(|| self.truncated_range(part)),
                 stored,

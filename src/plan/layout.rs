@@ -59,9 +59,7 @@ pub struct Slot {
 impl Slot {
     /// Whether storing the batch's value keeps it as it is.
     pub fn is_exact(&self) -> bool {
-        let fits =
-            |source: &Column| source.data_type == self.column.data_type || type_of(&self.column).holds(type_of(source));
-        self.source.as_ref().is_some_and(fits)
+        self.has_same_type() || self.source.as_ref().is_some_and(|source| type_of(&self.column).holds(type_of(source)))
     }
 
     /// Whether the batch has the column in the table's own type.
@@ -182,7 +180,7 @@ impl Layout {
     pub fn incoming(&self, slot: &Slot, alias: &str) -> String {
         let value = format!("{alias}.{}", self.name(slot));
         match &slot.source {
-            Some(source) if source.data_type == slot.column.data_type => value,
+            Some(_) if slot.has_same_type() => value,
             Some(_) => self.stored_as(&value, slot),
             None => self.stored_as("null", slot),
         }

@@ -86,6 +86,11 @@ pub fn count_if(condition: &str) -> String {
     format!("count(case when {condition} then 1 end)")
 }
 
+/// What makes Postgres compute a CTE once. Snowflake has no such word.
+fn materialized(dialect: Dialect) -> &'static str {
+    if dialect == Dialect::Postgres { "materialized " } else { "" }
+}
+
 /// The condition that one of some expressions is NULL.
 fn any_null(expressions: &[String]) -> String {
     joined(expressions.iter().map(|sql| format!("({sql}) is null")), " or ")

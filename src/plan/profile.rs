@@ -162,7 +162,7 @@ fn boundable(layout: &Layout, expressions: &[String]) -> Vec<(String, String)> {
         let Some(source) = slot.source.as_ref().filter(|_| layout.dialect == Dialect::Postgres) else { continue };
         let is_exact = match slot.column.kind {
             ValueKind::Integer => source.kind == ValueKind::Integer && source.data_type != "oid",
-            kind => kind.is_instant() && source.data_type == slot.column.data_type,
+            kind => kind.is_instant() && slot.has_same_type(),
         };
         let column = (source.name.clone(), source.data_type.clone());
         if is_exact && !columns.contains(&column) {

@@ -172,7 +172,7 @@ impl Plan {
         self.key_slots().any(|slot| self.leads_index(slot))
     }
 
-    /// A lone key that counts up needs no such help: its own range does the same.
+    /// Whether the rows recent in time are tried before the key's index. A lone key that counts up has its range for that.
     fn tries_recent_first(&self) -> bool {
         self.is_key_proven() && !self.lone_key().is_some_and(is_ranged)
     }

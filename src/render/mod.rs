@@ -43,16 +43,16 @@ pub struct Renderer {
     /// Jinja's `graph`, built at its first use.
     graph: Arc<OnceLock<Value>>,
     selected: Arc<[NodeId]>,
-    outputs: Arc<[OnceLock<Vec<Output>>]>,
+    /// Most commands never ask for these.
+    outputs: Arc<OnceLock<Vec<OnceLock<Vec<Output>>>>>,
 }
 
 /// Reads the files and runs the parse pass. A broken node is no failure here: it carries its own error.
 pub fn load(options: &LoadOptions) -> Result<Renderer> {
     let (project, invocation) = Project::load(options, Invocation::new)?;
-    let outputs = project.ids().map(|_| OnceLock::new()).collect();
     Ok(Renderer {
         invocation,
-        outputs,
+        outputs: Arc::default(),
         selected: project.ids().collect(),
         project: Arc::new(project),
         graph: Arc::default(),
@@ -66,7 +66,7 @@ impl Renderer {
 
     /// A node's columns, which `read` gives at their first use. Many models may ask about the same ancestor.
     pub fn outputs(&self, id: NodeId, read: impl FnOnce() -> Vec<Output>) -> &[Output] {
-        self.outputs[id.0].get_or_init(read)
+        self.outputs.get_or_init(|| self.project.ids().map(|_| OnceLock::new()).collect())[id.0].get_or_init(read)
     }
 
     /// For one run of these nodes, which Jinja sees as `selected_resources`, with a new `invocation_id` and start.

@@ -5,7 +5,9 @@ use serde::Serialize;
 use super::FIGURES;
 use crate::incremental::Grain;
 use crate::plan::change::{Term, matchings};
-use crate::plan::{Change, Layout, aliased, all, any_null, count_if, enclosed, hash, joined, list, numbered};
+use crate::plan::{
+    Change, Layout, aliased, all, any_null, count_if, enclosed, hash, joined, list, materialized, numbered,
+};
 use crate::sql::{Dialect, expression};
 use crate::warehouse::{Reply, Table};
 
@@ -154,7 +156,7 @@ impl Change<'_> {
         let with_nulls = searches.enumerate().filter(|(_, (_, search))| *search == Search::RowsWithNulls);
         let counts = with_nulls
             .map(|(index, (grain, _))| format!(", {} as _hw_nulls{index}", count_if(&any_null(&grain.columns))));
-        let (materialized, counts) = (self.materialized(), joined(counts, ""));
+        let (materialized, counts) = (materialized(self.dialect()), joined(counts, ""));
         format!("_hw_stored as {materialized}(select count(*) as _hw_rows{counts} from {} as t)", self.table)
     }
 
@@ -197,7 +199,7 @@ impl Change<'_> {
         let cte = format!(
             "{moves} as {}(\n  select {names}, sum(brought) as in_batch, sum(gone) as stored, sum(come) - sum(gone) as net\n  \
              from ({}) as sides\n  group by {names} having sum(come) <> sum(gone) or sum(brought) > 1 or sum(gone) > 1)",
-            self.materialized(),
+            materialized(self.dialect()),
             joined(sides, "\n    union all "),
         );
         let mut tallies = vec![format!("select * from {moves}")];

@@ -3,8 +3,10 @@
 use crate::incremental::Grain;
 use crate::plan::change::Matching;
 use crate::plan::layout::Slot;
-use crate::plan::{BATCH, Change, Keyed, Rule, STORED, Unstaged, aliased, all, count_if, joined, list, numbered};
-use crate::sql::{Dialect, expression};
+use crate::plan::{
+    BATCH, Change, Keyed, Rule, STORED, Unstaged, aliased, all, count_if, joined, list, materialized, numbered,
+};
+use crate::sql::expression;
 
 impl Change<'_> {
     /// `with`, the batch if it is not staged, and `ctes`.
@@ -64,7 +66,7 @@ impl Change<'_> {
              from _hw_pairs group by {names})",
             recent = recent.as_deref().unwrap_or_default(),
             batch = self.batch,
-            materialized = self.materialized(),
+            materialized = materialized(self.dialect()),
             pairs = joined(pairs, "\n  union all\n"),
             names = list(&names),
             changed = count_if("_hw_differs"),
@@ -130,9 +132,5 @@ impl Change<'_> {
         let expressions = grains.iter().flat_map(|grain| grain.columns.iter().chain(&grain.condition));
         let names: Vec<_> = expressions.flat_map(|sql| expression::names(sql, self.dialect())).collect();
         self.layout.slots.iter().enumerate().filter(|(_, slot)| names.contains(&slot.column.name)).collect()
-    }
-
-    pub(super) fn materialized(&self) -> &'static str {
-        if self.dialect() == Dialect::Postgres { "materialized " } else { "" }
     }
 }

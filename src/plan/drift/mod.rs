@@ -17,7 +17,7 @@ pub(super) use values::row_hash;
 use super::change::{Matching, Term, matchings};
 use super::layout::Slot;
 use super::timeline::{Between, TimeColumn};
-use super::{BATCH, Layout, STORED, aliased, all, enclosed, joined, list, numbered};
+use super::{BATCH, Layout, STORED, aliased, all, enclosed, joined, list, materialized, numbered};
 use crate::diagnostic::Result;
 use crate::sql::Dialect;
 use crate::sql::data_type::{DataType, cast_target};
@@ -235,7 +235,7 @@ impl Comparison {
     /// One query that needs no temporary table.
     pub fn query(&self, select: &str, sieve: &Sieve) -> Result<String> {
         let fresh = self.fresh(select);
-        let materialized = if self.dialect() == Dialect::Postgres { "materialized " } else { "" };
+        let materialized = materialized(self.dialect());
         let mut ctes = Vec::new();
         let paired = self.pair(&fresh, &self.in_range(&fresh), sieve, &mut |name, select| {
             ctes.push(format!("_hw_{name} as {materialized}(\n{select})"));

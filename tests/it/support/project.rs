@@ -69,6 +69,16 @@ impl Project {
         self.db.sql(&format!("alter role {role} set default_transaction_read_only = on"));
     }
 
+    pub fn load_options(&self, target: &str) -> LoadOptions {
+        let folder = Some(self.path().to_owned());
+        LoadOptions {
+            project_dir: folder.clone(),
+            profiles_dir: folder,
+            target: Some(target.into()),
+            ..Default::default()
+        }
+    }
+
     /// For calling operations without the executable. It shares the executable's history.
     pub fn workspace(&self, target: &str) -> Workspace {
         self.logged_workspace(target, Arc::new(drop))
@@ -76,14 +86,7 @@ impl Project {
 
     /// `log` hears each request that is sent.
     pub fn logged_workspace(&self, target: &str, log: Arc<dyn Fn(Sent) + Send + Sync>) -> Workspace {
-        let folder = Some(self.path().to_owned());
-        let options = LoadOptions {
-            project_dir: folder.clone(),
-            profiles_dir: folder,
-            target: Some(target.into()),
-            ..Default::default()
-        };
-        let mut workspace = Workspace::open(options, log).unwrap();
+        let mut workspace = Workspace::open(self.load_options(target), log).unwrap();
         workspace.state_dir = Some(self.path().join("home/.local/state/highwater"));
         workspace
     }

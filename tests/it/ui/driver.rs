@@ -42,13 +42,7 @@ impl Driver {
 
     /// As at the first frame. The settings are in the project's folder `settings`.
     pub fn new(project: &Project, target: &str, is_read_only: bool) -> Self {
-        let folder = Some(project.path().to_owned());
-        let options = LoadOptions {
-            project_dir: folder.clone(),
-            profiles_dir: folder,
-            target: Some(target.into()),
-            ..Default::default()
-        };
+        let options = project.load_options(target);
         Self::with(options, project.path().join("state"), Some(&project.path().join("settings")), is_read_only)
     }
 
