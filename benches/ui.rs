@@ -28,7 +28,10 @@ fn main() -> ExitCode {
     let mut holds = true;
     let mut report = |what: &str, figure: f64, unit: &str, limit: f64| {
         holds &= figure <= limit;
-        println!("{what:52} {figure:8.1} {unit:5} (limit {limit}){}", if figure <= limit { "" } else { "  OVER" });
+        println!(
+            "{what:52} {figure:8.1} {unit:5} (limit {limit}){}",
+            if figure <= limit { "" } else { "  OVER" }
+        );
     };
 
     let first_frames = (0..11).map(|_| {
@@ -37,37 +40,81 @@ fn main() -> ExitCode {
         ui.shows("q quit");
         clock.elapsed()
     });
-    report("first frame, median", percentile(first_frames.collect(), 50), "ms", 50.0);
+    report(
+        "first frame, median",
+        percentile(first_frames.collect(), 50),
+        "ms",
+        50.0,
+    );
 
     let (clock, mut ui) = (Instant::now(), start(&demo, large.path()));
     ui.shows("10,000 incremental models");
-    println!("{:52} {:8.1} ms", "10,000 models listed", clock.elapsed().as_secs_f64() * 1000.0);
+    println!(
+        "{:52} {:8.1} ms",
+        "10,000 models listed",
+        clock.elapsed().as_secs_f64() * 1000.0
+    );
     ui.shows(" UTC");
     for (what, keys) in [
         ("a key", "jjjjkG2j4k6g1s jA:\x03?j?A".repeat(12)),
-        ("a filter stroke", format!("/{}\r", format!("mod_42{}", "\x7f".repeat(6)).repeat(20))),
-        ("a selector stroke", format!("/{}\r", format!("+model_4242{}", "\x7f".repeat(11)).repeat(10))),
+        (
+            "a filter stroke",
+            format!("/{}\r", format!("mod_42{}", "\x7f".repeat(6)).repeat(20)),
+        ),
+        (
+            "a selector stroke",
+            format!(
+                "/{}\r",
+                format!("+model_4242{}", "\x7f".repeat(11)).repeat(10)
+            ),
+        ),
     ] {
         let times: Vec<_> = keys.chars().map(|key| frame_after(&mut ui, key)).collect();
-        report(&format!("{what}, 10,000 models, 200x55, median"), percentile(times.clone(), 50), "ms", 16.0);
-        report(&format!("{what}, 95th percentile"), percentile(times, 95), "ms", 16.0);
+        report(
+            &format!("{what}, 10,000 models, 200x55, median"),
+            percentile(times.clone(), 50),
+            "ms",
+            16.0,
+        );
+        report(
+            &format!("{what}, 95th percentile"),
+            percentile(times, 95),
+            "ms",
+            16.0,
+        );
     }
     drop(ui);
 
     let mut ui = start(&demo, &demo.project_dir());
     ui.shows(" UTC");
     settle(&mut ui);
-    let (before, output) = (cpu_ticks(&ui), ui.output.recv_timeout(IDLE).unwrap_or_default());
+    let (before, output) = (
+        cpu_ticks(&ui),
+        ui.output.recv_timeout(IDLE).unwrap_or_default(),
+    );
     report("drawn in 5 idle seconds", output.len() as f64, "bytes", 0.0);
-    report("CPU time in them", (cpu_ticks(&ui) - before) as f64, "ticks", 0.0);
+    report(
+        "CPU time in them",
+        (cpu_ticks(&ui) - before) as f64,
+        "ticks",
+        0.0,
+    );
 
     let mut memory = Vec::new();
     for _ in 0..4 {
         use_for_a_quarter_hour(&mut ui);
         memory.push(resident_megabytes(&ui));
     }
-    println!("{:52} {memory:.1?} MB", "memory after each quarter of an hour's keys");
-    report("growth in the second half", memory[3] - memory[1], "MB", 5.0);
+    println!(
+        "{:52} {memory:.1?} MB",
+        "memory after each quarter of an hour's keys"
+    );
+    report(
+        "growth in the second half",
+        memory[3] - memory[1],
+        "MB",
+        5.0,
+    );
     ExitCode::from(u8::from(!holds))
 }
 
@@ -75,8 +122,11 @@ fn write_models(root: &Path) {
     std::fs::write(root.join("dbt_project.yml"), "name: large\nprofile: shop\n").unwrap();
     for number in 0..MODELS {
         let folder = root.join(format!("models/area_{}", number / 100));
-        let input =
-            if number % 10 == 0 { "raw.events".into() } else { format!("{{{{ ref('model_{}') }}}}", number - 1) };
+        let input = if number % 10 == 0 {
+            "raw.events".into()
+        } else {
+            format!("{{{{ ref('model_{}') }}}}", number - 1)
+        };
         let sql = format!(
             "{{{{ config(materialized='incremental', unique_key='id') }}}}\nselect * from {input}\n\
              {{% if is_incremental() %}} where at > (select max(at) - interval '2 days' from {{{{ this }}}}) {{% endif %}}"
@@ -88,7 +138,9 @@ fn write_models(root: &Path) {
 
 fn start(demo: &Demo, project: &Path) -> Pty {
     let mut command = CommandBuilder::new(env!("CARGO_BIN_EXE_highwater"));
-    demo.environment().into_iter().for_each(|(name, value)| command.env(name, value));
+    demo.environment()
+        .into_iter()
+        .for_each(|(name, value)| command.env(name, value));
     command.env("DBT_PROJECT_DIR", project);
     command.env("XDG_CONFIG_HOME", project);
     Pty::start(command, 200, 55)
@@ -143,12 +195,22 @@ fn process_file(ui: &Pty, name: &str) -> String {
 }
 
 fn cpu_ticks(ui: &Pty) -> u64 {
-    process_file(ui, "stat").split(' ').skip(13).take(2).map(|ticks| ticks.parse::<u64>().unwrap()).sum()
+    process_file(ui, "stat")
+        .split(' ')
+        .skip(13)
+        .take(2)
+        .map(|ticks| ticks.parse::<u64>().unwrap())
+        .sum()
 }
 
 fn resident_megabytes(ui: &Pty) -> f64 {
     let status = process_file(ui, "status");
-    let kilobytes =
-        status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.trim().strip_suffix(" kB")?.parse::<f64>().ok());
+    let kilobytes = status.lines().find_map(|line| {
+        line.strip_prefix("VmRSS:")?
+            .trim()
+            .strip_suffix(" kB")?
+            .parse::<f64>()
+            .ok()
+    });
     kilobytes.unwrap() / 1000.0
 }

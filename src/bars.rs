@@ -6,7 +6,9 @@ const WIDENING: [&str; 8] = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"
 
 /// `value` on a scale where `most` is `steps`. Anything above nothing is at least one step.
 pub fn scaled(value: u64, most: u64, steps: usize) -> usize {
-    (u128::from(value) * steps as u128).div_ceil(u128::from(most.max(1))).min(steps as u128) as usize
+    (u128::from(value) * steps as u128)
+        .div_ceil(u128::from(most.max(1)))
+        .min(steps as u128) as usize
 }
 
 /// A bar of up to `width` cells.

@@ -39,11 +39,17 @@ pub struct Place {
 
 impl Place {
     pub fn file(file: impl Into<Arc<str>>) -> Self {
-        Self { file: file.into(), line: None }
+        Self {
+            file: file.into(),
+            line: None,
+        }
     }
 
     pub fn line(file: impl Into<Arc<str>>, line: usize) -> Self {
-        Self { file: file.into(), line: Some(line) }
+        Self {
+            file: file.into(),
+            line: Some(line),
+        }
     }
 }
 
@@ -125,8 +131,13 @@ impl Diagnostic {
     /// Hints at the known name nearest to a mistyped one, if any is near.
     pub fn suggest<'a>(self, typed: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
         let typed = typed.to_lowercase();
-        let scored = known.into_iter().map(|name| (strsim::jaro_winkler(&typed, &name.to_lowercase()), name));
-        match scored.filter(|(score, _)| *score > 0.8).max_by(|a, b| a.0.total_cmp(&b.0)) {
+        let scored = known
+            .into_iter()
+            .map(|name| (strsim::jaro_winkler(&typed, &name.to_lowercase()), name));
+        match scored
+            .filter(|(score, _)| *score > 0.8)
+            .max_by(|a, b| a.0.total_cmp(&b.0))
+        {
             Some((_, name)) => self.hint(format!("did you mean `{name}`?")),
             None => self,
         }

@@ -6,13 +6,18 @@ pub const PREFIX: &str = "DBT_ENV_SECRET";
 
 /// The longest first, so that a secret that holds another goes whole.
 static SECRETS: LazyLock<Vec<String>> = LazyLock::new(|| {
-    let secret_variables = std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with(PREFIX));
-    let mut secrets: Vec<String> = secret_variables.filter_map(|(_, value)| value.into_string().ok()).collect();
+    let secret_variables =
+        std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with(PREFIX));
+    let mut secrets: Vec<String> = secret_variables
+        .filter_map(|(_, value)| value.into_string().ok())
+        .collect();
     secrets.retain(|secret| !secret.trim().is_empty());
     secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
     secrets
 });
 
 pub fn scrub(text: impl Into<String>) -> String {
-    SECRETS.iter().fold(text.into(), |text, secret| text.replace(secret, "*****"))
+    SECRETS
+        .iter()
+        .fold(text.into(), |text, secret| text.replace(secret, "*****"))
 }

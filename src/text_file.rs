@@ -18,16 +18,20 @@ pub fn read(path: &Path, label: &Arc<str>) -> Result<String> {
     let limit = MAX_MEGABYTES << 20;
     let file = File::open(path).map_err(unreadable)?;
     let mut bytes = Vec::with_capacity(USUAL_BYTES);
-    file.take(limit + 1).read_to_end(&mut bytes).map_err(unreadable)?;
+    file.take(limit + 1)
+        .read_to_end(&mut bytes)
+        .map_err(unreadable)?;
     if bytes.len() as u64 > limit {
         return Err(failed(format!("the file is larger than {MAX_MEGABYTES} MB")).hint("split it"));
     }
     let not_utf8 = |good: &[u8]| {
         let line = good.iter().filter(|&&byte| byte == b'\n').count() + 1;
-        Diagnostic::project("the file is not UTF-8 text").at(Place::line(label.clone(), line)).hint("save it as UTF-8")
+        Diagnostic::project("the file is not UTF-8 text")
+            .at(Place::line(label.clone(), line))
+            .hint("save it as UTF-8")
     };
-    let mut text =
-        String::from_utf8(bytes).map_err(|error| not_utf8(&error.as_bytes()[..error.utf8_error().valid_up_to()]))?;
+    let mut text = String::from_utf8(bytes)
+        .map_err(|error| not_utf8(&error.as_bytes()[..error.utf8_error().valid_up_to()]))?;
     // UTF-16 without a byte order mark passes for UTF-8 with many NULs.
     if let Some((good, _)) = text.split_once('\0') {
         return Err(not_utf8(good.as_bytes()));
@@ -35,13 +39,18 @@ pub fn read(path: &Path, label: &Arc<str>) -> Result<String> {
     if text.starts_with('\u{feff}') {
         text.remove(0);
     }
-    Ok(if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text })
+    Ok(if text.contains('\r') {
+        text.replace("\r\n", "\n").replace('\r', "\n")
+    } else {
+        text
+    })
 }
 
 /// The words of a file that `read` refuses, to tell what depends on it. They are never used as its content.
 pub fn salvage(path: &Path) -> String {
     let mut bytes = Vec::new();
-    let _ = File::open(path).and_then(|file| file.take(MAX_MEGABYTES << 20).read_to_end(&mut bytes));
+    let _ =
+        File::open(path).and_then(|file| file.take(MAX_MEGABYTES << 20).read_to_end(&mut bytes));
     String::from_utf8_lossy(&bytes).replace('\0', "")
 }
 
@@ -57,17 +66,31 @@ mod tests {
 
     #[test]
     fn a_windows_file_reads_as_a_clean_one() {
-        assert_eq!(read_back("\u{feff}a\r\né\r\n".as_bytes()).unwrap(), "a\né\n");
+        assert_eq!(
+            read_back("\u{feff}a\r\né\r\n".as_bytes()).unwrap(),
+            "a\né\n"
+        );
     }
 
     #[test]
     fn other_encodings_are_named_with_the_line() {
-        assert_eq!(read_back(b"a\ncaf\xe9").unwrap_err().to_string(), "m.sql:2: the file is not UTF-8 text");
-        assert_eq!(read_back(b"a\0b\0").unwrap_err().to_string(), "m.sql:1: the file is not UTF-8 text");
+        assert_eq!(
+            read_back(b"a\ncaf\xe9").unwrap_err().to_string(),
+            "m.sql:2: the file is not UTF-8 text"
+        );
+        assert_eq!(
+            read_back(b"a\0b\0").unwrap_err().to_string(),
+            "m.sql:1: the file is not UTF-8 text"
+        );
     }
 
     #[test]
     fn a_huge_file_is_refused() {
-        assert!(read_back(&vec![b' '; (16 << 20) + 1]).unwrap_err().message.contains("larger than 16 MB"));
+        assert!(
+            read_back(&vec![b' '; (16 << 20) + 1])
+                .unwrap_err()
+                .message
+                .contains("larger than 16 MB")
+        );
     }
 }

@@ -5,13 +5,22 @@ use std::borrow::Cow;
 /// `1,234,567`.
 pub fn grouped(number: u64) -> String {
     let digits = number.to_string();
-    let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
+    let groups: Vec<_> = digits
+        .as_bytes()
+        .rchunks(3)
+        .rev()
+        .map(String::from_utf8_lossy)
+        .collect();
     groups.join(",")
 }
 
 /// `1 row`, `1,200 rows`.
 pub fn count(number: u64, noun: &str) -> String {
-    format!("{} {noun}{}", grouped(number), if number == 1 { "" } else { "s" })
+    format!(
+        "{} {noun}{}",
+        grouped(number),
+        if number == 1 { "" } else { "s" }
+    )
 }
 
 /// `950`, `4.9k`, `118k`, `1.2M`.
@@ -50,10 +59,13 @@ pub fn elapsed(seconds: f64) -> String {
 /// reorder text, become `�`. A CRLF becomes a line feed.
 pub fn printable(text: &str) -> Cow<'_, str> {
     let is_unsafe = |c: char| {
-        (c.is_control() && c != '\n' && c != '\t') || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+        (c.is_control() && c != '\n' && c != '\t')
+            || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
     };
     if text.contains(is_unsafe) {
-        text.replace("\r\n", "\n").replace(is_unsafe, "\u{fffd}").into()
+        text.replace("\r\n", "\n")
+            .replace(is_unsafe, "\u{fffd}")
+            .into()
     } else {
         text.into()
     }
@@ -61,8 +73,15 @@ pub fn printable(text: &str) -> Cow<'_, str> {
 
 /// One argument of a shell command, in quotes if it needs them.
 pub fn shell_word(text: &str) -> Cow<'_, str> {
-    let is_plain = !text.is_empty() && text.chars().all(|c| c.is_alphanumeric() || "_-+.,:/@=".contains(c));
-    if is_plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")).into() }
+    let is_plain = !text.is_empty()
+        && text
+            .chars()
+            .all(|c| c.is_alphanumeric() || "_-+.,:/@=".contains(c));
+    if is_plain {
+        text.into()
+    } else {
+        format!("'{}'", text.replace('\'', r"'\''")).into()
+    }
 }
 
 #[cfg(test)]
@@ -71,14 +90,23 @@ mod tests {
 
     #[test]
     fn numbers_are_grouped_and_scaled() {
-        assert_eq!([0, 999, 1_000, 1_234_567].map(grouped), ["0", "999", "1,000", "1,234,567"]);
-        assert_eq!([0, 950, 4_949, 118_400, 1_200_000].map(compact), ["0", "950", "4.9k", "118k", "1.2M"]);
+        assert_eq!(
+            [0, 999, 1_000, 1_234_567].map(grouped),
+            ["0", "999", "1,000", "1,234,567"]
+        );
+        assert_eq!(
+            [0, 950, 4_949, 118_400, 1_200_000].map(compact),
+            ["0", "950", "4.9k", "118k", "1.2M"]
+        );
         assert_eq!([0.04, 2.44, 250.0].map(elapsed), ["40ms", "2.4s", "4m 10s"]);
     }
 
     #[test]
     fn foreign_text_stays_text() {
-        assert_eq!(printable("a\x1b[2J\r\n\u{9b}b\t"), "a\u{fffd}[2J\n\u{fffd}b\t");
+        assert_eq!(
+            printable("a\x1b[2J\r\n\u{9b}b\t"),
+            "a\u{fffd}[2J\n\u{fffd}b\t"
+        );
         assert_eq!(shell_word("it's; rm"), r"'it'\''s; rm'");
     }
 }

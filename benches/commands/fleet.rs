@@ -32,7 +32,10 @@ const COMMANDS: &[(&str, Option<&str>)] = &[
     ("idempotency -s m7", None),
     ("repair m7 --yes", None),
     ("dedupe m7 --yes", None),
-    ("run -s m7 --full-refresh --yes", Some("run -s m7 --full-refresh")),
+    (
+        "run -s m7 --full-refresh --yes",
+        Some("run -s m7 --full-refresh"),
+    ),
     ("undo m7 --yes", None),
 ];
 
@@ -42,7 +45,9 @@ pub fn time(args: &Args) {
         project.write(&format!("models/m{number}.sql"), MODEL);
         project.write(
             &format!("models/m{number}.yml"),
-            &format!("models: [{{name: m{number}, columns: [{{name: id, data_tests: [unique]}}]}}]"),
+            &format!(
+                "models: [{{name: m{number}, columns: [{{name: id, data_tests: [unique]}}]}}]"
+            ),
         );
     }
     create_database("fleet", "template0");
@@ -53,12 +58,22 @@ pub fn time(args: &Args) {
     );
     project.aim_at("fleet", SERVER.port);
     project.call(&args.highwater, "run");
-    header(&["command", "time", "dbt", "ratio", "round trips", "50 ms away"]);
+    header(&[
+        "command",
+        "time",
+        "dbt",
+        "ratio",
+        "round trips",
+        "50 ms away",
+    ]);
     for &(line, theirs) in COMMANDS {
         project.aim_at("fleet", SERVER.port);
         let near = project.time(args.runs, |project| project.call(&args.highwater, line));
-        let dbt =
-            args.dbt.as_ref().zip(theirs).map(|(dbt, line)| project.time(args.runs, |project| project.call(dbt, line)));
+        let dbt = args
+            .dbt
+            .as_ref()
+            .zip(theirs)
+            .map(|(dbt, line)| project.time(args.runs, |project| project.call(dbt, line)));
         project.aim_at("fleet", proxy.port);
         proxy.reset();
         proxy.delay(LATENCY);

@@ -65,7 +65,10 @@ fn main() {
         (Part::Fleet, fleet::time),
         (Part::Tabs, tabs::time),
     ];
-    for (_, time) in parts.iter().filter(|(part, _)| args.parts.is_empty() || args.parts.contains(part)) {
+    for (_, time) in parts
+        .iter()
+        .filter(|(part, _)| args.parts.is_empty() || args.parts.contains(part))
+    {
         time(&args);
         println!();
     }

@@ -22,7 +22,11 @@ fn generate(models: usize) -> Project {
         let mut properties = "models:\n".to_owned();
         for number in (folder * 25..models).take(25) {
             let parent = |step: usize| {
-                number.checked_sub(step).map_or("raw.orders".into(), |parent| format!("{{{{ ref('m{parent}') }}}}"))
+                number
+                    .checked_sub(step)
+                    .map_or("raw.orders".into(), |parent| {
+                        format!("{{{{ ref('m{parent}') }}}}")
+                    })
             };
             let config = [
                 "materialized='incremental', unique_key='order_key'",
@@ -50,7 +54,15 @@ fn generate(models: usize) -> Project {
 }
 
 pub fn time(args: &Args) {
-    header(&["models", "command", "time", "memory", "dbt", "dbt's memory", "ratio"]);
+    header(&[
+        "models",
+        "command",
+        "time",
+        "memory",
+        "dbt",
+        "dbt's memory",
+        "ratio",
+    ]);
     for &models in &args.models {
         let project = generate(models);
         let model = format!("m{}", models / 8 * 4);
@@ -58,20 +70,26 @@ pub fn time(args: &Args) {
         let jobs = [
             ("ls --offline".to_owned(), Some((listing.to_owned(), true))),
             ("ls".to_owned(), Some((listing.to_owned(), false))),
-            (format!("sql {model}"), Some((format!("compile -s {model}"), false))),
+            (
+                format!("sql {model}"),
+                Some((format!("compile -s {model}"), false)),
+            ),
             (format!("config {model}"), None),
             ("doctor --offline".to_owned(), None),
         ];
         for (line, theirs) in jobs {
             let ours = project.time(args.runs, |project| project.call(&args.highwater, &line));
-            let dbt = args.dbt.as_ref().zip(theirs).filter(|_| models <= MOST_MODELS_FOR_DBT).map(
-                |(dbt, (line, is_cold))| {
+            let dbt = args
+                .dbt
+                .as_ref()
+                .zip(theirs)
+                .filter(|_| models <= MOST_MODELS_FOR_DBT)
+                .map(|(dbt, (line, is_cold))| {
                     project.time(args.runs, |project| {
                         is_cold.then(|| project.forget());
                         project.call(dbt, &line)
                     })
-                },
-            );
+                });
             let or_dash = |figure: fn(&Call) -> String| dbt.as_ref().map_or("-".into(), figure);
             let speed = ratio(dbt.map(|dbt| dbt.seconds), ours.seconds);
             row(&[

@@ -49,8 +49,12 @@ pub const SERIAL: Shape = Shape {
     new: 0.001,
     reloaded: 0.0,
 };
-const UUID: Shape =
-    Shape { name: "uuid", config: "incremental_strategy='merge', unique_key='uid'", unique: &["uid"], ..SERIAL };
+const UUID: Shape = Shape {
+    name: "uuid",
+    config: "incremental_strategy='merge', unique_key='uid'",
+    unique: &["uid"],
+    ..SERIAL
+};
 const WIDE: &str =
     ", repeat(md5(n::text), 12) as remark, jsonb_build_object('n', n, 'tags', array['a', 'b']) as payload,
     n / 7.0 as a, n / 11.0 as b, n::float8 / 13 as c, md5((-n)::text) as d, n % 3 = 0 as e, n * 3 as f";
@@ -72,16 +76,36 @@ const SHAPES: &[Shape] = &[
         is_like_dbt: false,
         ..SERIAL
     },
-    Shape { name: "wide", extra: WIDE, ..SERIAL },
-    Shape { name: "append", config: "incremental_strategy='append'", filter: NO_OVERLAP, restated: 0.0, ..SERIAL },
+    Shape {
+        name: "wide",
+        extra: WIDE,
+        ..SERIAL
+    },
+    Shape {
+        name: "append",
+        config: "incremental_strategy='append'",
+        filter: NO_OVERLAP,
+        restated: 0.0,
+        ..SERIAL
+    },
     Shape {
         name: "groups",
         config: "incremental_strategy='delete+insert', unique_key='day'",
         filter: "loaded_at >= (select max(day) - 1 from {{ this }})",
         ..SERIAL
     },
-    Shape { name: "all-changed", restated: 1.0, ..SERIAL },
-    Shape { name: "empty-batch", filter: NO_OVERLAP, restated: 0.0, new: 0.0, ..SERIAL },
+    Shape {
+        name: "all-changed",
+        restated: 1.0,
+        ..SERIAL
+    },
+    Shape {
+        name: "empty-batch",
+        filter: NO_OVERLAP,
+        restated: 0.0,
+        new: 0.0,
+        ..SERIAL
+    },
     Shape {
         name: "no-index",
         config: "incremental_strategy='delete+insert', unique_key='id'",
@@ -95,17 +119,37 @@ const SHAPES: &[Shape] = &[
         new: 0.0001,
         ..SERIAL
     },
-    Shape { name: "old-keys", reloaded: 0.001, ..SERIAL },
-    Shape { name: "uuid-key-index", indexes: Indexes::OnlyKey, ..UUID },
-    Shape { name: "uuid-plain-index", indexes: Indexes::NoneUnique, ..UUID },
-    Shape { name: "uuid-no-index", indexes: Indexes::None, ..UUID },
+    Shape {
+        name: "old-keys",
+        reloaded: 0.001,
+        ..SERIAL
+    },
+    Shape {
+        name: "uuid-key-index",
+        indexes: Indexes::OnlyKey,
+        ..UUID
+    },
+    Shape {
+        name: "uuid-plain-index",
+        indexes: Indexes::NoneUnique,
+        ..UUID
+    },
+    Shape {
+        name: "uuid-no-index",
+        indexes: Indexes::None,
+        ..UUID
+    },
 ];
 
 /// Each job's name, our command, and dbt's way to the same end.
 const JOBS: [(&str, &str, Option<&str>); 4] = [
     ("run", "run", Some("run")),
     ("check", "check", Some("build")),
-    ("refresh", "run --full-refresh --yes", Some("build --full-refresh")),
+    (
+        "refresh",
+        "run --full-refresh --yes",
+        Some("build --full-refresh"),
+    ),
     ("drift", "drift", None),
 ];
 
@@ -118,18 +162,47 @@ struct Trial {
 }
 
 pub fn time(args: &Args) {
-    header(&["shape", "job", "time", "server", "WAL", "memory", "dbt", "time ratio", "server ratio", "WAL ratio"]);
-    let is_asked = |asked: &[String], name: &str| asked.is_empty() || asked.iter().any(|asked| asked == name);
-    for shape in SHAPES.iter().filter(|shape| is_asked(&args.shapes, shape.name)) {
+    header(&[
+        "shape",
+        "job",
+        "time",
+        "server",
+        "WAL",
+        "memory",
+        "dbt",
+        "time ratio",
+        "server ratio",
+        "WAL ratio",
+    ]);
+    let is_asked =
+        |asked: &[String], name: &str| asked.is_empty() || asked.iter().any(|asked| asked == name);
+    for shape in SHAPES
+        .iter()
+        .filter(|shape| is_asked(&args.shapes, shape.name))
+    {
         let project = prepare(shape, args);
-        for (job, line, theirs) in JOBS.into_iter().filter(|(job, ..)| is_asked(&args.jobs, job)) {
+        for (job, line, theirs) in JOBS
+            .into_iter()
+            .filter(|(job, ..)| is_asked(&args.jobs, job))
+        {
             let repeat = |program, line| {
-                median((0..args.runs).map(|_| trial(&project, program, line)).collect(), |trial| trial.call.seconds)
+                median(
+                    (0..args.runs)
+                        .map(|_| trial(&project, program, line))
+                        .collect(),
+                    |trial| trial.call.seconds,
+                )
             };
             let ours = repeat(&args.highwater, line);
-            let dbt = args.dbt.as_ref().zip(theirs).map(|(dbt, line)| repeat(dbt, line));
+            let dbt = args
+                .dbt
+                .as_ref()
+                .zip(theirs)
+                .map(|(dbt, line)| repeat(dbt, line));
             assert!(
-                job == "check" || !shape.is_like_dbt || dbt.as_ref().is_none_or(|dbt| dbt.checksum == ours.checksum),
+                job == "check"
+                    || !shape.is_like_dbt
+                    || dbt.as_ref().is_none_or(|dbt| dbt.checksum == ours.checksum),
                 "{}: the tables differ",
                 shape.name
             );
@@ -144,7 +217,11 @@ pub fn time(args: &Args) {
                 dbt.as_ref().map_or("-".into(), |dbt| dbt.call.time()),
                 times(|trial| trial.call.seconds),
                 times(|trial| trial.server_seconds),
-                if job == "check" { "-".into() } else { times(|trial| trial.wal_bytes) },
+                if job == "check" {
+                    "-".into()
+                } else {
+                    times(|trial| trial.wal_bytes)
+                },
             ]);
         }
     }
@@ -169,7 +246,9 @@ pub fn prepare(shape: &Shape, args: &Args) -> Project {
     if let [column] = shape.unique {
         project.write(
             "models/sales.yml",
-            &format!("models: [{{name: sales, columns: [{{name: {column}, data_tests: [unique]}}]}}]"),
+            &format!(
+                "models: [{{name: sales, columns: [{{name: {column}, data_tests: [unique]}}]}}]"
+            ),
         );
     }
     let (rows, extra) = (args.rows, shape.extra);
@@ -191,7 +270,10 @@ pub fn prepare(shape: &Shape, args: &Args) -> Project {
     );
     project.aim_at("ready", SERVER.port);
     project.call(&args.highwater, "run");
-    sql("ready", &format!("insert into raw.sales {}", select(built + 1, rows)));
+    sql(
+        "ready",
+        &format!("insert into raw.sales {}", select(built + 1, rows)),
+    );
     sql(
         "ready",
         &format!(
@@ -200,7 +282,12 @@ pub fn prepare(shape: &Shape, args: &Args) -> Project {
         ),
     );
     let reloaded = shape.reloaded * 1000.0;
-    sql("ready", &format!("update raw.sales set loaded_at = '2026-04-10 22:00' where id % 1000 < {reloaded}"));
+    sql(
+        "ready",
+        &format!(
+            "update raw.sales set loaded_at = '2026-04-10 22:00' where id % 1000 < {reloaded}"
+        ),
+    );
     sql("ready", "vacuum analyze");
     project.aim_at("trial", SERVER.port);
     project
@@ -212,6 +299,15 @@ fn trial(project: &Project, program: &Path, line: &str) -> Trial {
     let before = counters("trial");
     let call = project.call(program, line);
     let after = counters("trial");
-    let checksum = sql("trial", "select count(*), sum(hashtext(sales::text)) from marts.sales").rows;
-    Trial { call, server_seconds: after[0] - before[0], wal_bytes: after[1] - before[1], checksum }
+    let checksum = sql(
+        "trial",
+        "select count(*), sum(hashtext(sales::text)) from marts.sales",
+    )
+    .rows;
+    Trial {
+        call,
+        server_seconds: after[0] - before[0],
+        wal_bytes: after[1] - before[1],
+        checksum,
+    }
 }

@@ -53,8 +53,17 @@ pub fn time(args: &Args) {
     };
     let sessions: Vec<_> = (0..args.runs).map(|_| session()).collect();
     header(&["in the UI", "first frame", "all shown"]);
-    for (step, name) in ["opening, with Why"].into_iter().chain(STEPS.iter().map(|(name, _)| *name)).enumerate() {
-        let figure = |at: usize| elapsed(median(sessions.iter().map(|waits| waits[step][at]).collect(), |wait| *wait));
+    for (step, name) in ["opening, with Why"]
+        .into_iter()
+        .chain(STEPS.iter().map(|(name, _)| *name))
+        .enumerate()
+    {
+        let figure = |at: usize| {
+            elapsed(median(
+                sessions.iter().map(|waits| waits[step][at]).collect(),
+                |wait| *wait,
+            ))
+        };
         row(&[name.into(), figure(0), figure(1)]);
     }
 }
@@ -68,7 +77,13 @@ fn wait(ui: &mut Pty, clock: Instant) -> Waits {
     let mut frames = Vec::new();
     loop {
         let is_busy = frames.is_empty() || ui.parser.screen().contents().contains(SPINNER);
-        let Ok(bytes) = ui.output.recv_timeout(if is_busy { Duration::from_secs(600) } else { QUIET }) else { break };
+        let Ok(bytes) = ui.output.recv_timeout(if is_busy {
+            Duration::from_secs(600)
+        } else {
+            QUIET
+        }) else {
+            break;
+        };
         frames.push(clock.elapsed().as_secs_f64());
         ui.parser.process(&bytes);
     }

@@ -37,8 +37,10 @@ impl Project {
     }
 
     pub fn aim_at(&self, database: &str, port: u16) {
-        let output =
-            format!("type: postgres, host: 127.0.0.1, port: {port}, user: postgres, password: '{}'", SERVER.password);
+        let output = format!(
+            "type: postgres, host: 127.0.0.1, port: {port}, user: postgres, password: '{}'",
+            SERVER.password
+        );
         self.write(
             "profiles.yml",
             &format!(
@@ -56,11 +58,21 @@ impl Project {
     pub fn call(&self, program: &Path, line: &str) -> Call {
         let peak = self.0.path().join("peak");
         let knows_peak = cfg!(target_os = "linux") && Path::new(GNU_TIME).exists();
-        let mut command = Command::new(if knows_peak { Path::new(GNU_TIME) } else { program });
+        let mut command = Command::new(if knows_peak {
+            Path::new(GNU_TIME)
+        } else {
+            program
+        });
         if knows_peak {
-            command.args(["-q", "-f", "%M", "-o"]).arg(&peak).arg(program);
+            command
+                .args(["-q", "-f", "%M", "-o"])
+                .arg(&peak)
+                .arg(program);
         }
-        command.args(line.split(' ')).current_dir(self.0.path()).stdin(Stdio::null());
+        command
+            .args(line.split(' '))
+            .current_dir(self.0.path())
+            .stdin(Stdio::null());
         command
             .env("XDG_STATE_HOME", self.0.path())
             .env("DBT_SEND_ANONYMOUS_USAGE_STATS", "false")
@@ -68,17 +80,30 @@ impl Project {
         let clock = Instant::now();
         let output = command.output().expect(line);
         let seconds = clock.elapsed().as_secs_f64();
-        let reports = ["status", "drift", "doctor", "gaps", "lateness"].iter().any(|name| line.starts_with(name));
-        let said = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
-        assert!(output.status.success() || (reports && output.status.code() == Some(1)), "{line}: {said}");
-        let kilobytes = std::fs::read_to_string(peak).ok().and_then(|text| text.trim().parse::<f64>().ok());
-        Call { seconds, megabytes: kilobytes.map(|kilobytes| kilobytes / 1024.0) }
+        let reports = ["status", "drift", "doctor", "gaps", "lateness"]
+            .iter()
+            .any(|name| line.starts_with(name));
+        let said =
+            String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
+        assert!(
+            output.status.success() || (reports && output.status.code() == Some(1)),
+            "{line}: {said}"
+        );
+        let kilobytes = std::fs::read_to_string(peak)
+            .ok()
+            .and_then(|text| text.trim().parse::<f64>().ok());
+        Call {
+            seconds,
+            megabytes: kilobytes.map(|kilobytes| kilobytes / 1024.0),
+        }
     }
 
     pub fn ui_command(&self, program: &Path) -> CommandBuilder {
         let mut command = CommandBuilder::new(program);
         command.cwd(self.0.path());
-        ["XDG_STATE_HOME", "XDG_CONFIG_HOME"].into_iter().for_each(|name| command.env(name, self.0.path()));
+        ["XDG_STATE_HOME", "XDG_CONFIG_HOME"]
+            .into_iter()
+            .for_each(|name| command.env(name, self.0.path()));
         command
     }
 
@@ -99,7 +124,8 @@ impl Call {
     }
 
     pub fn memory(&self) -> String {
-        self.megabytes.map_or("-".into(), |megabytes| format!("{megabytes:.0} MB"))
+        self.megabytes
+            .map_or("-".into(), |megabytes| format!("{megabytes:.0} MB"))
     }
 }
 

@@ -11,7 +11,9 @@ use crate::ops::check::{self, Checked, CheckedGrain, Request, Sample, Verdict};
 use crate::words::{bytes, grouped};
 
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  highwater check\n  highwater check -s fct_orders --by order_id,shop")]
+#[command(
+    after_help = "Examples:\n  highwater check\n  highwater check -s fct_orders --by order_id,shop"
+)]
 pub struct Args {
     #[command(flatten)]
     select: Select,
@@ -28,7 +30,11 @@ pub struct Args {
 pub fn run(args: Args, console: &Console) -> Result<Exit> {
     let workspace = console.open("run", args.full_refresh)?;
     let by = super::triage::columns(&args.by, workspace.dialect());
-    let options = Options { full_refresh: args.full_refresh, event_times: args.range.times()?, ..Options::default() };
+    let options = Options {
+        full_refresh: args.full_refresh,
+        event_times: args.range.times()?,
+        ..Options::default()
+    };
     let ids = workspace.incremental_models(&args.select.into())?;
     let models = check::check_all(&workspace, &ids, &Request { by, options }, &console.cancel)?;
     console.emit(&Models { models: &models }, |page| {
@@ -37,7 +43,9 @@ pub fn run(args: Args, console: &Console) -> Result<Exit> {
         }
         models.iter().for_each(|model| write_model(page, model));
     });
-    Ok(Exit::fault_if(models.iter().any(|model| model.verdict != Verdict::Clean)))
+    Ok(Exit::fault_if(
+        models.iter().any(|model| model.verdict != Verdict::Clean),
+    ))
 }
 
 fn write_model(page: &mut Page, model: &Checked) {
@@ -46,7 +54,11 @@ fn write_model(page: &mut Page, model: &Checked) {
         page.diagnostic(BAD, "error", error);
         return;
     }
-    let (style, verdict) = if model.verdict == Verdict::Clean { (GOOD, "clean") } else { (BAD, "duplicates") };
+    let (style, verdict) = if model.verdict == Verdict::Clean {
+        (GOOD, "clean")
+    } else {
+        (BAD, "duplicates")
+    };
     page.line(style, verdict);
     if let Some(summary) = model.summary() {
         page.line(PLAIN, format!("  {summary}"));
@@ -54,7 +66,10 @@ fn write_model(page: &mut Page, model: &Checked) {
     if let Some(size) = model.bytes_to_scan {
         page.line(PLAIN, format!("  the select scans {}", bytes(size)));
     }
-    model.grains.iter().for_each(|grain| write_grain(page, grain));
+    model
+        .grains
+        .iter()
+        .for_each(|grain| write_grain(page, grain));
     if let Some(refusal) = &model.refusal {
         page.diagnostic(WARN, "  the run would be refused", refusal);
     }
@@ -67,7 +82,8 @@ fn write_grain(page: &mut Page, grain: &CheckedGrain) {
         page.line(DIM, format!("  {} is unique", found.grain.label()));
         return;
     }
-    let [in_batch, in_table, after_run] = [found.in_batch, found.in_table, found.after_run].map(grouped);
+    let [in_batch, in_table, after_run] =
+        [found.in_batch, found.in_table, found.after_run].map(grouped);
     page.line(
         WARN,
         format!(
@@ -86,7 +102,10 @@ fn write_grain(page: &mut Page, grain: &CheckedGrain) {
             ),
         );
     }
-    grain.sample.iter().for_each(|sample| write_sample(page, sample));
+    grain
+        .sample
+        .iter()
+        .for_each(|sample| write_sample(page, sample));
     if let Some(cause) = &grain.likely_cause {
         page.line(PLAIN, format!("  likely cause: {cause}"));
     }
@@ -94,14 +113,28 @@ fn write_grain(page: &mut Page, grain: &CheckedGrain) {
 
 /// The rows side by side, with a star on each column that they differ in.
 fn write_sample(page: &mut Page, sample: &Sample) {
-    let header: Vec<_> = std::iter::once("").chain(sample.rows.iter().map(|row| row.from)).collect();
+    let header: Vec<_> = std::iter::once("")
+        .chain(sample.rows.iter().map(|row| row.from))
+        .collect();
     let rows = sample.columns.iter().enumerate().map(|(column, name)| {
-        let (style, mark) = if sample.differs_in(column) { (WARN, '*') } else { (PLAIN, ' ') };
-        let values = sample
-            .rows
-            .iter()
-            .map(|row| (style, row.values.get(column).cloned().flatten().unwrap_or_else(|| "NULL".into())));
-        std::iter::once((style, format!("{mark} {name}"))).chain(values).collect()
+        let (style, mark) = if sample.differs_in(column) {
+            (WARN, '*')
+        } else {
+            (PLAIN, ' ')
+        };
+        let values = sample.rows.iter().map(|row| {
+            (
+                style,
+                row.values
+                    .get(column)
+                    .cloned()
+                    .flatten()
+                    .unwrap_or_else(|| "NULL".into()),
+            )
+        });
+        std::iter::once((style, format!("{mark} {name}")))
+            .chain(values)
+            .collect()
     });
     page.table("    ", &header, rows.collect());
 }

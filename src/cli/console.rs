@@ -23,19 +23,28 @@ pub struct Console {
 
 impl Console {
     pub fn new(global: Global) -> Self {
-        Self { global, cancel: Cancel::default(), is_asking: Arc::default() }
+        Self {
+            global,
+            cancel: Cancel::default(),
+            is_asking: Arc::default(),
+        }
     }
 
     /// Loads the project and says what could not be read. From then on Ctrl-C cancels on the server.
     /// The process ends with the command, so the project is not taken apart first.
     pub fn open(&self, command: &str, full_refresh: bool) -> Result<ManuallyDrop<Workspace>> {
-        let mut workspace = Workspace::open(self.global.load_options(command, full_refresh), Arc::new(drop))?;
+        let mut workspace = Workspace::open(
+            self.global.load_options(command, full_refresh),
+            Arc::new(drop),
+        )?;
         workspace.threads = self.global.threads.map_or(workspace.threads, usize::from);
         workspace.state_dir = self.global.state_dir.clone().or(workspace.state_dir);
-        self.global
-            .idle
-            .given()
-            .for_each(|flag| self.no_effect(flag, "highwater writes no artefacts or log files, and keeps no cache"));
+        self.global.idle.given().for_each(|flag| {
+            self.no_effect(
+                flag,
+                "highwater writes no artefacts or log files, and keeps no cache",
+            )
+        });
         for error in &workspace.project().errors {
             self.say(Page::default().diagnostic(WARN, "warning", error));
         }
@@ -45,7 +54,9 @@ impl Console {
 
     /// The first signal cancels. A second one, or one during a question, ends the process, and with it its sessions.
     fn cancel_on_signals(&self) {
-        let Ok(mut signals) = signal_hook::iterator::Signals::new([SIGINT, SIGTERM, SIGHUP]) else { return };
+        let Ok(mut signals) = signal_hook::iterator::Signals::new([SIGINT, SIGTERM, SIGHUP]) else {
+            return;
+        };
         let (cancel, is_asking) = (self.cancel.clone(), Arc::clone(&self.is_asking));
         std::thread::spawn(move || {
             for signal in signals.forever() {
@@ -67,8 +78,13 @@ impl Console {
             let mut document = serde_json::json!(document);
             scrub_strings(&mut document);
             // JSON escapes the first 32 controls, and these others can command a terminal too.
-            let escape =
-                |c: char| if c.is_control() && c > '~' { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
+            let escape = |c: char| {
+                if c.is_control() && c > '~' {
+                    format!("\\u{:04x}", u32::from(c))
+                } else {
+                    c.into()
+                }
+            };
             let text = format!("{document:#}\n");
             let text = if text.contains(|c: char| c.is_control() && c > '~') {
                 text.chars().map(escape).collect()
@@ -85,7 +101,11 @@ impl Console {
 
     /// Text as it happens. With JSON it goes to standard error.
     pub fn print(&self, page: &Page) {
-        if self.is_json() { self.say(page) } else { write_all(anstream::stdout(), page.as_str()) }
+        if self.is_json() {
+            self.say(page)
+        } else {
+            write_all(anstream::stdout(), page.as_str())
+        }
     }
 
     /// Text that is no part of the result.
@@ -118,20 +138,31 @@ impl Console {
         if yes || self.can_ask() {
             return Ok(());
         }
-        Err(Diagnostic::usage(format!("{what} needs --yes when there is no terminal to ask at")).hint("add --yes"))
+        Err(Diagnostic::usage(format!(
+            "{what} needs --yes when there is no terminal to ask at"
+        ))
+        .hint("add --yes"))
     }
 
     /// Shows a plan, and goes on only if the user agrees.
     pub fn confirm(&self, plan: &Page) -> Result<()> {
         self.say(plan);
-        if self.ask("Go on?") { Ok(()) } else { Err(Diagnostic::refused("not confirmed; nothing was changed")) }
+        if self.ask("Go on?") {
+            Ok(())
+        } else {
+            Err(Diagnostic::refused("not confirmed; nothing was changed"))
+        }
     }
 
     /// The default is no.
     pub fn ask(&self, question: &str) -> bool {
         self.say(Page::default().push(BOLD, format!("{question} [y/N] ")));
         self.is_asking.store(true, Ordering::Relaxed);
-        let answer = io::stdin().lines().next().and_then(io::Result::ok).unwrap_or_default();
+        let answer = io::stdin()
+            .lines()
+            .next()
+            .and_then(io::Result::ok)
+            .unwrap_or_default();
         self.is_asking.store(false, Ordering::Relaxed);
         ["y", "yes"].contains(&answer.trim().to_lowercase().as_str())
     }
@@ -139,7 +170,9 @@ impl Console {
 
 /// A closed pipe must neither stop a write that is under way nor change the exit code.
 pub fn write_all(mut stream: impl Write, text: &str) {
-    let _ = stream.write_all(text.as_bytes()).and_then(|()| stream.flush());
+    let _ = stream
+        .write_all(text.as_bytes())
+        .and_then(|()| stream.flush());
 }
 
 fn scrub_strings(value: &mut serde_json::Value) {

@@ -28,7 +28,10 @@ pub fn run(args: Args, console: &Console) -> Result<Exit> {
     let request = args.compare.request(workspace.dialect())?;
     let ids = workspace.incremental_models(&args.select.into())?;
     let compare = |session: &_, &id: &_| drift::drift(&workspace, session, id, &request);
-    Ok(report(console, &workspace.in_parallel(&ids, &console.cancel, compare)?))
+    Ok(report(
+        console,
+        &workspace.in_parallel(&ids, &console.cancel, compare)?,
+    ))
 }
 
 impl Diagnosis for Drift {
@@ -47,11 +50,25 @@ impl Diagnosis for Drift {
     fn write(&self, page: &mut Page) {
         page.line(if self.is_clean() { GOOD } else { BAD }, self.summary());
         if let Some(column) = self.column.as_ref().filter(|_| !self.is_clean()) {
-            let cell = |rows| if rows == 0 { (DIM, "-".to_owned()) } else { plain(grouped(rows)) };
-            let row =
-                |(period, counts): (String, [u64; 3])| [plain(period)].into_iter().chain(counts.map(cell)).collect();
+            let cell = |rows| {
+                if rows == 0 {
+                    (DIM, "-".to_owned())
+                } else {
+                    plain(grouped(rows))
+                }
+            };
+            let row = |(period, counts): (String, [u64; 3])| {
+                [plain(period)]
+                    .into_iter()
+                    .chain(counts.map(cell))
+                    .collect()
+            };
             let rows = self.by_period(LISTED).into_iter().map(row);
-            page.table("  ", &[column, "missing", "changed", "extra"], rows.collect());
+            page.table(
+                "  ",
+                &[column, "missing", "changed", "extra"],
+                rows.collect(),
+            );
         }
         if !self.columns.is_empty() {
             page.line(PLAIN, format!("  changed in {}", self.changed_columns()));

@@ -44,7 +44,14 @@ pub struct Global {
     #[arg(long, global = true, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     pub threads: Option<u16>,
     /// With json, standard output holds one JSON document and nothing else
-    #[arg(long, global = true, value_enum, default_value_t, value_name = "FORMAT", ignore_case = true)]
+    #[arg(
+        long,
+        global = true,
+        value_enum,
+        default_value_t,
+        value_name = "FORMAT",
+        ignore_case = true
+    )]
     pub output: Format,
     #[command(flatten)]
     pub idle: Idle,
@@ -58,9 +65,20 @@ pub struct Global {
 impl Global {
     /// With the demo's project, whatever the user's variables name.
     pub fn aimed_at(self, demo: &Demo) -> Self {
-        let LoadOptions { project_dir, profiles_dir, .. } = demo.options();
+        let LoadOptions {
+            project_dir,
+            profiles_dir,
+            ..
+        } = demo.options();
         let target = self.target.clone().filter(|target| target == "prod");
-        Self { project_dir, profiles_dir, profile: None, target, state_dir: Some(demo.state_dir()), ..self }
+        Self {
+            project_dir,
+            profiles_dir,
+            profile: None,
+            target,
+            state_dir: Some(demo.state_dir()),
+            ..self
+        }
     }
 
     /// `command` is dbt's name for what is done, which Jinja can ask for.
@@ -109,7 +127,10 @@ impl Idle {
             ("--log-level", self.log_level.is_some()),
             ("--log-format", self.log_format.is_some()),
         ];
-        flags.into_iter().filter(|(_, is_given)| *is_given).map(|(flag, _)| flag)
+        flags
+            .into_iter()
+            .filter(|(_, is_given)| *is_given)
+            .map(|(flag, _)| flag)
     }
 }
 
@@ -131,7 +152,11 @@ pub struct Select {
 
 impl From<Select> for Selection {
     fn from(flags: Select) -> Self {
-        Self { select: [flags.names, flags.select].concat(), exclude: flags.exclude, selector: flags.selector }
+        Self {
+            select: [flags.names, flags.select].concat(),
+            exclude: flags.exclude,
+            selector: flags.selector,
+        }
     }
 }
 
@@ -150,7 +175,9 @@ impl EventRange {
     pub fn times(&self) -> Result<EventTimes> {
         let (start, end) = (self.event_time_start, self.event_time_end);
         if start.is_some() && start >= end {
-            return Err(Diagnostic::usage("--event-time-start must be before --event-time-end"));
+            return Err(Diagnostic::usage(
+                "--event-time-start must be before --event-time-end",
+            ));
         }
         Ok(EventTimes { start, end })
     }
@@ -213,12 +240,21 @@ impl Allow {
 }
 
 pub fn instant(text: &str) -> Result<Timestamp, String> {
-    parse_typed_instant(text).ok_or_else(|| "write it year first, like 2026-03-01 or '2026-03-01 14:30'".into())
+    parse_typed_instant(text)
+        .ok_or_else(|| "write it year first, like 2026-03-01 or '2026-03-01 14:30'".into())
 }
 
 fn duration(text: &str) -> Result<Duration, String> {
     const LONGEST: Duration = Duration::from_secs(7 * 86_400);
-    let with_unit = if text.parse::<f64>().is_ok() { format!("{text}s") } else { text.to_owned() };
-    let span = with_unit.parse::<SignedDuration>().ok().and_then(|span| Duration::try_from(span).ok());
-    span.filter(|span| *span <= LONGEST).ok_or_else(|| "write it like 90, 45s or 5m, up to a week".into())
+    let with_unit = if text.parse::<f64>().is_ok() {
+        format!("{text}s")
+    } else {
+        text.to_owned()
+    };
+    let span = with_unit
+        .parse::<SignedDuration>()
+        .ok()
+        .and_then(|span| Duration::try_from(span).ok());
+    span.filter(|span| *span <= LONGEST)
+        .ok_or_else(|| "write it like 90, 45s or 5m, up to a week".into())
 }

@@ -24,11 +24,17 @@ pub struct Args {
 }
 
 pub fn run(args: Args, console: &Console) -> Result<Exit> {
-    let request = Request { scope: args.range.scope()?, with_rebuild: false };
+    let request = Request {
+        scope: args.range.scope()?,
+        with_rebuild: false,
+    };
     let workspace = console.open("run", false)?;
     let ids = workspace.incremental_models(&args.select.into())?;
     let count = |session: &_, &id: &_| gaps::gaps(&workspace, session, id, &request);
-    Ok(report(console, &workspace.in_parallel(&ids, &console.cancel, count)?))
+    Ok(report(
+        console,
+        &workspace.in_parallel(&ids, &console.cancel, count)?,
+    ))
 }
 
 impl Diagnosis for Gaps {
@@ -46,13 +52,20 @@ impl Diagnosis for Gaps {
 
     fn write(&self, page: &mut Page) {
         let lines = self.lines();
-        page.line(if self.is_clean() { GOOD } else { BAD }, lines.first().map_or("", String::as_str));
+        page.line(
+            if self.is_clean() { GOOD } else { BAD },
+            lines.first().map_or("", String::as_str),
+        );
         if !self.is_clean() {
             let drawn = &self.periods[self.periods.len().saturating_sub(DRAWN)..];
             let most = drawn.iter().map(|period| period.rows).max().unwrap_or(0);
             page.push(PLAIN, "  ");
             for period in drawn {
-                let height = if period.rows == 0 { "·" } else { RISING[scaled(period.rows, most, 8)] };
+                let height = if period.rows == 0 {
+                    "·"
+                } else {
+                    RISING[scaled(period.rows, most, 8)]
+                };
                 page.push(if period.mark.is_some() { BAD } else { PLAIN }, height);
             }
             page.line(PLAIN, "");

@@ -21,14 +21,22 @@ pub struct Args {
 pub fn run(args: Args, console: &Console) -> Result<Exit> {
     let workspace = console.open("list", false)?;
     console.takes_no_threads();
-    let mut models = history(&workspace, &workspace.incremental_models(&args.select.into())?, &console.cancel)?;
+    let mut models = history(
+        &workspace,
+        &workspace.incremental_models(&args.select.into())?,
+        &console.cancel,
+    )?;
     for model in &mut models {
         let mut position = 0..;
-        model.operations.retain(|past| position.next() < Some(args.last) || past.undo.is_some());
+        model
+            .operations
+            .retain(|past| position.next() < Some(args.last) || past.undo.is_some());
     }
     console.emit(&Models { models: &models }, |page| {
-        let mut all: Vec<_> =
-            models.iter().flat_map(|model| model.operations.iter().map(|past| (&model.name, past))).collect();
+        let mut all: Vec<_> = models
+            .iter()
+            .flat_map(|model| model.operations.iter().map(|past| (&model.name, past)))
+            .collect();
         all.sort_by_key(|(_, past)| std::cmp::Reverse(past.entry.at));
         let rows = all.iter().map(|(name, past)| {
             let entry = &past.entry;
@@ -37,7 +45,10 @@ pub fn run(args: Args, console: &Console) -> Result<Exit> {
                 (DIM, entry.operation_id.clone()),
                 (BOLD, name.to_string()),
                 plain(entry.operation.name()),
-                (if entry.status.is_failure() { BAD } else { GOOD }, entry.status.name().into()),
+                (
+                    if entry.status.is_failure() { BAD } else { GOOD },
+                    entry.status.name().into(),
+                ),
                 plain(past.undo.as_ref().map_or("-".into(), |kept| kept.label())),
                 plain(&entry.message),
             ]
@@ -45,7 +56,19 @@ pub fn run(args: Args, console: &Console) -> Result<Exit> {
         if all.is_empty() {
             page.line(DIM, "no operations yet");
         } else {
-            page.table("", &["WHEN (UTC)", "ID", "MODEL", "OPERATION", "STATUS", "UNDO", "RESULT"], rows.collect());
+            page.table(
+                "",
+                &[
+                    "WHEN (UTC)",
+                    "ID",
+                    "MODEL",
+                    "OPERATION",
+                    "STATUS",
+                    "UNDO",
+                    "RESULT",
+                ],
+                rows.collect(),
+            );
         }
     });
     Ok(Exit::Clean)

@@ -21,9 +21,15 @@ pub fn run(args: Args, console: &Console) -> Result<Exit> {
     let ids = workspace.incremental_models(&args.select.into())?;
     // One at a time, since each holds two copies of its table. A failure to connect is the command's, not a model's.
     let try_model = |&id| {
-        workspace.session(&console.cancel).map(drop).map(|()| idempotency::idempotency(&workspace, id, &console.cancel))
+        workspace
+            .session(&console.cancel)
+            .map(drop)
+            .map(|()| idempotency::idempotency(&workspace, id, &console.cancel))
     };
-    Ok(report(console, &ids.iter().map(try_model).collect::<Result<Vec<_>>>()?))
+    Ok(report(
+        console,
+        &ids.iter().map(try_model).collect::<Result<Vec<_>>>()?,
+    ))
 }
 
 impl Diagnosis for Idempotency {
@@ -40,7 +46,13 @@ impl Diagnosis for Idempotency {
     }
 
     fn write(&self, page: &mut Page) {
-        let (style, verdict) = if self.is_fault() { (BAD, "not idempotent") } else { (GOOD, "idempotent") };
-        page.push(style, verdict).line(PLAIN, format!(": {}", self.summary())).notes("  ", &self.notes);
+        let (style, verdict) = if self.is_fault() {
+            (BAD, "not idempotent")
+        } else {
+            (GOOD, "idempotent")
+        };
+        page.push(style, verdict)
+            .line(PLAIN, format!(": {}", self.summary()))
+            .notes("  ", &self.notes);
     }
 }

@@ -28,9 +28,15 @@ pub struct Args {
 pub fn run(args: Args, console: &Console) -> Result<Exit> {
     let workspace = console.open("run", false)?;
     let ids = workspace.incremental_models(&args.select.into())?;
-    let request = Request { event_column: args.event_column, load_column: args.load_column };
+    let request = Request {
+        event_column: args.event_column,
+        load_column: args.load_column,
+    };
     let measure = |session: &_, &id: &_| lateness::lateness(&workspace, session, id, &request);
-    Ok(report(console, &workspace.in_parallel(&ids, &console.cancel, measure)?))
+    Ok(report(
+        console,
+        &workspace.in_parallel(&ids, &console.cancel, measure)?,
+    ))
 }
 
 impl Diagnosis for Lateness {
@@ -52,12 +58,24 @@ impl Diagnosis for Lateness {
         let most = self.histogram.iter().map(|bar| bar.rows).max().unwrap_or(0);
         let row = |one: &Bar| {
             let holds = |at: Option<i64>| {
-                at.is_some_and(|at| at >= one.from_seconds && one.to_seconds.is_none_or(|to| at < to))
+                at.is_some_and(|at| {
+                    at >= one.from_seconds && one.to_seconds.is_none_or(|to| at < to)
+                })
             };
-            let marks = [("window ends", self.window_seconds), ("p99", self.p99_seconds)]
-                .into_iter()
-                .filter(|(_, at)| holds(*at));
-            let style = if self.window_seconds.is_some_and(|window| one.from_seconds >= window) { WARN } else { PLAIN };
+            let marks = [
+                ("window ends", self.window_seconds),
+                ("p99", self.p99_seconds),
+            ]
+            .into_iter()
+            .filter(|(_, at)| holds(*at));
+            let style = if self
+                .window_seconds
+                .is_some_and(|window| one.from_seconds >= window)
+            {
+                WARN
+            } else {
+                PLAIN
+            };
             vec![
                 plain(one.label()),
                 plain(format!("{:>1$}", grouped(one.rows), grouped(most).len())),

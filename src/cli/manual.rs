@@ -26,7 +26,9 @@ pub struct CompletionsArgs {
 }
 
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  highwater man | man -l -\n  highwater man ~/.local/share/man/man1")]
+#[command(
+    after_help = "Examples:\n  highwater man | man -l -\n  highwater man ~/.local/share/man/man1"
+)]
 pub struct ManArgs {
     /// Write a page for each command into this folder, in place of printing the main one
     #[arg(value_name = "DIR")]
@@ -36,14 +38,24 @@ pub struct ManArgs {
 /// If a shell is asking for completions, answers and ends the process.
 pub fn answer_shell() {
     let with_models = |arg: Arg| {
-        let names =
-            arg.get_value_names().and_then(|names| names.first()).map_or(arg.get_id().as_str(), |name| name.as_str());
-        let takes_models = ["MODEL", "MODELS", "NODES"].iter().any(|name| name.eq_ignore_ascii_case(names));
-        if takes_models { arg.add(ArgValueCandidates::new(model_names)) } else { arg }
+        let names = arg
+            .get_value_names()
+            .and_then(|names| names.first())
+            .map_or(arg.get_id().as_str(), |name| name.as_str());
+        let takes_models = ["MODEL", "MODELS", "NODES"]
+            .iter()
+            .any(|name| name.eq_ignore_ascii_case(names));
+        if takes_models {
+            arg.add(ArgValueCandidates::new(model_names))
+        } else {
+            arg
+        }
     };
-    CompleteEnv::with_factory(|| Cli::command().mut_subcommands(|command| command.mut_args(with_models)))
-        .var(ASKING)
-        .complete();
+    CompleteEnv::with_factory(|| {
+        Cli::command().mut_subcommands(|command| command.mut_args(with_models))
+    })
+    .var(ASKING)
+    .complete();
 }
 
 /// Those of the project that the shell is in. Nothing connects.
@@ -54,8 +66,14 @@ fn model_names() -> Vec<CompletionCandidate> {
         profiles_dir: variable("PROFILES_DIR"),
         ..LoadOptions::default()
     };
-    let Ok(renderer) = crate::render::load(&options) else { return Vec::new() };
-    let models = renderer.project().nodes.iter().filter(|node| node.kind == NodeKind::Model);
+    let Ok(renderer) = crate::render::load(&options) else {
+        return Vec::new();
+    };
+    let models = renderer
+        .project()
+        .nodes
+        .iter()
+        .filter(|node| node.kind == NodeKind::Model);
     models
         .filter(|node| !node.name.contains(char::is_control))
         .map(|node| CompletionCandidate::new(&node.name))
@@ -64,10 +82,12 @@ fn model_names() -> Vec<CompletionCandidate> {
 
 pub fn completions(args: CompletionsArgs, console: &Console) -> Result<Exit> {
     let (shells, mut script) = (Shells::builtins(), Vec::new());
-    let written = shells
-        .completer(&args.shell)
-        .map(|shell| shell.write_registration(ASKING, "highwater", "highwater", "highwater", &mut script));
-    written.transpose().map_err(|error| Diagnostic::usage(error.to_string()))?;
+    let written = shells.completer(&args.shell).map(|shell| {
+        shell.write_registration(ASKING, "highwater", "highwater", "highwater", &mut script)
+    });
+    written
+        .transpose()
+        .map_err(|error| Diagnostic::usage(error.to_string()))?;
     print_raw(&script, console)
 }
 
@@ -79,11 +99,12 @@ pub fn man(args: ManArgs, console: &Console) -> Result<Exit> {
             .map_err(|error| Diagnostic::usage(error.to_string()))?;
         return print_raw(&page, console);
     };
-    std::fs::create_dir_all(&folder).and_then(|()| clap_mangen::generate_to(Cli::command(), &folder)).map_err(
-        |error| {
-            Diagnostic::usage(format!("cannot write the pages: {error}")).at(Place::file(folder.display().to_string()))
-        },
-    )?;
+    std::fs::create_dir_all(&folder)
+        .and_then(|()| clap_mangen::generate_to(Cli::command(), &folder))
+        .map_err(|error| {
+            Diagnostic::usage(format!("cannot write the pages: {error}"))
+                .at(Place::file(folder.display().to_string()))
+        })?;
     Ok(Exit::Clean)
 }
 

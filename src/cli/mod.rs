@@ -138,7 +138,10 @@ fn dispatch(command: Option<Command>, console: &Console) -> Result<Exit> {
     // A command that ignored --read-only could write where its user meant it not to.
     let ui = &console.global.ui;
     if (ui.read_only || ui.theme.is_some()) && !matches!(command, None | Some(Command::Demo(_))) {
-        return Err(Diagnostic::usage("--read-only and --theme are for the terminal UI").hint("leave out the command"));
+        return Err(
+            Diagnostic::usage("--read-only and --theme are for the terminal UI")
+                .hint("leave out the command"),
+        );
     }
     match command {
         None => ui::run(console),

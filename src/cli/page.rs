@@ -32,7 +32,11 @@ pub struct Page(String);
 impl Page {
     pub fn push(&mut self, style: Style, text: impl AsRef<str>) -> &mut Self {
         // Writing to a String cannot fail.
-        let _ = write!(self.0, "{style}{}{style:#}", printable(&scrub(text.as_ref())));
+        let _ = write!(
+            self.0,
+            "{style}{}{style:#}",
+            printable(&scrub(text.as_ref()))
+        );
         self
     }
 
@@ -43,7 +47,12 @@ impl Page {
 
     /// Columns that line up, each row on one line after `indent`. An empty `header` is left out.
     pub fn table(&mut self, indent: &str, header: &[&str], rows: Vec<Vec<Cell>>) -> &mut Self {
-        let header = (!header.is_empty()).then(|| header.iter().map(|title| (DIM, title.to_string())).collect());
+        let header = (!header.is_empty()).then(|| {
+            header
+                .iter()
+                .map(|title| (DIM, title.to_string()))
+                .collect()
+        });
         let mut rows: Vec<Vec<Cell>> = header.into_iter().chain(rows).collect();
         let mut widths = Vec::new();
         for row in &mut rows {
@@ -63,7 +72,11 @@ impl Page {
         for row in &rows {
             self.0.push_str(indent);
             for (column, ((style, text), width)) in row.iter().zip(&widths).enumerate() {
-                let gap = if column + 1 < row.len() { width.saturating_sub(text.width()) + 2 } else { 0 };
+                let gap = if column + 1 < row.len() {
+                    width.saturating_sub(text.width()) + 2
+                } else {
+                    0
+                };
                 self.push(*style, text).0.push_str(&" ".repeat(gap));
             }
             self.0.push('\n');
@@ -73,14 +86,28 @@ impl Page {
 
     /// A query's rows under its columns' names.
     pub fn reply(&mut self, indent: &str, reply: &Reply) -> &mut Self {
-        let header: Vec<_> = reply.fields.iter().map(|field| field.name.as_str()).collect();
+        let header: Vec<_> = reply
+            .fields
+            .iter()
+            .map(|field| field.name.as_str())
+            .collect();
         let cell = |value: &Option<String>| value.clone().map_or((DIM, "NULL".into()), plain);
-        self.table(indent, &header, reply.rows.iter().map(|row| row.iter().map(cell).collect()).collect())
+        self.table(
+            indent,
+            &header,
+            reply
+                .rows
+                .iter()
+                .map(|row| row.iter().map(cell).collect())
+                .collect(),
+        )
     }
 
     /// `label: message`, and below it the place, the notes and the hint.
     pub fn diagnostic(&mut self, style: Style, label: &str, diagnostic: &Diagnostic) -> &mut Self {
-        self.push(style, format!("{label}: ")).line(PLAIN, &diagnostic.message).details(diagnostic)
+        self.push(style, format!("{label}: "))
+            .line(PLAIN, &diagnostic.message)
+            .details(diagnostic)
     }
 
     pub fn details(&mut self, diagnostic: &Diagnostic) -> &mut Self {

@@ -20,26 +20,37 @@ pub struct Printer<'a> {
 
 impl<'a> Printer<'a> {
     pub fn new(console: &'a Console) -> Self {
-        Self { console, waiting: Mutex::default() }
+        Self {
+            console,
+            waiting: Mutex::default(),
+        }
     }
 }
 
 impl Observer for Printer<'_> {
     fn progress(&self, model: &str, progress: Progress) {
         if let Progress::Batch { number, of } = progress {
-            self.console.say(Page::default().line(DIM, format!("         {model}  {number} of {of}")));
+            self.console
+                .say(Page::default().line(DIM, format!("         {model}  {number} of {of}")));
         }
         if let Progress::Blocked(blocker) = progress
             && self.waiting.lock().insert(model.to_owned())
         {
-            self.console
-                .say(Page::default().push(WARN, "waiting  ").push(BOLD, model).line(PLAIN, format!("  for {blocker}")));
+            self.console.say(
+                Page::default()
+                    .push(WARN, "waiting  ")
+                    .push(BOLD, model)
+                    .line(PLAIN, format!("  for {blocker}")),
+            );
         }
     }
 
     fn keep_waiting(&self, model: &str, blocker: &str) -> bool {
         let _turn = self.waiting.lock();
-        self.console.can_ask() && self.console.ask(&format!("{model} still waits for {blocker}. Keep waiting?"))
+        self.console.can_ask()
+            && self
+                .console
+                .ask(&format!("{model} still waits for {blocker}. Keep waiting?"))
     }
 }
 
@@ -51,32 +62,54 @@ impl Listener for Printer<'_> {
             Status::Error | Status::Fail => BAD,
         };
         let mut page = Page::default();
-        page.push(style, format!("{:9}", report.status.name())).push(BOLD, &report.name);
+        page.push(style, format!("{:9}", report.status.name()))
+            .push(BOLD, &report.name);
         if !report.message.is_empty() {
             page.push(PLAIN, format!("  {}", report.message));
         }
         page.line(
             DIM,
-            if report.status == Status::Skipped { String::new() } else { format!("  {}", elapsed(report.seconds)) },
+            if report.status == Status::Skipped {
+                String::new()
+            } else {
+                format!("  {}", elapsed(report.seconds))
+            },
         );
         if let Some(error) = &report.error {
             page.details(error);
-        } else if report.kind == NodeKind::Test && report.status != Status::Pass && report.status != Status::Skipped {
+        } else if report.kind == NodeKind::Test
+            && report.status != Status::Pass
+            && report.status != Status::Skipped
+        {
             page.line(
                 DIM,
-                format!("  highwater test -s {} --show  lists the rows", crate::words::shell_word(&report.name)),
+                format!(
+                    "  highwater test -s {} --show  lists the rows",
+                    crate::words::shell_word(&report.name)
+                ),
             );
         }
         for line in report.outcome.iter().flat_map(|outcome| outcome.changes()) {
             page.line(PLAIN, format!("  {line}"));
         }
-        if report.outcome.as_ref().is_some_and(|outcome| outcome.can_undo) {
-            page.line(DIM, format!("  highwater undo {}  takes it back", crate::words::shell_word(&report.name)));
+        if report
+            .outcome
+            .as_ref()
+            .is_some_and(|outcome| outcome.can_undo)
+        {
+            page.line(
+                DIM,
+                format!(
+                    "  highwater undo {}  takes it back",
+                    crate::words::shell_word(&report.name)
+                ),
+            );
         }
         self.console.print(page.notes("  ", &report.notes));
     }
 
     fn output(&self, from: &str, line: &str) {
-        self.console.print(Page::default().line(DIM, format!("{from} | {line}")));
+        self.console
+            .print(Page::default().line(DIM, format!("{from} | {line}")));
     }
 }

@@ -64,15 +64,32 @@ struct Common {
 
 impl Common {
     fn into_request(self, task: Task, options: Options) -> Request {
-        Request { task, selection: self.select.into(), options, fail_fast: self.fail_fast, dbt: self.with_dbt }
+        Request {
+            task,
+            selection: self.select.into(),
+            options,
+            fail_fast: self.fail_fast,
+            dbt: self.with_dbt,
+        }
     }
 }
 
 impl Args {
     pub fn request(self, task: Task) -> Result<Request> {
-        let Self { common, full_refresh, force_refresh, range, write, allow } = self;
-        let options =
-            Options { full_refresh, force_refresh, event_times: range.times()?, ..allow.over(write.options()) };
+        let Self {
+            common,
+            full_refresh,
+            force_refresh,
+            range,
+            write,
+            allow,
+        } = self;
+        let options = Options {
+            full_refresh,
+            force_refresh,
+            event_times: range.times()?,
+            ..allow.over(write.options())
+        };
         Ok(common.into_request(task, options))
     }
 }
@@ -83,12 +100,20 @@ pub fn run(args: Args, task: Task, console: &Console) -> Result<Exit> {
     if request.refreshes() {
         console.require_consent("a full refresh", yes)?;
     }
-    let workspace = console.open(if task == Task::Build { "build" } else { "run" }, full_refresh)?;
+    let workspace = console.open(
+        if task == Task::Build { "build" } else { "run" },
+        full_refresh,
+    )?;
     if request.refreshes() && !yes {
-        console.confirm(&plan_page(&workspace, &plan::plan(&workspace, &request, &console.cancel)?))?;
+        console.confirm(&plan_page(
+            &workspace,
+            &plan::plan(&workspace, &request, &console.cancel)?,
+        ))?;
     }
     let report = execute(&workspace, &request, console)?;
-    Ok(Exit::fault_if(report.has_failure() || console.cancel.is_cancelled()))
+    Ok(Exit::fault_if(
+        report.has_failure() || console.cancel.is_cancelled(),
+    ))
 }
 
 pub fn test(args: TestArgs, console: &Console) -> Result<Exit> {
@@ -96,16 +121,29 @@ pub fn test(args: TestArgs, console: &Console) -> Result<Exit> {
     let request = args.common.into_request(Task::Test, Options::default());
     let report = execute(&workspace, &request, console)?;
     let has_rows = |name: &str| {
-        report.results.iter().any(|result| result.name == name && matches!(result.status, Status::Fail | Status::Warn))
+        report.results.iter().any(|result| {
+            result.name == name && matches!(result.status, Status::Fail | Status::Warn)
+        })
     };
     for id in request.nodes(&workspace)?.into_iter().filter(|_| args.show) {
         let node = &workspace.project()[id];
         if node.kind == NodeKind::Test && has_rows(&node.name) {
-            let reply = test::failing_rows(&workspace, &workspace.session(&console.cancel)?, id, SHOWN_ROWS)?;
-            console.print(Page::default().line(BOLD, format!("\n{}", node.name)).reply("  ", &reply));
+            let reply = test::failing_rows(
+                &workspace,
+                &workspace.session(&console.cancel)?,
+                id,
+                SHOWN_ROWS,
+            )?;
+            console.print(
+                Page::default()
+                    .line(BOLD, format!("\n{}", node.name))
+                    .reply("  ", &reply),
+            );
         }
     }
-    Ok(Exit::fault_if(report.has_failure() || console.cancel.is_cancelled()))
+    Ok(Exit::fault_if(
+        report.has_failure() || console.cancel.is_cancelled(),
+    ))
 }
 
 fn execute(workspace: &Workspace, request: &Request, console: &Console) -> Result<RunReport> {
@@ -114,7 +152,14 @@ fn execute(workspace: &Workspace, request: &Request, console: &Console) -> Resul
     console.emit(&report, |page| {
         page.notes("", &report.notes);
         if !report.results.is_empty() {
-            page.line(DIM, format!("{} in {}", report.tally(), elapsed(clock.elapsed().as_secs_f64())));
+            page.line(
+                DIM,
+                format!(
+                    "{} in {}",
+                    report.tally(),
+                    elapsed(clock.elapsed().as_secs_f64())
+                ),
+            );
         }
     });
     Ok(report)
@@ -123,11 +168,27 @@ fn execute(workspace: &Workspace, request: &Request, console: &Console) -> Resul
 fn plan_page(workspace: &Workspace, plan: &RunPlan) -> Page {
     let mut page = Page::default();
     let target = &workspace.project().target;
-    page.push(BOLD, format!("FULL REFRESH on {} ({}.{})", target.name, target.database, target.schema))
-        .line(DIM, "  Nothing has been changed yet.");
+    page.push(
+        BOLD,
+        format!(
+            "FULL REFRESH on {} ({}.{})",
+            target.name, target.database, target.schema
+        ),
+    )
+    .line(DIM, "  Nothing has been changed yet.");
     let rows = plan.steps.iter().map(|step| match step.role {
-        Role::Selected => vec![plain("[x]"), (BOLD, step.name.clone()), plain(step.action()), plain(step.reason())],
-        _ => vec![plain("[ ]"), plain(&step.name), (WARN, "not selected".into()), plain(step.reason())],
+        Role::Selected => vec![
+            plain("[x]"),
+            (BOLD, step.name.clone()),
+            plain(step.action()),
+            plain(step.reason()),
+        ],
+        _ => vec![
+            plain("[ ]"),
+            plain(&step.name),
+            (WARN, "not selected".into()),
+            plain(step.reason()),
+        ],
     });
     page.table("  ", &[], rows.collect());
     for note in plan.notes() {

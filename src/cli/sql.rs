@@ -11,7 +11,9 @@ use crate::execute::Options;
 use crate::ops::{Branch, sql};
 
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  highwater sql fct_orders\n  highwater sql fct_orders --full-refresh --statements")]
+#[command(
+    after_help = "Examples:\n  highwater sql fct_orders\n  highwater sql fct_orders --full-refresh --statements"
+)]
 pub struct Args {
     /// The model's name
     model: String,
@@ -36,36 +38,57 @@ pub fn run(args: Args, console: &Console) -> Result<Exit> {
     console.takes_no_threads();
     let id = workspace.project().find_model(&args.model)?;
     let node = &workspace.project()[id];
-    let options = Options { full_refresh: args.full_refresh, event_times: args.range.times()?, ..Options::default() };
+    let options = Options {
+        full_refresh: args.full_refresh,
+        event_times: args.range.times()?,
+        ..Options::default()
+    };
     if args.statements {
         let statements = sql::statements(&workspace, id, &options, &console.cancel)?;
-        console.emit(&json!({"models": [{"name": node.name, "statements": statements}]}), |page| {
-            page.line(DIM, format!("-- {}", sql::STATEMENTS_CAVEAT));
-            for statement in &statements {
-                page.line(PLAIN, format!("\n{statement};"));
-            }
-        });
+        console.emit(
+            &json!({"models": [{"name": node.name, "statements": statements}]}),
+            |page| {
+                page.line(DIM, format!("-- {}", sql::STATEMENTS_CAVEAT));
+                for statement in &statements {
+                    page.line(PLAIN, format!("\n{statement};"));
+                }
+            },
+        );
         return Ok(Exit::Clean);
     }
     if args.incremental && !node.is_incremental() {
         console.no_effect("--incremental", "the model is not incremental");
     }
-    let session = (!args.offline).then(|| workspace.session(&console.cancel)).transpose()?;
+    let session = (!args.offline)
+        .then(|| workspace.session(&console.cancel))
+        .transpose()?;
     let branch = match &session {
         _ if args.full_refresh || !node.is_incremental() => Branch::Full,
-        Some(session) if !args.incremental => sql::next_branch(&workspace, session.as_ref(), id, &options)?,
+        Some(session) if !args.incremental => {
+            sql::next_branch(&workspace, session.as_ref(), id, &options)?
+        }
         _ => Branch::Incremental,
     };
-    let rendered = workspace.preview_between(session.as_ref(), id, branch, None, options.event_times)?.rendered;
+    let rendered = workspace
+        .preview_between(session.as_ref(), id, branch, None, options.event_times)?
+        .rendered;
     if args.offline && !rendered.queries.is_empty() {
         console.say(
-            super::page::Page::default()
-                .notes("", &["a stand-in answered the model's queries, so the values from them are not real".into()]),
+            super::page::Page::default().notes(
+                "",
+                &[
+                    "a stand-in answered the model's queries, so the values from them are not real"
+                        .into(),
+                ],
+            ),
         );
     }
     let (select, is_incremental) = (rendered.sql.trim(), branch == Branch::Incremental);
-    console.emit(&json!({"models": [{"name": node.name, "incremental": is_incremental, "sql": select}]}), |page| {
-        page.line(PLAIN, select);
-    });
+    console.emit(
+        &json!({"models": [{"name": node.name, "incremental": is_incremental, "sql": select}]}),
+        |page| {
+            page.line(PLAIN, select);
+        },
+    );
     Ok(Exit::Clean)
 }

@@ -38,7 +38,12 @@ impl Range {
             return Err(Diagnostic::usage("--from must be before --to")
                 .hint("--to is not included, so one day ends at the next"));
         }
-        Ok(Scope { column: self.column, from: self.from, to: self.to, period: self.period })
+        Ok(Scope {
+            column: self.column,
+            from: self.from,
+            to: self.to,
+            period: self.period,
+        })
     }
 }
 
@@ -71,7 +76,11 @@ impl Compare {
 
 /// The items of a flag that takes lists and may be repeated.
 pub fn columns(lists: &[String], dialect: Dialect) -> Vec<String> {
-    lists.iter().flat_map(|list| list_items(list, dialect)).map(str::to_owned).collect()
+    lists
+        .iter()
+        .flat_map(|list| list_items(list, dialect))
+        .map(str::to_owned)
+        .collect()
 }
 
 /// A report on one model.
@@ -96,7 +105,9 @@ pub fn report<T: Diagnosis>(console: &Console, models: &[T]) -> Exit {
         for model in models {
             page.push(BOLD, format!("{}  ", model.name()));
             match model.error() {
-                Some(error) if needs_flag(model) => drop(page.diagnostic(DIM, "not measured", error)),
+                Some(error) if needs_flag(model) => {
+                    drop(page.diagnostic(DIM, "not measured", error))
+                }
                 Some(error) => drop(page.diagnostic(BAD, "error", error)),
                 None => model.write(page),
             }
@@ -105,17 +116,27 @@ pub fn report<T: Diagnosis>(console: &Console, models: &[T]) -> Exit {
     if !models.is_empty() && models.iter().all(needs_flag) {
         return Exit::Unstarted;
     }
-    Exit::fault_if(models.iter().any(|model| !needs_flag(model) && (model.error().is_some() || model.is_fault())))
+    Exit::fault_if(
+        models
+            .iter()
+            .any(|model| !needs_flag(model) && (model.error().is_some() || model.is_fault())),
+    )
 }
 
 pub fn write_fix(page: &mut Page, indent: &str, fix: Option<&Fix>) {
     if let Some(fix) = fix {
-        page.push(PLAIN, format!("{indent}to {}:  ", fix.label)).line(GOOD, &fix.command);
+        page.push(PLAIN, format!("{indent}to {}:  ", fix.label))
+            .line(GOOD, &fix.command);
     }
 }
 
 /// Shows a plan, asks unless that is answered or there is nothing to do, and writes.
-pub fn mend(console: &Console, plan: &[String], asks: bool, write: impl FnOnce() -> Result<RunReport>) -> Result<Exit> {
+pub fn mend(
+    console: &Console,
+    plan: &[String],
+    asks: bool,
+    write: impl FnOnce() -> Result<RunReport>,
+) -> Result<Exit> {
     let mut page = Page::default();
     page.line(PLAIN, plan.join("\n"));
     if asks {
@@ -125,5 +146,7 @@ pub fn mend(console: &Console, plan: &[String], asks: bool, write: impl FnOnce()
     }
     let report = write()?;
     console.emit(&report, |_| {});
-    Ok(Exit::fault_if(report.has_failure() || console.cancel.is_cancelled()))
+    Ok(Exit::fault_if(
+        report.has_failure() || console.cancel.is_cancelled(),
+    ))
 }

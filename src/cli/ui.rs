@@ -25,7 +25,8 @@ pub struct Args {
 pub fn run(console: &Console) -> Result<Exit> {
     let global = &console.global;
     if console.is_json() {
-        return Err(Diagnostic::usage("--output json needs a command").hint("try `highwater status --output json`"));
+        return Err(Diagnostic::usage("--output json needs a command")
+            .hint("try `highwater status --output json`"));
     }
     tui::run(Launch {
         options: global.load_options("run", false),
@@ -40,7 +41,11 @@ pub fn run(console: &Console) -> Result<Exit> {
 
 /// A line typed in the UI. It stays on the project and the target that are open.
 #[derive(Parser)]
-#[command(name = "highwater", no_binary_name = true, disable_help_subcommand = true)]
+#[command(
+    name = "highwater",
+    no_binary_name = true,
+    disable_help_subcommand = true
+)]
 struct Typed {
     #[command(subcommand)]
     command: Write,
@@ -68,22 +73,39 @@ pub fn parse_command(line: &str, workspace: &Workspace) -> Result<Request> {
         // After a mistake, its first paragraph says what is missing, and the usage follows.
         match error.use_stderr() && text.starts_with("error") {
             true => problem
-                .note(rest.split("\n\n").next().filter(|_| !rest.starts_with('\n')).unwrap_or_default().trim())
+                .note(
+                    rest.split("\n\n")
+                        .next()
+                        .filter(|_| !rest.starts_with('\n'))
+                        .unwrap_or_default()
+                        .trim(),
+                )
                 .hint("--help lists the flags"),
             false => problem.note(rest.trim()),
         }
     })?;
     let open = &workspace.project().target.name;
     if let Some(other) = typed.target.filter(|target| target != open) {
-        return Err(
-            Diagnostic::usage(format!("the target that is open is `{open}`, not `{other}`")).hint("switch to it first")
-        );
+        return Err(Diagnostic::usage(format!(
+            "the target that is open is `{open}`, not `{other}`"
+        ))
+        .hint("switch to it first"));
     }
     Ok(match typed.command {
         Write::Run(args) => Request::Run(args.request(Task::Run)?),
         Write::Build(args) => Request::Run(args.request(Task::Build)?),
-        Write::Repair(args) => Request::of(workspace.project(), fix::Action::Repair(args.request(workspace)?)),
-        Write::Dedupe(args) => Request::of(workspace.project(), fix::Action::Dedupe(args.request(workspace)?)),
-        Write::Undo(args) => Request::Undo { options: args.options(), model: args.model, operation: args.operation },
+        Write::Repair(args) => Request::of(
+            workspace.project(),
+            fix::Action::Repair(args.request(workspace)?),
+        ),
+        Write::Dedupe(args) => Request::of(
+            workspace.project(),
+            fix::Action::Dedupe(args.request(workspace)?),
+        ),
+        Write::Undo(args) => Request::Undo {
+            options: args.options(),
+            model: args.model,
+            operation: args.operation,
+        },
     })
 }

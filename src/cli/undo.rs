@@ -28,8 +28,15 @@ pub struct Args {
 
 impl Args {
     pub fn options(&self) -> Options {
-        let allow_loss = if self.allow_loss { Allowance::Everybody } else { Allowance::Nobody };
-        Options { allow_loss, ..self.write.options() }
+        let allow_loss = if self.allow_loss {
+            Allowance::Everybody
+        } else {
+            Allowance::Nobody
+        };
+        Options {
+            allow_loss,
+            ..self.write.options()
+        }
     }
 }
 
@@ -48,7 +55,11 @@ pub fn run(args: Args, console: &Console) -> Result<Exit> {
     let notes: Vec<_> = plan
         .others
         .iter()
-        .map(|other| format!("{other} was part of the same operation; `highwater undo {other}` takes it back too"))
+        .map(|other| {
+            format!(
+                "{other} was part of the same operation; `highwater undo {other}` takes it back too"
+            )
+        })
         .collect();
     if args.write.yes {
         console.say(&page)
@@ -57,8 +68,14 @@ pub fn run(args: Args, console: &Console) -> Result<Exit> {
     }
     let printer = Printer::new(console);
     let options = args.options();
-    let report = RunReport { results: undo::undo(&workspace, &[plan], &options, &printer, &console.cancel)?, notes };
-    report.results.iter().for_each(|result| printer.finished(result));
+    let report = RunReport {
+        results: undo::undo(&workspace, &[plan], &options, &printer, &console.cancel)?,
+        notes,
+    };
+    report
+        .results
+        .iter()
+        .for_each(|result| printer.finished(result));
     console.emit(&report, |page| {
         page.notes("", &report.notes);
     });

@@ -25,7 +25,10 @@ const VERSION_FOLDERS: [&str; 5] = [
 /// The folder of `initdb` and `postgres`: `PG_BIN`, else an installed server, else a download kept in the cache.
 pub fn postgres_bin() -> Result<PathBuf> {
     if let Some(named) = std::env::var_os("PG_BIN").filter(|named| !named.is_empty()) {
-        let folder = Path::new(&named).canonicalize().ok().filter(|folder| has_server(folder));
+        let folder = Path::new(&named)
+            .canonicalize()
+            .ok()
+            .filter(|folder| has_server(folder));
         return folder.ok_or_else(|| {
             Diagnostic::usage(format!("PG_BIN names {}, which has no Postgres server that can be run", named.display()))
                 .hint("it needs `initdb` and `postgres`; for root they run as `nobody`, who must be able to reach them")
@@ -35,37 +38,55 @@ pub fn postgres_bin() -> Result<PathBuf> {
 }
 
 fn has_server(folder: &Path) -> bool {
-    ["initdb", "postgres"].iter().all(|program| folder.join(program).is_file())
+    ["initdb", "postgres"]
+        .iter()
+        .all(|program| folder.join(program).is_file())
         && (!rustix::process::geteuid().is_root() || is_open_to_all(folder))
 }
 
 fn installed() -> Option<PathBuf> {
-    let entries = VERSION_FOLDERS.iter().filter_map(|folder| std::fs::read_dir(folder).ok()).flatten().flatten();
+    let entries = VERSION_FOLDERS
+        .iter()
+        .filter_map(|folder| std::fs::read_dir(folder).ok())
+        .flatten()
+        .flatten();
     let versions = entries.filter_map(|entry| {
         let name = entry.file_name().into_string().ok()?;
-        let version: u32 = name.trim_start_matches("postgresql@").trim_start_matches("pgsql-").parse().ok()?;
+        let version: u32 = name
+            .trim_start_matches("postgresql@")
+            .trim_start_matches("pgsql-")
+            .parse()
+            .ok()?;
         Some((version, entry.path().join("bin"))).filter(|(_, folder)| has_server(folder))
     });
-    let on_path = || std::env::split_paths(&std::env::var_os("PATH")?).find(|folder| has_server(folder));
+    let on_path =
+        || std::env::split_paths(&std::env::var_os("PATH")?).find(|folder| has_server(folder));
     versions.max().map(|(_, folder)| folder).or_else(on_path)
 }
 
 fn fetched() -> Result<PathBuf> {
     let cannot = |why: &dyn std::fmt::Display| {
-        failed("find or download a Postgres server", why).hint("install Postgres, or set PG_BIN to its `bin` folder")
+        failed("find or download a Postgres server", why)
+            .hint("install Postgres, or set PG_BIN to its `bin` folder")
     };
     // `nobody` cannot reach into root's home.
     let cache = match rustix::process::geteuid().is_root() {
         true => PathBuf::from("/var/cache"),
-        false => etcetera::choose_base_strategy().map_err(|error| cannot(&error))?.cache_dir(),
+        false => etcetera::choose_base_strategy()
+            .map_err(|error| cannot(&error))?
+            .cache_dir(),
     };
-    let home = cache.join("highwater").join(format!("postgres-{FETCHED_VERSION}"));
+    let home = cache
+        .join("highwater")
+        .join(format!("postgres-{FETCHED_VERSION}"));
     if !has_server(&home.join("bin")) {
         crate::warehouse::crypto::provider();
         let version = VersionReq::parse(FETCHED_VERSION).map_err(|error| cannot(&error))?;
-        let (_, archive) = blocking::get_archive(theseus::URL, &version).map_err(|error| cannot(&error))?;
+        let (_, archive) =
+            blocking::get_archive(theseus::URL, &version).map_err(|error| cannot(&error))?;
         blocking::extract(theseus::URL, &archive, &home).map_err(|error| cannot(&error))?;
-        std::fs::set_permissions(&home, std::fs::Permissions::from_mode(0o755)).map_err(|error| cannot(&error))?;
+        std::fs::set_permissions(&home, std::fs::Permissions::from_mode(0o755))
+            .map_err(|error| cannot(&error))?;
     }
     Ok(home.join("bin"))
 }

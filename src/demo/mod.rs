@@ -46,7 +46,10 @@ impl Demo {
         scratch.write("profiles.yml", &profiles(&server))?;
         let demo = Self { server, scratch };
         let sql = |database, script: &str| {
-            Warehouse::new(demo.server.credentials(database), Arc::new(drop)).session(cancel)?.execute(script).map(drop)
+            Warehouse::new(demo.server.credentials(database), Arc::new(drop))
+                .session(cancel)?
+                .execute(script)
+                .map(drop)
         };
 
         sql("postgres", &format!("create database {}", Self::DATABASE))?;
@@ -72,7 +75,11 @@ impl Demo {
 
     pub fn options(&self) -> LoadOptions {
         let profiles_dir = Some(self.scratch.path().into());
-        LoadOptions { project_dir: Some(self.project_dir()), profiles_dir, ..LoadOptions::default() }
+        LoadOptions {
+            project_dir: Some(self.project_dir()),
+            profiles_dir,
+            ..LoadOptions::default()
+        }
     }
 
     pub fn workspace(&self, log: StatementLog) -> Result<Workspace> {
@@ -100,12 +107,22 @@ impl Demo {
         let mut workspace = self.workspace(Arc::new(drop))?;
         workspace.state_dir = None;
         let request = Request {
-            selection: Selection { select: models.iter().map(ToString::to_string).collect(), ..Selection::default() },
-            options: Options { allow_duplicates: Allowance::Everybody, ..Options::default() },
+            selection: Selection {
+                select: models.iter().map(ToString::to_string).collect(),
+                ..Selection::default()
+            },
+            options: Options {
+                allow_duplicates: Allowance::Everybody,
+                ..Options::default()
+            },
             ..Request::default()
         };
         let report = run::run(&workspace, &request, &(), cancel)?;
-        report.results.into_iter().find_map(|result| result.error).map_or(Ok(()), Err)
+        report
+            .results
+            .into_iter()
+            .find_map(|result| result.error)
+            .map_or(Ok(()), Err)
     }
 }
 

@@ -40,12 +40,19 @@ pub struct Commit {
     change: Option<(&'static str, &'static str)>,
 }
 
-pub const FIRST: Commit = Commit { subject: "Add the shop's models", hours_ago: 61 * 24, change: None };
+pub const FIRST: Commit = Commit {
+    subject: "Add the shop's models",
+    hours_ago: 61 * 24,
+    change: None,
+};
 
 pub const REORDERED_KEY: Commit = Commit {
     subject: "Put the store first in the order key",
     hours_ago: 4 * 24,
-    change: Some(("store_id || '-' || order_number", "order_number || '-' || store_id")),
+    change: Some((
+        "store_id || '-' || order_number",
+        "order_number || '-' || store_id",
+    )),
 };
 
 pub const NET_REVENUE: Commit = Commit {
@@ -57,22 +64,41 @@ pub const NET_REVENUE: Commit = Commit {
 impl Commit {
     /// Writes the files as they were then. Without git, they have no history.
     pub fn make(&self, scratch: &Scratch) -> Result<()> {
-        let later =
-            [REORDERED_KEY, NET_REVENUE].map(|commit| commit.change.filter(|_| commit.hours_ago < self.hours_ago));
+        let later = [REORDERED_KEY, NET_REVENUE]
+            .map(|commit| commit.change.filter(|_| commit.hours_ago < self.hours_ago));
         for (path, text) in FILES {
-            let text =
-                later.iter().flatten().fold(text.to_string(), |text, (after, before)| text.replace(after, before));
+            let text = later
+                .iter()
+                .flatten()
+                .fold(text.to_string(), |text, (after, before)| {
+                    text.replace(after, before)
+                });
             scratch.write(&format!("{FOLDER}/{path}"), &text)?;
         }
-        let date =
-            format!("@{} +0000", Timestamp::now().as_second() - SignedDuration::from_hours(self.hours_ago).as_secs());
-        let identity = ["-c", "user.name=Data team", "-c", "user.email=data@shop.example"];
-        for arguments in [&["init", "--initial-branch=main"][..], &["add", "."], &["commit", "--message", self.subject]]
-        {
+        let date = format!(
+            "@{} +0000",
+            Timestamp::now().as_second() - SignedDuration::from_hours(self.hours_ago).as_secs()
+        );
+        let identity = [
+            "-c",
+            "user.name=Data team",
+            "-c",
+            "user.email=data@shop.example",
+        ];
+        for arguments in [
+            &["init", "--initial-branch=main"][..],
+            &["add", "."],
+            &["commit", "--message", self.subject],
+        ] {
             // The user's own git settings could sign the commit, run hooks or name another repository.
             let mut git = Command::new("git");
-            git.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path))).env("GIT_CONFIG_NOSYSTEM", "1");
-            git.env("GIT_AUTHOR_DATE", &date).env("GIT_COMMITTER_DATE", &date).args(identity).args(arguments);
+            git.env_clear()
+                .envs(std::env::var_os("PATH").map(|path| ("PATH", path)))
+                .env("GIT_CONFIG_NOSYSTEM", "1");
+            git.env("GIT_AUTHOR_DATE", &date)
+                .env("GIT_COMMITTER_DATE", &date)
+                .args(identity)
+                .args(arguments);
             git.current_dir(scratch.path().join(FOLDER))
                 .stdin(Stdio::null())
                 .stdout(Stdio::null())

@@ -28,7 +28,8 @@ pub struct Scratch {
 
 impl Scratch {
     pub fn new() -> Result<Self> {
-        Self::create(&std::env::temp_dir(), None).map_err(|error| failed("make a temporary folder", error))
+        Self::create(&std::env::temp_dir(), None)
+            .map_err(|error| failed("make a temporary folder", error))
     }
 
     /// For servers that will not run as root: root's folder and processes belong to `nobody`.
@@ -40,20 +41,38 @@ impl Scratch {
             let output = Command::new("id").args([flag, "nobody"]).output().ok()?;
             String::from_utf8_lossy(&output.stdout).trim().parse().ok()
         };
-        let nobody =
-            id("-u").zip(id("-g")).ok_or_else(|| failed("start a server as root", "there is no user `nobody`"))?;
+        let nobody = id("-u")
+            .zip(id("-g"))
+            .ok_or_else(|| failed("start a server as root", "there is no user `nobody`"))?;
         let temporary = std::env::temp_dir();
-        let parent = if is_open_to_all(&temporary) { &temporary } else { Path::new("/tmp") };
+        let parent = if is_open_to_all(&temporary) {
+            &temporary
+        } else {
+            Path::new("/tmp")
+        };
         Self::create(parent, Some(nobody)).map_err(|error| failed("make a temporary folder", error))
     }
 
     fn create(parent: &Path, owner: Option<(u32, u32)>) -> io::Result<Self> {
         let private = std::fs::Permissions::from_mode(0o700);
-        let folder = tempfile::Builder::new().prefix("highwater-").permissions(private).tempdir_in(parent)?;
+        let folder = tempfile::Builder::new()
+            .prefix("highwater-")
+            .permissions(private)
+            .tempdir_in(parent)?;
         let (released, in_use) = io::pipe()?;
         let mut cleaner = shell("trap '' HUP INT TERM; cat; rm -rf -- \"$1\"");
-        let cleaner = cleaner.arg(folder.path()).stdin(released).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
-        let scratch = Self { path: folder.keep(), owner, in_use: Some(in_use), cleaner };
+        let cleaner = cleaner
+            .arg(folder.path())
+            .stdin(released)
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()?;
+        let scratch = Self {
+            path: folder.keep(),
+            owner,
+            in_use: Some(in_use),
+            cleaner,
+        };
         scratch.hand_over(&scratch.path)?;
         Ok(scratch)
     }
@@ -63,7 +82,8 @@ impl Scratch {
     }
 
     fn hand_over(&self, path: &Path) -> io::Result<()> {
-        self.owner.map_or(Ok(()), |(user, group)| chown(path, Some(user), Some(group)))
+        self.owner
+            .map_or(Ok(()), |(user, group)| chown(path, Some(user), Some(group)))
     }
 
     /// Writes a file that only the folder's owner can read.
@@ -78,7 +98,11 @@ impl Scratch {
 
     /// Starts a program in the folder. Drop the process before the folder, which waits for it.
     pub fn spawn(&self, program: &Path, arguments: &[&str]) -> Result<Process> {
-        let name = program.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let name = program
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned();
         let log = self.path.join(format!("{name}.log"));
         let start = || {
             // SIGQUIT is Postgres' immediate shutdown. SIGTERM follows, since other programs inherit a background job's
@@ -86,15 +110,22 @@ impl Scratch {
             let mut command = shell(
                 "ulimit -c 0; exec 3<&0 4>&1; { read -r _ <&3; kill -QUIT 0; kill 0; } & exec \"$@\" </dev/null >&2 3<&-",
             );
-            let in_use = self.in_use.as_ref().ok_or(io::ErrorKind::BrokenPipe)?.try_clone()?;
+            let in_use = self
+                .in_use
+                .as_ref()
+                .ok_or(io::ErrorKind::BrokenPipe)?
+                .try_clone()?;
             command.arg(program).args(arguments).current_dir(&self.path);
-            command.stdin(Stdio::piped()).stdout(in_use).stderr(File::create(&log)?);
+            command
+                .stdin(Stdio::piped())
+                .stdout(in_use)
+                .stderr(File::create(&log)?);
             if let Some((user, group)) = self.owner {
                 command.uid(user).gid(group);
             }
             // Postgres' programs take defaults from these, and the user's are meant for another server.
-            for (variable, _) in
-                std::env::vars_os().filter(|(variable, _)| variable.as_encoded_bytes().starts_with(b"PG"))
+            for (variable, _) in std::env::vars_os()
+                .filter(|(variable, _)| variable.as_encoded_bytes().starts_with(b"PG"))
             {
                 command.env_remove(variable);
             }
@@ -120,7 +151,11 @@ fn shell(script: &str) -> Command {
 }
 
 pub(super) fn is_open_to_all(folder: &Path) -> bool {
-    folder.ancestors().all(|above| above.metadata().is_ok_and(|metadata| metadata.permissions().mode() & 0o001 != 0))
+    folder.ancestors().all(|above| {
+        above
+            .metadata()
+            .is_ok_and(|metadata| metadata.permissions().mode() & 0o001 != 0)
+    })
 }
 
 /// Ends when dropped.
@@ -145,14 +180,21 @@ impl Process {
     pub fn finish(mut self) -> Result<()> {
         // `wait` would close the pipe, which is the signal to stop.
         let _keep_running = self.child.stdin.take();
-        if self.child.wait().is_ok_and(|status| status.success()) { Ok(()) } else { Err(self.failure()) }
+        if self.child.wait().is_ok_and(|status| status.success()) {
+            Ok(())
+        } else {
+            Err(self.failure())
+        }
     }
 
     fn failure(&self) -> Diagnostic {
         let log = std::fs::read_to_string(&self.log).unwrap_or_default();
         let lines: Vec<_> = log.lines().filter(|line| !line.is_empty()).collect();
         let last = &lines[lines.len().saturating_sub(5)..];
-        last.iter().fold(failed(&format!("start {}", self.name), "it stopped or hung"), |error, line| error.note(*line))
+        last.iter().fold(
+            failed(&format!("start {}", self.name), "it stopped or hung"),
+            |error, line| error.note(*line),
+        )
     }
 }
 
@@ -165,6 +207,9 @@ impl Drop for Process {
 
 /// A loopback port that was free a moment ago.
 pub fn free_port() -> Result<u16> {
-    let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).and_then(|listener| listener.local_addr());
-    Ok(address.map_err(|error| failed("find a free port", error))?.port())
+    let address =
+        TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).and_then(|listener| listener.local_addr());
+    Ok(address
+        .map_err(|error| failed("find a free port", error))?
+        .port())
 }

@@ -34,18 +34,33 @@ impl Server {
         let (bin, folder) = (postgres_bin()?, Scratch::unprivileged()?);
         let password = uuid::Uuid::new_v4().simple().to_string();
         folder.write("password", &password)?;
-        let options = "-D data -U postgres -A password --pwfile=password -E UTF8 --locale=C --no-sync";
-        folder.spawn(&bin.join("initdb"), &options.split(' ').collect::<Vec<_>>())?.finish()?;
+        let options =
+            "-D data -U postgres -A password --pwfile=password -E UTF8 --locale=C --no-sync";
+        folder
+            .spawn(&bin.join("initdb"), &options.split(' ').collect::<Vec<_>>())?
+            .finish()?;
         for (name, text) in [("postgresql.conf", SETTINGS)].iter().chain(files) {
             folder.write(&format!("data/{name}"), text)?;
         }
 
         let port = free_port()?;
-        let mut process = folder.spawn(&bin.join("postgres"), &["-D", "data", "-p", &port.to_string()])?;
+        let mut process = folder.spawn(
+            &bin.join("postgres"),
+            &["-D", "data", "-p", &port.to_string()],
+        )?;
         let status = folder.path().join("data/postmaster.pid");
-        let is_ready = |status: String| status.lines().any(|line| ["ready", "standby"].contains(&line.trim()));
+        let is_ready = |status: String| {
+            status
+                .lines()
+                .any(|line| ["ready", "standby"].contains(&line.trim()))
+        };
         process.wait_until(|| std::fs::read_to_string(&status).is_ok_and(is_ready))?;
-        Ok(Self { port, password, _process: process, folder })
+        Ok(Self {
+            port,
+            password,
+            _process: process,
+            folder,
+        })
     }
 
     /// Holds the data folder, `data`, and the log, `postgres.log`.
@@ -58,8 +73,19 @@ impl Server {
         let place = Place::file("profiles.yml");
         let mut credentials = Credentials::new(Dialect::Postgres, place.clone());
         let port = self.port.to_string();
-        let login = [("user", "postgres"), ("password", &self.password), ("database", database)];
-        for (key, value) in [("host", "127.0.0.1"), ("port", &port), ("sslmode", "disable")].into_iter().chain(login) {
+        let login = [
+            ("user", "postgres"),
+            ("password", &self.password),
+            ("database", database),
+        ];
+        for (key, value) in [
+            ("host", "127.0.0.1"),
+            ("port", &port),
+            ("sslmode", "disable"),
+        ]
+        .into_iter()
+        .chain(login)
+        {
             credentials.set(key, value, place.clone());
         }
         credentials

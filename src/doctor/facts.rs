@@ -101,14 +101,29 @@ impl Facts<'_> {
 
     /// Those of `meta: {highwater: {ignore: [...]}}`.
     pub fn ignored_rules(&self) -> Vec<&str> {
-        let ignore = self.node().config.get("meta").map(|meta| &meta["highwater"]["ignore"]);
-        let items = ignore.map(|ignore| ignore.as_array().map_or(std::slice::from_ref(ignore), Vec::as_slice));
-        items.unwrap_or_default().iter().filter_map(|item| item.as_str()).collect()
+        let ignore = self
+            .node()
+            .config
+            .get("meta")
+            .map(|meta| &meta["highwater"]["ignore"]);
+        let items = ignore.map(|ignore| {
+            ignore
+                .as_array()
+                .map_or(std::slice::from_ref(ignore), Vec::as_slice)
+        });
+        items
+            .unwrap_or_default()
+            .iter()
+            .filter_map(|item| item.as_str())
+            .collect()
     }
 
     /// The line that sets a config, else the model's first.
     pub(super) fn config_place(&self, name: &str) -> Place {
-        self.node().config.place(name).unwrap_or_else(|| self.file_place())
+        self.node()
+            .config
+            .place(name)
+            .unwrap_or_else(|| self.file_place())
     }
 
     pub(super) fn file_place(&self) -> Place {
@@ -117,7 +132,10 @@ impl Facts<'_> {
 
     /// Where its tests and its description are, or would go.
     pub(super) fn properties_place(&self) -> Place {
-        self.node().properties.clone().unwrap_or_else(|| self.file_place())
+        self.node()
+            .properties
+            .clone()
+            .unwrap_or_else(|| self.file_place())
     }
 
     pub(super) fn filter_place(&self) -> Place {
@@ -125,7 +143,9 @@ impl Facts<'_> {
     }
 
     pub(super) fn name_of(&self, stored: &Option<String>) -> Option<String> {
-        stored.as_ref().map(|name| self.dialect().display_name(name))
+        stored
+            .as_ref()
+            .map(|name| self.dialect().display_name(name))
     }
 
     pub(super) fn key(&self) -> String {
@@ -134,12 +154,21 @@ impl Facts<'_> {
 
     /// The parts of the key that are plain columns, by their catalog names.
     pub(super) fn key_columns(&self) -> Vec<String> {
-        self.settings.key.iter().filter_map(|part| expression::as_name(part, self.dialect())).collect()
+        self.settings
+            .key
+            .iter()
+            .filter_map(|part| expression::as_name(part, self.dialect()))
+            .collect()
     }
 
     fn matches_if_keyed(&self) -> bool {
-        let is_merged = self.settings.strategy == Strategy::Microbatch && self.dialect() == Dialect::Postgres;
-        is_merged || matches!(self.settings.strategy, Strategy::Merge | Strategy::DeleteInsert)
+        let is_merged =
+            self.settings.strategy == Strategy::Microbatch && self.dialect() == Dialect::Postgres;
+        is_merged
+            || matches!(
+                self.settings.strategy,
+                Strategy::Merge | Strategy::DeleteInsert
+            )
     }
 
     pub(super) fn matches_by_key(&self) -> bool {
@@ -148,36 +177,69 @@ impl Facts<'_> {
 
     /// Every row of a batch is added, and none goes.
     pub(super) fn appends(&self) -> bool {
-        let has_no_key =
-            self.settings.key.is_empty() && matches!(self.settings.strategy, Strategy::Merge | Strategy::DeleteInsert);
+        let has_no_key = self.settings.key.is_empty()
+            && matches!(
+                self.settings.strategy,
+                Strategy::Merge | Strategy::DeleteInsert
+            );
         (self.settings.strategy == Strategy::Append || has_no_key) && !self.has_own_strategy
     }
 
     /// The generic tests declared on it.
     pub(super) fn tests(&self) -> impl Iterator<Item = &GenericTest> {
-        let tests = self.project.tests_of(self.id).into_iter().filter_map(|id| self.project[id].test.as_deref());
+        let tests = self
+            .project
+            .tests_of(self.id)
+            .into_iter()
+            .filter_map(|id| self.project[id].test.as_deref());
         tests.filter(|test| test.attached == Some(self.id))
     }
 
     /// Whether a test written as SQL reads it and holds one of these words.
     pub(super) fn has_singular_test_with(&self, words: &[&str]) -> bool {
-        let singular =
-            self.project.tests_of(self.id).into_iter().map(|id| &self.project[id]).filter(|node| node.test.is_none());
-        singular.map(|node| node.raw_sql.to_lowercase()).any(|sql| words.iter().any(|word| sql.contains(word)))
+        let singular = self
+            .project
+            .tests_of(self.id)
+            .into_iter()
+            .map(|id| &self.project[id])
+            .filter(|node| node.test.is_none());
+        singular
+            .map(|node| node.raw_sql.to_lowercase())
+            .any(|sql| words.iter().any(|word| sql.contains(word)))
     }
 }
 
 /// The line of the model's file that most likely holds its filter. Rendered SQL keeps no trace of it.
 pub fn filter_place(node: &Node, filter: &Filter) -> Place {
     let lines: Vec<_> = node.raw_sql.lines().map(str::to_lowercase).collect();
-    let branch = lines.iter().position(|line| line.contains("is_incremental"));
-    let column = filter.input_column.as_ref().or(filter.watermark.as_ref()).map(|name| name.to_lowercase());
-    let compares =
-        |line: &String| column.as_ref().is_some_and(|column| line.contains(column)) && line.contains(['>', '<']);
+    let branch = lines
+        .iter()
+        .position(|line| line.contains("is_incremental"));
+    let column = filter
+        .input_column
+        .as_ref()
+        .or(filter.watermark.as_ref())
+        .map(|name| name.to_lowercase());
+    let compares = |line: &String| {
+        column.as_ref().is_some_and(|column| line.contains(column)) && line.contains(['>', '<'])
+    };
     let after = || lines.iter().enumerate().skip(branch.unwrap_or(0));
-    let found =
-        after().find(|(_, line)| compares(line)).or_else(|| after().take(3).find(|(_, line)| line.contains("where")));
+    let found = after()
+        .find(|(_, line)| compares(line))
+        .or_else(|| after().take(3).find(|(_, line)| line.contains("where")));
     // With no branch of its own, the filter comes from a macro, which mostly is the last that the file calls.
-    let by_macro = || lines.iter().rposition(|line| line.trim_start().starts_with("{{") && !line.contains("config"));
-    Place::line(node.place.file.clone(), found.map(|(at, _)| at).or(branch).or_else(by_macro).unwrap_or(0) + 1)
+    let by_macro = || {
+        lines
+            .iter()
+            .rposition(|line| line.trim_start().starts_with("{{") && !line.contains("config"))
+    };
+    Place::line(
+        node.place.file.clone(),
+        found
+            .map(|(at, _)| at)
+            .or(branch)
+            .or_else(by_macro)
+            .unwrap_or(0)
+            + 1,
+    )
 }

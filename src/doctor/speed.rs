@@ -11,13 +11,17 @@ const WORTH_SECONDS: f64 = 300.0;
 
 pub fn key_not_indexed(facts: &Facts) -> Option<Fault> {
     let (table, columns) = (postgres_table(facts)?, facts.key_columns());
-    let is_plain = columns.len() == facts.settings.key.len() && columns.iter().all(|name| table.column(name).is_some());
+    let is_plain = columns.len() == facts.settings.key.len()
+        && columns.iter().all(|name| table.column(name).is_some());
     if !facts.matches_by_key() || !is_plain || is_indexed(table, &columns) {
         return None;
     }
     fault(
         facts.config_place("unique_key"),
-        format!("no index starts with {}, so every run scans the table for matches", facts.key()),
+        format!(
+            "no index starts with {}, so every run scans the table for matches",
+            facts.key()
+        ),
         index(table, &columns),
     )
 }
@@ -30,7 +34,10 @@ pub fn watermark_not_indexed(facts: &Facts) -> Option<Fault> {
     }
     fault(
         facts.filter_place(),
-        format!("no index starts with {0}, so every run scans the table for max({0})", column[0]),
+        format!(
+            "no index starts with {0}, so every run scans the table for max({0})",
+            column[0]
+        ),
         index(table, &column),
     )
 }
@@ -40,24 +47,43 @@ pub fn source_not_indexed(facts: &Facts) -> Option<Fault> {
     fault(
         facts.filter_place(),
         format!("no index serves the filter on {column}, so every run reads all of {table}"),
-        format!("create index concurrently on {table} ({column}), and compare the bare column with the cutoff"),
+        format!(
+            "create index concurrently on {table} ({column}), and compare the bare column with the cutoff"
+        ),
     )
 }
 
 pub fn not_worth_it(facts: &Facts) -> Option<Fault> {
-    let keeps_history = facts.measured.history.is_some() || facts.node().config.flag("full_refresh") == Some(false);
+    let keeps_history =
+        facts.measured.history.is_some() || facts.node().config.flag("full_refresh") == Some(false);
     // Only the warehouse can show that a rebuild would lose nothing.
-    let can_be_rebuilt = facts.measured.table.is_some() && !keeps_history && !facts.shape.reads_stored_rows;
-    let seconds = facts.full_build_seconds.filter(|seconds| *seconds < WORTH_SECONDS && can_be_rebuilt)?;
-    fault(facts.file_place(), format!("its last full build took {}", elapsed(seconds)), "materialized='table'")
+    let can_be_rebuilt =
+        facts.measured.table.is_some() && !keeps_history && !facts.shape.reads_stored_rows;
+    let seconds = facts
+        .full_build_seconds
+        .filter(|seconds| *seconds < WORTH_SECONDS && can_be_rebuilt)?;
+    fault(
+        facts.file_place(),
+        format!("its last full build took {}", elapsed(seconds)),
+        "materialized='table'",
+    )
 }
 
 fn postgres_table<'a>(facts: &'a Facts) -> Option<&'a Table> {
-    facts.measured.table.as_ref().filter(|_| facts.dialect() == Dialect::Postgres)
+    facts
+        .measured
+        .table
+        .as_ref()
+        .filter(|_| facts.dialect() == Dialect::Postgres)
 }
 
 fn is_indexed(table: &Table, columns: &[String]) -> bool {
-    table.indexes.iter().any(|index| index.columns.first().is_some_and(|first| columns.contains(first)))
+    table.indexes.iter().any(|index| {
+        index
+            .columns
+            .first()
+            .is_some_and(|first| columns.contains(first))
+    })
 }
 
 /// The config takes effect at the next full build, and the statement now.

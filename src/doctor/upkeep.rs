@@ -9,8 +9,14 @@ use crate::words::count;
 
 pub fn needs_full_refresh(facts: &Facts) -> Option<Fault> {
     let change = facts.measured.logic_change.as_ref()?;
-    let views = change.views.iter().map(|&id| format!("the view {} differs from its file", facts.project[id].name));
-    let commit = change.commit.as_ref().map(|commit| format!("the last commit to its logic is {commit}"));
+    let views = change
+        .views
+        .iter()
+        .map(|&id| format!("the view {} differs from its file", facts.project[id].name));
+    let commit = change
+        .commit
+        .as_ref()
+        .map(|commit| format!("the last commit to its logic is {commit}"));
     let changed = &facts.project[change.views.first().copied().unwrap_or(facts.id)];
     fault(
         crate::diagnostic::Place::line(changed.place.file.clone(), 1),
@@ -39,47 +45,87 @@ pub fn only_copy(facts: &Facts) -> Option<Fault> {
             format!("{message}; full_refresh: false guards them"),
             "keep it so, and back the table up",
         );
-        return found.map(|found| Fault { level: Some(Level::Note), ..found });
+        return found.map(|found| Fault {
+            level: Some(Level::Note),
+            ..found
+        });
     }
-    fault(facts.file_place(), format!("{message}; dbt's --full-refresh would lose them"), "full_refresh=false")
+    fault(
+        facts.file_place(),
+        format!("{message}; dbt's --full-refresh would lose them"),
+        "full_refresh=false",
+    )
 }
 
 pub fn columns_differ(facts: &Facts) -> Option<Fault> {
-    let (table, select) = facts.measured.table.as_ref().zip(facts.measured.columns.as_ref())?;
+    let (table, select) = facts
+        .measured
+        .table
+        .as_ref()
+        .zip(facts.measured.columns.as_ref())?;
     let only_in = |these: &[Column], those: &[Column]| {
-        let alone =
-            these.iter().filter(|column| !column.is_generated && those.iter().all(|other| other.name != column.name));
+        let alone = these.iter().filter(|column| {
+            !column.is_generated && those.iter().all(|other| other.name != column.name)
+        });
         list(alone.map(|column| facts.dialect().display_name(&column.name)))
     };
     let sides = [
         ("only in the model", only_in(select, &table.columns)),
         ("only in the table", only_in(&table.columns, select)),
     ];
-    let sides: Vec<_> =
-        sides.iter().filter(|(_, names)| !names.is_empty()).map(|(side, names)| format!("{side}: {names}")).collect();
+    let sides: Vec<_> = sides
+        .iter()
+        .filter(|(_, names)| !names.is_empty())
+        .map(|(side, names)| format!("{side}: {names}"))
+        .collect();
     let name = &facts.node().name;
     let fix = match facts.settings.on_schema_change {
         OnSchemaChange::Ignore | OnSchemaChange::Fail => {
             format!("on_schema_change='append_new_columns', or highwater run -f -s {name}")
         }
-        _ => format!("highwater run -f -s {name}; a plain run leaves a new column NULL in the old rows"),
+        _ => format!(
+            "highwater run -f -s {name}; a plain run leaves a new column NULL in the old rows"
+        ),
     };
-    fault(facts.config_place("on_schema_change"), joined(&sides, "; "), fix).filter(|_| !sides.is_empty())
+    fault(
+        facts.config_place("on_schema_change"),
+        joined(&sides, "; "),
+        fix,
+    )
+    .filter(|_| !sides.is_empty())
 }
 
 pub fn schema_change_ignored(facts: &Facts) -> Option<Fault> {
-    let message = "on_schema_change is `ignore`, so a column added to the model never reaches the table";
-    fault(facts.config_place("on_schema_change"), message, "on_schema_change='append_new_columns'")
-        .filter(|_| facts.settings.on_schema_change == OnSchemaChange::Ignore)
+    let message =
+        "on_schema_change is `ignore`, so a column added to the model never reaches the table";
+    fault(
+        facts.config_place("on_schema_change"),
+        message,
+        "on_schema_change='append_new_columns'",
+    )
+    .filter(|_| facts.settings.on_schema_change == OnSchemaChange::Ignore)
 }
 
 pub fn recency_not_tested(facts: &Facts) -> Option<Fault> {
-    let is_tested = facts.tests().any(|test| ["recen", "fresh", "stale"].iter().any(|word| test.name.contains(word)))
-        || facts.has_singular_test_with(&["current_date", "current_timestamp", "now()", "sysdate"]);
-    if is_tested || facts.shape.is_placeholder || facts.project.freshest_source(facts.id).is_some() {
+    let is_tested = facts.tests().any(|test| {
+        ["recen", "fresh", "stale"]
+            .iter()
+            .any(|word| test.name.contains(word))
+    }) || facts.has_singular_test_with(&[
+        "current_date",
+        "current_timestamp",
+        "now()",
+        "sysdate",
+    ]);
+    if is_tested || facts.shape.is_placeholder || facts.project.freshest_source(facts.id).is_some()
+    {
         return None;
     }
-    let column = facts.name_of(&facts.filter.watermark).or(facts.node().config.text("event_time").map(str::to_owned));
+    let column = facts.name_of(&facts.filter.watermark).or(facts
+        .node()
+        .config
+        .text("event_time")
+        .map(str::to_owned));
     fault(
         facts.properties_place(),
         "no recency test and no source freshness would notice if its rows stopped",
@@ -91,10 +137,15 @@ pub fn recency_not_tested(facts: &Facts) -> Option<Fault> {
 }
 
 pub fn reconcile_overdue(facts: &Facts) -> Option<Fault> {
-    let since = facts.unreconciled_since.filter(|since| Period::Month.add(*since, 3) < facts.now)?;
+    let since = facts
+        .unreconciled_since
+        .filter(|since| Period::Month.add(*since, 3) < facts.now)?;
     fault(
         facts.file_place(),
-        format!("this machine has seen no full build or clean drift of it since {}", since.strftime("%Y-%m-%d")),
+        format!(
+            "this machine has seen no full build or clean drift of it since {}",
+            since.strftime("%Y-%m-%d")
+        ),
         format!("highwater drift -s {}", facts.node().name),
     )
 }

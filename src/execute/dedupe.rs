@@ -12,7 +12,11 @@ use crate::sql::Dialect;
 use crate::words::{count, grouped};
 
 /// `judge` sees the table as it is once the model is claimed.
-pub fn dedupe(job: &Job, dedupe: &Dedupe, judge: impl FnOnce(&Survey) -> Result<()>) -> Result<Outcome> {
+pub fn dedupe(
+    job: &Job,
+    dedupe: &Dedupe,
+    judge: impl FnOnce(&Survey) -> Result<()>,
+) -> Result<Outcome> {
     with_writer(job, |writer, existing| {
         let table = unchanged_table(existing, &dedupe.table)?;
         let is_postgres = job.dialect() == Dialect::Postgres;
@@ -24,7 +28,10 @@ pub fn dedupe(job: &Job, dedupe: &Dedupe, judge: impl FnOnce(&Survey) -> Result<
         let survey = Dedupe::read(&job.send(tuning.chain([dedupe.survey_query()]))?);
         judge(&survey)?;
         if survey.remove + survey.rekey == 0 {
-            return Ok(Outcome { message: "nothing to remove".into(), ..Outcome::default() });
+            return Ok(Outcome {
+                message: "nothing to remove".into(),
+                ..Outcome::default()
+            });
         }
         refuse_cascade(job, &table, survey.remove > 0)?;
 
@@ -41,7 +48,9 @@ pub fn dedupe(job: &Job, dedupe: &Dedupe, judge: impl FnOnce(&Survey) -> Result<
         job.send(removal.into_iter().filter(|_| survey.remove > 0))?;
         if survey.rekey > 0 {
             match job.attempt(|| job.send(dedupe.rekey_in_place())) {
-                Err(error) if error.code.as_deref() == Some("23505") && table.referenced_by.is_empty() => {
+                Err(error)
+                    if error.code.as_deref() == Some("23505") && table.referenced_by.is_empty() =>
+                {
                     job.send(dedupe.rekey_by_reinserting())
                 }
                 outcome => outcome,
@@ -50,7 +59,10 @@ pub fn dedupe(job: &Job, dedupe: &Dedupe, judge: impl FnOnce(&Survey) -> Result<
         }
         job.enter(Phase::Committing);
         writer.commit(true)?;
-        let rekeyed = dedupe.rekey.as_ref().map(|_| format!(", {} given a new key", grouped(survey.rekey)));
+        let rekeyed = dedupe
+            .rekey
+            .as_ref()
+            .map(|_| format!(", {} given a new key", grouped(survey.rekey)));
         Ok(Outcome {
             message: format!(
                 "{} removed{}, {} left",
@@ -59,7 +71,11 @@ pub fn dedupe(job: &Job, dedupe: &Dedupe, judge: impl FnOnce(&Survey) -> Result<
                 grouped(survey.rows - survey.remove)
             ),
             rows_affected: survey.remove + survey.rekey,
-            counts: Some(Counts { update: survey.rekey, delete: survey.remove, ..Counts::default() }),
+            counts: Some(Counts {
+                update: survey.rekey,
+                delete: survey.remove,
+                ..Counts::default()
+            }),
             can_undo: record.is_some(),
             ..Outcome::default()
         })

@@ -28,7 +28,12 @@ impl<'a> Finish<'a> {
             job.note(SKIPPED_HOOKS);
             hooks.retain(|hook| hook.in_transaction);
         }
-        Ok(Self { job, writer, hooks, is_new: false })
+        Ok(Self {
+            job,
+            writer,
+            hooks,
+            is_new: false,
+        })
     }
 
     pub fn has_hooks_in_transaction(&self) -> bool {
@@ -37,7 +42,12 @@ impl<'a> Finish<'a> {
 
     /// `judge` has the last word before the commit, which comes after the hooks or before the first that would
     /// commit by itself.
-    pub fn run(&self, rendering: &Rendering, kind: RelationKind, judge: impl FnOnce() -> Result<()>) -> Result<()> {
+    pub fn run(
+        &self,
+        rendering: &Rendering,
+        kind: RelationKind,
+        judge: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
         let job = self.job;
         // Where DDL commits it must come last. Elsewhere a hook has the last word, as in dbt.
         let decorates_first = job.dialect().has_transactional_ddl();
@@ -46,7 +56,9 @@ impl<'a> Finish<'a> {
         }
         let judge = Cell::new(Some(judge));
         let settle = |is_last| {
-            let Some(judge) = judge.take() else { return Ok(()) };
+            let Some(judge) = judge.take() else {
+                return Ok(());
+            };
             judge()?;
             job.enter(Phase::Committing);
             self.writer.commit(is_last)
@@ -61,10 +73,13 @@ impl<'a> Finish<'a> {
                 self.writer.before_hook(sql)
             };
             let sql = rendering.watched_text(&hook.sql, &before_sending);
-            let sent = sql.and_then(|sql| before_sending(&sql).and_then(|()| run_script(job.session.as_ref(), &sql)));
+            let sent = sql.and_then(|sql| {
+                before_sending(&sql).and_then(|()| run_script(job.session.as_ref(), &sql))
+            });
             sent.map_err(|error| error.at(hook.place.clone()))
         };
-        let (inside, outside): (Vec<_>, Vec<_>) = self.hooks.iter().partition(|hook| hook.in_transaction);
+        let (inside, outside): (Vec<_>, Vec<_>) =
+            self.hooks.iter().partition(|hook| hook.in_transaction);
         inside.iter().try_for_each(run)?;
         // A hook that committed may have begun another transaction, which dbt would commit here.
         let pending = judge.take();
@@ -79,7 +94,10 @@ impl<'a> Finish<'a> {
         if !decorates_first {
             self.decorate(kind)?;
         }
-        rendering.messages().into_iter().for_each(|message| job.note(message));
+        rendering
+            .messages()
+            .into_iter()
+            .for_each(|message| job.note(message));
         Ok(())
     }
 
@@ -88,25 +106,42 @@ impl<'a> Finish<'a> {
         let (job, node, relation) = (self.job, self.job.node(), self.job.relation());
         let mut statements = Vec::new();
         if create::has_grants(node) {
-            let held = if self.is_new { Vec::new() } else { self.writer.grants()? };
+            let held = if self.is_new {
+                Vec::new()
+            } else {
+                self.writer.grants()?
+            };
             statements = create::grants(node, relation, &held, job.dialect());
         }
-        let table = if create::persists(node, "columns") { job.session.table(relation)? } else { None };
+        let table = if create::persists(node, "columns") {
+            job.session.table(relation)?
+        } else {
+            None
+        };
         let columns = table.map(|table| table.columns).unwrap_or_default();
-        statements.extend(create::comments(node, relation, kind, &columns, job.dialect()));
+        statements.extend(create::comments(
+            node,
+            relation,
+            kind,
+            &columns,
+            job.dialect(),
+        ));
         job.send(statements).map(drop)
     }
 }
 
 fn commits(sql: &str, dialect: Dialect) -> bool {
-    script::statements(sql, dialect).iter().any(|statement| match script::kind(statement, dialect) {
-        StatementKind::Transaction => {
-            let opens =
-                token::code(statement, dialect).next().is_some_and(|first| first.is_any(&["begin", "start", "set"]));
-            !opens && !has_atomic_body(sql, dialect)
+    script::statements(sql, dialect).iter().any(|statement| {
+        match script::kind(statement, dialect) {
+            StatementKind::Transaction => {
+                let opens = token::code(statement, dialect)
+                    .next()
+                    .is_some_and(|first| first.is_any(&["begin", "start", "set"]));
+                !opens && !has_atomic_body(sql, dialect)
+            }
+            StatementKind::Other => !dialect.has_transactional_ddl(),
+            StatementKind::Query | StatementKind::Dml | StatementKind::Setting => false,
         }
-        StatementKind::Other => !dialect.has_transactional_ddl(),
-        StatementKind::Query | StatementKind::Dml | StatementKind::Setting => false,
     })
 }
 
@@ -119,9 +154,12 @@ fn has_atomic_body(sql: &str, dialect: Dialect) -> bool {
 pub fn run_script(session: &dyn Session, sql: &str) -> Result<()> {
     let dialect = session.dialect();
     let statements = script::statements(sql, dialect);
-    let stands_alone = token::code(sql, dialect).any(|token| token.is_any(&["vacuum", "concurrently", "call"]));
+    let stands_alone =
+        token::code(sql, dialect).any(|token| token.is_any(&["vacuum", "concurrently", "call"]));
     if statements.is_empty() || (stands_alone && !has_atomic_body(sql, dialect)) {
-        return statements.into_iter().try_for_each(|statement| session.execute(statement).map(drop));
+        return statements
+            .into_iter()
+            .try_for_each(|statement| session.execute(statement).map(drop));
     }
     session.execute(sql).map(drop)
 }

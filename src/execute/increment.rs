@@ -9,7 +9,9 @@ use crate::plan::census::{Census, CensusQuery, Counts, Duplicates, Recount};
 use crate::plan::extent::ExtentQuery;
 use crate::plan::pairing::{PAIRS, Pairing};
 use crate::plan::rekey::RekeyQuery;
-use crate::plan::{ALLOW_RESCANS, AVOID_RESCANS, Change, Keyed, Plan, Profile, Rule, tuning, under};
+use crate::plan::{
+    ALLOW_RESCANS, AVOID_RESCANS, Change, Keyed, Plan, Profile, Rule, tuning, under,
+};
 use crate::sql::Dialect;
 use crate::warehouse::{Column, ReadOptions, Table};
 use crate::words::{count, grouped};
@@ -50,17 +52,29 @@ impl<'a> Increment<'a> {
 
     /// For a table that is judged as a whole when it is complete.
     pub fn unguarded(self) -> Self {
-        Self { is_guarded: false, ..self }
+        Self {
+            is_guarded: false,
+            ..self
+        }
     }
 
     /// `has_hooks` says that post-hooks will run before `judge`.
     pub fn write(&mut self, pass: &Pass, has_hooks: bool) -> Result<()> {
         let (job, dialect) = (self.job, self.job.dialect());
         job.enter(Phase::Selecting);
-        let columns = job.session.describe(&pass.rendered.sql, &ReadOptions::default())?;
+        let columns = job
+            .session
+            .describe(&pass.rendered.sql, &ReadOptions::default())?;
         verify_contract(job, &pass.rendered.sql, Some(&columns))?;
-        let mut plan =
-            Plan::new(job.renderer, job.model, &pass.rendering, &pass.rendered, &self.table, &columns, pass.period)?;
+        let mut plan = Plan::new(
+            job.renderer,
+            job.model,
+            &pass.rendering,
+            &pass.rendered,
+            &self.table,
+            &columns,
+            pass.period,
+        )?;
         plan.keep_grains(|select| job.session.describe(select, &ReadOptions::default()))?;
         plan.notes.iter().for_each(|note| job.note(note));
         if !self.is_guarded {
@@ -78,36 +92,65 @@ impl<'a> Increment<'a> {
         } else {
             plan.layout.as_altered(&self.table.relation)
         };
-        let probe = Change { layout: &plan.layout, rule: &plan.rule, table: &stored, batch: &batch, profile: &profile };
+        let probe = Change {
+            layout: &plan.layout,
+            rule: &plan.rule,
+            table: &stored,
+            batch: &batch,
+            profile: &profile,
+        };
         job.enter(Phase::Checking);
         let is_foreseeable = !has_hooks && self.table.is_plain && plan.custom_macro.is_none();
         let (pairing, paired) = self.pair(probe)?.unzip();
-        let at_risk = plan.grains_at_risk(&profile, pairing.is_some_and(|pairing| pairing.is_one_to_one()));
+        let at_risk = plan.grains_at_risk(
+            &profile,
+            pairing.is_some_and(|pairing| pairing.is_one_to_one()),
+        );
         // A unique index stops duplicates by itself, so its grain is counted only to explain that it did.
         let can_write = pairing.is_some() || plan.rule == Rule::Append;
-        let (indexed, open): (Vec<_>, Vec<_>) =
-            at_risk.iter().cloned().partition(|grain| can_write && plan.is_proven(grain));
+        let (indexed, open): (Vec<_>, Vec<_>) = at_risk
+            .iter()
+            .cloned()
+            .partition(|grain| can_write && plan.is_proven(grain));
         let census = self.census(probe, if is_foreseeable { &open } else { &[] }, paired)?;
         if plan.custom_macro.is_none() {
             self.judge_plan(&plan, probe, &census)?;
         }
         if !is_foreseeable {
-            self.prepare_recounts(&plan, probe, Change { table: &relation, ..probe }, &at_risk)?;
+            self.prepare_recounts(
+                &plan,
+                probe,
+                Change {
+                    table: &relation,
+                    ..probe
+                },
+                &at_risk,
+            )?;
         }
         if !dialect.has_transactional_ddl() {
             self.alter(&plan)?;
         }
 
         job.enter(Phase::Writing);
-        let change = Change { table: &relation, ..probe };
+        let change = Change {
+            table: &relation,
+            ..probe
+        };
         let (code, affected) = match plan.custom_macro {
             Some(_) => self.write_by_macro(pass, &plan, &batch)?,
-            None => self.write_by_rule(&plan, change, census.counts, pairing).or_else(|error| {
-                if is_unique_violation(&error) {
-                    judge_duplicates(job, &self.census(probe, &indexed, paired)?.duplicates, self.settings, false)?;
-                }
-                Err(as_refusal(error))
-            })?,
+            None => self
+                .write_by_rule(&plan, change, census.counts, pairing)
+                .or_else(|error| {
+                    if is_unique_violation(&error) {
+                        judge_duplicates(
+                            job,
+                            &self.census(probe, &indexed, paired)?.duplicates,
+                            self.settings,
+                            false,
+                        )?;
+                    }
+                    Err(as_refusal(error))
+                })?,
         };
         self.rows_affected += affected;
         pass.rendering.set_main_result(code, affected);
@@ -116,19 +159,34 @@ impl<'a> Increment<'a> {
 
     /// Judges what could not be foreseen, now that the write and the hooks are done.
     pub fn judge(&mut self) -> Result<()> {
-        let (grains, queries): (Vec<_>, Vec<_>) = std::mem::take(&mut self.recounts).into_iter().unzip();
+        let (grains, queries): (Vec<_>, Vec<_>) =
+            std::mem::take(&mut self.recounts).into_iter().unzip();
         if self.job.dialect() == Dialect::Postgres && !queries.is_empty() {
             self.job.send_ahead([AVOID_RESCANS])?;
         }
         let replies = self.job.send_all(queries)?;
-        let found: Vec<_> = grains.iter().zip(&replies).map(|(grain, reply)| Recount { grain }.read(reply)).collect();
+        let found: Vec<_> = grains
+            .iter()
+            .zip(&replies)
+            .map(|(grain, reply)| Recount { grain }.read(reply))
+            .collect();
         judge_duplicates(self.job, &found, self.settings, false)
     }
 
     pub fn outcome(&self) -> Outcome {
         let message = match self.counts {
-            Some(Counts { insert, update, unchanged, delete, .. }) => {
-                let deleted = if delete > 0 { format!(", {} deleted", grouped(delete)) } else { String::new() };
+            Some(Counts {
+                insert,
+                update,
+                unchanged,
+                delete,
+                ..
+            }) => {
+                let deleted = if delete > 0 {
+                    format!(", {} deleted", grouped(delete))
+                } else {
+                    String::new()
+                };
                 format!(
                     "{} inserted, {} updated, {} unchanged{deleted}",
                     grouped(insert),
@@ -136,19 +194,39 @@ impl<'a> Increment<'a> {
                     grouped(unchanged)
                 )
             }
-            None => format!("{} written by the project's macro", count(self.rows_affected, "row")),
+            None => format!(
+                "{} written by the project's macro",
+                count(self.rows_affected, "row")
+            ),
         };
-        Outcome { message, rows_affected: self.rows_affected, counts: self.counts, ..Outcome::default() }
+        Outcome {
+            message,
+            rows_affected: self.rows_affected,
+            counts: self.counts,
+            ..Outcome::default()
+        }
     }
 
     /// Gives the staged batch's name, and what is known of it.
-    fn stage(&mut self, pass: &Pass, plan: &Plan, columns: Vec<Column>) -> Result<(String, Profile)> {
+    fn stage(
+        &mut self,
+        pass: &Pass,
+        plan: &Plan,
+        columns: Vec<Column>,
+    ) -> Result<(String, Profile)> {
         let job = self.job;
         let survey = plan.survey(true);
         let stage = |name: &str, select: &str| self.writer.stage(name, select, false).1;
-        let mut statements = survey.as_ref().map(|survey| survey.statements(stage)).unwrap_or_default();
-        let select = survey.as_ref().map_or(&pass.rendered.sql, |survey| &survey.select);
-        let (batch, staging) = self.writer.stage("batch", select, self.staged.as_ref() == Some(&columns));
+        let mut statements = survey
+            .as_ref()
+            .map(|survey| survey.statements(stage))
+            .unwrap_or_default();
+        let select = survey
+            .as_ref()
+            .map_or(&pass.rendered.sql, |survey| &survey.select);
+        let (batch, staging) =
+            self.writer
+                .stage("batch", select, self.staged.as_ref() == Some(&columns));
         statements.extend(staging);
         self.staged = Some(columns);
         let unmatchable = plan.rule.keyed().filter(|keyed| !keyed.nulls_match);
@@ -162,7 +240,8 @@ impl<'a> Increment<'a> {
             (profile, null_keys)
         } else {
             let key = unmatchable.and_then(|keyed| keyed.key.first());
-            statements.extend(key.map(|key| format!("select count(*) - count({key}) from {batch}")));
+            statements
+                .extend(key.map(|key| format!("select count(*) - count({key}) from {batch}")));
             (Profile::default(), job.send(statements)?.count(0, 0))
         };
         if let Some(keyed) = unmatchable.filter(|_| null_keys > 0) {
@@ -178,7 +257,12 @@ impl<'a> Increment<'a> {
         let alterations = &plan.layout.alterations;
         if !alterations.is_empty() {
             self.writer.alter(&self.table, alterations)?;
-            self.table.columns = plan.layout.slots.iter().map(|slot| slot.column.clone()).collect();
+            self.table.columns = plan
+                .layout
+                .slots
+                .iter()
+                .map(|slot| slot.column.clone())
+                .collect();
         }
         Ok(())
     }
@@ -187,9 +271,17 @@ impl<'a> Increment<'a> {
     fn pair<'c>(&mut self, change: Change<'c>) -> Result<Option<(Pairing<'c>, Counts)>> {
         for pairing in Pairing::ways(change, &self.table) {
             let is_one_to_one = pairing.is_one_to_one();
-            let has_same_columns = self.paired_one_to_one.replace(is_one_to_one) == Some(is_one_to_one);
-            let stage =
-                |select: &str| self.writer.stage(PAIRS.trim_start_matches("pg_temp._hw_"), select, has_same_columns).1;
+            let has_same_columns =
+                self.paired_one_to_one.replace(is_one_to_one) == Some(is_one_to_one);
+            let stage = |select: &str| {
+                self.writer
+                    .stage(
+                        PAIRS.trim_start_matches("pg_temp._hw_"),
+                        select,
+                        has_same_columns,
+                    )
+                    .1
+            };
             let reply = self.job.send(pairing.statements(stage))?;
             if let Some(counts) = pairing.read_counts(&reply) {
                 return Ok(Some((pairing, counts)));
@@ -199,12 +291,22 @@ impl<'a> Increment<'a> {
     }
 
     fn census(&self, change: Change, grains: &[Grain], paired: Option<Counts>) -> Result<Census> {
-        let is_counted_append = *change.rule == Rule::Append && self.job.dialect() == Dialect::Postgres;
+        let is_counted_append =
+            *change.rule == Rule::Append && self.job.dialect() == Dialect::Postgres;
         let known = paired.or(is_counted_append.then(|| Counts::appending(change.profile.rows)));
         if let Some(counts) = known.filter(|_| grains.is_empty()) {
-            return Ok(Census { counts, ..Census::default() });
+            return Ok(Census {
+                counts,
+                ..Census::default()
+            });
         }
-        let query = CensusQuery { change, grains, unstaged: None, whole_table: None, tries_one_to_one: false };
+        let query = CensusQuery {
+            change,
+            grains,
+            unstaged: None,
+            whole_table: None,
+            tries_one_to_one: false,
+        };
         let census = query.read(&self.job.send([query.sql()])?);
         self.job.report(Progress::Rows(census.counts.batch_rows));
         Ok(census)
@@ -216,10 +318,19 @@ impl<'a> Increment<'a> {
         if let Some(keyed) = plan.rule.keyed() {
             if keyed.updates.is_some() && counts.contested > 0 {
                 // The grains may have been left for after the hooks, which this write will never reach.
-                guard::contested(counts, &self.census(change, &plan.grains, None)?.duplicates, self.settings)?;
-            } else if counts.contested > 0 && counts.groups == 0 && self.settings.strategy == Strategy::DeleteInsert {
+                guard::contested(
+                    counts,
+                    &self.census(change, &plan.grains, None)?.duplicates,
+                    self.settings,
+                )?;
+            } else if counts.contested > 0
+                && counts.groups == 0
+                && self.settings.strategy == Strategy::DeleteInsert
+            {
                 let (values, key) = (count(counts.contested, "value"), bracketed(&keyed.key));
-                job.note(format!("{key} has stopped being unique: {values} had one row, and now have several"));
+                job.note(format!(
+                    "{key} has stopped being unique: {values} had one row, and now have several"
+                ));
             }
         }
         if !self.is_guarded {
@@ -231,8 +342,14 @@ impl<'a> Increment<'a> {
             guard::rekeyed(RekeyQuery::read(&job.send(query)?), name, self.settings)?;
         }
         if plan.rule.replaces_table() && !job.options.allow_loss.covers(name) {
-            let [old, new] = [change.table, change.batch]
-                .map(|rows| ExtentQuery::new(rows, &self.table.columns, plan.time_column.as_deref(), job.dialect()));
+            let [old, new] = [change.table, change.batch].map(|rows| {
+                ExtentQuery::new(
+                    rows,
+                    &self.table.columns,
+                    plan.time_column.as_deref(),
+                    job.dialect(),
+                )
+            });
             super::rebuild::judge_loss(
                 job,
                 (change.table, old.read(&job.send([&old.sql])?)),
@@ -244,15 +361,31 @@ impl<'a> Increment<'a> {
     }
 
     /// Keeps the duplicates that the batch's values have now, to tell them later from those that the run adds.
-    fn prepare_recounts(&mut self, plan: &Plan, before: Change, after: Change, at_risk: &[Grain]) -> Result<()> {
+    fn prepare_recounts(
+        &mut self,
+        plan: &Plan,
+        before: Change,
+        after: Change,
+        at_risk: &[Grain],
+    ) -> Result<()> {
         let mut statements = Vec::new();
         // A unique index stops a hook's duplicates by itself.
-        for (index, grain) in plan.grains.iter().filter(|grain| !plan.is_proven(grain)).enumerate() {
+        for (index, grain) in plan
+            .grains
+            .iter()
+            .filter(|grain| !plan.is_proven(grain))
+            .enumerate()
+        {
             let recount = Recount { grain };
             // The pairs have shown that a grain which is not at risk has none now.
-            let select =
-                format!("select * from ({}) as repeated where {}", recount.before(&before), at_risk.contains(grain));
-            let (kept, staging) = self.writer.stage(&format!("repeated{index}"), &select, false);
+            let select = format!(
+                "select * from ({}) as repeated where {}",
+                recount.before(&before),
+                at_risk.contains(grain)
+            );
+            let (kept, staging) = self
+                .writer
+                .stage(&format!("repeated{index}"), &select, false);
             statements.extend(staging);
             let query = recount.after(&after, &kept);
             self.recounts.push((grain.clone(), query));
@@ -281,11 +414,14 @@ impl<'a> Increment<'a> {
             .hint("use a unique_key that names one row, so that rows are updated in place"));
         }
         let skips_unchanged = self.table.is_plain;
-        let changes_nothing = counts.insert + counts.update + counts.delete == 0 && !job.is_rehearsal;
+        let changes_nothing =
+            counts.insert + counts.update + counts.delete == 0 && !job.is_rehearsal;
         let mut statements = match (pairing, change.rule.keyed()) {
             (Some(_), _) if changes_nothing => Vec::new(),
             (Some(pairing), _) => pairing.writes(is_referenced),
-            (None, Some(keyed)) if is_referenced && counts.delete == 0 => vec![change.merge(keyed, skips_unchanged)],
+            (None, Some(keyed)) if is_referenced && counts.delete == 0 => {
+                vec![change.merge(keyed, skips_unchanged)]
+            }
             (None, Some(keyed @ Keyed { updates: None, .. }))
                 if job.dialect() == Dialect::Snowflake && counts.unchanged > 0 =>
             {
@@ -311,34 +447,60 @@ impl<'a> Increment<'a> {
         if let Some(total) = &mut self.counts {
             *total += counts;
         }
-        Ok(match change.rule.keyed().and_then(|keyed| keyed.updates.as_ref()) {
-            Some(_) => ("MERGE", counts.insert + counts.update + counts.unchanged),
-            None => ("INSERT", counts.batch_rows),
-        })
+        Ok(
+            match change.rule.keyed().and_then(|keyed| keyed.updates.as_ref()) {
+                Some(_) => ("MERGE", counts.insert + counts.update + counts.unchanged),
+                None => ("INSERT", counts.batch_rows),
+            },
+        )
     }
 
-    fn write_by_macro(&mut self, pass: &Pass, plan: &Plan, batch: &str) -> Result<(&'static str, u64)> {
-        let columns: Vec<_> = plan.layout.written().map(|slot| slot.column.clone()).collect();
-        let script = pass.rendering.strategy_sql(self.settings.strategy.name(), batch, &columns)?;
+    fn write_by_macro(
+        &mut self,
+        pass: &Pass,
+        plan: &Plan,
+        batch: &str,
+    ) -> Result<(&'static str, u64)> {
+        let columns: Vec<_> = plan
+            .layout
+            .written()
+            .map(|slot| slot.column.clone())
+            .collect();
+        let script = pass
+            .rendering
+            .strategy_sql(self.settings.strategy.name(), batch, &columns)?;
         // The macro's own `begin` and `commit` would end the transaction before the guards have spoken.
         let statements = crate::sql::script::statements(&script, self.job.dialect()).into_iter();
         let statements = statements.filter(|sql| {
-            crate::sql::script::kind(sql, self.job.dialect()) != crate::sql::script::StatementKind::Transaction
+            crate::sql::script::kind(sql, self.job.dialect())
+                != crate::sql::script::StatementKind::Transaction
         });
         self.writer.begin_writes()?;
         self.counts = None;
         let untuned = (self.job.dialect() == Dialect::Postgres).then_some(ALLOW_RESCANS);
-        Ok(("INSERT", self.job.send(untuned.into_iter().chain(statements))?.affected))
+        Ok((
+            "INSERT",
+            self.job
+                .send(untuned.into_iter().chain(statements))?
+                .affected,
+        ))
     }
 }
 
 /// Refuses the duplicates that a write adds, unless they are allowed, and notes the others.
-pub(super) fn judge_duplicates(job: &Job, found: &[Duplicates], settings: &Settings, is_build: bool) -> Result<()> {
+pub(super) fn judge_duplicates(
+    job: &Job,
+    found: &[Duplicates],
+    settings: &Settings,
+    is_build: bool,
+) -> Result<()> {
     for found in found {
         if !job.options.allow_duplicates.covers(&job.node().name) {
             guard::duplicates(found, settings, is_build)?;
         }
-        guard::duplicates_warning(found).into_iter().for_each(|warning| job.note(warning));
+        guard::duplicates_warning(found)
+            .into_iter()
+            .for_each(|warning| job.note(warning));
     }
     Ok(())
 }
@@ -348,8 +510,10 @@ pub(super) fn as_refusal(error: Diagnostic) -> Diagnostic {
     if !is_unique_violation(&error) {
         return error;
     }
-    let mut refusal =
-        Diagnostic::refused(format!("the run would leave duplicates that a unique index forbids: {}", error.message));
+    let mut refusal = Diagnostic::refused(format!(
+        "the run would leave duplicates that a unique index forbids: {}",
+        error.message
+    ));
     refusal.notes = error.notes.clone();
     refusal.hint("`highwater check` shows the rows")
 }

@@ -59,9 +59,16 @@ impl Job<'_> {
     }
 
     /// Sends statements together, and gives a reply for each.
-    pub fn send_all<T: AsRef<str>>(&self, statements: impl IntoIterator<Item = T>) -> Result<Vec<Reply>> {
+    pub fn send_all<T: AsRef<str>>(
+        &self,
+        statements: impl IntoIterator<Item = T>,
+    ) -> Result<Vec<Reply>> {
         let script = script(statements);
-        if script.is_empty() { Ok(Vec::new()) } else { self.session.execute(&script) }
+        if script.is_empty() {
+            Ok(Vec::new())
+        } else {
+            self.session.execute(&script)
+        }
     }
 
     /// Sends statements together, and gives the reply to the last.
@@ -99,7 +106,11 @@ impl Job<'_> {
 
     /// Tries `take` until it gets its lock, pausing in between so that whoever queued behind it can pass.
     /// Gives up after `--lock-wait`, naming the `blocker`.
-    pub fn wait_for_lock<T>(&self, take: impl Fn() -> Result<T>, blocker: impl Fn() -> Result<String>) -> Result<T> {
+    pub fn wait_for_lock<T>(
+        &self,
+        take: impl Fn() -> Result<T>,
+        blocker: impl Fn() -> Result<String>,
+    ) -> Result<T> {
         let started = Instant::now();
         let mut deadline = started + self.options.lock_wait;
         let mut pause = Duration::from_millis(50);
@@ -123,15 +134,24 @@ impl Job<'_> {
     }
 
     pub fn gave_up(&self, blocker: &str, waited: Duration) -> Diagnostic {
-        let (table, waited) = (self.relation().label(self.dialect()), crate::words::elapsed(waited.as_secs_f64()));
-        Diagnostic::new(Kind::Locked, format!("gave up on {table} after waiting {waited} for {blocker}"))
-            .hint("let that session finish or end it, or wait longer with --lock-wait")
+        let (table, waited) = (
+            self.relation().label(self.dialect()),
+            crate::words::elapsed(waited.as_secs_f64()),
+        );
+        Diagnostic::new(
+            Kind::Locked,
+            format!("gave up on {table} after waiting {waited} for {blocker}"),
+        )
+        .hint("let that session finish or end it, or wait longer with --lock-wait")
     }
 
     /// Whether a model of this project builds a relation, so that a later run can make it again.
     pub fn is_project_model(&self, schema: &str, name: &str) -> bool {
-        let is_it =
-            |node: &Node| node.kind == NodeKind::Model && node.relation.schema == schema && node.relation.name == name;
+        let is_it = |node: &Node| {
+            node.kind == NodeKind::Model
+                && node.relation.schema == schema
+                && node.relation.name == name
+        };
         self.renderer.project().nodes.iter().any(is_it)
     }
 }

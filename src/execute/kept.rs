@@ -70,11 +70,18 @@ impl Record {
 
     /// A new name for its copy, which holds nothing of the model's name, so that no pattern for the model finds it.
     pub(super) fn copy_name(&self, dialect: Dialect) -> String {
-        dialect.fold(&format!("_hw_undo_{}_{}", fingerprint(&self.table), self.at.as_microsecond()))
+        dialect.fold(&format!(
+            "_hw_undo_{}_{}",
+            fingerprint(&self.table),
+            self.at.as_microsecond()
+        ))
     }
 
     pub(super) fn comment_on(&self, copy: &Relation, dialect: Dialect) -> String {
-        format!("comment on table {copy} is {}", dialect.literal(&serde_json::json!(self).to_string()))
+        format!(
+            "comment on table {copy} is {}",
+            dialect.literal(&serde_json::json!(self).to_string())
+        )
     }
 }
 
@@ -99,7 +106,10 @@ pub struct Kept {
 
 impl Kept {
     pub fn expires(&self) -> Timestamp {
-        self.record.at.checked_add(KEPT_FOR).unwrap_or(Timestamp::MAX)
+        self.record
+            .at
+            .checked_add(KEPT_FOR)
+            .unwrap_or(Timestamp::MAX)
     }
 
     /// `1.2 GB until 2026-03-17`.
@@ -110,16 +120,23 @@ impl Kept {
 }
 
 /// The copies of any table in the databases of `tables`, the newest first. Those of a later format are left alone.
-pub fn list<'a>(session: &dyn Session, tables: impl IntoIterator<Item = &'a Relation>) -> Result<Vec<Kept>> {
+pub fn list<'a>(
+    session: &dyn Session,
+    tables: impl IntoIterator<Item = &'a Relation>,
+) -> Result<Vec<Kept>> {
     let own_schema = schema(session.dialect());
     let mut copies = Vec::new();
     for (database, mut schemas) in super::schemas::by_database(tables) {
         schemas.push(&own_schema);
         for listed in session.relations(database, &schemas)? {
-            let record = listed.comment.as_deref().and_then(|comment| serde_json::from_str::<Record>(comment).ok());
+            let record = listed
+                .comment
+                .as_deref()
+                .and_then(|comment| serde_json::from_str::<Record>(comment).ok());
             // A comment can be copied with a table; the name shows that this one is ours.
             let is_ours = |record: &Record| {
-                record.highwater_undo == FORMAT_VERSION && record.copy_name(session.dialect()) == listed.relation.name
+                record.highwater_undo == FORMAT_VERSION
+                    && record.copy_name(session.dialect()) == listed.relation.name
             };
             copies.extend(record.filter(is_ours).map(|record| Kept {
                 record,
@@ -133,10 +150,20 @@ pub fn list<'a>(session: &dyn Session, tables: impl IntoIterator<Item = &'a Rela
 }
 
 /// Drops the copies whose time is over. One that is in use, or another role's, is left for a later write.
-pub fn drop_expired<'a>(session: &dyn Session, tables: impl IntoIterator<Item = &'a Relation>) -> Result<()> {
+pub fn drop_expired<'a>(
+    session: &dyn Session,
+    tables: impl IntoIterator<Item = &'a Relation>,
+) -> Result<()> {
     let now = Timestamp::now();
-    for kept in list(session, tables)?.iter().filter(|kept| kept.expires() < now) {
-        let impatience = if session.dialect() == Dialect::Postgres { "set local lock_timeout = 100; " } else { "" };
+    for kept in list(session, tables)?
+        .iter()
+        .filter(|kept| kept.expires() < now)
+    {
+        let impatience = if session.dialect() == Dialect::Postgres {
+            "set local lock_timeout = 100; "
+        } else {
+            ""
+        };
         tolerate(session.execute(&format!("{impatience}drop table if exists {}", kept.copy)))?;
     }
     Ok(())
@@ -160,7 +187,13 @@ mod tests {
         let comment = r#"{"highwater_undo":1,"model":"m","table":{"database":"shop","schema":"analytics","name":"m"},
             "operation":"full-refresh","operation_id":"5c1d","at":"2026-03-10T09:07:00.000001Z","rows":12}"#;
         let record: Record = serde_json::from_str(comment).unwrap();
-        assert_eq!((record.operation, record.rows), (Operation::FullRefresh, 12));
-        assert_eq!(record.copy_name(Dialect::Postgres), "_hw_undo_32b675800ac03bba_1773133620000001");
+        assert_eq!(
+            (record.operation, record.rows),
+            (Operation::FullRefresh, 12)
+        );
+        assert_eq!(
+            record.copy_name(Dialect::Postgres),
+            "_hw_undo_32b675800ac03bba_1773133620000001"
+        );
     }
 }

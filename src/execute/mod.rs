@@ -147,7 +147,9 @@ pub struct Outcome {
 impl Outcome {
     /// How the time range and the sums moved, a line each.
     pub fn changes(&self) -> Vec<String> {
-        let (Some(before), Some(after)) = (&self.before, &self.after) else { return Vec::new() };
+        let (Some(before), Some(after)) = (&self.before, &self.after) else {
+            return Vec::new();
+        };
         let mut lines = Vec::new();
         if before.first.is_some() || after.first.is_some() {
             lines.extend(
@@ -156,7 +158,11 @@ impl Outcome {
             );
         }
         for (column, new) in &after.sums {
-            let old = before.sums.iter().find(|(name, _)| name == column).map(|(_, sum)| sum);
+            let old = before
+                .sums
+                .iter()
+                .find(|(name, _)| name == column)
+                .map(|(_, sum)| sum);
             lines.extend(old.map(|old| {
                 if old == new {
                     format!("sum of {column}: {new}, as before")

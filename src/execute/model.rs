@@ -36,7 +36,14 @@ pub fn mode_of(node: &Node, existing: Option<RelationKind>, options: &Options) -
         "view" => Mode::View,
         "incremental" if existing != Some(RelationKind::Table) => Mode::FirstBuild,
         "incremental" if options.force_refresh.contains(&node.name) => Mode::FullRefresh,
-        "incremental" if node.config.flag("full_refresh").unwrap_or(options.full_refresh) => Mode::FullRefresh,
+        "incremental"
+            if node
+                .config
+                .flag("full_refresh")
+                .unwrap_or(options.full_refresh) =>
+        {
+            Mode::FullRefresh
+        }
         "incremental" => Mode::Increment,
         _ => Mode::Table,
     }
@@ -48,11 +55,16 @@ pub fn build(job: &Job) -> Result<Outcome> {
         return Err(error.clone());
     }
     if let Some(reason) = node.not_native() {
-        return Err(Diagnostic::new(Kind::NotNative, format!("only dbt can build this model: {reason}"))
-            .at(node.place.clone())
-            .hint("add --with-dbt to hand it to your dbt"));
+        return Err(Diagnostic::new(
+            Kind::NotNative,
+            format!("only dbt can build this model: {reason}"),
+        )
+        .at(node.place.clone())
+        .hint("add --with-dbt to hand it to your dbt"));
     }
-    with_writer(job, |writer, existing| Build::start(job, writer, existing)?.run())
+    with_writer(job, |writer, existing| {
+        Build::start(job, writer, existing)?.run()
+    })
 }
 
 struct Build<'a> {
@@ -73,7 +85,10 @@ pub(super) struct Pass {
 impl<'a> Build<'a> {
     fn start(job: &'a Job, writer: &'a dyn Writer, existing: Option<Table>) -> Result<Self> {
         let node = job.node();
-        if existing.as_ref().is_some_and(|table| table.kind == RelationKind::Other) {
+        if existing
+            .as_ref()
+            .is_some_and(|table| table.kind == RelationKind::Other)
+        {
             let table = job.relation().label(job.dialect());
             return Err(Diagnostic::new(
                 Kind::NotNative,
@@ -89,7 +104,13 @@ impl<'a> Build<'a> {
                 node.name
             ));
         }
-        Ok(Self { job, writer, existing, mode, settings: Settings::of(node, job.dialect()) })
+        Ok(Self {
+            job,
+            writer,
+            existing,
+            mode,
+            settings: Settings::of(node, job.dialect()),
+        })
     }
 
     fn run(mut self) -> Result<Outcome> {
@@ -125,7 +146,14 @@ impl<'a> Build<'a> {
                 first.rendering.set_main_result("CREATE VIEW", 0);
                 finish.run(&first.rendering, RelationKind::View, || Ok(()))?;
                 Ok(Outcome {
-                    message: format!("view {}", if existing.is_some() { "replaced" } else { "created" }),
+                    message: format!(
+                        "view {}",
+                        if existing.is_some() {
+                            "replaced"
+                        } else {
+                            "created"
+                        }
+                    ),
                     ..Outcome::default()
                 })
             }
@@ -133,7 +161,10 @@ impl<'a> Build<'a> {
                 let mut increment = Increment::new(job, writer, &self.settings, table.clone());
                 let mut pass = first;
                 for (done, &period) in later.iter().enumerate() {
-                    job.report(Progress::Batch { number: done + 1, of: periods.len() });
+                    job.report(Progress::Batch {
+                        number: done + 1,
+                        of: periods.len(),
+                    });
                     increment.write(&pass, false)?;
                     increment.judge()?;
                     self.end_batch()?;
@@ -144,15 +175,23 @@ impl<'a> Build<'a> {
                 Ok(increment.outcome())
             }
             (Mode::Increment, None) => {
-                Err(Diagnostic::refused("a pre-hook dropped the model's table").hint("run with --full-refresh"))
+                Err(Diagnostic::refused("a pre-hook dropped the model's table")
+                    .hint("run with --full-refresh"))
             }
             (_, existing) => {
                 let built = rebuild.build(&first, existing.as_ref(), !later.is_empty())?;
                 // The hooks must name the model's own table, and not the one that the periods were added to.
-                let with_own_table = |last: Pass| Pass { rendering: self.open(last.period, true, None), ..last };
-                let last = self.add_periods(&built, later)?.map_or(first, with_own_table);
+                let with_own_table = |last: Pass| Pass {
+                    rendering: self.open(last.period, true, None),
+                    ..last
+                };
+                let last = self
+                    .add_periods(&built, later)?
+                    .map_or(first, with_own_table);
                 rebuild.install(&built, &last, existing.as_ref())?;
-                finish.run(&last.rendering, RelationKind::Table, || rebuild.judge_installed())?;
+                finish.run(&last.rendering, RelationKind::Table, || {
+                    rebuild.judge_installed()
+                })?;
                 Ok(rebuild.outcome())
             }
         }
@@ -175,13 +214,21 @@ impl<'a> Build<'a> {
     /// Adds a microbatch model's later periods to the table that its first one made. Gives the last pass.
     fn add_periods(&self, built: &Relation, periods: &[TimeRange]) -> Result<Option<Pass>> {
         let job = self.job;
-        let Some(table) = periods.first().map(|_| job.session.table(built)).transpose()?.flatten() else {
+        let Some(table) = periods
+            .first()
+            .map(|_| job.session.table(built))
+            .transpose()?
+            .flatten()
+        else {
             return Ok(None);
         };
         let mut increment = Increment::new(job, self.writer, &self.settings, table).unguarded();
         let mut last = None;
         for (done, &period) in periods.iter().enumerate() {
-            job.report(Progress::Batch { number: done + 2, of: periods.len() + 1 });
+            job.report(Progress::Batch {
+                number: done + 2,
+                of: periods.len() + 1,
+            });
             let pass = last.insert(self.render(Some(period), true, Some(built.clone()))?);
             increment.write(pass, false)?;
             self.end_batch()?;
@@ -191,16 +238,30 @@ impl<'a> Build<'a> {
 
     /// Where staging the next batch would commit this one anyway, commits it in good order.
     fn end_batch(&self) -> Result<()> {
-        if self.job.dialect().has_transactional_ddl() { Ok(()) } else { self.writer.commit(false) }
+        if self.job.dialect().has_transactional_ddl() {
+            Ok(())
+        } else {
+            self.writer.commit(false)
+        }
     }
 
-    fn open(&self, period: Option<TimeRange>, incremental: bool, this: Option<Relation>) -> Rendering {
+    fn open(
+        &self,
+        period: Option<TimeRange>,
+        incremental: bool,
+        this: Option<Relation>,
+    ) -> Rendering {
         let job = self.job;
         let session = Arc::clone(&job.session);
         let request = Request {
-            access: if job.is_rehearsal { Access::Read(session) } else { Access::Write(session) },
+            access: if job.is_rehearsal {
+                Access::Read(session)
+            } else {
+                Access::Write(session)
+            },
             incremental,
-            full_refresh: job.options.full_refresh || job.options.force_refresh.contains(&job.node().name),
+            full_refresh: job.options.full_refresh
+                || job.options.force_refresh.contains(&job.node().name),
             batch: period,
             this,
             read_options: ReadOptions::default(),
@@ -208,29 +269,43 @@ impl<'a> Build<'a> {
         job.renderer.open(job.model, request)
     }
 
-    fn render(&self, period: Option<TimeRange>, incremental: bool, this: Option<Relation>) -> Result<Pass> {
+    fn render(
+        &self,
+        period: Option<TimeRange>,
+        incremental: bool,
+        this: Option<Relation>,
+    ) -> Result<Pass> {
         let job = self.job;
         job.enter(Phase::Rendering);
         let rendering = self.open(period, incremental, this);
         let rendered = rendering.select()?;
-        if rendered.queries.iter().any(|(sql, _)| !script::is_single_query(sql, job.dialect())) {
+        if rendered
+            .queries
+            .iter()
+            .any(|(sql, _)| !script::is_single_query(sql, job.dialect()))
+        {
             self.writer.reclaim()?;
         }
         if script::statements(&rendered.sql, job.dialect()).len() != 1 {
-            return Err(
-                Diagnostic::project("a model must be exactly one select").hint("move other statements to a hook")
-            );
+            return Err(Diagnostic::project("a model must be exactly one select")
+                .hint("move other statements to a hook"));
         }
-        Ok(Pass { rendering, rendered, period })
+        Ok(Pass {
+            rendering,
+            rendered,
+            period,
+        })
     }
 
     fn run_pre_hooks(&self, rendering: &Rendering, hooks: &[Hook]) -> Result<()> {
         let job = self.job;
         job.enter(Phase::Hooks);
-        let (inside, outside): (Vec<_>, Vec<_>) = hooks.iter().partition(|hook| hook.in_transaction);
+        let (inside, outside): (Vec<_>, Vec<_>) =
+            hooks.iter().partition(|hook| hook.in_transaction);
         let run = |hook: &Hook| {
             let sql = rendering.text(&hook.sql);
-            sql.and_then(|sql| run_script(job.session.as_ref(), &sql)).map_err(|error| error.at(hook.place.clone()))
+            sql.and_then(|sql| run_script(job.session.as_ref(), &sql))
+                .map_err(|error| error.at(hook.place.clone()))
         };
         if !outside.is_empty() && job.dialect() == Dialect::Postgres {
             job.session.commit()?;
@@ -250,7 +325,9 @@ pub(super) fn verify_contract<'a>(
     select: &str,
     columns: Option<&[Column]>,
 ) -> Result<Option<Contract<'a>>> {
-    let Some(contract) = Contract::of(job.node(), job.dialect()) else { return Ok(None) };
+    let Some(contract) = Contract::of(job.node(), job.dialect()) else {
+        return Ok(None);
+    };
     let describe = |select: &str| job.session.describe(select, &ReadOptions::default());
     let promised = describe(&contract.empty_select()?)?;
     match columns {

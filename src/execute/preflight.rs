@@ -9,8 +9,12 @@ use crate::warehouse::Session;
 /// The views, grants, indexes and the like that a rebuild of a table keeps.
 pub fn attached_to(session: &dyn Session, table: &Relation) -> Result<Vec<String>> {
     match session.dialect() {
-        Dialect::Postgres => Ok(tolerate(postgres::attached_to(session, table))?.unwrap_or_default()),
-        Dialect::Snowflake => Ok(tolerate(snowflake::attached_to(session, table))?.unwrap_or_default()),
+        Dialect::Postgres => {
+            Ok(tolerate(postgres::attached_to(session, table))?.unwrap_or_default())
+        }
+        Dialect::Snowflake => {
+            Ok(tolerate(snowflake::attached_to(session, table))?.unwrap_or_default())
+        }
     }
 }
 
@@ -26,7 +30,9 @@ pub fn view_differs(session: &dyn Session, view: &Relation, select: &str) -> Res
 /// The other relations that depend on a table, each with its label. Snowflake's catalog tells only hours later.
 pub fn dependents(session: &dyn Session, table: &Relation) -> Result<Vec<(Relation, String)>> {
     match session.dialect() {
-        Dialect::Postgres => Ok(tolerate(postgres::dependents(session, table))?.unwrap_or_default()),
+        Dialect::Postgres => {
+            Ok(tolerate(postgres::dependents(session, table))?.unwrap_or_default())
+        }
         Dialect::Snowflake => Ok(Vec::new()),
     }
 }

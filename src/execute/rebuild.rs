@@ -28,11 +28,22 @@ pub(super) struct Rebuild<'a> {
 }
 
 impl<'a> Rebuild<'a> {
-    pub fn new(job: &'a Job, writer: &'a dyn Writer, settings: &'a Settings, mode: Mode, has_hooks: bool) -> Self {
+    pub fn new(
+        job: &'a Job,
+        writer: &'a dyn Writer,
+        settings: &'a Settings,
+        mode: Mode,
+        has_hooks: bool,
+    ) -> Self {
         let is_guarded = matches!(mode, Mode::FirstBuild | Mode::FullRefresh);
-        let grains = if is_guarded { Grain::all(job.renderer.project(), job.model, settings) } else { Vec::new() };
-        let filter =
-            (mode == Mode::FullRefresh).then(|| incremental::filter_offline(job.renderer, job.model).ok()).flatten();
+        let grains = if is_guarded {
+            Grain::all(job.renderer.project(), job.model, settings)
+        } else {
+            Vec::new()
+        };
+        let filter = (mode == Mode::FullRefresh)
+            .then(|| incremental::filter_offline(job.renderer, job.model).ok())
+            .flatten();
         let time_column = incremental::time_column(job.node(), filter.as_ref(), job.dialect());
         Self {
             job,
@@ -42,13 +53,18 @@ impl<'a> Rebuild<'a> {
             has_hooks,
             grains,
             time_column,
-            outcome: Outcome { is_full_build: true, ..Outcome::default() },
+            outcome: Outcome {
+                is_full_build: true,
+                ..Outcome::default()
+            },
         }
     }
 
     /// Measures the old table in full, before hooks can change it or it is gone.
     pub fn measure_old(&mut self, old: Option<&Table>) -> Result<()> {
-        let Some(old) = old.filter(|_| self.mode == Mode::FullRefresh) else { return Ok(()) };
+        let Some(old) = old.filter(|_| self.mode == Mode::FullRefresh) else {
+            return Ok(());
+        };
         let mut extent = self.measure(old)?;
         extent.keys = count_keys(self.job, &old.relation.to_string(), &self.grains)?;
         self.outcome.before = Some(extent);
@@ -61,7 +77,10 @@ impl<'a> Rebuild<'a> {
         job.enter(Phase::Selecting);
         let contract = verify_contract(job, &pass.rendered.sql, None)?;
         let is_provisional = has_more || self.mode == Mode::FullRefresh || !self.grains.is_empty();
-        let blueprint = Blueprint { is_provisional, ..self.blueprint(pass, contract) };
+        let blueprint = Blueprint {
+            is_provisional,
+            ..self.blueprint(pass, contract)
+        };
         let (built, rows) = self.writer.build(&blueprint, old).map_err(as_refusal)?;
         job.report(Progress::Rows(rows));
         self.outcome.rows_affected = rows;
@@ -75,7 +94,9 @@ impl<'a> Rebuild<'a> {
     pub fn install(&mut self, built: &Relation, pass: &Pass, old: Option<&Table>) -> Result<()> {
         let job = self.job;
         if pass.period.is_some() {
-            self.outcome.rows_affected = job.send([format!("select count(*) from {built}")])?.count(0, 0);
+            self.outcome.rows_affected = job
+                .send([format!("select count(*) from {built}")])?
+                .count(0, 0);
         }
         if let (Mode::FullRefresh, None, Some(old)) = (self.mode, &self.outcome.before, old) {
             self.outcome.before = Some(self.measure(old)?);
@@ -84,8 +105,13 @@ impl<'a> Rebuild<'a> {
             self.judge(built)?;
         }
         // A model that its own config refreshes on every run would pile up copies.
-        let was_asked = job.options.full_refresh || job.options.force_refresh.contains(&job.node().name);
-        let before = self.outcome.before.as_ref().filter(|_| was_asked && !job.options.no_undo);
+        let was_asked =
+            job.options.full_refresh || job.options.force_refresh.contains(&job.node().name);
+        let before = self
+            .outcome
+            .before
+            .as_ref()
+            .filter(|_| was_asked && !job.options.no_undo);
         let record = before.map(|before| Record::new(job, Operation::FullRefresh, before.rows));
         job.enter(Phase::Swapping);
         self.writer.install(
@@ -95,21 +121,38 @@ impl<'a> Rebuild<'a> {
             record.as_ref(),
         )?;
         self.outcome.can_undo = record.is_some();
-        pass.rendering.set_main_result("SELECT", self.outcome.rows_affected);
+        pass.rendering
+            .set_main_result("SELECT", self.outcome.rows_affected);
         Ok(())
     }
 
     pub fn judge_installed(&mut self) -> Result<()> {
-        if self.waits_for_hooks() { self.judge(self.job.relation()) } else { Ok(()) }
+        if self.waits_for_hooks() {
+            self.judge(self.job.relation())
+        } else {
+            Ok(())
+        }
     }
 
     pub fn outcome(self) -> Outcome {
-        let rows = count(self.outcome.after.as_ref().map_or(self.outcome.rows_affected, |after| after.rows), "row");
+        let rows = count(
+            self.outcome
+                .after
+                .as_ref()
+                .map_or(self.outcome.rows_affected, |after| after.rows),
+            "row",
+        );
         let message = match &self.outcome.before {
-            Some(before) => format!("fully refreshed: {rows}, was {}", crate::words::grouped(before.rows)),
+            Some(before) => format!(
+                "fully refreshed: {rows}, was {}",
+                crate::words::grouped(before.rows)
+            ),
             None => format!("built: {rows}"),
         };
-        Outcome { message, ..self.outcome }
+        Outcome {
+            message,
+            ..self.outcome
+        }
     }
 
     /// Hooks may remove duplicates or restore rows, and count where the new table can still be taken back.
@@ -133,10 +176,16 @@ impl<'a> Rebuild<'a> {
             return Ok(());
         }
         self.job.enter(Phase::Indexing);
-        let Err(error) = self.job.attempt_statements(&statements) else { return Ok(()) };
+        let Err(error) = self.job.attempt_statements(&statements) else {
+            return Ok(());
+        };
         // Where a unique index failed on a grain, the guard says more than its error does.
         if is_unique_violation(&error) {
-            self.job.session.table(built)?.map(|table| self.judge_grains(&table)).transpose()?;
+            self.job
+                .session
+                .table(built)?
+                .map(|table| self.judge_grains(&table))
+                .transpose()?;
         }
         Err(as_refusal(error).at(self.job.node().place_of_config("indexes")))
     }
@@ -147,27 +196,49 @@ impl<'a> Rebuild<'a> {
             return Ok(());
         }
         job.enter(Phase::Checking);
-        let Some(table) = job.session.table(relation)? else { return Ok(()) };
+        let Some(table) = job.session.table(relation)? else {
+            return Ok(());
+        };
         self.judge_grains(&table)?;
-        let Some(before) = self.outcome.before.clone() else { return Ok(()) };
+        let Some(before) = self.outcome.before.clone() else {
+            return Ok(());
+        };
         let after = self.outcome.after.insert(self.measure(&table)?).clone();
         if job.options.allow_loss.covers(&job.node().name) {
             return Ok(());
         }
-        judge_loss(job, (&job.relation().to_string(), before), (&relation.to_string(), after), &self.grains)
+        judge_loss(
+            job,
+            (&job.relation().to_string(), before),
+            (&relation.to_string(), after),
+            &self.grains,
+        )
     }
 
     fn judge_grains(&mut self, table: &Table) -> Result<()> {
         let (job, dialect) = (self.job, self.job.dialect());
         let describe = |select: &str| job.session.describe(select, &ReadOptions::default());
         let layout = Layout::of(&table.columns, dialect);
-        self.grains =
-            readable_grains(std::mem::take(&mut self.grains), &layout, describe, &mut job.notes.borrow_mut())?;
+        self.grains = readable_grains(
+            std::mem::take(&mut self.grains),
+            &layout,
+            describe,
+            &mut job.notes.borrow_mut(),
+        )?;
         let recounts = self.grains.iter().map(|grain| Recount { grain });
-        let (recounts, queries): (Vec<_>, Vec<_>) =
-            recounts.filter_map(|recount| recount.in_new_table(table, &layout).map(|query| (recount, query))).unzip();
+        let (recounts, queries): (Vec<_>, Vec<_>) = recounts
+            .filter_map(|recount| {
+                recount
+                    .in_new_table(table, &layout)
+                    .map(|query| (recount, query))
+            })
+            .unzip();
         let replies = job.send_all(queries)?;
-        let found: Vec<_> = recounts.iter().zip(&replies).map(|(recount, reply)| recount.read(reply)).collect();
+        let found: Vec<_> = recounts
+            .iter()
+            .zip(&replies)
+            .map(|(recount, reply)| recount.read(reply))
+            .collect();
         judge_duplicates(job, &found, self.settings, true)
     }
 
@@ -184,7 +255,12 @@ impl<'a> Rebuild<'a> {
 
 /// Each side is its rows as SQL, with their extent. Keys are counted only when the rows alone would refuse, or when
 /// duplicates were let in, which could hide a loss.
-pub(super) fn judge_loss(job: &Job, old: (&str, Extent), new: (&str, Extent), grains: &[Grain]) -> Result<()> {
+pub(super) fn judge_loss(
+    job: &Job,
+    old: (&str, Extent),
+    new: (&str, Extent),
+    grains: &[Grain],
+) -> Result<()> {
     let ((old_rows, mut old), (new_rows, mut new)) = (old, new);
     if !job.options.allow_duplicates.covers(&job.node().name) && guard::loss(&old, &new).is_ok() {
         return Ok(());
@@ -198,7 +274,9 @@ pub(super) fn judge_loss(job: &Job, old: (&str, Extent), new: (&str, Extent), gr
 
 /// `None` without a grain over all rows, or when the table lacks its columns, as an old one may.
 fn count_keys(job: &Job, rows: &str, grains: &[Grain]) -> Result<Option<u64>> {
-    let Some(grain) = grains.iter().find(|grain| grain.condition.is_none()) else { return Ok(None) };
+    let Some(grain) = grains.iter().find(|grain| grain.condition.is_none()) else {
+        return Ok(None);
+    };
     match job.attempt(|| job.send([distinct_keys_query(rows, grain)])) {
         Err(error) if error.kind == crate::diagnostic::Kind::Database => Ok(None),
         reply => Ok(Some(reply?.count(0, 0))),

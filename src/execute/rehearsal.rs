@@ -15,7 +15,10 @@ pub struct Rehearsal {
 
 impl Rehearsal {
     pub fn new(session: Arc<dyn Session>) -> Self {
-        Self { session, statements: Mutex::default() }
+        Self {
+            session,
+            statements: Mutex::default(),
+        }
     }
 
     pub fn take_statements(&self) -> Vec<String> {
@@ -23,7 +26,11 @@ impl Rehearsal {
     }
 
     fn record(&self, script: &str) -> Result<()> {
-        self.statements.lock().extend(script::statements(script, self.dialect()).into_iter().map(str::to_owned));
+        self.statements.lock().extend(
+            script::statements(script, self.dialect())
+                .into_iter()
+                .map(str::to_owned),
+        );
         Ok(())
     }
 }

@@ -47,31 +47,69 @@ struct Tally {
 }
 
 pub fn repair(job: &Job, repair: &Repair) -> Result<Outcome> {
-    let mut tally = Tally { record: unfinished(job)?.map(|kept| kept.record), ..Tally::default() };
+    let mut tally = Tally {
+        record: unfinished(job)?.map(|kept| kept.record),
+        ..Tally::default()
+    };
     if let Some(record) = &tally.record {
-        job.note(format!("this finishes the repair of {} UTC, and `undo` takes back both", short_instant(record.at)));
+        job.note(format!(
+            "this finishes the repair of {} UTC, and `undo` takes back both",
+            short_instant(record.at)
+        ));
     }
     for (done, &between) in repair.steps.iter().enumerate() {
         let of = repair.steps.len();
         if of > 1 {
-            job.report(Progress::Batch { number: done + 1, of });
+            job.report(Progress::Batch {
+                number: done + 1,
+                of,
+            });
         }
-        let comparison = Comparison { between, ..repair.comparison.clone() };
-        with_writer(job, |writer, existing| Step { job, writer, repair, comparison }.run(existing, &mut tally))
-            .map_err(|error| match done {
-                0 => error,
-                _ => error.note(format!("{done} of {of} steps are done; the same command goes on from there")),
-            })?;
+        let comparison = Comparison {
+            between,
+            ..repair.comparison.clone()
+        };
+        with_writer(job, |writer, existing| {
+            Step {
+                job,
+                writer,
+                repair,
+                comparison,
+            }
+            .run(existing, &mut tally)
+        })
+        .map_err(|error| match done {
+            0 => error,
+            _ => error.note(format!(
+                "{done} of {of} steps are done; the same command goes on from there"
+            )),
+        })?;
     }
     if let Some(Kept { record, copy, .. }) = unfinished(job)? {
-        tolerate(job.send([Record { is_partial: false, ..record }.comment_on(&copy, job.dialect())]))?;
+        tolerate(
+            job.send([Record {
+                is_partial: false,
+                ..record
+            }
+            .comment_on(&copy, job.dialect())]),
+        )?;
     }
     if tally.left > 0 {
         job.note(left_note(tally.left));
     }
-    let Counts { insert, update, delete, .. } = tally.counts;
+    let Counts {
+        insert,
+        update,
+        delete,
+        ..
+    } = tally.counts;
     Ok(Outcome {
-        message: format!("{} inserted, {} updated, {} deleted", grouped(insert), grouped(update), grouped(delete)),
+        message: format!(
+            "{} inserted, {} updated, {} deleted",
+            grouped(insert),
+            grouped(update),
+            grouped(delete)
+        ),
         rows_affected: insert + update + delete,
         counts: Some(tally.counts),
         can_undo: tally.record.is_some(),
@@ -90,7 +128,10 @@ pub fn left_note(rows: u64) -> String {
 /// The copy from before a repair that has steps left, unless a later operation has kept another.
 fn unfinished(job: &Job) -> Result<Option<Kept>> {
     let copies = kept::list(job.session.as_ref(), [job.relation()])?;
-    Ok(copies.into_iter().find(|kept| kept.record.table == *job.relation()).filter(|kept| kept.record.is_partial))
+    Ok(copies
+        .into_iter()
+        .find(|kept| kept.record.table == *job.relation())
+        .filter(|kept| kept.record.is_partial))
 }
 
 struct Step<'a> {
@@ -102,12 +143,25 @@ struct Step<'a> {
 
 impl Step<'_> {
     fn run(&self, existing: Option<Table>, tally: &mut Tally) -> Result<()> {
-        let Self { job, writer, repair, comparison } = self;
+        let Self {
+            job,
+            writer,
+            repair,
+            comparison,
+        } = self;
         let table = unchanged_table(existing, &repair.table)?;
         job.enter(Phase::Rendering);
         let open = |incremental| {
             let access = Access::Write(Arc::clone(&job.session));
-            job.renderer.open(job.model, Request { access, incremental, batch: repair.batch, ..Request::default() })
+            job.renderer.open(
+                job.model,
+                Request {
+                    access,
+                    incremental,
+                    batch: repair.batch,
+                    ..Request::default()
+                },
+            )
         };
         let rendering = open(false);
         let rendered = rendering.select()?;
@@ -117,18 +171,36 @@ impl Step<'_> {
 
         job.enter(Phase::Selecting);
         let fresh = comparison.fresh(&rendered.sql);
-        let near = self.stage("near", format!("select * from {} as t", comparison.in_range(&fresh)))?;
+        let near = self.stage(
+            "near",
+            format!("select * from {} as t", comparison.in_range(&fresh)),
+        )?;
         job.enter(Phase::Checking);
-        let sieve = Sieve::query(comparison, &near).map(|query| job.send([query])).transpose()?;
+        let sieve = Sieve::query(comparison, &near)
+            .map(|query| job.send([query]))
+            .transpose()?;
         let sieve = sieve.as_ref().map(Sieve::read).unwrap_or_default();
-        let paired = comparison.pair(&fresh, &near, &sieve, &mut |name, select| self.stage(name, select))?;
-        let found = Differences::of(&comparison.read(&job.send([comparison.report_query(&paired)])?).0);
+        let paired = comparison.pair(&fresh, &near, &sieve, &mut |name, select| {
+            self.stage(name, select)
+        })?;
+        let found = Differences::of(
+            &comparison
+                .read(&job.send([comparison.report_query(&paired)])?)
+                .0,
+        );
         let deletes = comparison.key.is_empty() || job.options.allow_loss.covers(&job.node().name);
-        let mend = Mend { comparison, paired: &paired, deletes, preserved: &repair.preserved };
+        let mend = Mend {
+            comparison,
+            paired: &paired,
+            deletes,
+            preserved: &repair.preserved,
+        };
         let batch = self.stage("batch", mend.batch_select())?;
         let reply = job.send([mend.count_query(&batch)])?;
-        let [insert, update, delete, repeated] = std::array::from_fn(|column| reply.count(0, column));
-        tally.left += (found.missing + found.changed + found.extra).saturating_sub(insert + update + delete);
+        let [insert, update, delete, repeated] =
+            std::array::from_fn(|column| reply.count(0, column));
+        tally.left +=
+            (found.missing + found.changed + found.extra).saturating_sub(insert + update + delete);
         if insert + update + delete == 0 {
             return Ok(());
         }
@@ -136,7 +208,13 @@ impl Step<'_> {
         let in_place = repeated == 0 && !comparison.key.is_empty();
         let profile = Profile::default();
         let (layout, stored) = (&comparison.layout, &comparison.table);
-        let change = Change { layout, rule: &Rule::Append, table: stored, batch: &batch, profile: &profile };
+        let change = Change {
+            layout,
+            rule: &Rule::Append,
+            table: stored,
+            batch: &batch,
+            profile: &profile,
+        };
         refuse_cascade(job, &table, delete > 0 || (!in_place && update > 0))?;
         if !job.options.allow_loss.covers(&job.node().name) {
             self.judge_loss(&near)?;
@@ -154,21 +232,37 @@ impl Step<'_> {
 
         job.enter(Phase::Writing);
         let record = match &tally.record {
-            None => keep(job, *writer, &table, Operation::Repair, repair.steps.len() > 1)?,
+            None => keep(
+                job,
+                *writer,
+                &table,
+                Operation::Repair,
+                repair.steps.len() > 1,
+            )?,
             kept => kept.clone(),
         };
         writer.begin_writes()?;
-        job.send(mend.statements(&batch, in_place)).map_err(as_refusal)?;
+        job.send(mend.statements(&batch, in_place))
+            .map_err(as_refusal)?;
         // Post-hooks follow as they do a run, since they may be what removes or masks rows.
         let rendering = open(true);
         rendering.set_main_result("MERGE", insert + update);
         Finish::new(job, *writer, &rendering)?.run(&rendering, RelationKind::Table, || {
             let replies = job.send_all(recounts.iter().map(|(query, _)| query))?;
-            let found: Vec<_> =
-                recounts.iter().zip(&replies).map(|((_, recount), reply)| recount.read(reply)).collect();
+            let found: Vec<_> = recounts
+                .iter()
+                .zip(&replies)
+                .map(|((_, recount), reply)| recount.read(reply))
+                .collect();
             judge_duplicates(job, &found, &Settings::of(job.node(), job.dialect()), false)
         })?;
-        tally.counts += Counts { batch_rows: insert + update, insert, update, delete, ..Counts::default() };
+        tally.counts += Counts {
+            batch_rows: insert + update,
+            insert,
+            update,
+            delete,
+            ..Counts::default()
+        };
         tally.record = record;
         Ok(())
     }
@@ -183,9 +277,22 @@ impl Step<'_> {
 
     /// With no key the range is replaced, which must not empty it.
     fn judge_loss(&self, near: &str) -> Result<()> {
-        let Self { job, comparison, .. } = self;
-        let Some(time) = comparison.time.as_ref().filter(|_| comparison.key.is_empty()) else { return Ok(()) };
-        let columns = self.repair.table.column(&time.name).map(std::slice::from_ref).unwrap_or_default();
+        let Self {
+            job, comparison, ..
+        } = self;
+        let Some(time) = comparison
+            .time
+            .as_ref()
+            .filter(|_| comparison.key.is_empty())
+        else {
+            return Ok(());
+        };
+        let columns = self
+            .repair
+            .table
+            .column(&time.name)
+            .map(std::slice::from_ref)
+            .unwrap_or_default();
         let measure = |rows: &str| {
             let query = ExtentQuery::new(rows, columns, Some(&time.name), job.dialect());
             job.send([&query.sql]).map(|reply| query.read(&reply))
@@ -199,16 +306,32 @@ impl Step<'_> {
     /// Rows that are new to the table raise its watermark, and the next run would skip what lies below.
     fn judge_watermark(&self, mend: &Mend, batch: &str, fresh: &str) -> Result<()> {
         let (job, whole) = (self.job, &self.repair.comparison);
-        let watermark = self.repair.watermark.as_ref().filter(|_| !whole.between.is_everything());
-        let Some((column, window)) = watermark else { return Ok(()) };
+        let watermark = self
+            .repair
+            .watermark
+            .as_ref()
+            .filter(|_| !whole.between.is_everything());
+        let Some((column, window)) = watermark else {
+            return Ok(());
+        };
         let reply = job.send([mend.overtakes_query(batch, column)])?;
         let [new, old] = [0, 1].map(|at| reply.cell(0, at).and_then(parse_instant));
-        let cutoff = new.and_then(|new| new.checked_sub(jiff::SignedDuration::from_secs(*window)).ok());
-        let Some(cutoff) = cutoff.filter(|cutoff| old < Some(*cutoff)) else { return Ok(()) };
+        let cutoff = new.and_then(|new| {
+            new.checked_sub(jiff::SignedDuration::from_secs(*window))
+                .ok()
+        });
+        let Some(cutoff) = cutoff.filter(|cutoff| old < Some(*cutoff)) else {
+            return Ok(());
+        };
         let after = old.map(|old| format!("{} > {}", column.sql(), column.literal(old)));
-        let waiting =
-            crate::plan::all(after.into_iter().chain([column.within(Between { from: None, to: Some(cutoff) })]));
-        match job.send([whole.waiting_outside_query(fresh, &waiting)])?.count(0, 0) {
+        let waiting = crate::plan::all(after.into_iter().chain([column.within(Between {
+            from: None,
+            to: Some(cutoff),
+        })]));
+        match job
+            .send([whole.waiting_outside_query(fresh, &waiting)])?
+            .count(0, 0)
+        {
             0 => Ok(()),
             rows => Err(guard::overtakes(rows, &job.node().name)),
         }
@@ -218,32 +341,58 @@ impl Step<'_> {
     fn judge_keys(&self, change: Change, missing: u64) -> Result<()> {
         let (job, key) = (self.job, &self.comparison.key);
         let time_column = self.comparison.time.as_ref().map(|time| time.name.as_str());
-        let query =
-            RekeyQuery { change, keyed: &Keyed::replacing(key.clone()), time_column, volatile: &[], unstaged: None }
-                .sql();
+        let query = RekeyQuery {
+            change,
+            keyed: &Keyed::replacing(key.clone()),
+            time_column,
+            volatile: &[],
+            unstaged: None,
+        }
+        .sql();
         let returning = RekeyQuery::read(&job.send(query)?).returning;
-        let settings = Settings { key: key.clone(), ..Settings::of(job.node(), job.dialect()) };
-        guard::rekeyed(Rekeyed { stored: missing.min(returning), returning }, &job.node().name, &settings).map_err(
-            |mut refusal| {
-                let (rows, key) = (count(returning, "stored row"), bracketed(key));
-                refusal.message = format!("{rows} come back under another {key}, and would be stored twice");
-                refusal
+        let settings = Settings {
+            key: key.clone(),
+            ..Settings::of(job.node(), job.dialect())
+        };
+        guard::rekeyed(
+            Rekeyed {
+                stored: missing.min(returning),
+                returning,
             },
+            &job.node().name,
+            &settings,
         )
+        .map_err(|mut refusal| {
+            let (rows, key) = (count(returning, "stored row"), bracketed(key));
+            refusal.message =
+                format!("{rows} come back under another {key}, and would be stored twice");
+            refusal
+        })
     }
 }
 
 /// The model's table, if it still has the columns that a plan was made for.
 pub(super) fn unchanged_table(existing: Option<Table>, planned: &Table) -> Result<Table> {
     let table = existing.filter(|table| table.has_columns_of(planned));
-    table.ok_or_else(|| Diagnostic::refused("the table's columns changed after the plan was made").hint("try again"))
+    table.ok_or_else(|| {
+        Diagnostic::refused("the table's columns changed after the plan was made").hint("try again")
+    })
 }
 
 pub(super) fn refuse_cascade(job: &Job, table: &Table, deletes: bool) -> Result<()> {
-    let Some(key) = table.referenced_by.iter().find(|key| key.cascades && deletes) else { return Ok(()) };
+    let Some(key) = table
+        .referenced_by
+        .iter()
+        .find(|key| key.cascades && deletes)
+    else {
+        return Ok(());
+    };
     let from = key.from.label(job.dialect());
-    Err(Diagnostic::refused(format!("deleting rows would cascade into {from}, by its foreign key {}", key.name))
-        .hint("`undo` could not bring those back; drop the foreign key first"))
+    Err(Diagnostic::refused(format!(
+        "deleting rows would cascade into {from}, by its foreign key {}",
+        key.name
+    ))
+    .hint("`undo` could not bring those back; drop the foreign key first"))
 }
 
 /// Copies the table for `undo`, unless that is not wanted.
@@ -257,7 +406,12 @@ pub(super) fn keep(
     if job.options.no_undo {
         return Ok(None);
     }
-    let rows = job.send([format!("select count(*) from {}", table.relation)])?.count(0, 0);
-    let record = Record { is_partial, ..Record::new(job, operation, rows) };
+    let rows = job
+        .send([format!("select count(*) from {}", table.relation)])?
+        .count(0, 0);
+    let record = Record {
+        is_partial,
+        ..Record::new(job, operation, rows)
+    };
     writer.keep(table, &record).map(|()| Some(record))
 }

@@ -16,10 +16,17 @@ pub fn prepare(session: &dyn Session, tables: &[&Relation], keeps_copies: bool) 
         let create = |schema: &str| match dialect {
             Dialect::Postgres => format!("create schema if not exists {}", dialect.quote(schema)),
             Dialect::Snowflake => {
-                format!("create schema if not exists {}.{}", dialect.quote(database), dialect.quote(schema))
+                format!(
+                    "create schema if not exists {}.{}",
+                    dialect.quote(database),
+                    dialect.quote(schema)
+                )
             }
         };
-        for schema in schemas.into_iter().filter(|schema| !existing.contains(*schema)) {
+        for schema in schemas
+            .into_iter()
+            .filter(|schema| !existing.contains(*schema))
+        {
             // Another run may be making it at this moment.
             if tolerate(session.execute(&create(schema)))?.is_none() {
                 session.execute(&create(schema))?;
@@ -42,15 +49,27 @@ pub fn prepare(session: &dyn Session, tables: &[&Relation], keeps_copies: bool) 
 fn existing(session: &dyn Session, database: &str) -> Result<BTreeSet<String>> {
     let query = match session.dialect() {
         Dialect::Postgres => "select nspname as name from pg_catalog.pg_namespace".to_owned(),
-        Dialect::Snowflake => format!("show terse schemas in database {}", Dialect::Snowflake.quote(database)),
+        Dialect::Snowflake => format!(
+            "show terse schemas in database {}",
+            Dialect::Snowflake.quote(database)
+        ),
     };
     let reply = session.execute(&query)?.pop().unwrap_or_default();
-    let column = reply.fields.iter().position(|field| field.name.eq_ignore_ascii_case("name")).unwrap_or(0);
-    Ok((0..reply.rows.len()).filter_map(|row| reply.cell(row, column)).map(str::to_owned).collect())
+    let column = reply
+        .fields
+        .iter()
+        .position(|field| field.name.eq_ignore_ascii_case("name"))
+        .unwrap_or(0);
+    Ok((0..reply.rows.len())
+        .filter_map(|row| reply.cell(row, column))
+        .map(str::to_owned)
+        .collect())
 }
 
 /// The distinct schemas of some relations, under their databases.
-pub fn by_database<'a>(relations: impl IntoIterator<Item = &'a Relation>) -> BTreeMap<&'a str, Vec<&'a str>> {
+pub fn by_database<'a>(
+    relations: impl IntoIterator<Item = &'a Relation>,
+) -> BTreeMap<&'a str, Vec<&'a str>> {
     let mut databases: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
     for relation in relations {
         let schemas = databases.entry(&relation.database).or_default();

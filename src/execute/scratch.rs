@@ -23,7 +23,11 @@ pub fn run_twice<T>(
     compare: impl FnOnce(&Table, &str) -> Result<T>,
 ) -> Result<T> {
     let work = |writer: &dyn Writer| {
-        let scratch = Scratch { job, writer, period };
+        let scratch = Scratch {
+            job,
+            writer,
+            period,
+        };
         let select = match is_built {
             true => format!("select * from {}", job.relation()),
             false => scratch.render(None)?.rendered.sql,
@@ -56,17 +60,30 @@ struct Scratch<'a> {
 impl Scratch<'_> {
     fn copy(&self, select: &str) -> Result<Relation> {
         if self.job.dialect() == Dialect::Snowflake {
-            let blueprint =
-                Blueprint { select, contract: None, is_provisional: true, has_hooks: false, is_restoration: false };
+            let blueprint = Blueprint {
+                select,
+                contract: None,
+                is_provisional: true,
+                has_hooks: false,
+                is_restoration: false,
+            };
             return Ok(self.writer.build(&blueprint, None)?.0);
         }
         let (name, staging) = self.writer.stage("copy", select, false);
-        self.job.send(staging.into_iter().chain([format!("analyze {name}")]))?;
-        Ok(Relation::new(&self.job.relation().database, "pg_temp", name.trim_start_matches("pg_temp.")))
+        self.job
+            .send(staging.into_iter().chain([format!("analyze {name}")]))?;
+        Ok(Relation::new(
+            &self.job.relation().database,
+            "pg_temp",
+            name.trim_start_matches("pg_temp."),
+        ))
     }
 
     fn table(&self, copy: &Relation) -> Result<Table> {
-        self.job.session.table(copy)?.ok_or_else(|| Diagnostic::refused("the scratch copy is not in the catalog"))
+        self.job
+            .session
+            .table(copy)?
+            .ok_or_else(|| Diagnostic::refused("the scratch copy is not in the catalog"))
     }
 
     /// The incremental branch on `copy`, or else the full one. Jinja may only read.
@@ -82,8 +99,16 @@ impl Scratch<'_> {
         };
         let rendering = job.renderer.for_run(&[job.model]).open(job.model, request);
         let rendered = rendering.select()?;
-        job.send(crate::incremental::session_settings(&rendering, &rendered, job.dialect()))?;
-        Ok(Pass { rendering, rendered, period: self.period })
+        job.send(crate::incremental::session_settings(
+            &rendering,
+            &rendered,
+            job.dialect(),
+        ))?;
+        Ok(Pass {
+            rendering,
+            rendered,
+            period: self.period,
+        })
     }
 
     fn run(&self, copy: &Relation) -> Result<()> {
@@ -93,6 +118,10 @@ impl Scratch<'_> {
             .unguarded()
             .write(&self.render(Some(copy))?, false)?;
         // Where DDL commits, the next staging would end this run's transaction anyway.
-        if job.dialect().has_transactional_ddl() { Ok(()) } else { self.writer.commit(false) }
+        if job.dialect().has_transactional_ddl() {
+            Ok(())
+        } else {
+            self.writer.commit(false)
+        }
     }
 }

@@ -11,19 +11,29 @@ use crate::words::{count, grouped};
 /// The rows that it replaces are kept in their turn, so an undo can be undone.
 pub fn restore(job: &Job, kept: &Kept) -> Result<Outcome> {
     with_writer(job, |writer, current| {
-        let count_rows = |table| job.send([format!("select count(*) from {table}")]).map(|reply| reply.count(0, 0));
+        let count_rows = |table| {
+            job.send([format!("select count(*) from {table}")])
+                .map(|reply| reply.count(0, 0))
+        };
         let before = current
             .as_ref()
             .filter(|table| table.kind == RelationKind::Table)
             .map(|table| count_rows(&table.relation))
             .transpose()?;
-        let record = before.filter(|_| !job.options.no_undo).map(|rows| Record::new(job, Operation::Undo, rows));
+        let record = before
+            .filter(|_| !job.options.no_undo)
+            .map(|rows| Record::new(job, Operation::Undo, rows));
         if job.dialect() == Dialect::Snowflake {
             super::snowflake::require_plain_sight(job, &kept.copy)?;
         }
         let select = format!("select * from {}", kept.copy);
-        let blueprint =
-            Blueprint { select: &select, contract: None, is_provisional: true, has_hooks: false, is_restoration: true };
+        let blueprint = Blueprint {
+            select: &select,
+            contract: None,
+            is_provisional: true,
+            has_hooks: false,
+            is_restoration: true,
+        };
         job.enter(Phase::Selecting);
         let (built, rows) = writer.build(&blueprint, current.as_ref())?;
         job.enter(Phase::Swapping);
@@ -37,7 +47,10 @@ pub fn restore(job: &Job, kept: &Kept) -> Result<Outcome> {
             writer.commit(false)?;
             job.send(discard)?;
         }
-        let extent = |rows| Extent { rows, ..Extent::default() };
+        let extent = |rows| Extent {
+            rows,
+            ..Extent::default()
+        };
         Ok(Outcome {
             message: format!(
                 "took back the {}: {}, was {}",

@@ -80,13 +80,18 @@ pub struct Blueprint<'a> {
 }
 
 /// Claims the model, does `work`, which must commit what it wants to keep, and releases the model.
-pub fn with_writer<T>(job: &Job, work: impl FnOnce(&dyn Writer, Option<Table>) -> Result<T>) -> Result<T> {
+pub fn with_writer<T>(
+    job: &Job,
+    work: impl FnOnce(&dyn Writer, Option<Table>) -> Result<T>,
+) -> Result<T> {
     let writer: Box<dyn Writer> = match job.dialect() {
         Dialect::Postgres => Box::new(PostgresWriter::new(job)),
         Dialect::Snowflake => Box::new(SnowflakeWriter::new(job)),
     };
     job.enter(super::Phase::Locking);
-    let mut result = writer.claim().and_then(|existing| work(writer.as_ref(), existing));
+    let mut result = writer
+        .claim()
+        .and_then(|existing| work(writer.as_ref(), existing));
     writer.release(result.as_mut().err());
     result.map_err(|error| error.at(job.node().place.clone()))
 }

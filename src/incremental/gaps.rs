@@ -37,13 +37,21 @@ pub fn mark(periods: &mut [PeriodRows], period: Period) {
     for (at, period) in periods.iter_mut().enumerate() {
         let around = |step: usize, reach: usize| -> Vec<u64> {
             let others = (1..=reach).flat_map(|n| [at.checked_sub(n * step), Some(at + n * step)]);
-            others.filter_map(|other| rows.get(other?).copied().filter(|&rows| rows > 0)).collect()
+            others
+                .filter_map(|other| rows.get(other?).copied().filter(|&rows| rows > 0))
+                .collect()
         };
         // A quiet Sunday is held against other Sundays too.
-        let alike = season.map(|season| around(season, 4)).filter(|alike| alike.len() > 1).and_then(median);
-        period.usual = median(around(1, NEIGHBOURS)).map(|near| alike.map_or(near, |alike| near.min(alike)));
+        let alike = season
+            .map(|season| around(season, 4))
+            .filter(|alike| alike.len() > 1)
+            .and_then(median);
+        period.usual =
+            median(around(1, NEIGHBOURS)).map(|near| alike.map_or(near, |alike| near.min(alike)));
         let is_inner = at > 0 && at + 1 < rows.len();
-        let is_thin = |usual: u64| period.rows * 2 < usual && (usual - period.rows).saturating_pow(2) > 9 * usual;
+        let is_thin = |usual: u64| {
+            period.rows * 2 < usual && (usual - period.rows).saturating_pow(2) > 9 * usual
+        };
         period.mark = match period.rows {
             0 => Some(Mark::Empty),
             _ => (is_inner && period.usual.is_some_and(is_thin)).then_some(Mark::Thin),
@@ -62,12 +70,22 @@ mod tests {
     use super::*;
 
     fn marks(rows: &[u64]) -> String {
-        let period = |&rows| PeriodRows { start: Timestamp::UNIX_EPOCH, rows, rebuilt: None, usual: None, mark: None };
+        let period = |&rows| PeriodRows {
+            start: Timestamp::UNIX_EPOCH,
+            rows,
+            rebuilt: None,
+            usual: None,
+            mark: None,
+        };
         let mut periods: Vec<_> = rows.iter().map(period).collect();
         mark(&mut periods, Period::Day);
         periods
             .iter()
-            .map(|period| period.mark.map_or('.', |mark| if mark == Mark::Empty { 'E' } else { 't' }))
+            .map(|period| {
+                period
+                    .mark
+                    .map_or('.', |mark| if mark == Mark::Empty { 'E' } else { 't' })
+            })
             .collect()
     }
 

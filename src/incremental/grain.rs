@@ -31,17 +31,29 @@ pub struct Grain {
 impl Grain {
     /// A key's own rule: NULL matches NULL in a composite key, and nothing in a single column.
     pub fn of_key(columns: Vec<String>, source: GrainSource, place: Option<Place>) -> Self {
-        Self { nulls_collide: columns.len() > 1, columns, condition: None, source, place }
+        Self {
+            nulls_collide: columns.len() > 1,
+            columns,
+            condition: None,
+            source,
+            place,
+        }
     }
 
     /// The model's grains, each once, the one with the fewest columns first.
     pub fn all(project: &Project, model: NodeId, settings: &Settings) -> Vec<Self> {
         let (node, dialect) = (&project[model], project.target.dialect);
-        let key = settings
-            .merges_by_key(dialect)
-            .then(|| Self::of_key(settings.key.clone(), GrainSource::UniqueKey, node.config.place("unique_key")));
-        let tests =
-            project.tests_of(model).into_iter().filter_map(|test| Self::of_test(&project[test], model, dialect));
+        let key = settings.merges_by_key(dialect).then(|| {
+            Self::of_key(
+                settings.key.clone(),
+                GrainSource::UniqueKey,
+                node.config.place("unique_key"),
+            )
+        });
+        let tests = project
+            .tests_of(model)
+            .into_iter()
+            .filter_map(|test| Self::of_test(&project[test], model, dialect));
         let mut grains: Vec<Self> = Vec::new();
         for grain in key.into_iter().chain(tests) {
             if !grains.iter().any(|known| known.is_same(&grain, dialect)) {
@@ -54,29 +66,53 @@ impl Grain {
 
     /// The grain of a uniqueness test that one duplicate would fail.
     fn of_test(node: &Node, model: NodeId, dialect: Dialect) -> Option<Self> {
-        let test = node.test.as_ref().filter(|test| test.attached == Some(model))?;
+        let test = node
+            .test
+            .as_ref()
+            .filter(|test| test.attached == Some(model))?;
         let (columns, nulls_collide) = match test.name.as_str() {
-            "unique" if test.namespace.as_deref().is_none_or(|namespace| namespace == "dbt") => {
+            "unique"
+                if test
+                    .namespace
+                    .as_deref()
+                    .is_none_or(|namespace| namespace == "dbt") =>
+            {
                 (vec![test.column.clone()?], false)
             }
             "unique_combination_of_columns" => {
-                let is_quoted = test.arguments.get("quote_columns").is_some_and(|flag| flag == true);
+                let is_quoted = test
+                    .arguments
+                    .get("quote_columns")
+                    .is_some_and(|flag| flag == true);
                 let mut columns = Vec::new();
                 for item in test.arguments.get("combination_of_columns")?.as_array()? {
                     let item = item.as_str()?;
                     if is_quoted {
                         columns.push(dialect.quote(item));
                     } else {
-                        columns.extend(script::list_items(item, dialect).into_iter().map(str::to_owned));
+                        columns.extend(
+                            script::list_items(item, dialect)
+                                .into_iter()
+                                .map(str::to_owned),
+                        );
                     }
                 }
                 (columns, true)
             }
             _ => return None,
         };
-        let condition = node.config.text("where").filter(|text| !text.trim().is_empty()).map(str::to_owned);
-        let grain =
-            Self { columns, condition, nulls_collide, source: GrainSource::Test, place: Some(node.place.clone()) };
+        let condition = node
+            .config
+            .text("where")
+            .filter(|text| !text.trim().is_empty())
+            .map(str::to_owned);
+        let grain = Self {
+            columns,
+            condition,
+            nulls_collide,
+            source: GrainSource::Test,
+            place: Some(node.place.clone()),
+        };
         (node.is_enabled() && fails_on_one_row(node) && !grain.columns.is_empty()).then_some(grain)
     }
 
@@ -88,8 +124,11 @@ impl Grain {
 
     /// Whether it has each of these columns, so that rows which differ in them cannot collide in it.
     pub fn includes(&self, columns: &[String], dialect: Dialect) -> bool {
-        let plain = |text: &String| expression::as_name(text, dialect).unwrap_or_else(|| text.clone());
-        columns.iter().all(|column| self.columns.iter().any(|own| plain(own) == plain(column)))
+        let plain =
+            |text: &String| expression::as_name(text, dialect).unwrap_or_else(|| text.clone());
+        columns
+            .iter()
+            .all(|column| self.columns.iter().any(|own| plain(own) == plain(column)))
     }
 
     /// `order_id`, or `(day, campaign)`.
@@ -108,7 +147,12 @@ pub fn bracketed(items: &[String]) -> String {
 
 fn fails_on_one_row(test: &Node) -> bool {
     let squeezed = |name, default: &str| {
-        test.config.text(name).unwrap_or(default).split_whitespace().collect::<String>().to_ascii_lowercase()
+        test.config
+            .text(name)
+            .unwrap_or(default)
+            .split_whitespace()
+            .collect::<String>()
+            .to_ascii_lowercase()
     };
     squeezed("severity", "error") == "error"
         && squeezed("fail_calc", "count(*)") == "count(*)"

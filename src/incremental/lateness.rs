@@ -17,11 +17,22 @@ const LOAD_WORDS: [&str; 16] = [
     "load", "loaded", "ingest", "ingested", "ingestion", "inserted", "synced", "extracted", "emitted", "batched", "etl",
     "imported", "received", "arrived", "collector", "saved",
 ];
-const RISING_WORDS: [&str; 7] = ["updated", "update", "modified", "changed", "processed", "dbt", "refreshed"];
+const RISING_WORDS: [&str; 7] = [
+    "updated",
+    "update",
+    "modified",
+    "changed",
+    "processed",
+    "dbt",
+    "refreshed",
+];
 const EVENT_WORDS: [&str; 4] = ["event", "occurred", "happened", "created"];
 
 fn has_word(column: &str, words: &[&str]) -> bool {
-    column.to_ascii_lowercase().split(|c: char| !c.is_ascii_alphanumeric()).any(|word| words.contains(&word))
+    column
+        .to_ascii_lowercase()
+        .split(|c: char| !c.is_ascii_alphanumeric())
+        .any(|word| words.contains(&word))
 }
 
 /// Whether a column's name says that the loader sets it.
@@ -37,8 +48,16 @@ pub fn only_rises(column: &str) -> bool {
 /// Of some time columns, the one that says when the thing happened, if there is no doubt.
 pub fn event_time<'a>(columns: &[&'a str]) -> Option<&'a str> {
     let only = |columns: Vec<&'a str>| <[&str; 1]>::try_from(columns).ok().map(|[only]| only);
-    let business: Vec<_> = columns.iter().copied().filter(|column| !only_rises(column)).collect();
-    let named = business.iter().copied().filter(|column| has_word(column, &EVENT_WORDS)).collect();
+    let business: Vec<_> = columns
+        .iter()
+        .copied()
+        .filter(|column| !only_rises(column))
+        .collect();
+    let named = business
+        .iter()
+        .copied()
+        .filter(|column| has_word(column, &EVENT_WORDS))
+        .collect();
     only(business).or_else(|| only(named))
 }
 
@@ -59,7 +78,11 @@ pub struct Bar {
 impl Bar {
     /// `under 1h`, `3-6h`, `2-3d`.
     pub fn label(&self) -> String {
-        let (unit, letter) = if self.from_seconds >= DAY { (DAY, 'd') } else { (HOUR, 'h') };
+        let (unit, letter) = if self.from_seconds >= DAY {
+            (DAY, 'd')
+        } else {
+            (HOUR, 'h')
+        };
         match (self.from_seconds / unit, self.to_seconds) {
             (0, _) => "under 1h".into(),
             (from, Some(to)) => format!("{from}-{}{letter}", to / unit),
@@ -72,11 +95,21 @@ impl Bar {
 pub fn histogram(by_hour: &[(i64, u64)]) -> Vec<Bar> {
     let bar = |(at, &from): (usize, &i64)| {
         let to = BARS.get(at + 1).copied();
-        let rows = by_hour.iter().filter(|(hour, _)| *hour >= from && to.is_none_or(|to| *hour < to));
-        Bar { from_seconds: from * HOUR, to_seconds: to.map(|to| to * HOUR), rows: rows.map(|(_, rows)| rows).sum() }
+        let rows = by_hour
+            .iter()
+            .filter(|(hour, _)| *hour >= from && to.is_none_or(|to| *hour < to));
+        Bar {
+            from_seconds: from * HOUR,
+            to_seconds: to.map(|to| to * HOUR),
+            rows: rows.map(|(_, rows)| rows).sum(),
+        }
     };
     let mut bars: Vec<_> = BARS.iter().enumerate().map(bar).collect();
-    bars.truncate(bars.iter().rposition(|bar| bar.rows > 0).map_or(0, |last| last + 1));
+    bars.truncate(
+        bars.iter()
+            .rposition(|bar| bar.rows > 0)
+            .map_or(0, |last| last + 1),
+    );
     bars
 }
 
@@ -97,11 +130,19 @@ impl Outage {
         let days: Vec<_> = late.iter().map(|(day, _)| *day).collect();
         let is_one_stretch = days.last()?.as_second() - days.first()?.as_second() <= 3 * DAY;
         let usual_window_seconds = window_for(usual.iter().map(|(_, p99)| *p99).max()?);
-        (p99 > limit && is_one_stretch && days.len() * 4 <= by_day.len()).then_some(Self { days, usual_window_seconds })
+        (p99 > limit && is_one_stretch && days.len() * 4 <= by_day.len()).then_some(Self {
+            days,
+            usual_window_seconds,
+        })
     }
 
     pub fn sentence(&self) -> String {
-        let days = self.days.iter().map(|day| day.strftime("%Y-%m-%d").to_string()).collect::<Vec<_>>().join(", ");
+        let days = self
+            .days
+            .iter()
+            .map(|day| day.strftime("%Y-%m-%d").to_string())
+            .collect::<Vec<_>>()
+            .join(", ");
         format!(
             "The long delays are one outage, loaded on {days}; the other days call for {}.",
             exact_span(self.usual_window_seconds)
@@ -115,12 +156,18 @@ mod tests {
 
     #[test]
     fn windows_round_up_to_hours_and_then_to_days() {
-        assert_eq!([0, 600, HOUR, HOUR + 1, DAY, DAY + 1].map(window_for), [HOUR, HOUR, HOUR, 2 * HOUR, DAY, 2 * DAY]);
+        assert_eq!(
+            [0, 600, HOUR, HOUR + 1, DAY, DAY + 1].map(window_for),
+            [HOUR, HOUR, HOUR, 2 * HOUR, DAY, 2 * DAY]
+        );
     }
 
     #[test]
     fn an_event_time_is_never_a_guess() {
-        assert_eq!(event_time(&["sold_at", "_loaded_at", "updated_at"]), Some("sold_at"));
+        assert_eq!(
+            event_time(&["sold_at", "_loaded_at", "updated_at"]),
+            Some("sold_at")
+        );
         assert_eq!(event_time(&["EVENT_TS", "born_on"]), Some("EVENT_TS"));
         assert_eq!(event_time(&["ordered_at", "shipped_at"]), None);
         assert!(!is_load_time("downloaded_at"));
@@ -130,10 +177,20 @@ mod tests {
     fn one_bad_day_is_an_outage_and_many_are_a_tail() {
         let days = |late: fn(i64) -> bool| -> Vec<_> {
             (0..20)
-                .map(|day| (Timestamp::from_second(day * DAY).unwrap(), if late(day) { 50 * HOUR } else { 900 }))
+                .map(|day| {
+                    (
+                        Timestamp::from_second(day * DAY).unwrap(),
+                        if late(day) { 50 * HOUR } else { 900 },
+                    )
+                })
                 .collect()
         };
-        assert_eq!(Outage::find(&days(|day| day == 12), 50 * HOUR).unwrap().usual_window_seconds, HOUR);
+        assert_eq!(
+            Outage::find(&days(|day| day == 12), 50 * HOUR)
+                .unwrap()
+                .usual_window_seconds,
+            HOUR
+        );
         assert_eq!(Outage::find(&days(|day| day % 5 == 0), 50 * HOUR), None);
         assert_eq!(Outage::find(&days(|_| true), 50 * HOUR), None);
     }

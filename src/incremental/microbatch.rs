@@ -30,16 +30,33 @@ impl Microbatch {
     pub fn of(node: &Node) -> Result<Self> {
         let config = &node.config;
         let needs = |name: &str, example: &str| {
-            misconfigured(node, name, format!("a microbatch model needs a valid `{name}`"))
-                .hint(format!("set it like {name}='{example}'"))
+            misconfigured(
+                node,
+                name,
+                format!("a microbatch model needs a valid `{name}`"),
+            )
+            .hint(format!("set it like {name}='{example}'"))
         };
-        let size = config.text("batch_size").and_then(Period::named).filter(|size| *size != Period::Week);
-        let lookback = config.get("lookback").map_or(Some(1), |count| count.as_i64().filter(|count| *count >= 0));
+        let size = config
+            .text("batch_size")
+            .and_then(Period::named)
+            .filter(|size| *size != Period::Week);
+        let lookback = config
+            .get("lookback")
+            .map_or(Some(1), |count| count.as_i64().filter(|count| *count >= 0));
         Ok(Self {
-            event_time: config.text("event_time").ok_or_else(|| needs("event_time", "created_at"))?.to_owned(),
+            event_time: config
+                .text("event_time")
+                .ok_or_else(|| needs("event_time", "created_at"))?
+                .to_owned(),
             size: size.ok_or_else(|| needs("batch_size", "day"))?,
-            begin: config.text("begin").and_then(parse_instant).ok_or_else(|| needs("begin", "2026-01-01"))?,
-            lookback: lookback.ok_or_else(|| misconfigured(node, "lookback", "`lookback` must be a whole number"))?,
+            begin: config
+                .text("begin")
+                .and_then(parse_instant)
+                .ok_or_else(|| needs("begin", "2026-01-01"))?,
+            lookback: lookback.ok_or_else(|| {
+                misconfigured(node, "lookback", "`lookback` must be a whole number")
+            })?,
         })
     }
 
@@ -51,25 +68,46 @@ impl Microbatch {
         asked: EventTimes,
         now: Timestamp,
     ) -> Result<Vec<TimeRange>> {
-        let batches: Vec<_> = self.periods(is_incremental, asked, now).take(MOST_BATCHES + 1).collect();
+        let batches: Vec<_> = self
+            .periods(is_incremental, asked, now)
+            .take(MOST_BATCHES + 1)
+            .collect();
         if batches.len() > MOST_BATCHES {
-            return Err(misconfigured(node, "begin", format!("this would be over {MOST_BATCHES} batches"))
-                .hint("set a later `begin` or a larger `batch_size`"));
+            return Err(misconfigured(
+                node,
+                "begin",
+                format!("this would be over {MOST_BATCHES} batches"),
+            )
+            .hint("set a later `begin` or a larger `batch_size`"));
         }
         Ok(batches)
     }
 
-    fn periods(&self, is_incremental: bool, asked: EventTimes, now: Timestamp) -> impl Iterator<Item = TimeRange> {
+    fn periods(
+        &self,
+        is_incremental: bool,
+        asked: EventTimes,
+        now: Timestamp,
+    ) -> impl Iterator<Item = TimeRange> {
         let size = self.size;
         let last = asked.end.unwrap_or(now);
-        let end = if size.floor(last) == last { last } else { size.add(size.floor(last), 1) };
+        let end = if size.floor(last) == last {
+            last
+        } else {
+            size.add(size.floor(last), 1)
+        };
         let first = match asked.start {
             Some(start) => size.floor(start),
             None if is_incremental => size.add(end, -self.lookback.saturating_add(1)),
             None => size.floor(self.begin),
         };
-        let period = move |start| TimeRange { start, end: size.add(start, 1).min(end) };
-        std::iter::successors(Some(period(first)), move |last| (last.end < end).then(|| period(last.end)))
+        let period = move |start| TimeRange {
+            start,
+            end: size.add(start, 1).min(end),
+        };
+        std::iter::successors(Some(period(first)), move |last| {
+            (last.end < end).then(|| period(last.end))
+        })
     }
 }
 
@@ -79,9 +117,16 @@ mod tests {
 
     fn starts(is_incremental: bool, start: Option<&str>, end: Option<&str>) -> Vec<String> {
         let at = |text| parse_instant(text).unwrap();
-        let model =
-            Microbatch { event_time: "at".into(), size: Period::Day, begin: at("2026-03-01 10:00"), lookback: 1 };
-        let asked = EventTimes { start: start.map(at), end: end.map(at) };
+        let model = Microbatch {
+            event_time: "at".into(),
+            size: Period::Day,
+            begin: at("2026-03-01 10:00"),
+            lookback: 1,
+        };
+        let asked = EventTimes {
+            start: start.map(at),
+            end: end.map(at),
+        };
         model
             .periods(is_incremental, asked, at("2026-03-04 08:00"))
             .map(|p| p.start.strftime("%d").to_string())
@@ -92,6 +137,9 @@ mod tests {
     fn a_build_starts_at_begin_and_a_run_looks_back() {
         assert_eq!(starts(false, None, None), ["01", "02", "03", "04"]);
         assert_eq!(starts(true, None, None), ["03", "04"]);
-        assert_eq!(starts(true, Some("2026-02-27 05:00"), Some("2026-03-01")), ["27", "28"]);
+        assert_eq!(
+            starts(true, Some("2026-02-27 05:00"), Some("2026-03-01")),
+            ["27", "28"]
+        );
     }
 }

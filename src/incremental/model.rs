@@ -20,26 +20,57 @@ pub fn filter_in(node: &Node, rendered: &Rendered, full: Option<&str>, dialect: 
 
 /// The filter as far as it can be told without a warehouse.
 pub fn filter_offline(renderer: &Renderer, model: NodeId) -> Result<Filter> {
-    let render = |incremental| renderer.open(model, Request { incremental, ..Request::default() }).select();
+    let render = |incremental| {
+        renderer
+            .open(
+                model,
+                Request {
+                    incremental,
+                    ..Request::default()
+                },
+            )
+            .select()
+    };
     let (project, full) = (renderer.project(), render(false).ok());
-    Ok(filter_in(&project[model], &render(true)?, full.as_ref().map(|full| full.sql.as_str()), project.target.dialect))
+    Ok(filter_in(
+        &project[model],
+        &render(true)?,
+        full.as_ref().map(|full| full.sql.as_str()),
+        project.target.dialect,
+    ))
 }
 
 /// The catalog name of the column that places a row in time: `event_time`, else the watermark's.
 pub fn time_column(node: &Node, filter: Option<&Filter>, dialect: Dialect) -> Option<String> {
-    let event_time = node.config.text("event_time").and_then(|written| expression::as_name(written, dialect));
+    let event_time = node
+        .config
+        .text("event_time")
+        .and_then(|written| expression::as_name(written, dialect));
     event_time.or_else(|| filter?.watermark.clone())
 }
 
 /// The statements of a model's pre-hooks and `sql_header` that only change a setting, and so change what its select
 /// gives. Those that change the role are left out, since a reader may not.
-pub fn session_settings(rendering: &Rendering, rendered: &Rendered, dialect: Dialect) -> Vec<String> {
-    let has_word = |sql: &str, words: &[&str]| token::code(sql, dialect).any(|token| token.is_any(words));
+pub fn session_settings(
+    rendering: &Rendering,
+    rendered: &Rendered,
+    dialect: Dialect,
+) -> Vec<String> {
+    let has_word =
+        |sql: &str, words: &[&str]| token::code(sql, dialect).any(|token| token.is_any(words));
     let hooks = rendering.hooks(HookTime::Pre).unwrap_or_default();
-    let hooks =
-        hooks.iter().filter(|hook| has_word(&hook.sql, &["set"]) && !has_word(&hook.sql, &["role", "authorization"]));
-    let scripts: Vec<_> =
-        hooks.filter_map(|hook| rendering.text(&hook.sql).ok()).chain(rendered.header.clone()).collect();
-    let statements = scripts.iter().flat_map(|sql| script::statements(sql, dialect));
-    statements.filter(|sql| script::kind(sql, dialect) == StatementKind::Setting).map(str::to_owned).collect()
+    let hooks = hooks.iter().filter(|hook| {
+        has_word(&hook.sql, &["set"]) && !has_word(&hook.sql, &["role", "authorization"])
+    });
+    let scripts: Vec<_> = hooks
+        .filter_map(|hook| rendering.text(&hook.sql).ok())
+        .chain(rendered.header.clone())
+        .collect();
+    let statements = scripts
+        .iter()
+        .flat_map(|sql| script::statements(sql, dialect));
+    statements
+        .filter(|sql| script::kind(sql, dialect) == StatementKind::Setting)
+        .map(str::to_owned)
+        .collect()
 }

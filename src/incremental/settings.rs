@@ -85,14 +85,22 @@ impl Settings {
             Some("sync_all_columns") => OnSchemaChange::SyncAllColumns,
             _ => OnSchemaChange::Ignore,
         };
-        let predicates = predicates.into_iter().find(|list| !list.is_empty()).unwrap_or_default();
-        Self { strategy, key, predicates, on_schema_change }
+        let predicates = predicates
+            .into_iter()
+            .find(|list| !list.is_empty())
+            .unwrap_or_default();
+        Self {
+            strategy,
+            key,
+            predicates,
+            on_schema_change,
+        }
     }
 
     /// Whether rows are matched by the key and updated, which makes the key a grain.
     pub fn merges_by_key(&self, dialect: Dialect) -> bool {
-        let merges =
-            self.strategy == Strategy::Merge || (self.strategy == Strategy::Microbatch && dialect == Dialect::Postgres);
+        let merges = self.strategy == Strategy::Merge
+            || (self.strategy == Strategy::Microbatch && dialect == Dialect::Postgres);
         merges && !self.key.is_empty()
     }
 }
@@ -100,24 +108,37 @@ impl Settings {
 /// A config that lists columns or expressions: as a list, or in one string with commas.
 pub fn expressions(node: &Node, name: &str, dialect: Dialect) -> Vec<String> {
     let lists = node.config.strings(name);
-    lists.iter().flat_map(|list| script::list_items(list, dialect)).map(str::to_owned).collect()
+    lists
+        .iter()
+        .flat_map(|list| script::list_items(list, dialect))
+        .map(str::to_owned)
+        .collect()
 }
 
 /// The expressions whose values name a partition. Empty when there is no `partition_by`.
 pub fn partition(node: &Node, dialect: Dialect) -> Result<Vec<String>> {
-    let Some(spec) = node.config.get("partition_by").filter(|spec| spec.is_object()) else {
+    let Some(spec) = node
+        .config
+        .get("partition_by")
+        .filter(|spec| spec.is_object())
+    else {
         return Ok(expressions(node, "partition_by", dialect));
     };
     let invalid = |problem: &str| {
         misconfigured(node, "partition_by", format!("`partition_by` {problem}"))
             .hint("write it as {'field': 'day', 'data_type': 'date', 'granularity': 'day'}")
     };
-    let field = spec["field"].as_str().ok_or_else(|| invalid("names no `field`"))?;
-    let data_type = spec["data_type"].as_str().unwrap_or("date").to_ascii_lowercase();
+    let field = spec["field"]
+        .as_str()
+        .ok_or_else(|| invalid("names no `field`"))?;
+    let data_type = spec["data_type"]
+        .as_str()
+        .unwrap_or("date")
+        .to_ascii_lowercase();
     if data_type.starts_with("date") || data_type.starts_with("timestamp") {
         let granularity = spec["granularity"].as_str().unwrap_or("day");
-        let period =
-            Period::named(granularity).ok_or_else(|| invalid(&format!("has no granularity `{granularity}`")))?;
+        let period = Period::named(granularity)
+            .ok_or_else(|| invalid(&format!("has no granularity `{granularity}`")))?;
         return Ok(vec![format!("date_trunc('{}', {field})", period.name())]);
     }
     if spec["range"].is_null() {
@@ -129,7 +150,9 @@ pub fn partition(node: &Node, dialect: Dialect) -> Result<Vec<String>> {
             "case when {field} < {start} or {field} >= {end} then -1 \
              else floor((cast({field} as numeric(38, 0)) - ({start})) / {step}) end"
         )]),
-        _ => Err(invalid("needs whole numbers as the `start`, `end` and `interval` of its range")),
+        _ => Err(invalid(
+            "needs whole numbers as the `start`, `end` and `interval` of its range",
+        )),
     }
 }
 

@@ -11,8 +11,18 @@ use crate::time::Period;
 /// A model, after the ancestors that it reaches through none but these materializations.
 pub fn built_from(project: &Project, model: NodeId, kinds: &[&str]) -> Vec<NodeId> {
     let counts = |id: NodeId| id == model || kinds.contains(&project[id].materialized());
-    let above = reachable(&[model], |id| if counts(id) { &project[id].parents } else { &[] });
-    above.into_iter().filter(|&id| counts(id)).chain([model]).collect()
+    let above = reachable(&[model], |id| {
+        if counts(id) {
+            &project[id].parents
+        } else {
+            &[]
+        }
+    });
+    above
+        .into_iter()
+        .filter(|&id| counts(id))
+        .chain([model])
+        .collect()
 }
 
 /// Their catalog names. `select` is the model's own, rendered.
@@ -31,16 +41,24 @@ pub fn volatile_columns(renderer: &Renderer, model: NodeId, select: &str) -> Vec
 pub fn outputs_of(renderer: &Renderer, id: NodeId) -> &[Output] {
     renderer.outputs(id, || {
         let rendered = renderer.open(id, Request::default()).select();
-        rendered.map(|rendered| outputs_in(renderer, id, &rendered.sql)).unwrap_or_default()
+        rendered
+            .map(|rendered| outputs_in(renderer, id, &rendered.sql))
+            .unwrap_or_default()
     })
 }
 
 fn outputs_in(renderer: &Renderer, id: NodeId, select: &str) -> Vec<Output> {
     let (project, now) = (renderer.project(), Timestamp::now());
     let days = [-1, 0, 1].map(|days| Period::Day.add(now, days).strftime("%Y-%m-%d").to_string());
-    let invocation = renderer.open(id, Request::default()).text("{{ invocation_id }}").ok();
+    let invocation = renderer
+        .open(id, Request::default())
+        .text("{{ invocation_id }}")
+        .ok();
     let node = &project[id];
-    let is_made_now =
-        |text: &str| days.iter().chain(&invocation).any(|mark| text.contains(mark) && !node.raw_sql.contains(mark));
+    let is_made_now = |text: &str| {
+        days.iter()
+            .chain(&invocation)
+            .any(|mark| text.contains(mark) && !node.raw_sql.contains(mark))
+    };
     items::outputs(select, &node.relation, project.target.dialect, &is_made_now)
 }

@@ -17,7 +17,12 @@ pub struct Args<'a> {
 
 impl<'a> Args<'a> {
     pub fn new(context: &'a dyn Context, positional: impl IntoIterator<Item = Value>) -> Self {
-        Self { positional: positional.into_iter().collect(), named: Vec::new(), context, site: None }
+        Self {
+            positional: positional.into_iter().collect(),
+            named: Vec::new(),
+            context,
+            site: None,
+        }
     }
 
     pub fn with(mut self, name: &str, value: impl Into<Value>) -> Self {
@@ -27,11 +32,18 @@ impl<'a> Args<'a> {
 
     /// These arguments without the first `count` positional ones.
     pub fn skip(&self, count: usize) -> Self {
-        Self { positional: self.positional.iter().skip(count).cloned().collect(), named: self.named.clone(), ..*self }
+        Self {
+            positional: self.positional.iter().skip(count).cloned().collect(),
+            named: self.named.clone(),
+            ..*self
+        }
     }
 
     pub fn keyword(&self, name: &str) -> Option<&Value> {
-        self.named.iter().find(|(key, _)| &**key == name).map(|(_, value)| value)
+        self.named
+            .iter()
+            .find(|(key, _)| &**key == name)
+            .map(|(_, value)| value)
     }
 
     pub fn get(&self, index: usize, name: &str) -> Option<&Value> {
@@ -48,12 +60,15 @@ impl<'a> Args<'a> {
     }
 
     pub fn required(&self, index: usize, name: &str) -> Result<&Value> {
-        self.get(index, name).map_or_else(|| fail(format!("the argument `{name}` is missing")), Ok)
+        self.get(index, name)
+            .map_or_else(|| fail(format!("the argument `{name}` is missing")), Ok)
     }
 
     pub fn text(&self, index: usize, name: &str) -> Result<&str> {
         let value = self.required(index, name)?;
-        value.as_str().map_or_else(|| wrong_type(name, "a string", value), Ok)
+        value
+            .as_str()
+            .map_or_else(|| wrong_type(name, "a string", value), Ok)
     }
 
     /// Any given value as Python's `str` would give it.
@@ -68,11 +83,15 @@ impl<'a> Args<'a> {
     pub fn int(&self, index: usize, name: &str) -> Result<i64> {
         let value = self.required(index, name)?;
         let int = value.as_int().and_then(|int| i64::try_from(int).ok());
-        int.map_or_else(|| wrong_type(name, "an integer of at most 64 bits", value), Ok)
+        int.map_or_else(
+            || wrong_type(name, "an integer of at most 64 bits", value),
+            Ok,
+        )
     }
 
     pub fn int_or(&self, index: usize, name: &str, default: i64) -> Result<i64> {
-        self.given(index, name).map_or(Ok(default), |_| self.int(index, name))
+        self.given(index, name)
+            .map_or(Ok(default), |_| self.int(index, name))
     }
 
     /// A count, which is `default` if it is not given or is negative.
@@ -100,5 +119,8 @@ impl<'a> Args<'a> {
 }
 
 fn wrong_type<T>(name: &str, wanted: &str, value: &Value) -> Result<T> {
-    fail(format!("the argument `{name}` must be {wanted}, not {}", value.defined()?.type_name()))
+    fail(format!(
+        "the argument `{name}` must be {wanted}, not {}",
+        value.defined()?.type_name()
+    ))
 }

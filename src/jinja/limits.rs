@@ -51,11 +51,16 @@ pub fn spend(steps: usize) -> Result<()> {
     }
     STEPS.set(STEPS.get().saturating_add(steps));
     if WENT_TOO_DEEP.get() {
-        Err(Diagnostic::project(format!("macro calls or values are nested over {MAX_DEPTH} deep"))
-            .hint("look for a macro that calls itself without end, or a list that holds itself"))
+        Err(Diagnostic::project(format!(
+            "macro calls or values are nested over {MAX_DEPTH} deep"
+        ))
+        .hint("look for a macro that calls itself without end, or a list that holds itself"))
     } else if STEPS.get() > MAX_STEPS {
-        Err(Diagnostic::project(format!("rendering takes over {} million steps", MAX_STEPS / 1_000_000))
-            .hint("look for a loop that runs far more often than was meant"))
+        Err(Diagnostic::project(format!(
+            "rendering takes over {} million steps",
+            MAX_STEPS / 1_000_000
+        ))
+        .hint("look for a loop that runs far more often than was meant"))
     } else {
         Ok(())
     }
@@ -74,7 +79,10 @@ pub fn text(bytes: usize) -> Result<()> {
 
 pub fn fits(bytes: usize) -> Result<()> {
     if bytes > MAX_TEXT_BYTES {
-        return fail(format!("rendering makes a text of over {} MiB", MAX_TEXT_BYTES >> 20));
+        return fail(format!(
+            "rendering makes a text of over {} MiB",
+            MAX_TEXT_BYTES >> 20
+        ));
     }
     Ok(())
 }
@@ -87,7 +95,9 @@ pub fn items(count: usize) -> Result<()> {
 
 pub fn holds(count: usize) -> Result<()> {
     if count > MAX_ITEMS {
-        return fail(format!("rendering makes a collection of over {MAX_ITEMS} items"));
+        return fail(format!(
+            "rendering makes a collection of over {MAX_ITEMS} items"
+        ));
     }
     Ok(())
 }

@@ -22,11 +22,16 @@ impl Template {
 }
 
 pub fn has_jinja(text: &str) -> bool {
-    memchr::memchr_iter(b'{', text.as_bytes()).any(|at| matches!(text.as_bytes().get(at + 1), Some(b'{' | b'%' | b'#')))
+    memchr::memchr_iter(b'{', text.as_bytes())
+        .any(|at| matches!(text.as_bytes().get(at + 1), Some(b'{' | b'%' | b'#')))
 }
 
 pub fn render(text: &str, start: &Place, context: &dyn Context) -> Result<String> {
-    if has_jinja(text) { Template::compile(text, start)?.render(context) } else { Ok(text.to_owned()) }
+    if has_jinja(text) {
+        Template::compile(text, start)?.render(context)
+    } else {
+        Ok(text.to_owned())
+    }
 }
 
 /// Renders a YAML value as dbt does: a lone expression keeps its type, or takes the one that `as_bool`, `as_number`,
@@ -35,7 +40,8 @@ pub fn render_native(text: &str, start: &Place, context: &dyn Context) -> Result
     if !has_jinja(text) {
         return Ok(text.strip_suffix('\n').unwrap_or(text).into());
     }
-    eval::native(&Template::compile(text, start)?.0, context).map_err(|error| error.at(start.clone()))
+    eval::native(&Template::compile(text, start)?.0, context)
+        .map_err(|error| error.at(start.clone()))
 }
 
 /// A macro or generic test of a file. It is parsed at its first call.
@@ -60,8 +66,17 @@ impl Macro {
     }
 
     fn from_block(block: &Block, origin: Origin) -> Self {
-        let name = if block.kind == BlockKind::Test { format!("test_{}", block.name) } else { block.name.to_owned() };
-        Self(Arc::new(Definition { name, source: block.text.into(), origin, program: OnceLock::new() }))
+        let name = if block.kind == BlockKind::Test {
+            format!("test_{}", block.name)
+        } else {
+            block.name.to_owned()
+        };
+        Self(Arc::new(Definition {
+            name,
+            source: block.text.into(),
+            origin,
+            program: OnceLock::new(),
+        }))
     }
 
     pub fn name(&self) -> &str {
@@ -69,7 +84,11 @@ impl Macro {
     }
 
     pub fn place(&self) -> Place {
-        self.0.origin.0.clone().unwrap_or_else(|| Place::file("built-in"))
+        self.0
+            .origin
+            .0
+            .clone()
+            .unwrap_or_else(|| Place::file("built-in"))
     }
 
     pub fn source(&self) -> &str {
@@ -92,10 +111,15 @@ impl Object for Definition {
     }
 
     fn call(&self, args: &Args) -> Result<Value> {
-        let program = self.program.get_or_init(|| Program::parse(&self.source, self.origin.clone()).map(Arc::new));
+        let program = self
+            .program
+            .get_or_init(|| Program::parse(&self.source, self.origin.clone()).map(Arc::new));
         eval::call_macro(program.as_ref().map_err(Clone::clone)?, args).map_err(|error| {
             const MAX_NOTES: usize = 12;
-            match args.place().filter(|_| error.place.is_some() && error.notes.len() < MAX_NOTES) {
+            match args
+                .place()
+                .filter(|_| error.place.is_some() && error.notes.len() < MAX_NOTES)
+            {
                 Some(place) => error.note(format!("in `{}`, called at {place}", self.name)),
                 None => error,
             }

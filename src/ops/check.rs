@@ -12,7 +12,10 @@ use crate::guard;
 use crate::incremental::{Grain, GrainSource, Settings};
 use crate::plan::census::{Census, CensusQuery, Counts, Duplicates, sample_query};
 use crate::plan::rekey::RekeyQuery;
-use crate::plan::{Change, Forecast, Layout, Plan, Profile, Rule, UNSTAGED_BATCH, Unstaged, enclosed, readable_grains};
+use crate::plan::{
+    Change, Forecast, Layout, Plan, Profile, Rule, UNSTAGED_BATCH, Unstaged, enclosed,
+    readable_grains,
+};
 use crate::project::NodeId;
 use crate::render::HookTime;
 use crate::sql::{Dialect, RelationKind};
@@ -93,8 +96,13 @@ impl Checked {
     /// `3 rows in the batch: 1 to insert, 1 to update, 1 unchanged, 0 to delete; 4 afterwards`.
     pub fn summary(&self) -> Option<String> {
         let (counts, after) = (self.counts?, grouped(self.rows_after?));
-        let [insert, update, unchanged, delete] =
-            [counts.insert, counts.update, counts.unchanged, counts.delete].map(grouped);
+        let [insert, update, unchanged, delete] = [
+            counts.insert,
+            counts.update,
+            counts.unchanged,
+            counts.delete,
+        ]
+        .map(grouped);
         let rows = count(counts.batch_rows, "row");
         Some(match self.mode? {
             Mode::Increment => format!(
@@ -109,28 +117,57 @@ impl Checked {
 impl Sample {
     /// Whether the rows disagree in a column.
     pub fn differs_in(&self, column: usize) -> bool {
-        self.rows.windows(2).any(|pair| pair[0].values.get(column) != pair[1].values.get(column))
+        self.rows
+            .windows(2)
+            .any(|pair| pair[0].values.get(column) != pair[1].values.get(column))
     }
 
     /// Adds rows by their columns' names, since the table and the batch may order them differently.
     fn add(&mut self, from: &'static str, reply: &Reply, dialect: Dialect) {
-        let names: Vec<_> = reply.fields.iter().map(|field| dialect.display_name(&field.name)).collect();
+        let names: Vec<_> = reply
+            .fields
+            .iter()
+            .map(|field| dialect.display_name(&field.name))
+            .collect();
         if self.columns.is_empty() {
             self.columns.clone_from(&names);
         }
-        let positions: Vec<_> =
-            self.columns.iter().map(|column| names.iter().position(|name| name == column)).collect();
-        let values = |row| positions.iter().map(|&at| reply.cell(row, at?).map(str::to_owned)).collect();
-        self.rows.extend((0..reply.rows.len()).map(|row| SampleRow { from, values: values(row) }));
+        let positions: Vec<_> = self
+            .columns
+            .iter()
+            .map(|column| names.iter().position(|name| name == column))
+            .collect();
+        let values = |row| {
+            positions
+                .iter()
+                .map(|&at| reply.cell(row, at?).map(str::to_owned))
+                .collect()
+        };
+        self.rows.extend((0..reply.rows.len()).map(|row| SampleRow {
+            from,
+            values: values(row),
+        }));
     }
 }
 
-pub fn check_all(workspace: &Workspace, models: &[NodeId], request: &Request, cancel: &Cancel) -> Result<Vec<Checked>> {
-    workspace.in_parallel(models, cancel, |session, &id| check(workspace, session, id, request))
+pub fn check_all(
+    workspace: &Workspace,
+    models: &[NodeId],
+    request: &Request,
+    cancel: &Cancel,
+) -> Result<Vec<Checked>> {
+    workspace.in_parallel(models, cancel, |session, &id| {
+        check(workspace, session, id, request)
+    })
 }
 
 /// Only reads, so it works for a role that can only select, and on a replica.
-pub fn check(workspace: &Workspace, session: &Arc<dyn Session>, id: NodeId, request: &Request) -> Checked {
+pub fn check(
+    workspace: &Workspace,
+    session: &Arc<dyn Session>,
+    id: NodeId,
+    request: &Request,
+) -> Checked {
     let node = &workspace.project()[id];
     let mut checked = Checked {
         name: node.name.clone(),
@@ -146,8 +183,11 @@ pub fn check(workspace: &Workspace, session: &Arc<dyn Session>, id: NodeId, requ
         error: None,
         query: None,
     };
-    if let Err(error) = DryRun::start(workspace, session, id, request).and_then(|dry_run| dry_run.fill(&mut checked)) {
-        (checked.verdict, checked.error) = (Verdict::Error, Some(super::locate::locate(node, error)));
+    if let Err(error) = DryRun::start(workspace, session, id, request)
+        .and_then(|dry_run| dry_run.fill(&mut checked))
+    {
+        (checked.verdict, checked.error) =
+            (Verdict::Error, Some(super::locate::locate(node, error)));
     }
     checked
 }
@@ -173,14 +213,36 @@ impl<'a> DryRun<'a> {
     ) -> Result<Self> {
         let node = &workspace.project()[id];
         if let Some(reason) = node.not_native() {
-            return Err(Diagnostic::new(Kind::NotNative, format!("its run cannot be foreseen: {reason}")));
+            return Err(Diagnostic::new(
+                Kind::NotNative,
+                format!("its run cannot be foreseen: {reason}"),
+            ));
         }
-        let table = session.table(&node.relation)?.filter(|table| table.kind == RelationKind::Table);
-        let mode = mode_of(node, table.as_ref().map(|table| table.kind), &request.options);
-        let branch = if mode == Mode::Increment { Branch::Incremental } else { Branch::Full };
-        let preview = workspace.preview_between(Some(session), id, branch, None, request.options.event_times)?;
+        let table = session
+            .table(&node.relation)?
+            .filter(|table| table.kind == RelationKind::Table);
+        let mode = mode_of(
+            node,
+            table.as_ref().map(|table| table.kind),
+            &request.options,
+        );
+        let branch = if mode == Mode::Increment {
+            Branch::Incremental
+        } else {
+            Branch::Full
+        };
+        let preview = workspace.preview_between(
+            Some(session),
+            id,
+            branch,
+            None,
+            request.options.event_times,
+        )?;
         let settings = tuned(workspace.dialect(), &preview.read_options.settings);
-        let options = ReadOptions { settings, timeout: preview.read_options.timeout };
+        let options = ReadOptions {
+            settings,
+            timeout: preview.read_options.timeout,
+        };
         Ok(Self {
             workspace,
             session: session.as_ref(),
@@ -198,7 +260,9 @@ impl<'a> DryRun<'a> {
         checked.mode = Some(self.mode);
         for (time, name) in [(HookTime::Pre, "pre"), (HookTime::Post, "post")] {
             if !self.preview.rendering.hooks(time)?.is_empty() {
-                checked.notes.push(format!("its {name}-hooks were not run, and may change this answer"));
+                checked.notes.push(format!(
+                    "its {name}-hooks were not run, and may change this answer"
+                ));
             }
         }
         let columns = self.describe(&self.preview.rendered.sql)?;
@@ -209,8 +273,21 @@ impl<'a> DryRun<'a> {
     }
 
     fn increment(&self, table: &Table, columns: &[Column], checked: &mut Checked) -> Result<()> {
-        let Preview { rendering, rendered, period, .. } = &self.preview;
-        let mut plan = Plan::new(&self.workspace.renderer, self.id, rendering, rendered, table, columns, *period)?;
+        let Preview {
+            rendering,
+            rendered,
+            period,
+            ..
+        } = &self.preview;
+        let mut plan = Plan::new(
+            &self.workspace.renderer,
+            self.id,
+            rendering,
+            rendered,
+            table,
+            columns,
+            *period,
+        )?;
         plan.grains = self.asked_grain().map_or(plan.grains, |grain| vec![grain]);
         plan.keep_grains(|select| self.describe(select))?;
         checked.notes.append(&mut plan.notes);
@@ -224,8 +301,12 @@ impl<'a> DryRun<'a> {
         } else if guard::may_be_rekeyed(&census.counts)
             && let Some(query) = forecast.rekey_query()
         {
-            checked.refusal =
-                guard::rekeyed(RekeyQuery::read(&self.read(&query)?), &checked.name, &self.settings).err();
+            checked.refusal = guard::rekeyed(
+                RekeyQuery::read(&self.read(&query)?),
+                &checked.name,
+                &self.settings,
+            )
+            .err();
         }
         Ok(())
     }
@@ -233,10 +314,16 @@ impl<'a> DryRun<'a> {
     /// A first build or a full refresh: the batch against nothing.
     fn rebuild(&self, columns: &[Column], checked: &mut Checked) -> Result<()> {
         let layout = Layout::of(columns, self.workspace.dialect());
-        let grains = self
-            .asked_grain()
-            .map_or_else(|| Grain::all(self.workspace.project(), self.id, &self.settings), |grain| vec![grain]);
-        let grains = readable_grains(grains, &layout, |select| self.describe(select), &mut checked.notes)?;
+        let grains = self.asked_grain().map_or_else(
+            || Grain::all(self.workspace.project(), self.id, &self.settings),
+            |grain| vec![grain],
+        );
+        let grains = readable_grains(
+            grains,
+            &layout,
+            |select| self.describe(select),
+            &mut checked.notes,
+        )?;
         let nothing = format!("(select * from {UNSTAGED_BATCH} where false)");
         let change = Change {
             layout: &layout,
@@ -255,7 +342,9 @@ impl<'a> DryRun<'a> {
         };
         let counts = self.census(&query, checked)?.counts;
         if let Some(table) = &self.table {
-            let delete = self.read(&format!("select count(*) from {}", table.relation))?.count(0, 0);
+            let delete = self
+                .read(&format!("select count(*) from {}", table.relation))?
+                .count(0, 0);
             checked.counts = Some(Counts { delete, ..counts });
         }
         Ok(())
@@ -266,14 +355,16 @@ impl<'a> DryRun<'a> {
         checked.bytes_to_scan = self.session.scan_estimate(&self.preview.rendered.sql)?;
         let census = query.read(&self.read(sql)?);
         checked.counts = Some(census.counts);
-        checked.rows_after = Some((census.stored_rows + census.counts.insert).saturating_sub(census.counts.delete));
+        checked.rows_after =
+            Some((census.stored_rows + census.counts.insert).saturating_sub(census.counts.delete));
         for duplicates in &census.duplicates {
             let keys = &mut checked.duplicate_keys;
             keys.in_batch = keys.in_batch.max(duplicates.in_batch);
             keys.in_table = keys.in_table.max(duplicates.in_table);
             keys.after_run = keys.after_run.max(duplicates.after_run);
-            let likely_cause =
-                duplicates.any().then(|| guard::likely_cause(duplicates, &self.settings, self.mode != Mode::Increment));
+            let likely_cause = duplicates.any().then(|| {
+                guard::likely_cause(duplicates, &self.settings, self.mode != Mode::Increment)
+            });
             checked.grains.push(CheckedGrain {
                 duplicates: duplicates.clone(),
                 likely_cause,
@@ -292,11 +383,20 @@ impl<'a> DryRun<'a> {
     }
 
     fn sample(&self, duplicates: &Duplicates) -> Result<Option<Sample>> {
-        let Some(key) = duplicates.keys.first() else { return Ok(None) };
+        let Some(key) = duplicates.keys.first() else {
+            return Ok(None);
+        };
         let dialect = self.workspace.dialect();
-        let table = self.table.as_ref().filter(|_| key.in_table > 0).map(|table| ("table", table.relation.to_string()));
+        let table = self
+            .table
+            .as_ref()
+            .filter(|_| key.in_table > 0)
+            .map(|table| ("table", table.relation.to_string()));
         let mut sample = Sample::default();
-        for (from, rows) in table.into_iter().chain([("batch", enclosed(&self.preview.rendered.sql))]) {
+        for (from, rows) in table
+            .into_iter()
+            .chain([("batch", enclosed(&self.preview.rendered.sql))])
+        {
             match self.read(&sample_query(&duplicates.grain, key, &rows, dialect)) {
                 Ok(reply) => sample.add(from, &reply, dialect),
                 // The grain may read a column that only the other side has.
@@ -308,7 +408,8 @@ impl<'a> DryRun<'a> {
     }
 
     fn asked_grain(&self) -> Option<Grain> {
-        (!self.request.by.is_empty()).then(|| Grain::of_key(self.request.by.clone(), GrainSource::Request, None))
+        (!self.request.by.is_empty())
+            .then(|| Grain::of_key(self.request.by.clone(), GrainSource::Request, None))
     }
 
     fn describe(&self, select: &str) -> Result<Vec<Column>> {

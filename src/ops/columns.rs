@@ -7,16 +7,24 @@ use crate::sql::{Dialect, expression};
 use crate::warehouse::Column;
 
 /// A column by a name that the user typed, with or without quotes.
-pub(super) fn column_named<'a>(columns: &'a [Column], written: &str, dialect: Dialect) -> Result<&'a Column> {
+pub(super) fn column_named<'a>(
+    columns: &'a [Column],
+    written: &str,
+    dialect: Dialect,
+) -> Result<&'a Column> {
     let by_name = |name: &str| columns.iter().find(|column| column.name == name);
-    expression::as_name(written, dialect).and_then(|name| by_name(&name)).or_else(|| by_name(written)).ok_or_else(
-        || {
-            let names: Vec<_> = columns.iter().map(|column| dialect.display_name(&column.name)).collect();
+    expression::as_name(written, dialect)
+        .and_then(|name| by_name(&name))
+        .or_else(|| by_name(written))
+        .ok_or_else(|| {
+            let names: Vec<_> = columns
+                .iter()
+                .map(|column| dialect.display_name(&column.name))
+                .collect();
             Diagnostic::usage(format!("there is no column `{written}`"))
                 .hint(format!("the columns are {}", list(&names)))
                 .suggest(written, names.iter().map(String::as_str))
-        },
-    )
+        })
 }
 
 /// A column or an expression that the user typed, as SQL.
@@ -24,31 +32,49 @@ pub(super) fn typed_sql(columns: &[Column], written: &str, dialect: Dialect) -> 
     match column_named(columns, written, dialect) {
         Ok(column) => Ok(as_written(&column.name, dialect)),
         Err(error) if expression::as_name(written, dialect).is_some() => Err(error),
-        Err(_) if crate::sql::script::statements(written, dialect) == [written.trim()] => Ok(written.to_owned()),
-        Err(_) => Err(Diagnostic::usage(format!("`{written}` is not one column or expression"))),
+        Err(_) if crate::sql::script::statements(written, dialect) == [written.trim()] => {
+            Ok(written.to_owned())
+        }
+        Err(_) => Err(Diagnostic::usage(format!(
+            "`{written}` is not one column or expression"
+        ))),
     }
 }
 
 /// A catalog name as SQL, in quotes only if it needs them.
 pub(super) fn as_written(name: &str, dialect: Dialect) -> String {
     let plain = dialect.display_name(name);
-    if !crate::sql::is_reserved(&plain) && expression::as_name(&plain, dialect).as_deref() == Some(name) {
+    if !crate::sql::is_reserved(&plain)
+        && expression::as_name(&plain, dialect).as_deref() == Some(name)
+    {
         plain
     } else {
         dialect.quote(name)
     }
 }
 
-pub(super) fn time_named(columns: &[Column], written: &str, flag: &str, dialect: Dialect) -> Result<TimeColumn> {
+pub(super) fn time_named(
+    columns: &[Column],
+    written: &str,
+    flag: &str,
+    dialect: Dialect,
+) -> Result<TimeColumn> {
     let column = column_named(columns, written, dialect)?;
     TimeColumn::of(column, dialect).ok_or_else(|| {
-        Diagnostic::usage(format!("{flag} needs a date or a timestamp, and `{written}` is {}", column.data_type))
-            .hint(time_choices(columns, dialect))
+        Diagnostic::usage(format!(
+            "{flag} needs a date or a timestamp, and `{written}` is {}",
+            column.data_type
+        ))
+        .hint(time_choices(columns, dialect))
     })
 }
 
 pub(super) fn time_choices(columns: &[Column], dialect: Dialect) -> String {
-    match list(columns.iter().filter_map(|column| Some(TimeColumn::of(column, dialect)?.label()))) {
+    match list(
+        columns
+            .iter()
+            .filter_map(|column| Some(TimeColumn::of(column, dialect)?.label())),
+    ) {
         names if names.is_empty() => "it has no date or timestamp column".into(),
         names => format!("its time columns are {names}"),
     }

@@ -21,7 +21,8 @@ impl CommandLine {
     }
 
     pub fn words<T: ToString>(mut self, words: impl IntoIterator<Item = T>) -> Self {
-        self.0.extend(words.into_iter().map(|word| word.to_string()));
+        self.0
+            .extend(words.into_iter().map(|word| word.to_string()));
         self
     }
 
@@ -47,7 +48,8 @@ impl CommandLine {
             Allowance::Everybody => Some(flag.to_owned()),
             Allowance::Only(models) => Some(format!("{flag}={}", models.join(","))),
         };
-        let wait = (options.lock_wait != Options::DEFAULT_LOCK_WAIT).then_some(options.lock_wait.as_secs_f64());
+        let wait = (options.lock_wait != Options::DEFAULT_LOCK_WAIT)
+            .then_some(options.lock_wait.as_secs_f64());
         self.list("--force-refresh", &options.force_refresh)
             .words(allowance("--allow-duplicates", &options.allow_duplicates))
             .words(allowance("--allow-loss", &options.allow_loss))
@@ -61,33 +63,48 @@ impl CommandLine {
     /// With the flags that chose this workspace's target and variables.
     pub fn on(self, workspace: &Workspace) -> Self {
         let load = &workspace.options;
-        self.flag("-t", &load.target).flag("--profile", &load.profile).flag("--vars", &load.vars)
+        self.flag("-t", &load.target)
+            .flag("--profile", &load.profile)
+            .flag("--vars", &load.vars)
     }
 
     /// With those that chose its folders too, so that it can be pasted where highwater was started.
     pub fn in_full(self, workspace: &Workspace) -> String {
         let typed = |folder: &Option<std::path::PathBuf>, variable| {
-            let folder = folder
-                .as_ref()
-                .filter(|folder| std::env::var_os(dbt_variable(variable)).is_none_or(|set| set != folder.as_os_str()));
+            let folder = folder.as_ref().filter(|folder| {
+                std::env::var_os(dbt_variable(variable)).is_none_or(|set| set != folder.as_os_str())
+            });
             folder.map(|folder| folder.display().to_string())
         };
         self.on(workspace)
-            .flag("--project-dir", typed(&workspace.options.project_dir, "PROJECT_DIR"))
-            .flag("--profiles-dir", typed(&workspace.options.profiles_dir, "PROFILES_DIR"))
+            .flag(
+                "--project-dir",
+                typed(&workspace.options.project_dir, "PROJECT_DIR"),
+            )
+            .flag(
+                "--profiles-dir",
+                typed(&workspace.options.profiles_dir, "PROFILES_DIR"),
+            )
             .to_string()
     }
 }
 
 impl fmt::Display for CommandLine {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&crate::plan::joined(self.0.iter().map(|word| quoted(word)), " "))
+        f.write_str(&crate::plan::joined(
+            self.0.iter().map(|word| quoted(word)),
+            " ",
+        ))
     }
 }
 
 /// An instant to the last digit, and a midnight as its date.
 fn typed(at: Timestamp) -> String {
-    if at.as_nanosecond() % 86_400_000_000_000 == 0 { short_instant(at) } else { at.to_string() }
+    if at.as_nanosecond() % 86_400_000_000_000 == 0 {
+        short_instant(at)
+    } else {
+        at.to_string()
+    }
 }
 
 /// SQL with strings in it reads better in double quotes, where a shell would expand nothing in them.
@@ -106,10 +123,13 @@ impl Request {
             Task::Test => "test",
             Task::Build => "build",
         };
-        let dbt = self.dbt.as_ref().map(|program| match program.to_string_lossy() {
-            name if name == "dbt" => "--with-dbt".to_owned(),
-            path => format!("--with-dbt={path}"),
-        });
+        let dbt = self
+            .dbt
+            .as_ref()
+            .map(|program| match program.to_string_lossy() {
+                name if name == "dbt" => "--with-dbt".to_owned(),
+                path => format!("--with-dbt={path}"),
+            });
         CommandLine::new([verb])
             .switch("--full-refresh", self.options.full_refresh)
             .flag("-s", &self.selection.select)
@@ -139,6 +159,8 @@ impl repair::Request {
 impl dedupe::Request {
     pub fn command_line(&self, model: &str) -> CommandLine {
         let line = CommandLine::new(["dedupe", model]).list("--by", &self.by);
-        line.flag("--keep", &self.keep).flag("--rekey", &self.rekey).options(&self.options)
+        line.flag("--keep", &self.keep)
+            .flag("--rekey", &self.rekey)
+            .options(&self.options)
     }
 }

@@ -35,23 +35,39 @@ pub struct Origin {
 
 impl Origin {
     fn new(value: Value, place: Option<&Place>) -> Self {
-        Self { value, file: place.map(|place| place.file.to_string()), line: place.and_then(|place| place.line) }
+        Self {
+            value,
+            file: place.map(|place| place.file.to_string()),
+            line: place.and_then(|place| place.line),
+        }
     }
 
     /// A string as it is, and anything else as JSON.
     pub fn value_text(&self) -> String {
-        self.value.as_str().map_or_else(|| self.value.to_string(), str::to_owned)
+        self.value
+            .as_str()
+            .map_or_else(|| self.value.to_string(), str::to_owned)
     }
 
     pub fn place_text(&self) -> String {
-        self.file
-            .as_deref()
-            .map_or("dbt's default".into(), |file| Place { file: file.into(), line: self.line }.to_string())
+        self.file.as_deref().map_or("dbt's default".into(), |file| {
+            Place {
+                file: file.into(),
+                line: self.line,
+            }
+            .to_string()
+        })
     }
 }
 
 /// The settings that decide what a run does come first.
-const LEADING: [&str; 5] = ["materialized", "incremental_strategy", "unique_key", "on_schema_change", "full_refresh"];
+const LEADING: [&str; 5] = [
+    "materialized",
+    "incremental_strategy",
+    "unique_key",
+    "on_schema_change",
+    "full_refresh",
+];
 
 pub fn config(workspace: &Workspace, id: NodeId) -> ModelConfig {
     let node = &workspace.project()[id];
@@ -72,11 +88,27 @@ pub fn config(workspace: &Workspace, id: NodeId) -> ModelConfig {
         ("incremental_strategy", strategy.name()),
         ("on_schema_change", "ignore"),
     ];
-    for (name, value) in defaults.into_iter().take(if node.is_incremental() { 3 } else { 1 }) {
+    for (name, value) in defaults
+        .into_iter()
+        .take(if node.is_incremental() { 3 } else { 1 })
+    {
         if config.iter().all(|entry| entry.name != name) {
-            config.push(Entry { name: name.into(), set: Origin::new(value.into(), None), overrides: Vec::new() });
+            config.push(Entry {
+                name: name.into(),
+                set: Origin::new(value.into(), None),
+                overrides: Vec::new(),
+            });
         }
     }
-    config.sort_by_key(|entry| LEADING.iter().position(|name| *name == entry.name).unwrap_or(LEADING.len()));
-    ModelConfig { name: node.name.clone(), config, error: node.error.clone() }
+    config.sort_by_key(|entry| {
+        LEADING
+            .iter()
+            .position(|name| *name == entry.name)
+            .unwrap_or(LEADING.len())
+    });
+    ModelConfig {
+        name: node.name.clone(),
+        config,
+        error: node.error.clone(),
+    }
 }

@@ -33,7 +33,13 @@ pub struct Request {
 
 impl Request {
     pub fn new(model: NodeId) -> Self {
-        Self { model, by: Vec::new(), keep: None, rekey: None, options: Options::default() }
+        Self {
+            model,
+            by: Vec::new(),
+            keep: None,
+            rekey: None,
+            options: Options::default(),
+        }
     }
 }
 
@@ -58,13 +64,30 @@ impl DedupePlan {
 
     /// The plan in sentences.
     pub fn lines(&self) -> Vec<String> {
-        let (survey, Dedupe { grain, keep, rekey, dialect, .. }) = (&self.survey, &self.dedupe);
+        let (
+            survey,
+            Dedupe {
+                grain,
+                keep,
+                rekey,
+                dialect,
+                ..
+            },
+        ) = (&self.survey, &self.dedupe);
         let (values, rows) = (count(survey.repeated, "value"), count(survey.rows, "row"));
-        let mut lines =
-            vec![format!("Dedupes {}: {values} of {} in more than one of its {rows}.", self.name, grain.label())];
+        let mut lines = vec![format!(
+            "Dedupes {}: {values} of {} in more than one of its {rows}.",
+            self.name,
+            grain.label()
+        )];
         if survey.remove > 0 {
-            let stays = keep.as_ref().map_or("one copy".into(), |keep| format!("the row with the highest {keep}"));
-            lines.push(format!("  DELETE  {}; of each value, {stays} stays", count(survey.remove, "row")));
+            let stays = keep.as_ref().map_or("one copy".into(), |keep| {
+                format!("the row with the highest {keep}")
+            });
+            lines.push(format!(
+                "  DELETE  {}; of each value, {stays} stays",
+                count(survey.remove, "row")
+            ));
         }
         if let Some((column, expression)) = rekey {
             lines.push(format!(
@@ -86,19 +109,46 @@ pub fn plan(workspace: &Workspace, request: &Request, cancel: &Cancel) -> Result
     let subject = Subject::open(workspace, &session, request.model, None)?;
     let (dialect, columns, name) = (subject.dialect, &subject.table.columns, &subject.node.name);
     let typed = |written: &String| typed_sql(columns, written, dialect);
-    let rekey = request.rekey.as_ref().map(|sql| Ok((key_column(&subject)?, typed(sql)?))).transpose()?;
+    let rekey = request
+        .rekey
+        .as_ref()
+        .map(|sql| Ok((key_column(&subject)?, typed(sql)?)))
+        .transpose()?;
     let by = request.by.iter().map(typed).collect::<Result<Vec<_>>>()?;
-    let asked = Some(by).filter(|by| !by.is_empty()).or_else(|| Some(vec![rekey.as_ref()?.1.clone()]));
-    let known =
-        asked.map(|by| Grain::of_key(by, GrainSource::Request, None)).or_else(|| subject.grains().into_iter().next());
+    let asked = Some(by)
+        .filter(|by| !by.is_empty())
+        .or_else(|| Some(vec![rekey.as_ref()?.1.clone()]));
+    let known = asked
+        .map(|by| Grain::of_key(by, GrainSource::Request, None))
+        .or_else(|| subject.grains().into_iter().next());
     let is_untested = known.is_none();
-    let grain = known.unwrap_or_else(|| Grain::of_key(subject.settings.key.clone(), GrainSource::UniqueKey, None));
+    let grain = known.unwrap_or_else(|| {
+        Grain::of_key(subject.settings.key.clone(), GrainSource::UniqueKey, None)
+    });
     if grain.columns.is_empty() {
-        return Err(Diagnostic::usage(format!("no key or unique test names the rows of {name}")).hint("pass --by COLS"));
+        return Err(
+            Diagnostic::usage(format!("no key or unique test names the rows of {name}"))
+                .hint("pass --by COLS"),
+        );
     }
-    let watermark = subject.filter.watermark.as_ref().filter(|name| subject.table.column(name).is_some());
-    let keep = request.keep.as_ref().map(typed).transpose()?.or(watermark.map(|name| as_written(name, dialect)));
-    let dedupe = Dedupe { table: subject.table.clone(), dialect, grain, keep, rekey };
+    let watermark = subject
+        .filter
+        .watermark
+        .as_ref()
+        .filter(|name| subject.table.column(name).is_some());
+    let keep = request
+        .keep
+        .as_ref()
+        .map(typed)
+        .transpose()?
+        .or(watermark.map(|name| as_written(name, dialect)));
+    let dedupe = Dedupe {
+        table: subject.table.clone(),
+        dialect,
+        grain,
+        keep,
+        rekey,
+    };
     let survey = Dedupe::read(&subject.read(&dedupe.survey_query())?);
     if is_untested && survey.remove > 0 && may_name_groups(&subject, &dedupe.grain, &survey) {
         let key = dedupe.grain.label();
@@ -120,18 +170,32 @@ pub fn plan(workspace: &Workspace, request: &Request, cancel: &Cancel) -> Result
     let children = incremental_descendants(project, request.model);
     if survey.remove > 0 && !children.is_empty() {
         let names = list(children.iter().map(|&id| &project[id].name));
-        notes.push(format!("{names} may have counted the duplicates; `highwater drift -s {name}+` tells"));
+        notes.push(format!(
+            "{names} may have counted the duplicates; `highwater drift -s {name}+` tells"
+        ));
     }
-    Ok(DedupePlan { request: request.clone(), name: name.clone(), survey, notes, dedupe })
+    Ok(DedupePlan {
+        request: request.clone(),
+        name: name.clone(),
+        survey,
+        notes,
+        dedupe,
+    })
 }
 
 fn key_column(subject: &Subject) -> Result<Column> {
     let grains = subject.grains().into_iter().map(|grain| grain.columns);
-    let key = Some(subject.settings.key.clone()).filter(|key| !key.is_empty()).or_else(|| grains.into_iter().next());
+    let key = Some(subject.settings.key.clone())
+        .filter(|key| !key.is_empty())
+        .or_else(|| grains.into_iter().next());
     match key.unwrap_or_default().as_slice() {
         [only] => column_named(&subject.table.columns, only, subject.dialect).cloned(),
         key => {
-            let has = if key.is_empty() { "none".into() } else { bracketed(key) };
+            let has = if key.is_empty() {
+                "none".into()
+            } else {
+                bracketed(key)
+            };
             Err(Diagnostic::usage(format!(
                 "--rekey needs a unique_key of one column, and {} has {has}",
                 subject.node.name
@@ -142,10 +206,17 @@ fn key_column(subject: &Subject) -> Result<Column> {
 
 /// A key names groups if the model's own select repeats it. Where the select cannot say, losing most rows is the sign.
 fn may_name_groups(subject: &Subject, key: &Grain, survey: &Survey) -> bool {
-    let in_select = subject.preview(Branch::Full, Between::default()).and_then(|preview| {
-        let probe = Probe { table: enclosed(&preview.rendered.sql), time: None, since: None, dialect: subject.dialect };
-        subject.read_with(&preview, &format!("select {}", probe.is_unique(key)))
-    });
+    let in_select = subject
+        .preview(Branch::Full, Between::default())
+        .and_then(|preview| {
+            let probe = Probe {
+                table: enclosed(&preview.rendered.sql),
+                time: None,
+                since: None,
+                dialect: subject.dialect,
+            };
+            subject.read_with(&preview, &format!("select {}", probe.is_unique(key)))
+        });
     match in_select {
         Ok(reply) if reply.cell(0, 0).is_some() => !reply.flag(0, 0),
         _ => survey.remove * 2 > survey.rows,
@@ -171,7 +242,12 @@ fn judge(dedupe: &Dedupe, survey: &Survey) -> Result<()> {
 }
 
 /// An error means that nothing was started.
-pub fn dedupe(workspace: &Workspace, plan: &DedupePlan, listener: &dyn Listener, cancel: &Cancel) -> Result<RunReport> {
+pub fn dedupe(
+    workspace: &Workspace,
+    plan: &DedupePlan,
+    listener: &dyn Listener,
+    cancel: &Cancel,
+) -> Result<RunReport> {
     let Request { model, options, .. } = &plan.request;
     let writing = Writing::start(workspace, &[*model], true, options, listener, cancel)?;
     listener.started(&plan.name);
@@ -179,5 +255,8 @@ pub fn dedupe(workspace: &Workspace, plan: &DedupePlan, listener: &dyn Listener,
         execute::dedupe::dedupe(job, &plan.dedupe, |survey| judge(&plan.dedupe, survey))
     });
     listener.finished(&report);
-    Ok(RunReport { results: vec![report], notes: Vec::new() })
+    Ok(RunReport {
+        results: vec![report],
+        notes: Vec::new(),
+    })
 }

@@ -72,37 +72,68 @@ impl Drift {
 
     /// `revenue (5,200), plan (3)`.
     pub fn changed_columns(&self) -> String {
-        list(self.columns.iter().map(|column| format!("{} ({})", column.name, grouped(column.rows))))
+        list(
+            self.columns
+                .iter()
+                .map(|column| format!("{} ({})", column.name, grouped(column.rows))),
+        )
     }
 
     /// The missing, changed and extra rows of each of the last `listed` periods, after the sums of any earlier ones.
     pub fn by_period(&self, listed: usize) -> Vec<(String, [u64; 3])> {
-        let (earlier, last) = self.periods.split_at(self.periods.len().saturating_sub(listed));
-        let Differences { missing, changed, extra } = Differences::of(earlier);
-        let sums = (!earlier.is_empty()).then(|| (format!("{} earlier", earlier.len()), [missing, changed, extra]));
+        let (earlier, last) = self
+            .periods
+            .split_at(self.periods.len().saturating_sub(listed));
+        let Differences {
+            missing,
+            changed,
+            extra,
+        } = Differences::of(earlier);
+        let sums = (!earlier.is_empty()).then(|| {
+            (
+                format!("{} earlier", earlier.len()),
+                [missing, changed, extra],
+            )
+        });
         let row = |period: &PeriodDrift| {
-            (period.start.map_or("no time".into(), short_instant), [period.missing, period.changed, period.extra])
+            (
+                period.start.map_or("no time".into(), short_instant),
+                [period.missing, period.changed, period.extra],
+            )
         };
         sums.into_iter().chain(last.iter().map(row)).collect()
     }
 
     /// The first and the last period that meet a condition.
     pub(super) fn span(&self, wanted: fn(&PeriodDrift) -> bool) -> Option<String> {
-        let mut starts = self.periods.iter().filter(|period| wanted(period)).filter_map(|period| period.start);
+        let mut starts = self
+            .periods
+            .iter()
+            .filter(|period| wanted(period))
+            .filter_map(|period| period.start);
         let first = short_instant(starts.next()?);
-        Some(starts.next_back().map_or(first.clone(), |last| format!("{first} to {}", short_instant(last))))
+        Some(starts.next_back().map_or(first.clone(), |last| {
+            format!("{first} to {}", short_instant(last))
+        }))
     }
 }
 
 /// Only reads. A whole table that is found right goes into the history.
-pub fn drift(workspace: &Workspace, session: &Arc<dyn Session>, id: NodeId, request: &Request) -> Drift {
+pub fn drift(
+    workspace: &Workspace,
+    session: &Arc<dyn Session>,
+    id: NodeId,
+    request: &Request,
+) -> Drift {
     let node = &workspace.project()[id];
     let measure = || {
         let subject = Subject::open(workspace, session, id, None)?;
         let compared = Compared::new(&subject, request)?;
         let mut drift = compared.measure(&subject)?;
         if !compared.preview.rendering.hooks(HookTime::Post)?.is_empty() && !drift.is_clean() {
-            drift.notes.push("its post-hooks were not run, and may account for this".into());
+            drift
+                .notes
+                .push("its post-hooks were not run, and may account for this".into());
         }
         drift.fix = fix(&subject, request, &compared.comparison, &drift);
         if drift.extra > 0 {
@@ -127,18 +158,43 @@ pub fn drift(workspace: &Workspace, session: &Arc<dyn Session>, id: NodeId, requ
     drift
 }
 
-fn fix(subject: &Subject, request: &Request, comparison: &Comparison, drift: &Drift) -> Option<Fix> {
+fn fix(
+    subject: &Subject,
+    request: &Request,
+    comparison: &Comparison,
+    drift: &Drift,
+) -> Option<Fix> {
     let mut compare = request.clone();
     if comparison.key.is_empty() && comparison.between.is_everything() {
-        let mut starts = drift.periods.iter().filter(|period| period.missing > 0).filter_map(|period| period.start);
+        let mut starts = drift
+            .periods
+            .iter()
+            .filter(|period| period.missing > 0)
+            .filter_map(|period| period.start);
         let first = starts.next()?;
-        (compare.scope.from, compare.scope.to) =
-            (Some(first), Some(comparison.period.add(starts.next_back().unwrap_or(first), 1)));
+        (compare.scope.from, compare.scope.to) = (
+            Some(first),
+            Some(
+                comparison
+                    .period
+                    .add(starts.next_back().unwrap_or(first), 1),
+            ),
+        );
     }
     let downstream = !incremental_descendants(subject.workspace.project(), subject.id).is_empty();
-    let action = Action::Repair(repair::Request { compare, downstream, ..repair::Request::new(subject.id) });
+    let action = Action::Repair(repair::Request {
+        compare,
+        downstream,
+        ..repair::Request::new(subject.id)
+    });
     let rows = drift.missing + drift.changed;
-    (rows > 0).then(|| Fix::new(subject.workspace, format!("mend the {}", count(rows, "row")), action))
+    (rows > 0).then(|| {
+        Fix::new(
+            subject.workspace,
+            format!("mend the {}", count(rows, "row")),
+            action,
+        )
+    })
 }
 
 /// A comparison made ready.
@@ -156,30 +212,63 @@ impl Compared {
     pub fn new(subject: &Subject, request: &Request) -> Result<Self> {
         let (dialect, stored, scope) = (subject.dialect, &subject.table.columns, &request.scope);
         // Only a range on its own event time says which of its batches a microbatch model needs.
-        let batches = if scope.column.is_none() { scope.between() } else { Between::default() };
+        let batches = if scope.column.is_none() {
+            scope.between()
+        } else {
+            Between::default()
+        };
         let preview = subject.preview(Branch::Full, batches)?;
         let mut layout = unaltered_layout(stored, &subject.describe(&preview)?, dialect);
         // A contract's types are what a rebuild would store too.
-        let widened = if subject.node.has_enforced_contract() { Vec::new() } else { widen_numbers(&mut layout) };
+        let widened = if subject.node.has_enforced_contract() {
+            Vec::new()
+        } else {
+            widen_numbers(&mut layout)
+        };
         let shared: Vec<Column> = layout.written().map(|slot| slot.column.clone()).collect();
         let mut volatile = subject.volatile_columns(&preview.rendered.sql);
         volatile.retain(|name| shared.iter().any(|column| column.name == *name));
         let labels = |names: &[String]| list(names.iter().map(|name| dialect.display_name(name)));
 
-        let mut notes: Vec<_> =
-            widened.iter().map(|types| format!("{types}, so only a full refresh stores every digit")).collect();
+        let mut notes: Vec<_> = widened
+            .iter()
+            .map(|types| format!("{types}, so only a full refresh stores every digit"))
+            .collect();
         let mut note = |names: String, why: &str| {
             notes.extend((!names.is_empty()).then(|| format!("not compared: {names} ({why})")))
         };
         note(labels(&volatile), "made from the clock or from chance");
         note(list(&layout.ignored), "not in the table");
-        let gone = layout.slots.iter().filter(|slot| slot.source.is_none() && !slot.column.is_generated);
-        note(labels(&gone.map(|slot| slot.column.name.clone()).collect::<Vec<_>>()), "no longer in the model");
+        let gone = layout
+            .slots
+            .iter()
+            .filter(|slot| slot.source.is_none() && !slot.column.is_generated);
+        note(
+            labels(
+                &gone
+                    .map(|slot| slot.column.name.clone())
+                    .collect::<Vec<_>>(),
+            ),
+            "no longer in the model",
+        );
         let rule = Rule::of(subject.node, &subject.settings, &layout, None).ok();
-        let updates = rule.as_ref().and_then(|rule| rule.keyed()?.updates.as_ref());
-        let in_key: Vec<_> = subject.settings.key.iter().flat_map(|part| expression::names(part, dialect)).collect();
-        let is_kept = |name: &String| updates.is_some_and(|updates| !updates.contains(name)) && !in_key.contains(name);
-        let mut preserved: Vec<_> = shared.iter().map(|column| column.name.clone()).filter(is_kept).collect();
+        let updates = rule
+            .as_ref()
+            .and_then(|rule| rule.keyed()?.updates.as_ref());
+        let in_key: Vec<_> = subject
+            .settings
+            .key
+            .iter()
+            .flat_map(|part| expression::names(part, dialect))
+            .collect();
+        let is_kept = |name: &String| {
+            updates.is_some_and(|updates| !updates.contains(name)) && !in_key.contains(name)
+        };
+        let mut preserved: Vec<_> = shared
+            .iter()
+            .map(|column| column.name.clone())
+            .filter(is_kept)
+            .collect();
         note(labels(&preserved), "the merge keeps their first values");
         for written in &request.ignore_columns {
             preserved.push(column_named(stored, written, dialect)?.name.clone());
@@ -192,19 +281,28 @@ impl Compared {
         };
         let (key, is_grain) = match &request.by[..] {
             [] => identity(subject, &is_usable),
-            by => (by.iter().map(|part| typed_sql(&shared, part, dialect)).collect::<Result<_>>()?, false),
+            by => (
+                by.iter()
+                    .map(|part| typed_sql(&shared, part, dialect))
+                    .collect::<Result<_>>()?,
+                false,
+            ),
         };
         if key.is_empty() {
             notes.push("no key or unique test names its rows, so one that changed counts as missing and as extra; --by COLS names a key".into());
         }
         let time = subject.time_column(scope.column.as_deref())?;
-        let time =
-            time.filter(|time| is_usable(&time.sql()) || (scope.column.is_some() && volatile.contains(&time.name)));
+        let time = time.filter(|time| {
+            is_usable(&time.sql()) || (scope.column.is_some() && volatile.contains(&time.name))
+        });
         if time.is_none() && (!scope.between().is_everything() || scope.column.is_some()) {
             return Err(subject.needs_time_column());
         }
         if shared.is_empty() {
-            return Err(Diagnostic::refused("the model and its table share no column").hint("run with --full-refresh"));
+            return Err(
+                Diagnostic::refused("the model and its table share no column")
+                    .hint("run with --full-refresh"),
+            );
         }
         let comparison = Comparison {
             table: subject.relation(),
@@ -216,34 +314,62 @@ impl Compared {
             is_grain,
             time,
         };
-        Ok(Self { comparison, preview, preserved, volatile, notes })
+        Ok(Self {
+            comparison,
+            preview,
+            preserved,
+            volatile,
+            notes,
+        })
     }
 
     pub fn measure(&self, subject: &Subject) -> Result<Drift> {
         let read = |query: &str| subject.read_with(&self.preview, query);
         let drift = measure(&self.comparison, &self.preview.rendered.sql, &read)?;
-        Ok(Drift { name: subject.node.name.clone(), notes: self.notes.clone(), ..drift })
+        Ok(Drift {
+            name: subject.node.name.clone(),
+            notes: self.notes.clone(),
+            ..drift
+        })
     }
 
     /// `matched by order_id, from 2026-03-01 on sold_at`.
     pub fn label(&self) -> String {
-        let Comparison { key, time, between, .. } = &self.comparison;
+        let Comparison {
+            key, time, between, ..
+        } = &self.comparison;
         let range = time
             .as_ref()
             .filter(|_| !between.is_everything())
             .map(|time| format!("{} {}", time.label(), between.label()));
-        list((!key.is_empty()).then(|| format!("matched by {}", bracketed(key))).into_iter().chain(range))
+        list(
+            (!key.is_empty())
+                .then(|| format!("matched by {}", bracketed(key)))
+                .into_iter()
+                .chain(range),
+        )
     }
 }
 
 /// What tells a model's rows apart, and whether it is known to name one row: a grain, else its key or partition.
 fn identity(subject: &Subject, is_usable: &dyn Fn(&String) -> bool) -> (Vec<String>, bool) {
-    let grains =
-        subject.grains().into_iter().filter(|grain| grain.condition.is_none()).map(|grain| (grain.columns, true));
+    let grains = subject
+        .grains()
+        .into_iter()
+        .filter(|grain| grain.condition.is_none())
+        .map(|grain| (grain.columns, true));
     let is_overwritten = subject.settings.strategy == Strategy::InsertOverwrite;
-    let partition = incremental::partition(subject.node, subject.dialect).ok().filter(|_| is_overwritten);
-    let keys = [subject.settings.key.clone()].into_iter().chain(partition).map(|key| (key, false));
-    grains.chain(keys).find(|(key, _)| !key.is_empty() && key.iter().all(is_usable)).unwrap_or_default()
+    let partition = incremental::partition(subject.node, subject.dialect)
+        .ok()
+        .filter(|_| is_overwritten);
+    let keys = [subject.settings.key.clone()]
+        .into_iter()
+        .chain(partition)
+        .map(|key| (key, false));
+    grains
+        .chain(keys)
+        .find(|(key, _)| !key.is_empty() && key.iter().all(is_usable))
+        .unwrap_or_default()
 }
 
 pub(super) fn measure(
@@ -259,9 +385,16 @@ pub(super) fn measure(
         Some(rows) => rows,
         None => read(&comparison.count_query())?.count(0, 0),
     };
-    let (periods, columns) =
-        if sieve.is_clean() { Default::default() } else { comparison.read(&read(&comparison.query(select, &sieve)?)?) };
-    let Differences { missing, extra, changed } = Differences::of(&periods);
+    let (periods, columns) = if sieve.is_clean() {
+        Default::default()
+    } else {
+        comparison.read(&read(&comparison.query(select, &sieve)?)?)
+    };
+    let Differences {
+        missing,
+        extra,
+        changed,
+    } = Differences::of(&periods);
     Ok(Drift {
         missing,
         extra,

@@ -26,14 +26,21 @@ pub enum Action {
 
 impl Fix {
     pub fn new(workspace: &Workspace, label: impl Into<String>, action: Action) -> Self {
-        Self { label: label.into(), command: action.command(workspace), action }
+        Self {
+            label: label.into(),
+            command: action.command(workspace),
+            action,
+        }
     }
 }
 
 impl Action {
     pub(super) fn run(select: Vec<String>, options: Options) -> Self {
         Self::Run(run::Request {
-            selection: Selection { select, ..Selection::default() },
+            selection: Selection {
+                select,
+                ..Selection::default()
+            },
             options,
             ..Default::default()
         })

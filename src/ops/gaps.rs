@@ -59,7 +59,9 @@ impl Gaps {
 
     /// The summary, and a line for each of the last marked periods.
     pub fn lines(&self) -> Vec<String> {
-        let Some((first, last)) = self.periods.first().zip(self.periods.last()) else { return vec!["no rows".into()] };
+        let Some((first, last)) = self.periods.first().zip(self.periods.last()) else {
+            return vec!["no rows".into()];
+        };
         let found = if self.is_clean() {
             "no gaps".into()
         } else {
@@ -72,27 +74,44 @@ impl Gaps {
             short_instant(first.start),
             short_instant(last.start)
         )];
-        let marked: Vec<_> = self.periods.iter().filter(|period| period.mark.is_some()).collect();
+        let marked: Vec<_> = self
+            .periods
+            .iter()
+            .filter(|period| period.mark.is_some())
+            .collect();
         let unnamed = marked.len().saturating_sub(NAMED);
         lines.extend((unnamed > 0).then(|| format!("{unnamed} earlier ones, then:")));
         lines.extend(marked.iter().skip(unnamed).map(|period| {
             let usual = period.usual.map(|usual| match period.rows {
                 0 => format!(", usually {}", grouped(usual)),
-                rows => format!(", {}% short of the usual {}", 100 - rows * 100 / usual.max(1), grouped(usual)),
+                rows => format!(
+                    ", {}% short of the usual {}",
+                    100 - rows * 100 / usual.max(1),
+                    grouped(usual)
+                ),
             });
             let rebuilt = period.rebuilt.map(|rebuilt| match rebuilt > period.rows {
                 true => format!("; the input now gives {}", grouped(rebuilt)),
                 false => "; the input has no more".into(),
             });
             let (start, rows) = (short_instant(period.start), count(period.rows, "row"));
-            format!("{start}  {rows}{}{}", usual.unwrap_or_default(), rebuilt.unwrap_or_default())
+            format!(
+                "{start}  {rows}{}{}",
+                usual.unwrap_or_default(),
+                rebuilt.unwrap_or_default()
+            )
         }));
         lines
     }
 }
 
 /// Only reads.
-pub fn gaps(workspace: &Workspace, session: &Arc<dyn Session>, id: NodeId, request: &Request) -> Gaps {
+pub fn gaps(
+    workspace: &Workspace,
+    session: &Arc<dyn Session>,
+    id: NodeId,
+    request: &Request,
+) -> Gaps {
     let node = &workspace.project()[id];
     let mut gaps = Gaps {
         name: node.name.clone(),
@@ -106,18 +125,32 @@ pub fn gaps(workspace: &Workspace, session: &Arc<dyn Session>, id: NodeId, reque
         error: None,
         query: None,
     };
-    let found = Subject::open(workspace, session, id, None).and_then(|subject| fill(&mut gaps, &subject, request));
-    Gaps { error: found.err().map(|error| error.at(node.place.clone())), ..gaps }
+    let found = Subject::open(workspace, session, id, None)
+        .and_then(|subject| fill(&mut gaps, &subject, request));
+    Gaps {
+        error: found.err().map(|error| error.at(node.place.clone())),
+        ..gaps
+    }
 }
 
 fn fill(gaps: &mut Gaps, subject: &Subject, request: &Request) -> Result<()> {
     let scope = &request.scope;
-    let time = subject.time_column(scope.column.as_deref())?.ok_or_else(|| subject.needs_time_column())?;
+    let time = subject
+        .time_column(scope.column.as_deref())?
+        .ok_or_else(|| subject.needs_time_column())?;
     gaps.column = Some(time.label());
     // A stray date in the future would bring thousands of empty periods.
-    let to = scope.to.or(Some(gaps.period.add(gaps.period.floor(Timestamp::now()), 2)));
-    let query =
-        gaps.query.insert(time.counts_query(&subject.relation(), gaps.period, Between { from: scope.from, to }));
+    let to = scope.to.or(Some(
+        gaps.period.add(gaps.period.floor(Timestamp::now()), 2),
+    ));
+    let query = gaps.query.insert(time.counts_query(
+        &subject.relation(),
+        gaps.period,
+        Between {
+            from: scope.from,
+            to,
+        },
+    ));
     let counts = TimeColumn::read_counts(&subject.read(query)?);
     if let Some(period) = coarser_period(&counts).filter(|_| scope.period.is_none()) {
         gaps.notes.push(format!(
@@ -129,12 +162,20 @@ fn fill(gaps: &mut Gaps, subject: &Subject, request: &Request) -> Result<()> {
     }
     gaps.periods = every_period(&counts, gaps.period, scope.between())?;
     gaps::mark(&mut gaps.periods, gaps.period);
-    let starts =
-        |mark| gaps.periods.iter().filter(|period| period.mark == Some(mark)).map(|period| period.start).collect();
+    let starts = |mark| {
+        gaps.periods
+            .iter()
+            .filter(|period| period.mark == Some(mark))
+            .map(|period| period.start)
+            .collect()
+    };
     (gaps.missing, gaps.thin) = (starts(Mark::Empty), starts(Mark::Thin));
     match add_rebuilt(gaps, subject, request, &time) {
         Err(error) if !matches!(error.kind, Kind::Connection | Kind::Cancelled) => {
-            gaps.notes.push(format!("what the input holds now was not counted: {}", error.message));
+            gaps.notes.push(format!(
+                "what the input holds now was not counted: {}",
+                error.message
+            ));
         }
         outcome => outcome?,
     }
@@ -144,18 +185,38 @@ fn fill(gaps: &mut Gaps, subject: &Subject, request: &Request) -> Result<()> {
 
 /// The period of a table that has rows only at the starts of weeks, months or years.
 fn coarser_period(counts: &[(Timestamp, u64)]) -> Option<Period> {
-    let fits = |period: &Period| counts.len() >= 3 && counts.iter().all(|(start, _)| period.floor(*start) == *start);
-    [Period::Year, Period::Month, Period::Week].into_iter().find(fits)
+    let fits = |period: &Period| {
+        counts.len() >= 3
+            && counts
+                .iter()
+                .all(|(start, _)| period.floor(*start) == *start)
+    };
+    [Period::Year, Period::Month, Period::Week]
+        .into_iter()
+        .find(fits)
 }
 
 /// Where the range is open, it ends at the first or the last row.
-fn every_period(counts: &[(Timestamp, u64)], period: Period, range: Between) -> Result<Vec<PeriodRows>> {
-    let Some(end) = range.to.or(counts.last().map(|(last, _)| period.add(*last, 1))) else { return Ok(Vec::new()) };
+fn every_period(
+    counts: &[(Timestamp, u64)],
+    period: Period,
+    range: Between,
+) -> Result<Vec<PeriodRows>> {
+    let Some(end) = range
+        .to
+        .or(counts.last().map(|(last, _)| period.add(*last, 1)))
+    else {
+        return Ok(Vec::new());
+    };
     let newest = counts.last().map_or(end, |(last, _)| *last);
-    let recent = counts.iter().map(|(start, _)| *start).find(|start| *start >= period.add(newest, -USUAL_PERIODS));
-    let starts = std::iter::successors(range.from.map(|from| period.floor(from)).or(recent), |start| {
-        Some(period.add(*start, 1))
-    });
+    let recent = counts
+        .iter()
+        .map(|(start, _)| *start)
+        .find(|start| *start >= period.add(newest, -USUAL_PERIODS));
+    let starts = std::iter::successors(
+        range.from.map(|from| period.floor(from)).or(recent),
+        |start| Some(period.add(*start, 1)),
+    );
     let rows: BTreeMap<_, _> = counts.iter().copied().collect();
     let of = |start| PeriodRows {
         start,
@@ -164,30 +225,55 @@ fn every_period(counts: &[(Timestamp, u64)], period: Period, range: Between) -> 
         usual: None,
         mark: None,
     };
-    let periods: Vec<_> = starts.take_while(|start| *start < end).take(MOST_PERIODS + 1).map(of).collect();
+    let periods: Vec<_> = starts
+        .take_while(|start| *start < end)
+        .take(MOST_PERIODS + 1)
+        .map(of)
+        .collect();
     if periods.len() > MOST_PERIODS {
-        return Err(Diagnostic::usage(format!("that is over {} periods", grouped(MOST_PERIODS as u64)))
-            .hint("narrow the range, or pass a longer --period"));
+        return Err(Diagnostic::usage(format!(
+            "that is over {} periods",
+            grouped(MOST_PERIODS as u64)
+        ))
+        .hint("narrow the range, or pass a longer --period"));
     }
     Ok(periods)
 }
 
 /// From the first to the last of the periods that are wanted, and within the scope.
 fn range_of(gaps: &Gaps, scope: &Scope, wanted: impl Fn(&&PeriodRows) -> bool) -> Option<Between> {
-    let (first, last) = (gaps.periods.iter().find(&wanted)?, gaps.periods.iter().rfind(&wanted)?);
+    let (first, last) = (
+        gaps.periods.iter().find(&wanted)?,
+        gaps.periods.iter().rfind(&wanted)?,
+    );
     let end = gaps.period.add(last.start, 1);
-    Some(Between { from: Some(first.start).max(scope.from), to: Some(scope.to.map_or(end, |to| to.min(end))) })
+    Some(Between {
+        from: Some(first.start).max(scope.from),
+        to: Some(scope.to.map_or(end, |to| to.min(end))),
+    })
 }
 
-fn add_rebuilt(gaps: &mut Gaps, subject: &Subject, request: &Request, time: &TimeColumn) -> Result<()> {
-    let Some(range) = range_of(gaps, &request.scope, |period| request.with_rebuild || period.mark.is_some()) else {
+fn add_rebuilt(
+    gaps: &mut Gaps,
+    subject: &Subject,
+    request: &Request,
+    time: &TimeColumn,
+) -> Result<()> {
+    let Some(range) = range_of(gaps, &request.scope, |period| {
+        request.with_rebuild || period.mark.is_some()
+    }) else {
         return Ok(());
     };
     let preview = subject.preview(Branch::Full, Between::default())?;
     let query = time.counts_query(&enclosed(&preview.rendered.sql), gaps.period, range);
-    let rebuilt: BTreeMap<_, _> = TimeColumn::read_counts(&subject.read_with(&preview, &query)?).into_iter().collect();
+    let rebuilt: BTreeMap<_, _> = TimeColumn::read_counts(&subject.read_with(&preview, &query)?)
+        .into_iter()
+        .collect();
     let first = range.from.map(|from| gaps.period.floor(from));
-    for period in gaps.periods.iter_mut().filter(|period| first <= Some(period.start) && Some(period.start) < range.to)
+    for period in gaps
+        .periods
+        .iter_mut()
+        .filter(|period| first <= Some(period.start) && Some(period.start) < range.to)
     {
         period.rebuilt = Some(rebuilt.get(&period.start).copied().unwrap_or(0));
     }
@@ -195,14 +281,33 @@ fn add_rebuilt(gaps: &mut Gaps, subject: &Subject, request: &Request, time: &Tim
 }
 
 fn fix(gaps: &Gaps, subject: &Subject, scope: &Scope) -> Option<Fix> {
-    let can_be_filled = |period: &&PeriodRows| period.mark.is_some() && period.rebuilt > Some(period.rows);
+    let can_be_filled =
+        |period: &&PeriodRows| period.mark.is_some() && period.rebuilt > Some(period.rows);
     let Between { from, to } = range_of(gaps, scope, can_be_filled)?;
-    let compare =
-        drift::Request { scope: Scope { column: scope.column.clone(), from, to, period: None }, ..Default::default() };
+    let compare = drift::Request {
+        scope: Scope {
+            column: scope.column.clone(),
+            from,
+            to,
+            period: None,
+        },
+        ..Default::default()
+    };
     let downstream = !incremental_descendants(subject.workspace.project(), subject.id).is_empty();
-    let periods = count(gaps.periods.iter().filter(can_be_filled).count() as u64, gaps.period.name());
-    let action = Action::Repair(repair::Request { compare, downstream, ..repair::Request::new(subject.id) });
-    Some(Fix::new(subject.workspace, format!("fill the {periods}"), action))
+    let periods = count(
+        gaps.periods.iter().filter(can_be_filled).count() as u64,
+        gaps.period.name(),
+    );
+    let action = Action::Repair(repair::Request {
+        compare,
+        downstream,
+        ..repair::Request::new(subject.id)
+    });
+    Some(Fix::new(
+        subject.workspace,
+        format!("fill the {periods}"),
+        action,
+    ))
 }
 
 /// The rows of each of the last `days` days, today last, for those of the built models that can be counted at a glance.
@@ -216,28 +321,43 @@ pub fn recent(
     let since = Period::Day.add(Period::Day.floor(Timestamp::now()), 1 - days as i64);
     let table_of = |model: &list::Model| {
         let node = &project[model.id];
-        let is_timed = model.watermark.instant.is_some() || node.config.text("event_time").is_some();
+        let is_timed =
+            model.watermark.instant.is_some() || node.config.text("event_time").is_some();
         let column = incremental::time_column(node, model.filter.as_ref(), dialect)
             .filter(|_| is_timed && model.built == Some(true))?;
         Some((node.relation.to_string(), dialect.quote(&column)))
     };
-    let (positions, tables): (Vec<_>, Vec<_>) =
-        models.iter().enumerate().filter_map(|(at, model)| Some((at, table_of(model)?))).unzip();
+    let (positions, tables): (Vec<_>, Vec<_>) = models
+        .iter()
+        .enumerate()
+        .filter_map(|(at, model)| Some((at, table_of(model)?)))
+        .unzip();
     let options = list::glance(dialect, false);
-    let counted = workspace.in_batches(&tables, super::status::MODELS_PER_QUERY, cancel, |session, batch| {
-        let reply = session.read(&daily_counts_query(batch, since, dialect), &options)?;
-        let mut counts = vec![vec![0; days]; batch.len()];
-        for row in 0..reply.rows.len() {
-            let day = whole(&reply, row, 1).and_then(|day| usize::try_from(day - since.as_second() / 86_400).ok());
-            if let Some(slot) =
-                counts.get_mut(reply.count(row, 0) as usize).zip(day).and_then(|(counts, day)| counts.get_mut(day))
-            {
-                *slot = reply.count(row, 2);
+    let counted = workspace.in_batches(
+        &tables,
+        super::status::MODELS_PER_QUERY,
+        cancel,
+        |session, batch| {
+            let reply = session.read(&daily_counts_query(batch, since, dialect), &options)?;
+            let mut counts = vec![vec![0; days]; batch.len()];
+            for row in 0..reply.rows.len() {
+                let day = whole(&reply, row, 1)
+                    .and_then(|day| usize::try_from(day - since.as_second() / 86_400).ok());
+                if let Some(slot) = counts
+                    .get_mut(reply.count(row, 0) as usize)
+                    .zip(day)
+                    .and_then(|(counts, day)| counts.get_mut(day))
+                {
+                    *slot = reply.count(row, 2);
+                }
             }
-        }
-        Ok(counts)
-    })?;
+            Ok(counts)
+        },
+    )?;
     let mut recent = vec![None; models.len()];
-    positions.into_iter().zip(counted).for_each(|(at, counts)| recent[at] = counts.ok());
+    positions
+        .into_iter()
+        .zip(counted)
+        .for_each(|(at, counts)| recent[at] = counts.ok());
     Ok(recent)
 }

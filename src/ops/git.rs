@@ -26,39 +26,98 @@ pub struct Commit {
 impl Commit {
     /// `26c13bb "Count revenue net of VAT" (Data team, 2026-03-09 14:10)`.
     pub fn label(&self) -> String {
-        format!("{} \"{}\" ({}, {})", self.hash, self.subject, self.author, short_instant(self.at))
+        format!(
+            "{} \"{}\" ({}, {})",
+            self.hash,
+            self.subject,
+            self.author,
+            short_instant(self.at)
+        )
     }
 }
 
 /// The commits to a model's file and to the views that it reads, newest first.
 pub fn commits(workspace: &Workspace, model: NodeId) -> Vec<Commit> {
     let project = workspace.project();
-    let files = logic_of(project, model).into_iter().map(|id| &*project[id].place.file);
-    log(&project.root, &[MOST_COMMITS, "--"].into_iter().chain(files).collect::<Vec<_>>())
+    let files = logic_of(project, model)
+        .into_iter()
+        .map(|id| &*project[id].place.file);
+    log(
+        &project.root,
+        &[MOST_COMMITS, "--"]
+            .into_iter()
+            .chain(files)
+            .collect::<Vec<_>>(),
+    )
 }
 
 /// The newest commit among some lines of a file. `None` also when one of them is not committed.
 pub(super) fn last_change(root: &Path, file: &str, first: usize, last: usize) -> Option<Commit> {
-    let blame = git(root, &["blame", "--no-textconv", "--root", "-l", "-s", &format!("-L{first},{last}"), "--", file])?;
+    let blame = git(
+        root,
+        &[
+            "blame",
+            "--no-textconv",
+            "--root",
+            "-l",
+            "-s",
+            &format!("-L{first},{last}"),
+            "--",
+            file,
+        ],
+    )?;
     let hashes = blame.lines().filter_map(|line| line.split(' ').next());
-    let hashes = hashes.filter(|hash| !hash.is_empty() && hash.bytes().all(|byte| byte.is_ascii_hexdigit()));
-    log(root, &["--no-walk"].into_iter().chain(hashes).collect::<Vec<_>>()).into_iter().next()
+    let hashes =
+        hashes.filter(|hash| !hash.is_empty() && hash.bytes().all(|byte| byte.is_ascii_hexdigit()));
+    log(
+        root,
+        &["--no-walk"].into_iter().chain(hashes).collect::<Vec<_>>(),
+    )
+    .into_iter()
+    .next()
 }
 
 fn log(root: &Path, arguments: &[&str]) -> Vec<Commit> {
     let commit = |line: &str| {
-        let [hash, at, author, subject] = <[&str; 4]>::try_from(line.splitn(4, '\0').collect::<Vec<_>>()).ok()?;
+        let [hash, at, author, subject] =
+            <[&str; 4]>::try_from(line.splitn(4, '\0').collect::<Vec<_>>()).ok()?;
         let at = Timestamp::from_second(at.parse().ok()?).ok()?;
-        Some(Commit { hash: hash.into(), at, author: author.into(), subject: subject.into() })
+        Some(Commit {
+            hash: hash.into(),
+            at,
+            author: author.into(),
+            subject: subject.into(),
+        })
     };
-    let text = git(root, &[&["log", "--no-show-signature", FORMAT], arguments].concat());
-    text.unwrap_or_default().lines().filter_map(commit).collect()
+    let text = git(
+        root,
+        &[&["log", "--no-show-signature", FORMAT], arguments].concat(),
+    );
+    text.unwrap_or_default()
+        .lines()
+        .filter_map(commit)
+        .collect()
 }
 
 /// What git prints, if it succeeds. A repository's own settings cannot make it start another program or take a lock.
 pub fn git(root: &Path, arguments: &[&str]) -> Option<String> {
     let mut command = Command::new("git");
-    command.args(["--no-pager", "--no-optional-locks", "--literal-pathspecs", "-c", "core.fsmonitor=false"]);
-    let output = command.args(arguments).current_dir(root).stdin(Stdio::null()).stderr(Stdio::null()).output().ok()?;
-    output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into_owned())
+    command.args([
+        "--no-pager",
+        "--no-optional-locks",
+        "--literal-pathspecs",
+        "-c",
+        "core.fsmonitor=false",
+    ]);
+    let output = command
+        .args(arguments)
+        .current_dir(root)
+        .stdin(Stdio::null())
+        .stderr(Stdio::null())
+        .output()
+        .ok()?;
+    output
+        .status
+        .success()
+        .then(|| String::from_utf8_lossy(&output.stdout).into_owned())
 }

@@ -29,26 +29,46 @@ impl HashedKey {
         let name = expression::as_name(column, dialect)?;
         let may_make_it = |&id: &NodeId| {
             let outputs = incremental::outputs_of(&workspace.renderer, id);
-            outputs.iter().any(|output| output.is_made_like_a_key && output.name == name)
+            outputs
+                .iter()
+                .any(|output| output.is_made_like_a_key && output.name == name)
         };
-        logic_of(project, model).into_iter().rev().filter(may_make_it).find_map(|maker| {
-            let sql = workspace.preview(None, maker, Branch::Full, None).ok()?.rendered.sql;
-            Some(Self {
-                column: column.clone(),
-                made: items::made_key(&sql, &project[maker].relation, dialect, &name)?,
-                maker,
+        logic_of(project, model)
+            .into_iter()
+            .rev()
+            .filter(may_make_it)
+            .find_map(|maker| {
+                let sql = workspace
+                    .preview(None, maker, Branch::Full, None)
+                    .ok()?
+                    .rendered
+                    .sql;
+                Some(Self {
+                    column: column.clone(),
+                    made: items::made_key(&sql, &project[maker].relation, dialect, &name)?,
+                    maker,
+                })
             })
-        })
     }
 
     pub fn inputs(&self, dialect: Dialect) -> Vec<String> {
-        self.made.inputs.iter().map(|name| as_written(name, dialect)).collect()
+        self.made
+            .inputs
+            .iter()
+            .map(|name| as_written(name, dialect))
+            .collect()
     }
 
     /// Whether the table has all that the key is made from.
     pub fn can_be_read_on(&self, session: &dyn Session, table: &Table) -> bool {
-        let select = format!("select {} = ({}) from {}", self.column, self.made.expression, table.relation);
-        self.made.inputs.iter().all(|name| table.column(name).is_some())
+        let select = format!(
+            "select {} = ({}) from {}",
+            self.column, self.made.expression, table.relation
+        );
+        self.made
+            .inputs
+            .iter()
+            .all(|name| table.column(name).is_some())
             && session.describe(&select, &ReadOptions::default()).is_ok()
     }
 
@@ -57,19 +77,29 @@ impl HashedKey {
         let node = &project[self.maker];
         let lines: Vec<_> = node.raw_sql.lines().map(str::to_lowercase).collect();
         let alias = format!("as {}", self.column.to_lowercase());
-        let Some(last) = lines.iter().position(|line| line.contains(&alias)) else { return (node.place.clone(), None) };
+        let Some(last) = lines.iter().position(|line| line.contains(&alias)) else {
+            return (node.place.clone(), None);
+        };
         let mut open = 0;
         let first = (0..=last).rev().find(|&at| {
-            open += lines[at].matches(')').count() as isize - lines[at].matches('(').count() as isize;
+            open +=
+                lines[at].matches(')').count() as isize - lines[at].matches('(').count() as isize;
             open <= 0
         });
         let (first, file) = (first.unwrap_or(last) + 1, &node.place.file);
-        (Place::line(file.clone(), first), git::last_change(&project.root, file, first, last + 1))
+        (
+            Place::line(file.clone(), first),
+            git::last_change(&project.root, file, first, last + 1),
+        )
     }
 
     /// Removes the duplicates and gives the rest the keys that the next run will bring.
     pub fn dedupe(&self, model: NodeId, dialect: Dialect) -> Action {
         let (by, rekey) = (self.inputs(dialect), Some(self.made.expression.clone()));
-        Action::Dedupe(dedupe::Request { by, rekey, ..dedupe::Request::new(model) })
+        Action::Dedupe(dedupe::Request {
+            by,
+            rekey,
+            ..dedupe::Request::new(model)
+        })
     }
 }

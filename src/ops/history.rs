@@ -48,44 +48,83 @@ pub struct Past {
     pub undo: Option<Kept>,
 }
 
-pub fn history(workspace: &Workspace, models: &[NodeId], cancel: &Cancel) -> Result<Vec<ModelHistory>> {
+pub fn history(
+    workspace: &Workspace,
+    models: &[NodeId],
+    cancel: &Cancel,
+) -> Result<Vec<ModelHistory>> {
     let nodes: Vec<_> = models.iter().map(|&id| &workspace.project()[id]).collect();
-    let copies = kept::list(workspace.session(cancel)?.as_ref(), nodes.iter().map(|node| &node.relation))?;
+    let copies = kept::list(
+        workspace.session(cancel)?.as_ref(),
+        nodes.iter().map(|node| &node.relation),
+    )?;
     let of_model = |node: &&Node| {
-        let mut operations: Vec<_> =
-            local(workspace, node)?.into_iter().map(|entry| Past { entry, undo: None }).collect();
-        for kept in copies.iter().filter(|kept| kept.record.table == node.relation) {
-            match operations.iter_mut().find(|past| past.entry.operation_id == kept.record.operation_id) {
+        let mut operations: Vec<_> = local(workspace, node)?
+            .into_iter()
+            .map(|entry| Past { entry, undo: None })
+            .collect();
+        for kept in copies
+            .iter()
+            .filter(|kept| kept.record.table == node.relation)
+        {
+            match operations
+                .iter_mut()
+                .find(|past| past.entry.operation_id == kept.record.operation_id)
+            {
                 Some(past) => past.undo = Some(kept.clone()),
-                None => operations.push(Past { entry: Entry::of_copy(kept), undo: Some(kept.clone()) }),
+                None => operations.push(Past {
+                    entry: Entry::of_copy(kept),
+                    undo: Some(kept.clone()),
+                }),
             }
         }
         operations.sort_by_key(|past| std::cmp::Reverse(past.entry.at));
-        Ok(ModelHistory { name: node.name.clone(), operations })
+        Ok(ModelHistory {
+            name: node.name.clone(),
+            operations,
+        })
     };
     nodes.iter().map(of_model).collect()
 }
 
 /// What was done to a model on this target from this machine, the oldest first.
 pub fn local(workspace: &Workspace, node: &Node) -> Result<Vec<Entry>> {
-    let Some(path) = path(workspace, node) else { return Ok(Vec::new()) };
+    let Some(path) = path(workspace, node) else {
+        return Ok(Vec::new());
+    };
     match std::fs::read(&path) {
         Ok(bytes) => Ok(parse(&bytes)),
-        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => Ok(Vec::new()),
-        Err(error) => Err(Diagnostic::project(format!("cannot read the history: {error}"))
-            .at(Place::file(path.display().to_string()))),
+        Err(error)
+            if matches!(
+                error.kind(),
+                io::ErrorKind::NotFound | io::ErrorKind::NotADirectory
+            ) =>
+        {
+            Ok(Vec::new())
+        }
+        Err(error) => Err(
+            Diagnostic::project(format!("cannot read the history: {error}"))
+                .at(Place::file(path.display().to_string())),
+        ),
     }
 }
 
 /// A line that a crash cut short, or that a later release wrote, is passed over and left as it is.
 fn parse(bytes: &[u8]) -> Vec<Entry> {
-    let entries = bytes.split(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice::<Entry>(line).ok());
-    entries.filter(|entry| entry.version == FORMAT_VERSION).collect()
+    let entries = bytes
+        .split(|&byte| byte == b'\n')
+        .filter_map(|line| serde_json::from_slice::<Entry>(line).ok());
+    entries
+        .filter(|entry| entry.version == FORMAT_VERSION)
+        .collect()
 }
 
 /// The model's last full build that succeeded.
 pub fn last_full_build(workspace: &Workspace, node: &Node) -> Option<Entry> {
-    local(workspace, node).ok()?.into_iter().rfind(|entry| entry.is_full_build && entry.status == Status::Success)
+    local(workspace, node)
+        .ok()?
+        .into_iter()
+        .rfind(|entry| entry.is_full_build && entry.status == Status::Success)
 }
 
 pub fn checksum(node: &Node) -> String {
@@ -99,32 +138,54 @@ pub(super) fn append(
     id: &str,
     report: &Report,
 ) -> io::Result<()> {
-    let Some(path) = path(workspace, node) else { return Ok(()) };
-    let is_refresh =
-        operation == Operation::Run && report.outcome.as_ref().is_some_and(|outcome| outcome.before.is_some());
+    let Some(path) = path(workspace, node) else {
+        return Ok(());
+    };
+    let is_refresh = operation == Operation::Run
+        && report
+            .outcome
+            .as_ref()
+            .is_some_and(|outcome| outcome.before.is_some());
     let entry = Entry {
         version: FORMAT_VERSION,
         at: report.started,
-        operation: if is_refresh { Operation::FullRefresh } else { operation },
+        operation: if is_refresh {
+            Operation::FullRefresh
+        } else {
+            operation
+        },
         operation_id: id.to_owned(),
         status: report.status,
         message: report.message.clone(),
         seconds: Some(report.seconds),
-        is_full_build: report.outcome.as_ref().is_some_and(|outcome| outcome.is_full_build),
+        is_full_build: report
+            .outcome
+            .as_ref()
+            .is_some_and(|outcome| outcome.is_full_build),
         checksum: Some(checksum(node)),
     };
     path.parent().map(std::fs::create_dir_all).transpose()?;
     // One write, so that two runs cannot mix their lines. The break before it ends a line that was cut short.
     let line = format!("\n{}", serde_json::to_string(&entry)?);
-    std::fs::File::options().append(true).create(true).open(path)?.write_all(line.as_bytes())
+    std::fs::File::options()
+        .append(true)
+        .create(true)
+        .open(path)?
+        .write_all(line.as_bytes())
 }
 
 fn path(workspace: &Workspace, node: &Node) -> Option<PathBuf> {
     let project = workspace.project();
-    let table = format!("{}.{}.{}.jsonl", node.relation.database, node.relation.schema, node.relation.name);
-    let parts =
-        [&project.name, &project.target.name, &table].map(|part| part.replace(['/', '\0'], "_").replace("..", "_"));
-    Some(parts.iter().fold(workspace.state_dir.as_ref()?.join("history"), |path, part| path.join(part)))
+    let table = format!(
+        "{}.{}.{}.jsonl",
+        node.relation.database, node.relation.schema, node.relation.name
+    );
+    let parts = [&project.name, &project.target.name, &table]
+        .map(|part| part.replace(['/', '\0'], "_").replace("..", "_"));
+    Some(parts.iter().fold(
+        workspace.state_dir.as_ref()?.join("history"),
+        |path, part| path.join(part),
+    ))
 }
 
 impl Entry {
@@ -154,6 +215,9 @@ mod tests {
         let line = r#"{"version":1,"at":"2026-03-10T09:07:00Z","operation":"full-refresh","operation_id":"5c1d","status":"success","message":"fully refreshed: 3 rows, was 2","seconds":0.5,"is_full_build":true,"checksum":"ab"}"#;
         let entries = parse(format!("\n{line}\n{}\n{line}", &line[..40]).as_bytes());
         assert_eq!(entries.len(), 2);
-        assert_eq!((entries[1].operation, entries[1].seconds), (Operation::FullRefresh, Some(0.5)));
+        assert_eq!(
+            (entries[1].operation, entries[1].seconds),
+            (Operation::FullRefresh, Some(0.5))
+        );
     }
 }

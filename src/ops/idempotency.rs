@@ -38,11 +38,19 @@ pub struct Idempotency {
 impl Idempotency {
     pub fn summary(&self) -> String {
         let columns = list(self.columns.iter().map(|column| &column.name));
-        let moved = if columns.is_empty() { columns } else { format!(" in {columns}") };
-        let parts =
-            [("added", self.added, ""), ("removed", self.removed, ""), ("changed", self.changed, moved.as_str())];
+        let moved = if columns.is_empty() {
+            columns
+        } else {
+            format!(" in {columns}")
+        };
+        let parts = [
+            ("added", self.added, ""),
+            ("removed", self.removed, ""),
+            ("changed", self.changed, moved.as_str()),
+        ];
         let parts = parts.iter().filter(|(_, rows, _)| *rows > 0);
-        match list(parts.map(|(verb, rows, more)| format!("{verb} {}{more}", count(*rows, "row")))) {
+        match list(parts.map(|(verb, rows, more)| format!("{verb} {}{more}", count(*rows, "row"))))
+        {
             parts if parts.is_empty() => "a second run changed nothing".into(),
             parts => format!("a second run {parts}"),
         }
@@ -53,21 +61,47 @@ impl Idempotency {
 pub fn idempotency(workspace: &Workspace, id: NodeId, cancel: &Cancel) -> Idempotency {
     let node = &workspace.project()[id];
     let tried = try_twice(workspace, id, cancel);
-    let failed = |error: Diagnostic| Idempotency { error: Some(error.at(node.place.clone())), ..Default::default() };
-    Idempotency { name: node.name.clone(), ..tried.unwrap_or_else(failed) }
+    let failed = |error: Diagnostic| Idempotency {
+        error: Some(error.at(node.place.clone())),
+        ..Default::default()
+    };
+    Idempotency {
+        name: node.name.clone(),
+        ..tried.unwrap_or_else(failed)
+    }
 }
 
 fn try_twice(workspace: &Workspace, id: NodeId, cancel: &Cancel) -> Result<Idempotency> {
-    let (node, dialect, session) = (&workspace.project()[id], workspace.dialect(), workspace.session(cancel)?);
+    let (node, dialect, session) = (
+        &workspace.project()[id],
+        workspace.dialect(),
+        workspace.session(cancel)?,
+    );
     if let Some(reason) = node.not_native() {
-        return Err(Diagnostic::new(Kind::NotNative, format!("only dbt can run this model: {reason}")));
+        return Err(Diagnostic::new(
+            Kind::NotNative,
+            format!("only dbt can run this model: {reason}"),
+        ));
     }
-    let is_built = session.table(&node.relation)?.is_some_and(|table| table.kind == RelationKind::Table);
-    let preview =
-        workspace.preview(Some(&session), id, if is_built { Branch::Incremental } else { Branch::Full }, None)?;
-    let mut volatile = crate::incremental::volatile_columns(&workspace.renderer, id, &preview.rendered.sql);
+    let is_built = session
+        .table(&node.relation)?
+        .is_some_and(|table| table.kind == RelationKind::Table);
+    let preview = workspace.preview(
+        Some(&session),
+        id,
+        if is_built {
+            Branch::Incremental
+        } else {
+            Branch::Full
+        },
+        None,
+    )?;
+    let mut volatile =
+        crate::incremental::volatile_columns(&workspace.renderer, id, &preview.rendered.sql);
     let mut notes = Vec::new();
-    if !preview.rendering.hooks(HookTime::Pre)?.is_empty() || !preview.rendering.hooks(HookTime::Post)?.is_empty() {
+    if !preview.rendering.hooks(HookTime::Pre)?.is_empty()
+        || !preview.rendering.hooks(HookTime::Post)?.is_empty()
+    {
         notes.push("its hooks were not run, and may change this answer".into());
     }
     let job = Job {
@@ -84,13 +118,18 @@ fn try_twice(workspace: &Workspace, id: NodeId, cancel: &Cancel) -> Result<Idemp
     let found = scratch::run_twice(&job, is_built, preview.period, |table, first| {
         volatile.retain(|name| table.column(name).is_some());
         let settings = Settings::of(node, dialect);
-        let grains =
-            Grain::all(workspace.project(), id, &settings).into_iter().filter(|grain| grain.condition.is_none());
+        let grains = Grain::all(workspace.project(), id, &settings)
+            .into_iter()
+            .filter(|grain| grain.condition.is_none());
         let is_usable = |part: &String| {
             let names = expression::names(part, dialect);
-            names.iter().any(|name| table.column(name).is_some()) && !names.iter().any(|name| volatile.contains(name))
+            names.iter().any(|name| table.column(name).is_some())
+                && !names.iter().any(|name| volatile.contains(name))
         };
-        let key = grains.map(|grain| grain.columns).chain([settings.key.clone()]).find(|key| key.iter().all(is_usable));
+        let key = grains
+            .map(|grain| grain.columns)
+            .chain([settings.key.clone()])
+            .find(|key| key.iter().all(is_usable));
         let comparison = Comparison {
             layout: Layout::of(&table.columns, dialect),
             table: first.to_owned(),
@@ -101,11 +140,17 @@ fn try_twice(workspace: &Workspace, id: NodeId, cancel: &Cancel) -> Result<Idemp
             period: Period::Day,
             between: Between::default(),
         };
-        drift::measure(&comparison, &format!("select * from {}", table.relation), &|query| job.send([query]))
+        drift::measure(
+            &comparison,
+            &format!("select * from {}", table.relation),
+            &|query| job.send([query]),
+        )
     })?;
     if !volatile.is_empty() {
         let names = list(volatile.iter().map(|name| dialect.display_name(name)));
-        notes.push(format!("not compared: {names} (made from the clock or from chance)"));
+        notes.push(format!(
+            "not compared: {names} (made from the clock or from chance)"
+        ));
     }
     Ok(Idempotency {
         idempotent: Some(found.is_clean()),

@@ -11,7 +11,9 @@ use super::relatives::ancestors;
 use super::subject::Subject;
 use crate::diagnostic::{Diagnostic, Kind, Result};
 pub use crate::incremental::lateness::{Bar, Outage};
-use crate::incremental::lateness::{DAY, event_time, histogram, is_load_time, only_rises, window_for};
+use crate::incremental::lateness::{
+    DAY, event_time, histogram, is_load_time, only_rises, window_for,
+};
 use crate::plan::timeline::{Between, TimeColumn, delays_query, whole};
 use crate::project::{Node, NodeId};
 use crate::sql::{Relation, expression, token};
@@ -57,45 +59,78 @@ pub struct Lateness {
 
 impl Lateness {
     pub fn is_too_short(&self) -> bool {
-        self.window_seconds.zip(self.p99_seconds).is_some_and(|(window, p99)| window < p99)
+        self.window_seconds
+            .zip(self.p99_seconds)
+            .is_some_and(|(window, p99)| window < p99)
     }
 
     /// What was measured, and what follows from it.
     pub fn lines(&self) -> Vec<String> {
-        let [relation, event, load] =
-            [&self.relation, &self.event_column, &self.load_column].map(|name| name.as_deref().unwrap_or("?"));
+        let [relation, event, load] = [&self.relation, &self.event_column, &self.load_column]
+            .map(|name| name.as_deref().unwrap_or("?"));
         let rows = count(self.rows.unwrap_or(0).unsigned_abs(), "row");
-        let mut lines = vec![format!("{load} minus {event}, in {rows} of {relation} over {DAYS} days.")];
-        let figures = [self.p50_seconds, self.p99_seconds, self.max_seconds, self.recommended_window_seconds];
-        let [Some(median), Some(p99), Some(longest), Some(recommended)] = figures else { return lines };
+        let mut lines = vec![format!(
+            "{load} minus {event}, in {rows} of {relation} over {DAYS} days."
+        )];
+        let figures = [
+            self.p50_seconds,
+            self.p99_seconds,
+            self.max_seconds,
+            self.recommended_window_seconds,
+        ];
+        let [Some(median), Some(p99), Some(longest), Some(recommended)] = figures else {
+            return lines;
+        };
         let [median, p99, longest] = [median, p99, longest].map(short_span);
-        lines.push(format!("Half arrive within {median}, 99% within {p99}, the last after {longest}."));
+        lines.push(format!(
+            "Half arrive within {median}, 99% within {p99}, the last after {longest}."
+        ));
         let verdict = match self.window_seconds {
             None => String::new(),
             Some(0) => "; the model has none".into(),
-            Some(window) if self.is_too_short() => format!("; the model's {} is too short", exact_span(window)),
+            Some(window) if self.is_too_short() => {
+                format!("; the model's {} is too short", exact_span(window))
+            }
             Some(window) => format!("; the model's {} is enough", exact_span(window)),
         };
-        lines.push(format!("That calls for a window of {}{verdict}.", exact_span(recommended)));
+        lines.push(format!(
+            "That calls for a window of {}{verdict}.",
+            exact_span(recommended)
+        ));
         match &self.outage {
             Some(outage) => lines.push(outage.sentence()),
-            None if self.is_too_short() => lines.push("The late rows are a steady tail, and no single outage.".into()),
+            None if self.is_too_short() => {
+                lines.push("The late rows are a steady tail, and no single outage.".into())
+            }
             None => {}
         }
         if self.is_too_short() && !self.filters_on_load_time {
-            lines.push(format!("A filter on {load} would take late rows however late they are."));
+            lines.push(format!(
+                "A filter on {load} would take late rows however late they are."
+            ));
         }
         lines
     }
 }
 
 /// Only reads.
-pub fn lateness(workspace: &Workspace, session: &Arc<dyn Session>, id: NodeId, request: &Request) -> Lateness {
+pub fn lateness(
+    workspace: &Workspace,
+    session: &Arc<dyn Session>,
+    id: NodeId,
+    request: &Request,
+) -> Lateness {
     let node = &workspace.project()[id];
-    let measured =
-        Subject::open(workspace, session, id, None).and_then(|subject| measure(&subject, &inputs(&subject)?, request));
-    let failed = |error: Diagnostic| Lateness { error: Some(error.at(node.place.clone())), ..Lateness::default() };
-    Lateness { name: node.name.clone(), ..measured.unwrap_or_else(failed) }
+    let measured = Subject::open(workspace, session, id, None)
+        .and_then(|subject| measure(&subject, &inputs(&subject)?, request));
+    let failed = |error: Diagnostic| Lateness {
+        error: Some(error.at(node.place.clone())),
+        ..Lateness::default()
+    };
+    Lateness {
+        name: node.name.clone(),
+        ..measured.unwrap_or_else(failed)
+    }
 }
 
 /// A relation that the model's rows come from.
@@ -117,10 +152,22 @@ impl Input<'_> {
             .node
             .and_then(|node| node.config.text("loaded_at_field"))
             .map(|sql| expression::names(sql, subject.dialect));
-        let named: Vec<_> = times.iter().filter(|time| is_load_time(&time.name)).collect();
-        let found = (times.iter().find(|time| declared.as_ref().is_some_and(|names| names.contains(&time.name))))
-            .or_else(|| named.iter().copied().find(|time| Some(&time.name) == subject.filter.input_column.as_ref()))
-            .or(named.first().copied().filter(|_| named.len() == 1));
+        let named: Vec<_> = times
+            .iter()
+            .filter(|time| is_load_time(&time.name))
+            .collect();
+        let found = (times.iter().find(|time| {
+            declared
+                .as_ref()
+                .is_some_and(|names| names.contains(&time.name))
+        }))
+        .or_else(|| {
+            named
+                .iter()
+                .copied()
+                .find(|time| Some(&time.name) == subject.filter.input_column.as_ref())
+        })
+        .or(named.first().copied().filter(|_| named.len() == 1));
         found.cloned()
     }
 
@@ -128,16 +175,36 @@ impl Input<'_> {
         let mut times = self.times(subject);
         times.retain(|time| time != load);
         let configs = self.node.into_iter().chain([subject.node]);
-        let declared = configs.filter_map(|node| expression::as_name(node.config.text("event_time")?, subject.dialect));
-        let filtered = subject.filter.input_column.clone().filter(|name| !is_load_time(name));
-        let obvious = event_time(&times.iter().map(|time| time.name.as_str()).collect::<Vec<_>>()).map(str::to_owned);
-        let lone = times.first().filter(|time| times.len() == 1 && only_rises(&time.name) && !is_load_time(&time.name));
-        let mut names = declared.chain(filtered).chain(obvious).chain(lone.map(|time| time.name.clone()));
+        let declared = configs.filter_map(|node| {
+            expression::as_name(node.config.text("event_time")?, subject.dialect)
+        });
+        let filtered = subject
+            .filter
+            .input_column
+            .clone()
+            .filter(|name| !is_load_time(name));
+        let obvious = event_time(
+            &times
+                .iter()
+                .map(|time| time.name.as_str())
+                .collect::<Vec<_>>(),
+        )
+        .map(str::to_owned);
+        let lone = times
+            .first()
+            .filter(|time| times.len() == 1 && only_rises(&time.name) && !is_load_time(&time.name));
+        let mut names = declared
+            .chain(filtered)
+            .chain(obvious)
+            .chain(lone.map(|time| time.name.clone()));
         names.find_map(|name| times.iter().find(|time| time.name == name).cloned())
     }
 
     fn times(&self, subject: &Subject) -> Vec<TimeColumn> {
-        self.columns.iter().filter_map(|column| TimeColumn::of(column, subject.dialect)).collect()
+        self.columns
+            .iter()
+            .filter_map(|column| TimeColumn::of(column, subject.dialect))
+            .collect()
     }
 }
 
@@ -146,9 +213,16 @@ impl Input<'_> {
 pub(super) fn inputs<'a>(subject: &Subject<'a>) -> Result<Vec<Input<'a>>> {
     let (project, dialect) = (subject.workspace.project(), subject.dialect);
     let written = subject.filter.input_relation.as_ref();
-    let parts: Vec<_> =
-        written.iter().flat_map(|sql| token::code(sql, dialect)).filter(|token| token.is_name()).collect();
-    let is_filtered = |Relation { database, schema, name }: &Relation| {
+    let parts: Vec<_> = written
+        .iter()
+        .flat_map(|sql| token::code(sql, dialect))
+        .filter(|token| token.is_name())
+        .collect();
+    let is_filtered = |Relation {
+                           database,
+                           schema,
+                           name,
+                       }: &Relation| {
         parts.len() > 1
             && parts
                 .iter()
@@ -158,44 +232,96 @@ pub(super) fn inputs<'a>(subject: &Subject<'a>) -> Result<Vec<Input<'a>>> {
     };
     let filtered = ancestors(project, subject.id).find(|&id| is_filtered(&project[id].relation));
     // A join leaves it open whose rows these are, so the trail ends there.
-    let only_parent = |id: &NodeId| <[NodeId; 1]>::try_from(project[*id].parents.as_slice()).ok().map(|[only]| only);
+    let only_parent = |id: &NodeId| {
+        <[NodeId; 1]>::try_from(project[*id].parents.as_slice())
+            .ok()
+            .map(|[only]| only)
+    };
     let start = filtered.or_else(|| only_parent(&subject.id).filter(|_| written.is_none()));
-    let trail = std::iter::successors(start, only_parent).filter(|&id| !project[id].is_ephemeral()).take(MOST_INPUTS);
-    let (stored, read): (Vec<_>, Vec<_>) = trail.map(|id| &project[id]).partition(|node| node.is_incremental());
-    let named = |node: &'a Node| (node.relation.to_string(), node.relation.label(dialect), Some(node));
-    let unknown = written.filter(|_| filtered.is_none()).map(|sql| (sql.clone(), sql.clone(), None));
+    let trail = std::iter::successors(start, only_parent)
+        .filter(|&id| !project[id].is_ephemeral())
+        .take(MOST_INPUTS);
+    let (stored, read): (Vec<_>, Vec<_>) = trail
+        .map(|id| &project[id])
+        .partition(|node| node.is_incremental());
+    let named = |node: &'a Node| {
+        (
+            node.relation.to_string(),
+            node.relation.label(dialect),
+            Some(node),
+        )
+    };
+    let unknown = written
+        .filter(|_| filtered.is_none())
+        .map(|sql| (sql.clone(), sql.clone(), None));
     let mut inputs = Vec::new();
-    for (sql, label, node) in unknown.into_iter().chain(read.into_iter().chain(stored).map(named)) {
+    for (sql, label, node) in unknown
+        .into_iter()
+        .chain(read.into_iter().chain(stored).map(named))
+    {
         let is_filtered = node.is_none_or(|node| is_filtered(&node.relation));
-        match subject
-            .session
-            .describe(&format!("select * from {sql}"), &ReadOptions { timeout: subject.timeout, ..Default::default() })
-        {
-            Ok(columns) => inputs.push(Input { sql, label, node, columns, is_filtered }),
+        match subject.session.describe(
+            &format!("select * from {sql}"),
+            &ReadOptions {
+                timeout: subject.timeout,
+                ..Default::default()
+            },
+        ) {
+            Ok(columns) => inputs.push(Input {
+                sql,
+                label,
+                node,
+                columns,
+                is_filtered,
+            }),
             Err(error) if error.kind == Kind::Database => {}
             Err(error) => return Err(error),
         }
     }
     let (sql, label, node) = named(subject.node);
-    inputs.push(Input { sql, label, node, columns: subject.table.columns.clone(), is_filtered: false });
+    inputs.push(Input {
+        sql,
+        label,
+        node,
+        columns: subject.table.columns.clone(),
+        is_filtered: false,
+    });
     Ok(inputs)
 }
 
 pub(super) fn measure(subject: &Subject, inputs: &[Input], request: &Request) -> Result<Lateness> {
-    let tries = inputs.iter().map(|input| columns_of(subject, input, request).map(|columns| (input, columns)));
+    let tries = inputs
+        .iter()
+        .map(|input| columns_of(subject, input, request).map(|columns| (input, columns)));
     let first = tries.reduce(|first, other| first.or_else(|error| other.map_err(|_| error)));
     let (input, (event, load)) = first.ok_or_else(|| subject.needs_time_column())??;
 
-    let until_now = Between { from: None, to: Some(Period::Day.add(Timestamp::now(), 1)) };
-    let (table, time) =
-        subject.watermark().map_or((input.sql.clone(), load.clone()), |time| (subject.relation(), time));
-    let newest =
-        subject.read(&format!("select max({}) from {table} as t where {}", time.sql(), time.within(until_now)))?;
-    let since = newest.cell(0, 0).and_then(parse_instant).map(|newest| Period::Day.add(newest, -DAYS));
+    let until_now = Between {
+        from: None,
+        to: Some(Period::Day.add(Timestamp::now(), 1)),
+    };
+    let (table, time) = subject
+        .watermark()
+        .map_or((input.sql.clone(), load.clone()), |time| {
+            (subject.relation(), time)
+        });
+    let newest = subject.read(&format!(
+        "select max({}) from {table} as t where {}",
+        time.sql(),
+        time.within(until_now)
+    ))?;
+    let since = newest
+        .cell(0, 0)
+        .and_then(parse_instant)
+        .map(|newest| Period::Day.add(newest, -DAYS));
     let query = delays_query(&input.sql, &event, &load, since);
     let reply = subject.read(&query)?;
 
-    let tagged = |tag| (0..reply.rows.len()).filter(|&row| reply.count(row, 0) == tag).collect::<Vec<_>>();
+    let tagged = |tag| {
+        (0..reply.rows.len())
+            .filter(|&row| reply.count(row, 0) == tag)
+            .collect::<Vec<_>>()
+    };
     let [rows, p50_seconds, p99_seconds, max_seconds] =
         [1, 2, 3, 4].map(|column| whole(&reply, *tagged(0).first()?, column));
     let figures = |row, column| whole(&reply, row, 1).zip(whole(&reply, row, column));
@@ -205,8 +331,9 @@ pub(super) fn measure(subject: &Subject, inputs: &[Input], request: &Request) ->
         .map(|(hour, rows)| (hour, rows.unsigned_abs()))
         .collect();
     let by_day = tagged(2).into_iter().filter_map(|row| figures(row, 3));
-    let mut by_day: Vec<_> =
-        by_day.filter_map(|(day, p99)| Some((Timestamp::from_second(day * DAY).ok()?, p99))).collect();
+    let mut by_day: Vec<_> = by_day
+        .filter_map(|(day, p99)| Some((Timestamp::from_second(day * DAY).ok()?, p99)))
+        .collect();
     by_day.sort();
     Ok(Lateness {
         name: subject.node.name.clone(),
@@ -232,17 +359,38 @@ pub(super) fn measure(subject: &Subject, inputs: &[Input], request: &Request) ->
 }
 
 /// An input's event time and load time.
-fn columns_of(subject: &Subject, input: &Input, request: &Request) -> Result<(TimeColumn, TimeColumn)> {
-    let choose = |asked: &Option<String>, flag: &str, what: &str, found: &dyn Fn() -> Option<TimeColumn>| match asked {
+fn columns_of(
+    subject: &Subject,
+    input: &Input,
+    request: &Request,
+) -> Result<(TimeColumn, TimeColumn)> {
+    let choose = |asked: &Option<String>,
+                  flag: &str,
+                  what: &str,
+                  found: &dyn Fn() -> Option<TimeColumn>| match asked {
         Some(written) => time_named(&input.columns, written, flag, subject.dialect),
         None => found().ok_or_else(|| {
-            Diagnostic::usage(format!("no column of {} is clearly the time {what}", input.label))
-                .hint(format!("pass {flag}; {}", time_choices(&input.columns, subject.dialect)))
+            Diagnostic::usage(format!(
+                "no column of {} is clearly the time {what}",
+                input.label
+            ))
+            .hint(format!(
+                "pass {flag}; {}",
+                time_choices(&input.columns, subject.dialect)
+            ))
         }),
     };
-    let load = choose(&request.load_column, "--load-column", "when a row was loaded", &|| input.load_time(subject))?;
-    let event = choose(&request.event_column, "--event-column", "when a row's event happened", &|| {
-        input.event_time(subject, &load)
-    })?;
+    let load = choose(
+        &request.load_column,
+        "--load-column",
+        "when a row was loaded",
+        &|| input.load_time(subject),
+    )?;
+    let event = choose(
+        &request.event_column,
+        "--event-column",
+        "when a row's event happened",
+        &|| input.event_time(subject, &load),
+    )?;
     Ok((event, load))
 }

@@ -88,15 +88,23 @@ impl Watermark {
 
 /// What the files alone say of each model.
 pub fn describe(workspace: &Workspace, models: &[NodeId]) -> Vec<Model> {
-    models.par_iter().map(|&id| Model::read(workspace, None, id)).collect()
+    models
+        .par_iter()
+        .map(|&id| Model::read(workspace, None, id))
+        .collect()
 }
 
 /// Adds what the catalog says: which models are built, and their size. This wakes no warehouse.
 pub fn find_tables(workspace: &Workspace, models: &mut [Model], cancel: &Cancel) -> Result<()> {
     let project = workspace.project();
-    let tables = catalog(workspace.session(cancel)?.as_ref(), models.iter().map(|model| &project[model.id].relation))?;
+    let tables = catalog(
+        workspace.session(cancel)?.as_ref(),
+        models.iter().map(|model| &project[model.id].relation),
+    )?;
     for model in models {
-        let table = tables.get(&project[model.id].relation).filter(|table| table.kind == RelationKind::Table);
+        let table = tables
+            .get(&project[model.id].relation)
+            .filter(|table| table.kind == RelationKind::Table);
         model.built = Some(table.is_some());
         (model.rows, model.bytes) = table.map_or((None, None), |table| (table.rows, table.bytes));
     }
@@ -110,41 +118,85 @@ pub fn catalog<'a>(
 ) -> Result<HashMap<Relation, Listed>> {
     let mut found = HashMap::new();
     for (database, schemas) in by_database(relations) {
-        found
-            .extend(session.relations(database, &schemas)?.into_iter().map(|listed| (listed.relation.clone(), listed)));
+        found.extend(
+            session
+                .relations(database, &schemas)?
+                .into_iter()
+                .map(|listed| (listed.relation.clone(), listed)),
+        );
     }
     Ok(found)
 }
 
 /// The limit on a query that nobody asked to wait for.
 pub(super) fn glance(dialect: Dialect, is_patient: bool) -> ReadOptions {
-    let limit = if dialect == Dialect::Snowflake { SNOWFLAKE_GLANCE } else { GLANCE };
-    ReadOptions { settings: Vec::new(), timeout: (!is_patient).then_some(limit) }
+    let limit = if dialect == Dialect::Snowflake {
+        SNOWFLAKE_GLANCE
+    } else {
+        GLANCE
+    };
+    ReadOptions {
+        settings: Vec::new(),
+        timeout: (!is_patient).then_some(limit),
+    }
 }
 
 /// Reads the watermarks of the models that `find_tables` found built. `is_patient` lifts the limit on time.
-pub fn read_watermarks(workspace: &Workspace, models: &mut [Model], is_patient: bool, cancel: &Cancel) -> Result<()> {
+pub fn read_watermarks(
+    workspace: &Workspace,
+    models: &mut [Model],
+    is_patient: bool,
+    cancel: &Cancel,
+) -> Result<()> {
     let options = glance(workspace.dialect(), is_patient);
     let positions = |models: &[Model], wanted: fn(&Model) -> bool| -> Vec<usize> {
-        (0..models.len()).filter(|&at| models[at].built == Some(true) && wanted(&models[at])).collect()
+        (0..models.len())
+            .filter(|&at| models[at].built == Some(true) && wanted(&models[at]))
+            .collect()
     };
 
     let unsure = positions(models, |model| model.needs_warehouse);
     let read = |session: &Arc<dyn Session>, &at: &usize| {
         Model::read(workspace, Some((session, options.timeout)), models[at].id)
     };
-    for (at, model) in unsure.iter().copied().zip(workspace.in_parallel(&unsure, cancel, read)?) {
-        let Model { built, rows, bytes, .. } = models[at];
-        models[at] = Model { built, rows, bytes, ..model };
+    for (at, model) in unsure
+        .iter()
+        .copied()
+        .zip(workspace.in_parallel(&unsure, cancel, read)?)
+    {
+        let Model {
+            built, rows, bytes, ..
+        } = models[at];
+        models[at] = Model {
+            built,
+            rows,
+            bytes,
+            ..model
+        };
     }
 
     let waiting = positions(models, |model| model.watermark.stored_name.is_some());
-    let values = workspace.in_batches(&waiting, WATERMARKS_PER_QUERY, cancel, |session, batch| {
-        let query = format!("select {}", list(batch.iter().map(|&at| models[at].watermark_query(workspace))));
-        let reply = session.read(&query, &options)?;
-        let is_instant = |column| reply.fields.get(column).is_some_and(|field: &Field| field.kind.is_instant());
-        Ok((0..batch.len()).map(|column| (reply.cell(0, column).map(str::to_owned), is_instant(column))).collect())
-    })?;
+    let values =
+        workspace.in_batches(&waiting, WATERMARKS_PER_QUERY, cancel, |session, batch| {
+            let query = format!(
+                "select {}",
+                list(
+                    batch
+                        .iter()
+                        .map(|&at| models[at].watermark_query(workspace))
+                )
+            );
+            let reply = session.read(&query, &options)?;
+            let is_instant = |column| {
+                reply
+                    .fields
+                    .get(column)
+                    .is_some_and(|field: &Field| field.kind.is_instant())
+            };
+            Ok((0..batch.len())
+                .map(|column| (reply.cell(0, column).map(str::to_owned), is_instant(column)))
+                .collect())
+        })?;
     for (at, value) in waiting.into_iter().zip(values) {
         match value {
             Ok((value, is_instant)) => models[at].set_watermark(value.as_deref(), is_instant),
@@ -158,7 +210,11 @@ pub fn read_watermarks(workspace: &Workspace, models: &mut [Model], is_patient: 
 }
 
 impl Model {
-    fn read(workspace: &Workspace, online: Option<(&Arc<dyn Session>, Option<Duration>)>, id: NodeId) -> Self {
+    fn read(
+        workspace: &Workspace,
+        online: Option<(&Arc<dyn Session>, Option<Duration>)>,
+        id: NodeId,
+    ) -> Self {
         let (node, dialect) = (&workspace.project()[id], workspace.dialect());
         let settings = Settings::of(node, dialect);
         let mut model = Self {
@@ -172,7 +228,10 @@ impl Model {
             native: true,
             reason: node.not_native(),
             writes_while_rendering: None,
-            window: Window { text: "?".into(), seconds: None },
+            window: Window {
+                text: "?".into(),
+                seconds: None,
+            },
             watermark: Watermark::default(),
             lag_seconds: None,
             rows: None,
@@ -182,7 +241,9 @@ impl Model {
             needs_warehouse: false,
         };
         let (session, timeout) = online.unzip();
-        match (!node.is_python()).then(|| workspace.preview(session, id, Branch::Incremental, timeout.flatten())) {
+        match (!node.is_python())
+            .then(|| workspace.preview(session, id, Branch::Incremental, timeout.flatten()))
+        {
             Some(Ok(preview)) => {
                 let full = workspace.preview(None, id, Branch::Full, None).ok();
                 let filter = incremental::filter_in(
@@ -192,38 +253,59 @@ impl Model {
                     dialect,
                 );
                 let mut sent = preview.rendered.queries.iter().map(|(sql, _)| sql.trim());
-                model.writes_while_rendering =
-                    sent.find(|sql| !script::is_single_query(sql, dialect)).map(str::to_owned);
+                model.writes_while_rendering = sent
+                    .find(|sql| !script::is_single_query(sql, dialect))
+                    .map(str::to_owned);
                 model.needs_warehouse = filter.kind == FilterKind::Unknown
                     && !preview.rendered.queries.is_empty()
                     && model.writes_while_rendering.is_none();
-                (model.window, model.watermark.stored_name) = (filter.window.clone(), filter.watermark.clone());
+                (model.window, model.watermark.stored_name) =
+                    (filter.window.clone(), filter.watermark.clone());
                 model.filter = Some(filter);
             }
-            Some(Err(error)) if error.kind == Kind::NotNative => model.reason = Some(error.message.clone()),
+            Some(Err(error)) if error.kind == Kind::NotNative => {
+                model.reason = Some(error.message.clone())
+            }
             Some(Err(error)) if error.kind == Kind::Cancelled => {}
-            Some(Err(error)) => (model.needs_warehouse, model.error) = (node.error.is_none(), Some(error)),
+            Some(Err(error)) => {
+                (model.needs_warehouse, model.error) = (node.error.is_none(), Some(error))
+            }
             None => {}
         }
-        if let Some(microbatch) = Microbatch::of(node).ok().filter(|_| model.strategy == Strategy::Microbatch) {
+        if let Some(microbatch) = Microbatch::of(node)
+            .ok()
+            .filter(|_| model.strategy == Strategy::Microbatch)
+        {
             model.window = lookback_window(&microbatch);
             model.watermark.stored_name = expression::as_name(&microbatch.event_time, dialect);
         }
-        model.watermark.column = model.watermark.stored_name.as_ref().map(|name| dialect.display_name(name));
+        model.watermark.column = model
+            .watermark
+            .stored_name
+            .as_ref()
+            .map(|name| dialect.display_name(name));
         model.native = model.reason.is_none();
         model
     }
 
     fn watermark_query(&self, workspace: &Workspace) -> String {
-        let column = workspace.dialect().quote(self.watermark.stored_name.as_deref().unwrap_or_default());
-        format!("(select max(t.{column}) from {} as t)", workspace.project()[self.id].relation)
+        let column = workspace
+            .dialect()
+            .quote(self.watermark.stored_name.as_deref().unwrap_or_default());
+        format!(
+            "(select max(t.{column}) from {} as t)",
+            workspace.project()[self.id].relation
+        )
     }
 
     fn set_watermark(&mut self, cell: Option<&str>, is_instant: bool) {
         let instant = cell.filter(|_| is_instant).and_then(parse_instant);
-        self.watermark.value = instant.map(|instant| instant.to_string()).or(cell.map(str::to_owned));
+        self.watermark.value = instant
+            .map(|instant| instant.to_string())
+            .or(cell.map(str::to_owned));
         (self.watermark.instant, self.watermark.measured) = (instant, true);
-        self.lag_seconds = instant.map(|instant| Timestamp::now().as_second() - instant.as_second());
+        self.lag_seconds =
+            instant.map(|instant| Timestamp::now().as_second() - instant.as_second());
     }
 }
 
@@ -233,6 +315,10 @@ fn lookback_window(microbatch: &Microbatch) -> Window {
         Period::Day => microbatch.lookback.checked_mul(86_400),
         _ => None,
     };
-    let by_calendar = || crate::words::count(microbatch.lookback.unsigned_abs(), microbatch.size.name());
-    Window { text: seconds.map_or_else(by_calendar, exact_span), seconds }
+    let by_calendar =
+        || crate::words::count(microbatch.lookback.unsigned_abs(), microbatch.size.name());
+    Window {
+        text: seconds.map_or_else(by_calendar, exact_span),
+        seconds,
+    }
 }

@@ -29,18 +29,30 @@ pub struct Rows {
 impl Rows {
     pub fn summary(&self) -> String {
         let rows = count(self.reply.rows.len() as u64, "row");
-        format!("{}{rows} in {}", if self.is_cut { "the first " } else { "" }, crate::words::elapsed(self.seconds))
+        format!(
+            "{}{rows} in {}",
+            if self.is_cut { "the first " } else { "" },
+            crate::words::elapsed(self.seconds)
+        )
     }
 }
 
 pub fn query(workspace: &Workspace, model: NodeId, text: &str, cancel: &Cancel) -> Result<Rows> {
     let (session, clock) = (workspace.session(cancel)?, Instant::now());
-    let request = Request { access: Access::Read(session.clone()), incremental: true, ..Request::default() };
+    let request = Request {
+        access: Access::Read(session.clone()),
+        incremental: true,
+        ..Request::default()
+    };
     let sql = workspace.renderer.open(model, request).query(text)?;
     let mut reply = session.read(&limited(&sql, workspace.dialect()), &ReadOptions::default())?;
     let is_cut = reply.rows.len() > MOST_ROWS;
     reply.rows.truncate(MOST_ROWS);
-    Ok(Rows { reply, is_cut, seconds: clock.elapsed().as_secs_f64() })
+    Ok(Rows {
+        reply,
+        is_cut,
+        seconds: clock.elapsed().as_secs_f64(),
+    })
 }
 
 /// The limit is added to the query where it can be, since Snowflake keeps no order through a subquery.
@@ -52,11 +64,20 @@ fn limited(sql: &str, dialect: Dialect) -> String {
         depth == 0
     };
     let outer: Vec<_> = token::code(sql, dialect).filter(is_outermost).collect();
-    let is_select = outer.first().is_some_and(|first| first.is_any(&["select", "with", "values", "table", ")"]));
-    match outer.iter().position(|token| token.is_any(&["limit", "fetch", "top"])) {
+    let is_select = outer
+        .first()
+        .is_some_and(|first| first.is_any(&["select", "with", "values", "table", ")"]));
+    match outer
+        .iter()
+        .position(|token| token.is_any(&["limit", "fetch", "top"]))
+    {
         _ if !is_select || !crate::sql::script::is_single_query(sql, dialect) => sql.to_owned(),
         None => format!("{sql}\nlimit {most}"),
-        Some(at) if outer.get(at + 1).is_some_and(|own| own.text.parse().is_ok_and(|own: usize| own <= most)) => {
+        Some(at)
+            if outer
+                .get(at + 1)
+                .is_some_and(|own| own.text.parse().is_ok_and(|own: usize| own <= most)) =>
+        {
             sql.to_owned()
         }
         Some(_) => format!("select * from {} as query limit {most}", enclosed(sql)),
@@ -70,9 +91,18 @@ mod tests {
     #[test]
     fn only_selects_get_a_limit() {
         let limited = |sql| limited(sql, Dialect::Postgres);
-        assert_eq!(limited("select (select 1 limit 1) order by 1;"), "select (select 1 limit 1) order by 1\nlimit 501");
+        assert_eq!(
+            limited("select (select 1 limit 1) order by 1;"),
+            "select (select 1 limit 1) order by 1\nlimit 501"
+        );
         assert!(limited("select 1 limit 9999").ends_with("as query limit 501"));
-        for unchanged in ["select 1 limit 5", "show all", "delete from t", "select 1; drop table t", ""] {
+        for unchanged in [
+            "select 1 limit 5",
+            "show all",
+            "delete from t",
+            "select 1; drop table t",
+            "",
+        ] {
             assert_eq!(limited(unchanged), unchanged);
         }
     }

@@ -8,11 +8,17 @@ pub(super) fn logic_of(project: &Project, model: NodeId) -> Vec<NodeId> {
     incremental::built_from(project, model, &["view", "ephemeral"])
 }
 
-pub(super) fn ancestors(project: &Project, model: NodeId) -> impl DoubleEndedIterator<Item = NodeId> {
+pub(super) fn ancestors(
+    project: &Project,
+    model: NodeId,
+) -> impl DoubleEndedIterator<Item = NodeId> {
     reachable(&[model], |id| &project[id].parents).into_iter()
 }
 
 /// The incremental models below one, parents first.
 pub(super) fn incremental_descendants(project: &Project, model: NodeId) -> Vec<NodeId> {
-    reachable(&[model], |id| project.children(id)).into_iter().filter(|&id| project[id].is_incremental()).collect()
+    reachable(&[model], |id| project.children(id))
+        .into_iter()
+        .filter(|&id| project[id].is_incremental())
+        .collect()
 }

@@ -35,7 +35,12 @@ pub struct Request {
 
 impl Request {
     pub fn new(model: NodeId) -> Self {
-        Self { model, compare: drift::Request::default(), downstream: false, options: Options::default() }
+        Self {
+            model,
+            compare: drift::Request::default(),
+            downstream: false,
+            options: Options::default(),
+        }
     }
 }
 
@@ -71,21 +76,55 @@ impl RepairPlan {
     /// The plan in sentences.
     pub fn lines(&self) -> Vec<String> {
         let drift = &self.drift;
-        let mut lines = vec![format!("Repairs {}, {}: {}.", drift.name, self.label, drift.summary())];
+        let mut lines = vec![format!(
+            "Repairs {}, {}: {}.",
+            drift.name,
+            self.label,
+            drift.summary()
+        )];
         let mut line = |verb: &str, rows: u64, wanted: fn(&PeriodDrift) -> bool, more: &str| {
-            let span = drift.span(wanted).map(|span| format!(", {span}")).unwrap_or_default();
-            lines.extend((rows > 0).then(|| format!("  {verb:7} {}{span}{more}", count(rows, "row"))));
+            let span = drift
+                .span(wanted)
+                .map(|span| format!(", {span}"))
+                .unwrap_or_default();
+            lines.extend(
+                (rows > 0).then(|| format!("  {verb:7} {}{span}{more}", count(rows, "row"))),
+            );
         };
         line("insert", drift.missing, |period| period.missing > 0, "");
-        let columns = if drift.columns.is_empty() { String::new() } else { format!(": {}", drift.changed_columns()) };
-        line("update", drift.changed, |period| period.changed > 0, &columns);
-        let (verb, why) = if self.deletes() { ("DELETE", "") } else { ("keep", "; --allow-loss deletes them") };
-        line(verb, drift.extra, |period| period.extra > 0, &format!(", that the model no longer gives{why}"));
+        let columns = if drift.columns.is_empty() {
+            String::new()
+        } else {
+            format!(": {}", drift.changed_columns())
+        };
+        line(
+            "update",
+            drift.changed,
+            |period| period.changed > 0,
+            &columns,
+        );
+        let (verb, why) = if self.deletes() {
+            ("DELETE", "")
+        } else {
+            ("keep", "; --allow-loss deletes them")
+        };
+        line(
+            verb,
+            drift.extra,
+            |period| period.extra > 0,
+            &format!(", that the model no longer gives{why}"),
+        );
         if self.repair.steps.len() > 1 {
-            lines.push(format!("It goes in {} steps, each committed on its own.", self.repair.steps.len()));
+            lines.push(format!(
+                "It goes in {} steps, each committed on its own.",
+                self.repair.steps.len()
+            ));
         }
         if !self.children.is_empty() {
-            lines.push(format!("Then compares and repairs {}.", list(&self.children)));
+            lines.push(format!(
+                "Then compares and repairs {}.",
+                list(&self.children)
+            ));
         }
         if !self.is_empty() && !self.request.options.no_undo {
             lines.push("The old rows stay 7 days for undo.".into());
@@ -100,7 +139,10 @@ pub fn plan(workspace: &Workspace, request: &Request, cancel: &Cancel) -> Result
     let subject = Subject::open(workspace, &session, request.model, None)?;
     let at_model = |error: Diagnostic| error.at(subject.node.place.clone());
     if let Some(reason) = subject.node.not_native() {
-        return Err(at_model(Diagnostic::new(Kind::NotNative, format!("only dbt can write this model: {reason}"))));
+        return Err(at_model(Diagnostic::new(
+            Kind::NotNative,
+            format!("only dbt can write this model: {reason}"),
+        )));
     }
     let compared = Compared::new(&subject, &request.compare).map_err(at_model)?;
     if compared.comparison.key.is_empty() && compared.comparison.between.is_everything() {
@@ -112,30 +154,51 @@ pub fn plan(workspace: &Workspace, request: &Request, cancel: &Cancel) -> Result
     }
     let drift = compared.measure(&subject).map_err(at_model)?;
     let (label, mut notes) = (compared.label(), drift.notes.clone());
-    let Compared { comparison, preview, preserved, volatile, .. } = compared;
+    let Compared {
+        comparison,
+        preview,
+        preserved,
+        volatile,
+        ..
+    } = compared;
     notes.retain(|note| !note.starts_with("no key"));
     if !preview.rendering.hooks(HookTime::Pre)?.is_empty() {
         notes.push("its pre-hooks are not run".into());
     }
-    let (stamped, watermark): (Vec<_>, Vec<_>) =
-        subject.watermark().into_iter().partition(|time| volatile.contains(&time.name));
+    let (stamped, watermark): (Vec<_>, Vec<_>) = subject
+        .watermark()
+        .into_iter()
+        .partition(|time| volatile.contains(&time.name));
     let is_partial = !comparison.between.is_everything() && drift.missing + drift.changed > 0;
-    if let Some(stamp) =
-        stamped.first().filter(|_| is_partial && !request.options.allow_loss.covers(&subject.node.name))
+    if let Some(stamp) = stamped
+        .first()
+        .filter(|_| is_partial && !request.options.allow_loss.covers(&subject.node.name))
     {
         refuse_while_rows_wait(&subject, stamp).map_err(at_model)?;
     }
 
     let below = incremental_descendants(project, request.model);
-    let names = |ids: &[NodeId]| ids.iter().map(|&id| project[id].name.clone()).collect::<Vec<_>>();
+    let names = |ids: &[NodeId]| {
+        ids.iter()
+            .map(|&id| project[id].name.clone())
+            .collect::<Vec<_>>()
+    };
     if !request.downstream && !below.is_empty() && !drift.is_clean() {
-        notes.push(format!("--downstream would go on to {}", list(names(&below))));
+        notes.push(format!(
+            "--downstream would go on to {}",
+            list(names(&below))
+        ));
     }
     let tables = reachable(&[request.model], |id| project.children(id))
         .into_iter()
         .filter(|&id| project[id].materialized() == "table");
-    let between: Vec<_> =
-        tables.filter(|&table| below.iter().any(|&child| ancestors(project, child).any(|id| id == table))).collect();
+    let between: Vec<_> = tables
+        .filter(|&table| {
+            below
+                .iter()
+                .any(|&child| ancestors(project, child).any(|id| id == table))
+        })
+        .collect();
     if request.downstream && !between.is_empty() {
         notes.push(format!(
             "a table keeps its old rows until it is run, and its children with it: {}",
@@ -144,37 +207,70 @@ pub fn plan(workspace: &Workspace, request: &Request, cancel: &Cancel) -> Result
     }
     let describe = |select: &str| session.describe(select, &ReadOptions::default());
     let repair = Repair {
-        steps: steps(&drift.periods, comparison.between, request.compare.scope.period.is_some()),
+        steps: steps(
+            &drift.periods,
+            comparison.between,
+            request.compare.scope.period.is_some(),
+        ),
         grains: readable_grains(subject.grains(), &comparison.layout, describe, &mut notes)?,
-        watermark: watermark.into_iter().next().map(|time| (time, subject.filter.window.seconds.unwrap_or(0))),
+        watermark: watermark
+            .into_iter()
+            .next()
+            .map(|time| (time, subject.filter.window.seconds.unwrap_or(0))),
         batch: preview.period,
         table: subject.table.clone(),
         comparison,
         preserved,
     };
-    let children = if request.downstream { names(&below) } else { Vec::new() };
-    Ok(RepairPlan { request: request.clone(), drift, children, notes, label, repair })
+    let children = if request.downstream {
+        names(&below)
+    } else {
+        Vec::new()
+    };
+    Ok(RepairPlan {
+        request: request.clone(),
+        drift,
+        children,
+        notes,
+        label,
+        repair,
+    })
 }
 
 /// Where the clock sets the watermark, any row that is written moves it to now.
 fn refuse_while_rows_wait(subject: &Subject, stamp: &TimeColumn) -> Result<()> {
-    let counts = subject.next_run(&subject.preview(Branch::Incremental, Between::default())?, false)?.census.counts;
+    let counts = subject
+        .next_run(
+            &subject.preview(Branch::Incremental, Between::default())?,
+            false,
+        )?
+        .census
+        .counts;
     match counts.insert.saturating_sub(counts.delete) {
         0 => Ok(()),
-        rows => {
-            Err(guard::overtakes(rows, &subject.node.name).note(format!("{} is made from the clock", stamp.label())))
-        }
+        rows => Err(guard::overtakes(rows, &subject.node.name)
+            .note(format!("{} is made from the clock", stamp.label()))),
     }
 }
 
 /// Cuts a range at the starts of periods. Rows that have no time are in no part of it, so they need it whole.
 fn steps(periods: &[PeriodDrift], range: Between, by_period: bool) -> Vec<Between> {
     let size = |period: &PeriodDrift| period.missing + period.changed + period.extra;
-    let least = if by_period { 1 } else { ROWS_PER_STEP.max(periods.iter().map(size).sum::<u64>() / MOST_STEPS) };
+    let least = if by_period {
+        1
+    } else {
+        ROWS_PER_STEP.max(periods.iter().map(size).sum::<u64>() / MOST_STEPS)
+    };
     let (mut steps, mut from, mut rows) = (Vec::new(), range.from, 0);
-    for period in periods.iter().filter(|_| periods.iter().all(|period| period.start.is_some())) {
+    for period in periods
+        .iter()
+        .filter(|_| periods.iter().all(|period| period.start.is_some()))
+    {
         if rows >= least {
-            steps.push(Between { from, to: period.start });
+            steps.push(Between {
+                from,
+                to: period.start,
+            });
             (from, rows) = (period.start, 0);
         }
         rows += size(period);
@@ -184,20 +280,39 @@ fn steps(periods: &[PeriodDrift], range: Between, by_period: bool) -> Vec<Betwee
 }
 
 /// An error means that nothing was started.
-pub fn repair(workspace: &Workspace, plan: &RepairPlan, listener: &dyn Listener, cancel: &Cancel) -> Result<RunReport> {
+pub fn repair(
+    workspace: &Workspace,
+    plan: &RepairPlan,
+    listener: &dyn Listener,
+    cancel: &Cancel,
+) -> Result<RunReport> {
     let (project, request) = (workspace.project(), &plan.request);
-    let below = if request.downstream { incremental_descendants(project, request.model) } else { Vec::new() };
+    let below = if request.downstream {
+        incremental_descendants(project, request.model)
+    } else {
+        Vec::new()
+    };
     let models = [vec![request.model], below].concat();
     let writing = Writing::start(workspace, &models, true, &request.options, listener, cancel)?;
     let (mut report, mut failed) = (RunReport::default(), Vec::new());
     for id in models {
         let node = &project[id];
-        let result = if cancel.is_cancelled() || ancestors(project, id).any(|above| failed.contains(&above)) {
-            Report::new(&node.name, node.kind, Status::Skipped, "the repair above it did not finish")
+        let result = if cancel.is_cancelled()
+            || ancestors(project, id).any(|above| failed.contains(&above))
+        {
+            Report::new(
+                &node.name,
+                node.kind,
+                Status::Skipped,
+                "the repair above it did not finish",
+            )
         } else {
             listener.started(&node.name);
-            let planned =
-                if id == request.model { Ok(plan.clone()) } else { plan_child(workspace, request, id, cancel) };
+            let planned = if id == request.model {
+                Ok(plan.clone())
+            } else {
+                plan_child(workspace, request, id, cancel)
+            };
             match planned {
                 Ok(plan) => writing.write(id, Operation::Repair, |job| write(job, &plan)),
                 Err(error) if error.code.as_deref() == Some(super::subject::NOT_BUILT) => {
@@ -215,20 +330,43 @@ pub fn repair(workspace: &Workspace, plan: &RepairPlan, listener: &dyn Listener,
 
 fn write(job: &Job, plan: &RepairPlan) -> Result<Outcome> {
     // With nothing to write there is no step, and the last of a repair that was cut is marked done.
-    let steps = if plan.writes() { plan.repair.steps.clone() } else { Vec::new() };
+    let steps = if plan.writes() {
+        plan.repair.steps.clone()
+    } else {
+        Vec::new()
+    };
     if steps.is_empty() && plan.drift.extra > 0 {
         job.note(execute::repair::left_note(plan.drift.extra));
     }
-    execute::repair::repair(job, &Repair { steps, ..plan.repair.clone() })
+    execute::repair::repair(
+        job,
+        &Repair {
+            steps,
+            ..plan.repair.clone()
+        },
+    )
 }
 
 /// A child's rows need not lie in its parent's range, as a month's total does not. So it is compared whole, and takes
 /// the range only if it has no key.
-fn plan_child(workspace: &Workspace, parent: &Request, child: NodeId, cancel: &Cancel) -> Result<RepairPlan> {
-    let mut request = Request { options: parent.options.clone(), ..Request::new(child) };
+fn plan_child(
+    workspace: &Workspace,
+    parent: &Request,
+    child: NodeId,
+    cancel: &Cancel,
+) -> Result<RepairPlan> {
+    let mut request = Request {
+        options: parent.options.clone(),
+        ..Request::new(child)
+    };
     match plan(workspace, &request, cancel) {
-        Err(error) if error.kind == Kind::Usage && !parent.compare.scope.between().is_everything() => {
-            request.compare.scope = Scope { column: None, ..parent.compare.scope.clone() };
+        Err(error)
+            if error.kind == Kind::Usage && !parent.compare.scope.between().is_everything() =>
+        {
+            request.compare.scope = Scope {
+                column: None,
+                ..parent.compare.scope.clone()
+            };
             plan(workspace, &request, cancel)
         }
         planned => planned,

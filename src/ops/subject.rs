@@ -34,7 +34,10 @@ pub struct Scope {
 
 impl Scope {
     pub fn between(&self) -> Between {
-        Between { from: self.from, to: self.to }
+        Between {
+            from: self.from,
+            to: self.to,
+        }
     }
 }
 
@@ -67,14 +70,20 @@ impl<'a> Subject<'a> {
     ) -> Result<Self> {
         let (node, dialect) = (&workspace.project()[id], workspace.dialect());
         node.error.clone().map_or(Ok(()), Err)?;
-        let table =
-            session.table(&node.relation)?.filter(|table| table.kind == RelationKind::Table).ok_or_else(|| {
+        let table = session
+            .table(&node.relation)?
+            .filter(|table| table.kind == RelationKind::Table)
+            .ok_or_else(|| {
                 Diagnostic::refused(format!("{} is not built", node.name))
                     .hint(format!("`highwater run -s {}` builds it", node.name))
                     .code(NOT_BUILT)
             })?;
-        let unknown = || Filter { kind: FilterKind::Unknown, ..Filter::default() };
-        let filter = incremental::filter_offline(&workspace.renderer, id).unwrap_or_else(|_| unknown());
+        let unknown = || Filter {
+            kind: FilterKind::Unknown,
+            ..Filter::default()
+        };
+        let filter =
+            incremental::filter_offline(&workspace.renderer, id).unwrap_or_else(|_| unknown());
         Ok(Self {
             workspace,
             session,
@@ -99,10 +108,17 @@ impl<'a> Subject<'a> {
     /// `between` tells a microbatch model which part of its parents to read.
     pub fn preview(&self, branch: Branch, between: Between) -> Result<Preview> {
         if self.node.is_python() {
-            return Err(Diagnostic::new(Kind::NotNative, "a Python model has no select to compare with"));
+            return Err(Diagnostic::new(
+                Kind::NotNative,
+                "a Python model has no select to compare with",
+            ));
         }
-        let times = EventTimes { start: between.from, end: between.to };
-        self.workspace.preview_between(Some(self.session), self.id, branch, self.timeout, times)
+        let times = EventTimes {
+            start: between.from,
+            end: between.to,
+        };
+        self.workspace
+            .preview_between(Some(self.session), self.id, branch, self.timeout, times)
     }
 
     /// Reads the table alone.
@@ -117,11 +133,18 @@ impl<'a> Subject<'a> {
 
     fn read_under(&self, options: &ReadOptions, query: &str) -> Result<Reply> {
         let settings = tuned(self.dialect, &options.settings);
-        self.session.read(query, &ReadOptions { settings, timeout: self.timeout })
+        self.session.read(
+            query,
+            &ReadOptions {
+                settings,
+                timeout: self.timeout,
+            },
+        )
     }
 
     pub fn describe(&self, preview: &Preview) -> Result<Vec<Column>> {
-        self.session.describe(&preview.rendered.sql, &preview.read_options)
+        self.session
+            .describe(&preview.rendered.sql, &preview.read_options)
     }
 
     /// The column that was asked for, else `event_time`, else the watermark's, if that holds times.
@@ -134,7 +157,10 @@ impl<'a> Subject<'a> {
     }
 
     pub fn watermark(&self) -> Option<TimeColumn> {
-        TimeColumn::of(self.table.column(self.filter.watermark.as_ref()?)?, self.dialect)
+        TimeColumn::of(
+            self.table.column(self.filter.watermark.as_ref()?)?,
+            self.dialect,
+        )
     }
 
     pub fn needs_time_column(&self) -> Diagnostic {
@@ -142,7 +168,10 @@ impl<'a> Subject<'a> {
             "{} has no `event_time`, and no watermark that places its rows in time",
             self.node.name
         ))
-        .hint(format!("pass --column; {}", time_choices(&self.table.columns, self.dialect)))
+        .hint(format!(
+            "pass --column; {}",
+            time_choices(&self.table.columns, self.dialect)
+        ))
     }
 
     /// The catalog names of the columns that are made from the clock or from chance, here or in what is rebuilt above.
@@ -152,9 +181,22 @@ impl<'a> Subject<'a> {
 
     /// Counts the next run's batch against the table. `searches_table` also looks for duplicates and changed keys.
     pub fn next_run(&self, preview: &Preview, searches_table: bool) -> Result<NextRun> {
-        let Preview { rendering, rendered, period, .. } = preview;
+        let Preview {
+            rendering,
+            rendered,
+            period,
+            ..
+        } = preview;
         let (renderer, columns) = (&self.workspace.renderer, self.describe(preview)?);
-        let mut plan = Plan::new(renderer, self.id, rendering, rendered, &self.table, &columns, *period)?;
+        let mut plan = Plan::new(
+            renderer,
+            self.id,
+            rendering,
+            rendered,
+            &self.table,
+            &columns,
+            *period,
+        )?;
         if let Some(name) = &plan.custom_macro {
             return Err(Diagnostic::new(
                 Kind::NotNative,
@@ -168,8 +210,13 @@ impl<'a> Subject<'a> {
         let census = query.read(&self.read_with(preview, &query.sql())?);
         let is_suspect = searches_table && crate::guard::may_be_rekeyed(&census.counts);
         let rekey = is_suspect.then(|| forecast.rekey_query()).flatten();
-        let rekeyed = rekey.map(|query| self.read_with(preview, &query)).transpose()?;
-        Ok(NextRun { census, rekeyed: rekeyed.as_ref().map(RekeyQuery::read).unwrap_or_default() })
+        let rekeyed = rekey
+            .map(|query| self.read_with(preview, &query))
+            .transpose()?;
+        Ok(NextRun {
+            census,
+            rekeyed: rekeyed.as_ref().map(RekeyQuery::read).unwrap_or_default(),
+        })
     }
 }
 

@@ -14,7 +14,12 @@ use crate::warehouse::Cancel;
 pub enum Moment {
     Operation(Box<Past>),
     Commit(Commit),
-    DbtRun { at: Timestamp, status: String, message: String, seconds: f64 },
+    DbtRun {
+        at: Timestamp,
+        status: String,
+        message: String,
+        seconds: f64,
+    },
 }
 
 impl Moment {
@@ -30,15 +35,19 @@ impl Moment {
 /// The newest first. Only when `online` does it hold what can be undone.
 pub fn timeline(workspace: &Workspace, id: NodeId, online: Option<&Cancel>) -> Result<Vec<Moment>> {
     let operations: Vec<_> = match online {
-        Some(cancel) => {
-            history::history(workspace, &[id], cancel)?.into_iter().flat_map(|model| model.operations).collect()
-        }
+        Some(cancel) => history::history(workspace, &[id], cancel)?
+            .into_iter()
+            .flat_map(|model| model.operations)
+            .collect(),
         None => history::local(workspace, &workspace.project()[id])?
             .into_iter()
             .map(|entry| Past { entry, undo: None })
             .collect(),
     };
-    let mut moments: Vec<_> = operations.into_iter().map(|past| Moment::Operation(past.into())).collect();
+    let mut moments: Vec<_> = operations
+        .into_iter()
+        .map(|past| Moment::Operation(past.into()))
+        .collect();
     moments.extend(last_dbt_run(workspace, id));
     moments.extend(git::commits(workspace, id).into_iter().map(Moment::Commit));
     moments.sort_by_key(|moment| std::cmp::Reverse(moment.at()));
@@ -70,16 +79,36 @@ fn last_dbt_run(workspace: &Workspace, id: NodeId) -> Option<Moment> {
         execution_time: f64,
     }
     let project = workspace.project();
-    let folder = project.setup.root.settings.text_at("target-path").ok().flatten().unwrap_or_else(|| "target".into());
-    let reader = std::io::BufReader::new(std::fs::File::open(project.root.join(folder).join("run_results.json")).ok()?);
+    let folder = project
+        .setup
+        .root
+        .settings
+        .text_at("target-path")
+        .ok()
+        .flatten()
+        .unwrap_or_else(|| "target".into());
+    let reader = std::io::BufReader::new(
+        std::fs::File::open(project.root.join(folder).join("run_results.json")).ok()?,
+    );
     let file: File = serde_json::from_reader(reader).ok()?;
-    let (node, is_build) = (&project[id], ["run", "build", "retry"].contains(&file.args.which.as_str()));
+    let (node, is_build) = (
+        &project[id],
+        ["run", "build", "retry"].contains(&file.args.which.as_str()),
+    );
     // The file does not always name its target, but another target has another table.
     let table = node.written.sql(workspace.dialect());
     let is_ours = |result: &NodeResult| {
-        result.unique_id == node.unique_id && result.relation_name.as_ref().is_none_or(|name| *name == table)
+        result.unique_id == node.unique_id
+            && result
+                .relation_name
+                .as_ref()
+                .is_none_or(|name| *name == table)
     };
-    let result = file.results.into_iter().find(is_ours).filter(|_| is_build)?;
+    let result = file
+        .results
+        .into_iter()
+        .find(is_ours)
+        .filter(|_| is_build)?;
     Some(Moment::DbtRun {
         at: file.metadata.generated_at,
         status: result.status,

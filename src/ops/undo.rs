@@ -36,12 +36,23 @@ impl UndoPlan {
     pub fn lines(&self) -> Vec<String> {
         let record = &self.kept.record;
         let mut lines = vec![
-            format!("Takes back the {} of {} at {} UTC.", record.operation.name(), self.name, short_instant(record.at)),
-            format!("now:        {}", self.now.as_ref().map_or("no table".into(), guard::describe)),
+            format!(
+                "Takes back the {} of {} at {} UTC.",
+                record.operation.name(),
+                self.name,
+                short_instant(record.at)
+            ),
+            format!(
+                "now:        {}",
+                self.now.as_ref().map_or("no table".into(), guard::describe)
+            ),
             format!("afterwards: {}", guard::describe(&self.restored)),
         ];
         if !self.later.is_empty() {
-            lines.push(format!("What {} added goes too:", count(self.later.len() as u64, "later run")));
+            lines.push(format!(
+                "What {} added goes too:",
+                count(self.later.len() as u64, "later run")
+            ));
             lines.extend(
                 self.later
                     .iter()
@@ -55,16 +66,24 @@ impl UndoPlan {
 }
 
 /// `operation_id` picks an earlier operation than the last.
-pub fn plan(workspace: &Workspace, model: NodeId, operation_id: Option<&str>, cancel: &Cancel) -> Result<UndoPlan> {
+pub fn plan(
+    workspace: &Workspace,
+    model: NodeId,
+    operation_id: Option<&str>,
+    cancel: &Cancel,
+) -> Result<UndoPlan> {
     let (project, dialect) = (workspace.project(), workspace.dialect());
     let (node, session) = (&project[model], workspace.session(cancel)?);
-    let tables = project
-        .nodes
-        .iter()
-        .filter(|other| other.is_incremental() && other.relation.database == node.relation.database);
-    let copies = kept::list(session.as_ref(), tables.map(|other| &other.relation).chain([&node.relation]))?;
+    let tables = project.nodes.iter().filter(|other| {
+        other.is_incremental() && other.relation.database == node.relation.database
+    });
+    let copies = kept::list(
+        session.as_ref(),
+        tables.map(|other| &other.relation).chain([&node.relation]),
+    )?;
     let is_wanted = |kept: &&Kept| {
-        kept.record.table == node.relation && operation_id.is_none_or(|id| kept.record.operation_id == id)
+        kept.record.table == node.relation
+            && operation_id.is_none_or(|id| kept.record.operation_id == id)
     };
     let kept = copies.iter().find(is_wanted).cloned().ok_or_else(|| {
         Diagnostic::refused(format!("there is nothing to undo for {}", node.name))
@@ -73,24 +92,46 @@ pub fn plan(workspace: &Workspace, model: NodeId, operation_id: Option<&str>, ca
     let filter = incremental::filter_offline(&workspace.renderer, model).ok();
     let time_column = incremental::time_column(node, filter.as_ref(), dialect);
     let measure = |relation: &Relation| -> Result<Option<Extent>> {
-        let Some(table) = session.table(relation)? else { return Ok(None) };
-        let query = ExtentQuery::new(&relation.to_string(), &table.columns, time_column.as_deref(), dialect);
-        Ok(Some(query.read(&session.read(&query.sql, &ReadOptions::default())?)))
+        let Some(table) = session.table(relation)? else {
+            return Ok(None);
+        };
+        let query = ExtentQuery::new(
+            &relation.to_string(),
+            &table.columns,
+            time_column.as_deref(),
+            dialect,
+        );
+        Ok(Some(
+            query.read(&session.read(&query.sql, &ReadOptions::default())?),
+        ))
     };
     let is_later = |entry: &history::Entry| {
-        entry.at > kept.record.at && entry.operation != Operation::Drift && entry.status == Status::Success
+        entry.at > kept.record.at
+            && entry.operation != Operation::Drift
+            && entry.status == Status::Success
     };
-    let is_latest =
-        |other: &&Kept| copies.iter().find(|newest| newest.record.table == other.record.table) == Some(other);
-    let others =
-        copies.iter().filter(|other| other.record.operation_id == kept.record.operation_id && other.copy != kept.copy);
+    let is_latest = |other: &&Kept| {
+        copies
+            .iter()
+            .find(|newest| newest.record.table == other.record.table)
+            == Some(other)
+    };
+    let others = copies.iter().filter(|other| {
+        other.record.operation_id == kept.record.operation_id && other.copy != kept.copy
+    });
     Ok(UndoPlan {
         model,
         name: node.name.clone(),
         now: measure(&node.relation)?,
         restored: measure(&kept.copy)?.unwrap_or_default(),
-        later: history::local(workspace, node)?.into_iter().filter(is_later).collect(),
-        others: others.filter(is_latest).map(|other| other.record.model.clone()).collect(),
+        later: history::local(workspace, node)?
+            .into_iter()
+            .filter(is_later)
+            .collect(),
+        others: others
+            .filter(is_latest)
+            .map(|other| other.record.model.clone())
+            .collect(),
         kept,
     })
 }
@@ -106,6 +147,10 @@ pub fn undo(
     let writing = Writing::start(workspace, &[], true, options, observer, cancel)?;
     Ok(plans
         .iter()
-        .map(|plan| writing.write(plan.model, Operation::Undo, |job| execute::undo::restore(job, &plan.kept)))
+        .map(|plan| {
+            writing.write(plan.model, Operation::Undo, |job| {
+                execute::undo::restore(job, &plan.kept)
+            })
+        })
         .collect())
 }

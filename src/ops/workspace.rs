@@ -54,8 +54,10 @@ pub struct Preview {
 impl Workspace {
     pub fn open(options: LoadOptions, log: StatementLog) -> Result<Self> {
         let renderer = render::load(&options)?;
-        let state_dir =
-            etcetera::choose_base_strategy().ok().and_then(|base| base.state_dir()).map(|dir| dir.join("highwater"));
+        let state_dir = etcetera::choose_base_strategy()
+            .ok()
+            .and_then(|base| base.state_dir())
+            .map(|dir| dir.join("highwater"));
         Ok(Self {
             threads: renderer.project().target.threads.max(1),
             renderer,
@@ -68,12 +70,19 @@ impl Workspace {
 
     /// The same target, with the files read again. Open connections are kept.
     pub fn reloaded(&self, options: LoadOptions) -> Result<Self> {
-        Ok(Self { renderer: render::load(&options)?, options, ..self.clone() })
+        Ok(Self {
+            renderer: render::load(&options)?,
+            options,
+            ..self.clone()
+        })
     }
 
     /// For one run of these nodes, with an `invocation_id` and a start time of its own.
     pub(super) fn for_run(&self, nodes: &[NodeId]) -> Self {
-        Self { renderer: self.renderer.for_run(nodes), ..self.clone() }
+        Self {
+            renderer: self.renderer.for_run(nodes),
+            ..self.clone()
+        }
     }
 
     pub fn project(&self) -> &Project {
@@ -85,14 +94,27 @@ impl Workspace {
     }
 
     pub fn session(&self, cancel: &Cancel) -> Result<Arc<dyn Session>> {
-        let make = || Ok(Warehouse::new(self.project().target.credentials()?, Arc::clone(&self.log)));
-        self.warehouse.get_or_init(make).as_ref().map_err(Clone::clone)?.session(cancel)
+        let make = || {
+            Ok(Warehouse::new(
+                self.project().target.credentials()?,
+                Arc::clone(&self.log),
+            ))
+        };
+        self.warehouse
+            .get_or_init(make)
+            .as_ref()
+            .map_err(Clone::clone)?
+            .session(cancel)
     }
 
     /// The incremental models of a selection, parents first.
     pub fn incremental_models(&self, selection: &Selection) -> Result<Vec<NodeId>> {
         let project = self.project();
-        Ok(project.select(selection)?.into_iter().filter(|&id| may_be_incremental(&project[id])).collect())
+        Ok(project
+            .select(selection)?
+            .into_iter()
+            .filter(|&id| may_be_incremental(&project[id]))
+            .collect())
     }
 
     /// An incremental model by its name.
@@ -102,9 +124,12 @@ impl Workspace {
         if node.is_incremental() || node.error.is_some() {
             return Ok(id);
         }
-        Err(Diagnostic::usage(format!("`{name}` is a {}, not an incremental model", node.materialized()))
-            .at(node.place.clone())
-            .hint("`highwater ls` lists the incremental ones"))
+        Err(Diagnostic::usage(format!(
+            "`{name}` is a {}, not an incremental model",
+            node.materialized()
+        ))
+        .at(node.place.clone())
+        .hint("`highwater ls` lists the incremental ones"))
     }
 
     /// Does `work` for each item on up to `threads` connections, and gives the results in the items' order.
@@ -119,17 +144,25 @@ impl Workspace {
         let worker = || {
             loop {
                 let index = next.fetch_add(1, Ordering::Relaxed);
-                let Some(item) = items.get(index) else { return Ok(()) };
-                let session = self.session(cancel).inspect_err(|_| next.store(items.len(), Ordering::Relaxed))?;
+                let Some(item) = items.get(index) else {
+                    return Ok(());
+                };
+                let session = self
+                    .session(cancel)
+                    .inspect_err(|_| next.store(items.len(), Ordering::Relaxed))?;
                 let result = work(&session, item);
                 done.lock().push((index, result));
             }
         };
         std::thread::scope(|scope| {
-            let workers: Vec<_> = (0..self.threads.min(items.len())).map(|_| spawn(scope, worker)).collect();
-            workers
-                .into_iter()
-                .try_for_each(|worker| worker?.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            let workers: Vec<_> = (0..self.threads.min(items.len()))
+                .map(|_| spawn(scope, worker))
+                .collect();
+            workers.into_iter().try_for_each(|worker| {
+                worker?
+                    .join()
+                    .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            })
         })?;
         cancel.check()?;
         let mut done = done.into_inner();
@@ -148,9 +181,14 @@ impl Workspace {
     ) -> Result<Vec<Result<T>>> {
         let batches: Vec<_> = items.chunks(size).collect();
         let replies = self.in_parallel(&batches, cancel, |session, batch| ask(session, batch))?;
-        let failed = batches.iter().zip(&replies).filter(|(batch, reply)| reply.is_err() && batch.len() > 1);
+        let failed = batches
+            .iter()
+            .zip(&replies)
+            .filter(|(batch, reply)| reply.is_err() && batch.len() > 1);
         let singles: Vec<_> = failed.flat_map(|(batch, _)| batch.chunks(1)).collect();
-        let mut again = self.in_parallel(&singles, cancel, |session, single| ask(session, single))?.into_iter();
+        let mut again = self
+            .in_parallel(&singles, cancel, |session, single| ask(session, single))?
+            .into_iter();
         let mut answers = Vec::new();
         for (batch, reply) in batches.iter().zip(replies) {
             let replies = if reply.is_err() && batch.len() > 1 {
@@ -196,14 +234,21 @@ impl Workspace {
         let incremental = branch == Branch::Incremental;
         let mut period = None;
         if node.is_incremental() && Settings::of(node, dialect).strategy == Strategy::Microbatch {
-            let batches = Microbatch::of(node)?.batches(node, incremental, times, jiff::Timestamp::now())?;
+            let batches =
+                Microbatch::of(node)?.batches(node, incremental, times, jiff::Timestamp::now())?;
             period = batches
                 .first()
                 .zip(batches.last())
-                .map(|(first, last)| TimeRange { start: first.start, end: last.end });
+                .map(|(first, last)| TimeRange {
+                    start: first.start,
+                    end: last.end,
+                });
         }
         let access = session.map_or(Access::Offline, |session| Access::Read(Arc::clone(session)));
-        let mut read_options = ReadOptions { settings: Vec::new(), timeout };
+        let mut read_options = ReadOptions {
+            settings: Vec::new(),
+            timeout,
+        };
         let request = Request {
             access,
             incremental,
@@ -213,18 +258,26 @@ impl Workspace {
             read_options: read_options.clone(),
         };
         let rendering = self.renderer.open(id, request);
-        let rendered = rendering.select().map_err(|error| error.at(node.place.clone()))?;
+        let rendered = rendering
+            .select()
+            .map_err(|error| error.at(node.place.clone()))?;
         if session.is_some() {
             read_options.settings = session_settings(&rendering, &rendered, dialect);
         }
-        Ok(Preview { rendering, rendered, read_options, period })
+        Ok(Preview {
+            rendering,
+            rendered,
+            read_options,
+            period,
+        })
     }
 }
 
 /// A file that is too broken for its config to be read must not drop out of a list unseen.
 pub fn may_be_incremental(node: &Node) -> bool {
     let is_broken = node.kind == NodeKind::Model && node.error.is_some();
-    node.is_incremental() || is_broken && (node.raw_sql.is_empty() || node.raw_sql.contains("incremental"))
+    node.is_incremental()
+        || is_broken && (node.raw_sql.is_empty() || node.raw_sql.contains("incremental"))
 }
 
 /// A thread that can render.
@@ -232,8 +285,11 @@ pub(super) fn spawn<'scope, T: Send + 'scope>(
     scope: &'scope std::thread::Scope<'scope, '_>,
     work: impl FnOnce() -> T + Send + 'scope,
 ) -> Result<std::thread::ScopedJoinHandle<'scope, T>> {
-    let spawned = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work);
+    let spawned = std::thread::Builder::new()
+        .stack_size(STACK_BYTES)
+        .spawn_scoped(scope, work);
     spawned.map_err(|error| {
-        Diagnostic::new(Kind::Usage, format!("cannot start a thread: {error}")).hint("lower --threads")
+        Diagnostic::new(Kind::Usage, format!("cannot start a thread: {error}"))
+            .hint("lower --threads")
     })
 }

@@ -62,7 +62,12 @@ pub struct Report {
 }
 
 impl Report {
-    pub(super) fn new(name: &str, kind: NodeKind, status: Status, message: impl Into<String>) -> Self {
+    pub(super) fn new(
+        name: &str,
+        kind: NodeKind,
+        status: Status,
+        message: impl Into<String>,
+    ) -> Self {
         let (name, message, started) = (name.to_owned(), message.into(), Timestamp::now());
         Self {
             name,
@@ -80,7 +85,10 @@ impl Report {
 
     /// A success, unless `work` says otherwise or fails.
     pub(super) fn timed(node: &Node, work: impl FnOnce(&mut Self) -> Result<()>) -> Self {
-        let (mut report, clock) = (Self::new(&node.name, node.kind, Status::Success, ""), Instant::now());
+        let (mut report, clock) = (
+            Self::new(&node.name, node.kind, Status::Success, ""),
+            Instant::now(),
+        );
         if let Err(error) = work(&mut report) {
             report.fail(super::locate::locate(node, error));
         }
@@ -118,17 +126,42 @@ impl<'a> Writing<'a> {
             .filter(|node| node.kind == NodeKind::Model && node.error.is_none())
             .map(|node| &node.relation)
             .collect();
-        schemas::prepare(workspace.session(cancel)?.as_ref(), &tables, keeps_copies && !options.no_undo)?;
+        schemas::prepare(
+            workspace.session(cancel)?.as_ref(),
+            &tables,
+            keeps_copies && !options.no_undo,
+        )?;
         let id = uuid::Uuid::new_v4().simple().to_string()[..12].to_owned();
-        Ok(Self { workspace, options, observer, cancel, id })
+        Ok(Self {
+            workspace,
+            options,
+            observer,
+            cancel,
+            id,
+        })
     }
 
     /// Does one model's `work` on a connection of its own, and records it in the history.
-    pub fn write(&self, model: NodeId, operation: Operation, work: impl FnOnce(&Job) -> Result<Outcome>) -> Report {
-        let Self { workspace, options, observer, cancel, .. } = *self;
+    pub fn write(
+        &self,
+        model: NodeId,
+        operation: Operation,
+        work: impl FnOnce(&Job) -> Result<Outcome>,
+    ) -> Report {
+        let Self {
+            workspace,
+            options,
+            observer,
+            cancel,
+            ..
+        } = *self;
         let node = &workspace.project()[model];
         let mut report = Report::timed(node, |report| {
-            let (renderer, session, notes) = (&workspace.renderer, workspace.session(cancel)?, RefCell::default());
+            let (renderer, session, notes) = (
+                &workspace.renderer,
+                workspace.session(cancel)?,
+                RefCell::default(),
+            );
             let job = Job {
                 renderer,
                 model,
@@ -149,7 +182,9 @@ impl<'a> Writing<'a> {
         if node.is_incremental()
             && let Err(error) = history::append(workspace, node, operation, &self.id, &report)
         {
-            report.notes.push(format!("not recorded in the history: {error}"));
+            report
+                .notes
+                .push(format!("not recorded in the history: {error}"));
         }
         report
     }

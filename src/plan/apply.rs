@@ -9,9 +9,15 @@ impl Change<'_> {
         let mut statements = match self.rule {
             Rule::Append => Vec::new(),
             Rule::Sweep { conditions } => {
-                vec![format!("delete from {} as {STORED} where {}", self.table, all(conditions))]
+                vec![format!(
+                    "delete from {} as {STORED} where {}",
+                    self.table,
+                    all(conditions)
+                )]
             }
-            Rule::Keyed(keyed) if keyed.updates.is_some() => return vec![self.merge(keyed, skips_unchanged)],
+            Rule::Keyed(keyed) if keyed.updates.is_some() => {
+                return vec![self.merge(keyed, skips_unchanged)];
+            }
             Rule::Keyed(keyed) => self.deletes(keyed),
         };
         statements.push(self.insert(None));
@@ -21,12 +27,22 @@ impl Change<'_> {
     /// Updates each match in place, also under a rule that would replace it, and inserts the rest.
     pub fn merge(&self, keyed: &Keyed, skips_unchanged: bool) -> String {
         let (table, batch, assignments) = (self.table, self.batch, self.assignments(keyed));
-        let differs = if skips_unchanged { self.differs(keyed) } else { "true".into() };
+        let differs = if skips_unchanged {
+            self.differs(keyed)
+        } else {
+            "true".into()
+        };
         let matchings = self.matchings(keyed, &self.key_of(keyed, BATCH));
-        let conditions: Vec<_> =
-            matchings.iter().map(|matching| all([&matching.condition].into_iter().chain(&keyed.filters))).collect();
+        let conditions: Vec<_> = matchings
+            .iter()
+            .map(|matching| all([&matching.condition].into_iter().chain(&keyed.filters)))
+            .collect();
         if self.dialect() == Dialect::Snowflake {
-            let names: Vec<_> = self.layout.written().map(|slot| self.layout.name(slot)).collect();
+            let names: Vec<_> = self
+                .layout
+                .written()
+                .map(|slot| self.layout.name(slot))
+                .collect();
             let update = format!("\nwhen matched and {differs} then update set {assignments}");
             return format!(
                 "merge into {table} as {STORED}\nusing {batch} as {BATCH}\non {}{}\nwhen not matched then insert ({}) values ({})",
@@ -38,9 +54,9 @@ impl Change<'_> {
         }
         // One statement, so that the insert sees the table as it was before the update. This needs no `merge`,
         // which came with Postgres 15.
-        let absent = conditions
-            .iter()
-            .map(|condition| format!("not exists (select from {table} as {STORED} where {condition})"));
+        let absent = conditions.iter().map(|condition| {
+            format!("not exists (select from {table} as {STORED} where {condition})")
+        });
         let insert = self.insert(Some(all(absent)));
         if assignments.is_empty() {
             return insert;
@@ -62,27 +78,49 @@ impl Change<'_> {
             self.with_pairs(keyed, &[], None),
             list(&names),
         );
-        let by_key = Keyed { predicates: Vec::new(), ..keyed.clone() };
+        let by_key = Keyed {
+            predicates: Vec::new(),
+            ..keyed.clone()
+        };
         let incoming: Vec<_> = names.iter().map(|name| format!("{BATCH}.{name}")).collect();
         let delete = |matching: super::change::Matching| {
-            format!("delete from {} as {STORED}\nusing {twins}\nwhere {}", self.batch, matching.condition)
+            format!(
+                "delete from {} as {STORED}\nusing {twins}\nwhere {}",
+                self.batch, matching.condition
+            )
         };
-        self.matchings(&by_key, &incoming).into_iter().map(delete).collect()
+        self.matchings(&by_key, &incoming)
+            .into_iter()
+            .map(delete)
+            .collect()
     }
 
     /// The batch's keys, each once, as they can follow `from`, and their parts.
     pub(super) fn distinct_keys(&self, keyed: &Keyed) -> (String, Vec<String>) {
         let names = numbered("_hw_k", keyed.key.len());
-        let keys = format!("(select distinct {} from {}) as {BATCH}", aliased(&keyed.key, &names), self.batch);
-        (keys, names.iter().map(|name| format!("{BATCH}.{name}")).collect())
+        let keys = format!(
+            "(select distinct {} from {}) as {BATCH}",
+            aliased(&keyed.key, &names),
+            self.batch
+        );
+        (
+            keys,
+            names.iter().map(|name| format!("{BATCH}.{name}")).collect(),
+        )
     }
 
     fn deletes(&self, keyed: &Keyed) -> Vec<String> {
         let (keys, incoming) = self.distinct_keys(keyed);
         let delete = |matching: super::change::Matching| {
             let conditions = all([&matching.condition].into_iter().chain(&keyed.filters));
-            format!("delete from {} as {STORED}\nusing {keys}\nwhere {conditions}", self.table)
+            format!(
+                "delete from {} as {STORED}\nusing {keys}\nwhere {conditions}",
+                self.table
+            )
         };
-        self.matchings(keyed, &incoming).into_iter().map(delete).collect()
+        self.matchings(keyed, &incoming)
+            .into_iter()
+            .map(delete)
+            .collect()
     }
 }

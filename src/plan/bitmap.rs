@@ -22,7 +22,9 @@ pub(super) fn condition(key: &[&Slot], table: &str, batch: &str, keys: Option<u6
             let name = Dialect::Postgres.quote(&slot.column.name);
             // Text is hashed by its collation, so each side takes on the other's, as it does when they are compared.
             match slot.column.kind {
-                ValueKind::Text => format!("coalesce({name}, (select {name} from {other_side} where false))"),
+                ValueKind::Text => {
+                    format!("coalesce({name}, (select {name} from {other_side} where false))")
+                }
                 _ => name,
             }
         };

@@ -43,51 +43,98 @@ impl Change<'_> {
     }
 
     pub(super) fn key_of(&self, keyed: &Keyed, alias: &str) -> Vec<String> {
-        keyed.key.iter().map(|part| self.layout.qualify(part, alias)).collect()
+        keyed
+            .key
+            .iter()
+            .map(|part| self.layout.qualify(part, alias))
+            .collect()
     }
 
     /// The ways to match by the key, whose parts in the batch are `incoming`.
     pub(super) fn matchings(&self, keyed: &Keyed, incoming: &[String]) -> Vec<Matching> {
-        let terms = keyed.key.iter().zip(incoming).enumerate().map(|(position, (part, incoming))| {
-            let stored = self.layout.qualify(part, STORED);
-            let differing = self.layout.slot_of(part).filter(|slot| slot.source.is_some() && !slot.has_same_type());
-            Term {
-                range: self.range(part, &stored).or_else(|| self.truncated_range(part)),
-                stored,
-                incoming: incoming.clone(),
-                may_be_null: keyed.nulls_match && !self.profile.never_null.contains(&position),
-                common_type: differing.map(|slot| cast_target(&slot.column.data_type)),
-            }
-        });
-        let mut matchings = matchings(&terms.collect::<Vec<_>>(), self.dialect(), self.profile.is_measured);
+        let terms =
+            keyed
+                .key
+                .iter()
+                .zip(incoming)
+                .enumerate()
+                .map(|(position, (part, incoming))| {
+                    let stored = self.layout.qualify(part, STORED);
+                    let differing = self
+                        .layout
+                        .slot_of(part)
+                        .filter(|slot| slot.source.is_some() && !slot.has_same_type());
+                    Term {
+                        range: self
+                            .range(part, &stored)
+                            .or_else(|| self.truncated_range(part)),
+                        stored,
+                        incoming: incoming.clone(),
+                        may_be_null: keyed.nulls_match
+                            && !self.profile.never_null.contains(&position),
+                        common_type: differing.map(|slot| cast_target(&slot.column.data_type)),
+                    }
+                });
+        let mut matchings = matchings(
+            &terms.collect::<Vec<_>>(),
+            self.dialect(),
+            self.profile.is_measured,
+        );
         for matching in &mut matchings {
             matching.condition = all(std::iter::once(&matching.condition).chain(&keyed.predicates));
         }
-        matchings[0].among = self.profile.shortlist.clone().filter(|shortlist| shortlist.is_complete);
+        matchings[0].among = self
+            .profile
+            .shortlist
+            .clone()
+            .filter(|shortlist| shortlist.is_complete);
         matchings
     }
 
     /// How the batch matches the rows that are tried first, where there are such. Beside their own condition, the
     /// key's range would only make the planner expect too few.
     pub(super) fn first_try(&self, keyed: &Keyed) -> Option<Matching> {
-        let shortlist = self.profile.shortlist.as_ref().filter(|shortlist| !shortlist.is_complete)?;
-        let sides = self.key_of(keyed, STORED).into_iter().zip(self.key_of(keyed, BATCH));
-        let condition =
-            all(sides.map(|(stored, incoming)| format!("{stored} = {incoming}")).chain(keyed.predicates.clone()));
-        Some(Matching { rows: "true".into(), condition, among: Some(shortlist.clone()) })
+        let shortlist = self
+            .profile
+            .shortlist
+            .as_ref()
+            .filter(|shortlist| !shortlist.is_complete)?;
+        let sides = self
+            .key_of(keyed, STORED)
+            .into_iter()
+            .zip(self.key_of(keyed, BATCH));
+        let condition = all(sides
+            .map(|(stored, incoming)| format!("{stored} = {incoming}"))
+            .chain(keyed.predicates.clone()));
+        Some(Matching {
+            rows: "true".into(),
+            condition,
+            among: Some(shortlist.clone()),
+        })
     }
 
     /// The condition that `stored` lies within the batch's values of `expression`.
     pub(super) fn range(&self, expression: &str, stored: &str) -> Option<String> {
-        Some(self.profile.bounds(&self.layout.slot_of(expression)?.column.name)?.hold(stored))
+        Some(
+            self.profile
+                .bounds(&self.layout.slot_of(expression)?.column.name)?
+                .hold(stored),
+        )
     }
 
     /// The same for a partition, as a condition on its column, which an index can serve.
     fn truncated_range(&self, expression: &str) -> Option<String> {
         let (period, column) = expression::as_truncation(expression, self.dialect())?;
-        let (period, bounds) = (period.name(), self.profile.bounds(&self.layout.slot_of(column)?.column.name)?);
+        let (period, bounds) = (
+            period.name(),
+            self.profile
+                .bounds(&self.layout.slot_of(column)?.column.name)?,
+        );
         // An hour more each way, so that no change of the clocks can cut a partition.
-        let (stored, slack) = (self.layout.qualify(column, STORED), format!("interval '1 {period}'"));
+        let (stored, slack) = (
+            self.layout.qualify(column, STORED),
+            format!("interval '1 {period}'"),
+        );
         let floor = |bound: &str| format!("date_trunc('{period}', {bound})");
         Some(format!(
             "{stored} between {} - interval '1 hour' and {} + {slack} + interval '1 hour'",
@@ -98,16 +145,29 @@ impl Change<'_> {
 
     /// The stored rows that a key may match, with `extra` beside their columns.
     pub(super) fn candidates(&self, keyed: &Keyed, matching: &Matching, extra: &str) -> String {
-        let select = format!("select {extra}, * from {} as {STORED} where {}", self.table, all(&keyed.filters));
-        format!("({}) as {STORED}", matching.among.as_ref().map_or(select.clone(), |among| among.narrow(&select)))
+        let select = format!(
+            "select {extra}, * from {} as {STORED} where {}",
+            self.table,
+            all(&keyed.filters)
+        );
+        format!(
+            "({}) as {STORED}",
+            matching
+                .among
+                .as_ref()
+                .map_or(select.clone(), |among| among.narrow(&select))
+        )
     }
 
     /// The columns that a match may give another value.
     pub(super) fn overwritten<'a>(&'a self, keyed: &'a Keyed) -> impl Iterator<Item = &'a Slot> {
-        self.layout.slots.iter().filter(|slot| match &keyed.updates {
-            Some(updates) => updates.contains(&slot.column.name),
-            None => !slot.column.is_generated,
-        })
+        self.layout
+            .slots
+            .iter()
+            .filter(|slot| match &keyed.updates {
+                Some(updates) => updates.contains(&slot.column.name),
+                None => !slot.column.is_generated,
+            })
     }
 
     /// Whether writing the batch's row over the stored one would alter it, to the last byte.
@@ -116,25 +176,42 @@ impl Change<'_> {
         if slots.is_empty() {
             return "false".into();
         }
-        if slots.iter().any(|slot| slot.source.is_none() && slot.column.has_default) {
+        if slots
+            .iter()
+            .any(|slot| slot.source.is_none() && slot.column.has_default)
+        {
             return "true".into();
         }
         let stored = |slot: &Slot| format!("{STORED}.{}", self.layout.name(slot));
         if self.dialect() == Dialect::Snowflake {
-            let same = slots.iter().map(|slot| snowflake_same(slot, &stored(slot), &self.layout.incoming(slot, BATCH)));
+            let same = slots.iter().map(|slot| {
+                snowflake_same(slot, &stored(slot), &self.layout.incoming(slot, BATCH))
+            });
             return format!("not ({})", all(same));
         }
-        let (equatable, others): (Vec<_>, Vec<_>) = slots.into_iter().partition(|slot| equals_exactly(&slot.column));
+        let (equatable, others): (Vec<_>, Vec<_>) = slots
+            .into_iter()
+            .partition(|slot| equals_exactly(&slot.column));
         let typed = |slot: &Slot, value: String| {
-            let collation =
-                if slot.column.kind == ValueKind::Text && equals_exactly(&slot.column) { " collate \"C\"" } else { "" };
-            format!("{value}::{}{collation}", cast_target(&slot.column.data_type))
+            let collation = if slot.column.kind == ValueKind::Text && equals_exactly(&slot.column) {
+                " collate \"C\""
+            } else {
+                ""
+            };
+            format!(
+                "{value}::{}{collation}",
+                cast_target(&slot.column.data_type)
+            )
         };
         let sides = |slots: &[&Slot]| {
             let row = |value: &dyn Fn(&Slot) -> String| {
-                format!("row({})", list(slots.iter().map(|slot| typed(slot, value(slot)))))
+                format!(
+                    "row({})",
+                    list(slots.iter().map(|slot| typed(slot, value(slot))))
+                )
             };
-            (!slots.is_empty()).then(|| (row(&stored), row(&|slot| self.layout.incoming(slot, BATCH))))
+            (!slots.is_empty())
+                .then(|| (row(&stored), row(&|slot| self.layout.incoming(slot, BATCH))))
         };
         let by_value = sides(&equatable).map(|(old, new)| format!("{old} is distinct from {new}"));
         // Comparing images is slower, but takes json, and tells 1.0 from 1.00. It needs the very same types on both sides.
@@ -146,7 +223,11 @@ impl Change<'_> {
     pub(super) fn assignments(&self, keyed: &Keyed) -> String {
         list(self.overwritten(keyed).map(|slot| {
             let name = self.layout.name(slot);
-            if slot.source.is_some() { format!("{name} = {BATCH}.{name}") } else { format!("{name} = default") }
+            if slot.source.is_some() {
+                format!("{name} = {BATCH}.{name}")
+            } else {
+                format!("{name} = default")
+            }
         }))
     }
 
@@ -154,7 +235,10 @@ impl Change<'_> {
     pub(super) fn insert(&self, condition: Option<String>) -> String {
         let columns = list(self.layout.written().map(|slot| self.layout.name(slot)));
         let condition = condition.map_or(String::new(), |condition| format!("\nwhere {condition}"));
-        format!("insert into {} ({columns})\nselect {columns} from {} as {BATCH}{condition}", self.table, self.batch)
+        format!(
+            "insert into {} ({columns})\nselect {columns} from {} as {BATCH}{condition}",
+            self.table, self.batch
+        )
     }
 }
 
@@ -166,30 +250,65 @@ impl Change<'_> {
 /// takes them for even odds.
 pub(super) fn matchings(terms: &[Term], dialect: Dialect, is_measured: bool) -> Vec<Matching> {
     let equal = |term: &Term| format!("{} = {}", term.stored, term.incoming);
-    let range = |has_value: fn(&&Term) -> bool| terms.iter().filter(has_value).find_map(|term| term.range.clone());
+    let range = |has_value: fn(&&Term) -> bool| {
+        terms
+            .iter()
+            .filter(has_value)
+            .find_map(|term| term.range.clone())
+    };
     let nullable: Vec<_> = terms.iter().filter(|term| term.may_be_null).collect();
     let null_safe = |same: &dyn Fn(&Term) -> String| {
         all(terms
             .iter()
-            .map(|term| if term.may_be_null { same(term) } else { equal(term) })
+            .map(|term| {
+                if term.may_be_null {
+                    same(term)
+                } else {
+                    equal(term)
+                }
+            })
             .chain(range(|term| !term.may_be_null)))
     };
     if nullable.is_empty() || dialect == Dialect::Snowflake {
-        let condition = null_safe(&|term| format!("equal_null({}, {})", term.stored, term.incoming));
-        return vec![Matching { rows: "true".into(), condition, among: None }];
+        let condition =
+            null_safe(&|term| format!("equal_null({}, {})", term.stored, term.incoming));
+        return vec![Matching {
+            rows: "true".into(),
+            condition,
+            among: None,
+        }];
     }
     let any_null = |side: fn(&Term) -> &String| {
-        let test = joined(nullable.iter().map(|term| format!("{} is null", side(term))), " or ");
-        if is_measured { format!("({test})") } else { format!("case when {test} then true else false end") }
+        let test = joined(
+            nullable
+                .iter()
+                .map(|term| format!("{} is null", side(term))),
+            " or ",
+        );
+        if is_measured {
+            format!("({test})")
+        } else {
+            format!("case when {test} then true else false end")
+        }
     };
     // A stored NULL lies in no range, and may still match.
-    let loose_range =
-        nullable.iter().find_map(|term| Some(format!("({} is null or {})", term.stored, term.range.as_ref()?)));
+    let loose_range = nullable.iter().find_map(|term| {
+        Some(format!(
+            "({} is null or {})",
+            term.stored,
+            term.range.as_ref()?
+        ))
+    });
     let loose_range = loose_range.filter(|_| range(|term| !term.may_be_null).is_none());
     let as_arrays = null_safe(&|term| {
-        let cast = term.common_type.as_ref().map_or(String::new(), |data_type| format!("::{data_type}"));
+        let cast = term
+            .common_type
+            .as_ref()
+            .map_or(String::new(), |data_type| format!("::{data_type}"));
         let (stored, incoming) = (&term.stored, &term.incoming);
-        format!("array[{stored}{cast}] = array[{incoming}{cast}] and ({stored} is null) = ({incoming} is null)")
+        format!(
+            "array[{stored}{cast}] = array[{incoming}{cast}] and ({stored} is null) = ({incoming} is null)"
+        )
     });
     vec![
         Matching {
@@ -199,7 +318,9 @@ pub(super) fn matchings(terms: &[Term], dialect: Dialect, is_measured: bool) -> 
         },
         Matching {
             rows: any_null(|term| &term.incoming),
-            condition: all([any_null(|term| &term.stored), as_arrays].into_iter().chain(loose_range)),
+            condition: all([any_null(|term| &term.stored), as_arrays]
+                .into_iter()
+                .chain(loose_range)),
             among: None,
         },
     ]
@@ -217,7 +338,8 @@ fn equals_exactly(column: &Column) -> bool {
 /// Snowflake's equality overlooks a collation's differences and a timestamp's offset, and some types have none.
 fn snowflake_same(slot: &Slot, stored: &str, incoming: &str) -> String {
     let data_type = slot.column.data_type.to_ascii_uppercase();
-    let equal = |wrap: &dyn Fn(&str) -> String| format!("equal_null({}, {})", wrap(stored), wrap(incoming));
+    let equal =
+        |wrap: &dyn Fn(&str) -> String| format!("equal_null({}, {})", wrap(stored), wrap(incoming));
     let plain = equal(&str::to_owned);
     if data_type.contains(" COLLATE ") {
         equal(&|value| format!("collate({value}, '')"))

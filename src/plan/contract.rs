@@ -16,7 +16,8 @@ pub struct Contract<'a> {
 
 impl<'a> Contract<'a> {
     pub fn of(node: &'a Node, dialect: Dialect) -> Option<Self> {
-        node.has_enforced_contract().then_some(Self { node, dialect })
+        node.has_enforced_contract()
+            .then_some(Self { node, dialect })
     }
 
     /// A select with the promised columns, so that the warehouse can say what their types are called.
@@ -26,11 +27,17 @@ impl<'a> Contract<'a> {
                 .broken("the contract is enforced, and lists no columns")
                 .hint("list each with its `data_type`"));
         }
-        let columns =
-            self.node.columns.iter().map(|spec| {
-                Ok(format!("{} as {}", cast("null", self.data_type(spec)?, self.dialect), self.name(spec)))
-            });
-        Ok(format!("select {}", list(columns.collect::<Result<Vec<_>>>()?)))
+        let columns = self.node.columns.iter().map(|spec| {
+            Ok(format!(
+                "{} as {}",
+                cast("null", self.data_type(spec)?, self.dialect),
+                self.name(spec)
+            ))
+        });
+        Ok(format!(
+            "select {}",
+            list(columns.collect::<Result<Vec<_>>>()?)
+        ))
     }
 
     /// Names and types must agree. Sizes and order need not, as in dbt.
@@ -41,27 +48,47 @@ impl<'a> Contract<'a> {
             match given.iter().find(|column| column.name == promise.name) {
                 None => problems.push(format!("{} is missing from the select", name(promise))),
                 Some(column) if self.family(column) != self.family(promise) => {
-                    problems.push(format!("{} is {}, not {}", name(column), column.data_type, promise.data_type));
+                    problems.push(format!(
+                        "{} is {}, not {}",
+                        name(column),
+                        column.data_type,
+                        promise.data_type
+                    ));
                 }
                 Some(_) => {}
             }
         }
-        let extra = given.iter().filter(|column| promised.iter().all(|promise| promise.name != column.name));
-        problems.extend(extra.map(|column| format!("{} is missing from the contract", name(column))));
+        let extra = given
+            .iter()
+            .filter(|column| promised.iter().all(|promise| promise.name != column.name));
+        problems
+            .extend(extra.map(|column| format!("{} is missing from the contract", name(column))));
         if problems.is_empty() {
             return Ok(());
         }
         Err(self
-            .broken(&format!("the model breaks its contract: {}", problems.join("; ")))
+            .broken(&format!(
+                "the model breaks its contract: {}",
+                problems.join("; ")
+            ))
             .hint("cast the column in the select, or change the contract"))
     }
 
     /// dbt tells types apart only as far as its driver does, which takes `varchar` for `text`.
     fn family(&self, column: &Column) -> String {
-        let name = without_arguments(column.data_type.split(" COLLATE ").next().unwrap_or_default());
+        let name = without_arguments(
+            column
+                .data_type
+                .split(" COLLATE ")
+                .next()
+                .unwrap_or_default(),
+        );
         let element = name.trim_end_matches("[]");
         let family = match (self.dialect, element) {
-            (Dialect::Postgres, "character varying" | "character" | "bpchar" | "name" | "\"char\"") => "text",
+            (
+                Dialect::Postgres,
+                "character varying" | "character" | "bpchar" | "name" | "\"char\"",
+            ) => "text",
             (Dialect::Postgres, "smallint") => "integer",
             (Dialect::Postgres, "real") => "double precision",
             (Dialect::Postgres, "time with time zone") => "time without time zone",
@@ -78,27 +105,44 @@ impl<'a> Contract<'a> {
     pub fn definition(&self) -> Result<String> {
         let mut items = Vec::new();
         for spec in &self.node.columns {
-            let constraints = spec.constraints.iter().filter_map(|constraint| self.clause(constraint, None));
+            let constraints = spec
+                .constraints
+                .iter()
+                .filter_map(|constraint| self.clause(constraint, None));
             items.push(super::joined(
-                [self.name(spec), self.data_type(spec)?.to_owned()].into_iter().chain(constraints),
+                [self.name(spec), self.data_type(spec)?.to_owned()]
+                    .into_iter()
+                    .chain(constraints),
                 " ",
             ));
         }
         for constraint in &self.node.constraints {
-            let name = constraint.name.as_ref().map_or(String::new(), |name| format!("constraint {name} "));
-            items.extend(self.clause(constraint, Some(list(&constraint.columns))).map(|clause| name + &clause));
+            let name = constraint
+                .name
+                .as_ref()
+                .map_or(String::new(), |name| format!("constraint {name} "));
+            items.extend(
+                self.clause(constraint, Some(list(&constraint.columns)))
+                    .map(|clause| name + &clause),
+            );
         }
         Ok(format!("(\n  {}\n)", items.join(",\n  ")))
     }
 
     /// The catalog names of the constraints that it names.
     pub fn constraint_names(&self) -> impl Iterator<Item = String> {
-        self.node.constraints.iter().filter_map(|constraint| Some(self.dialect.stored_name(constraint.name.as_ref()?)))
+        self.node
+            .constraints
+            .iter()
+            .filter_map(|constraint| Some(self.dialect.stored_name(constraint.name.as_ref()?)))
     }
 
     /// `columns` is given for a constraint of the table, and not for one of a column.
     fn clause(&self, constraint: &Constraint, columns: Option<String>) -> Option<String> {
-        let expression = constraint.expression.as_deref().filter(|text| !text.is_empty());
+        let expression = constraint
+            .expression
+            .as_deref()
+            .filter(|text| !text.is_empty());
         let on = columns.map(|columns| format!(" ({columns})"));
         let plain = |keywords: &str| {
             format!(
@@ -111,26 +155,42 @@ impl<'a> Contract<'a> {
             "not_null" if on.is_none() => Some(plain("not null")),
             "unique" => Some(plain("unique")),
             "primary_key" => Some(plain("primary key")),
-            "check" if self.dialect == Dialect::Postgres => expression.map(|text| format!("check ({text})")),
+            "check" if self.dialect == Dialect::Postgres => {
+                expression.map(|text| format!("check ({text})"))
+            }
             "custom" => expression.map(str::to_owned),
             "foreign_key" => {
                 let target = match &constraint.to {
-                    Some(to) if !constraint.to_columns.is_empty() => format!("{to} ({})", list(&constraint.to_columns)),
+                    Some(to) if !constraint.to_columns.is_empty() => {
+                        format!("{to} ({})", list(&constraint.to_columns))
+                    }
                     _ => expression?.to_owned(),
                 };
-                Some(format!("{}references {target}", on.map_or(String::new(), |on| format!("foreign key{on} "))))
+                Some(format!(
+                    "{}references {target}",
+                    on.map_or(String::new(), |on| format!("foreign key{on} "))
+                ))
             }
             _ => None,
         }
     }
 
     fn name(&self, spec: &ColumnSpec) -> String {
-        if spec.quote { self.dialect.quote(&spec.name) } else { spec.name.clone() }
+        if spec.quote {
+            self.dialect.quote(&spec.name)
+        } else {
+            spec.name.clone()
+        }
     }
 
     fn data_type<'s>(&self, spec: &'s ColumnSpec) -> Result<&'s str> {
-        let missing =
-            || self.broken(&format!("the contract gives `{}` no `data_type`", spec.name)).hint("each column needs one");
+        let missing = || {
+            self.broken(&format!(
+                "the contract gives `{}` no `data_type`",
+                spec.name
+            ))
+            .hint("each column needs one")
+        };
         spec.data_type.as_deref().ok_or_else(missing)
     }
 

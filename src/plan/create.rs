@@ -22,44 +22,92 @@ pub fn keyword(kind: RelationKind) -> &'static str {
 /// The `indexes` config. Each gets a new name of 32 digits, as from dbt, by which it is later told from hand-made ones.
 pub fn indexes(node: &Node, table: &Relation) -> Result<Vec<String>> {
     let statement = |index: &serde_json::Value| {
-        let columns: Vec<_> =
-            index["columns"].as_array()?.iter().map(serde_json::Value::as_str).collect::<Option<_>>()?;
-        let unique = if index["unique"] == true { "unique " } else { "" };
-        let method = index["type"].as_str().map_or(String::new(), |method| format!(" using {method}"));
+        let columns: Vec<_> = index["columns"]
+            .as_array()?
+            .iter()
+            .map(serde_json::Value::as_str)
+            .collect::<Option<_>>()?;
+        let unique = if index["unique"] == true {
+            "unique "
+        } else {
+            ""
+        };
+        let method = index["type"]
+            .as_str()
+            .map_or(String::new(), |method| format!(" using {method}"));
         let name = uuid::Uuid::new_v4().simple();
-        (!columns.is_empty()).then(|| format!("create {unique}index \"{name}\" on {table}{method} ({})", list(columns)))
+        (!columns.is_empty()).then(|| {
+            format!(
+                "create {unique}index \"{name}\" on {table}{method} ({})",
+                list(columns)
+            )
+        })
     };
     let invalid = || {
         misconfigured(node, "indexes", "each index needs a list of `columns`")
             .hint("write indexes=[{'columns': ['id'], 'unique': true}]")
     };
-    node.config.items("indexes").iter().map(|index| statement(index).ok_or_else(invalid)).collect()
+    node.config
+        .items("indexes")
+        .iter()
+        .map(|index| statement(index).ok_or_else(invalid))
+        .collect()
 }
 
 pub fn has_grants(node: &Node) -> bool {
-    node.config.get("grants").and_then(|grants| grants.as_object()).is_some_and(|grants| !grants.is_empty())
+    node.config
+        .get("grants")
+        .and_then(|grants| grants.as_object())
+        .is_some_and(|grants| !grants.is_empty())
 }
 
 /// What turns the grants that are `held` into those of the `grants` config.
 pub fn grants(node: &Node, relation: &Relation, held: &[Grant], dialect: Dialect) -> Vec<String> {
     let mut wanted = Vec::new();
-    for (privilege, grantees) in node.config.get("grants").and_then(|grants| grants.as_object()).into_iter().flatten() {
-        let grantees = grantees.as_array().map_or(std::slice::from_ref(grantees), Vec::as_slice);
-        wanted.extend(grantees.iter().filter_map(|grantee| Some((privilege.as_str(), grantee.as_str()?))));
+    for (privilege, grantees) in node
+        .config
+        .get("grants")
+        .and_then(|grants| grants.as_object())
+        .into_iter()
+        .flatten()
+    {
+        let grantees = grantees
+            .as_array()
+            .map_or(std::slice::from_ref(grantees), Vec::as_slice);
+        wanted.extend(
+            grantees
+                .iter()
+                .filter_map(|grantee| Some((privilege.as_str(), grantee.as_str()?))),
+        );
     }
     let same = |(privilege, grantee): &(&str, &str), held: &Grant| {
         privilege.eq_ignore_ascii_case(&held.0) && dialect.stored_name(grantee) == held.1
     };
-    let revokes = held.iter().filter(|held| !wanted.iter().any(|wanted| same(wanted, held)));
-    let missing = wanted.iter().filter(|wanted| !held.iter().any(|held| same(wanted, held)));
+    let revokes = held
+        .iter()
+        .filter(|held| !wanted.iter().any(|wanted| same(wanted, held)));
+    let missing = wanted
+        .iter()
+        .filter(|wanted| !held.iter().any(|held| same(wanted, held)));
     revokes
-        .map(|(privilege, grantee)| format!("revoke {privilege} on {relation} from {}", dialect.quote(grantee)))
-        .chain(missing.map(|(privilege, grantee)| format!("grant {privilege} on {relation} to {grantee}")))
+        .map(|(privilege, grantee)| {
+            format!(
+                "revoke {privilege} on {relation} from {}",
+                dialect.quote(grantee)
+            )
+        })
+        .chain(
+            missing.map(|(privilege, grantee)| {
+                format!("grant {privilege} on {relation} to {grantee}")
+            }),
+        )
         .collect()
 }
 
 pub fn persists(node: &Node, what: &str) -> bool {
-    node.config.get("persist_docs").is_some_and(|docs| docs[what] == true)
+    node.config
+        .get("persist_docs")
+        .is_some_and(|docs| docs[what] == true)
 }
 
 /// The descriptions that `persist_docs` puts on a relation and on those of its `columns` that have one.
@@ -72,13 +120,33 @@ pub fn comments(
 ) -> Vec<String> {
     let mut statements = Vec::new();
     if persists(node, "relation") && !node.description.is_empty() {
-        statements.push(format!("comment on {} {relation} is {}", keyword(kind), dialect.literal(&node.description)));
+        statements.push(format!(
+            "comment on {} {relation} is {}",
+            keyword(kind),
+            dialect.literal(&node.description)
+        ));
     }
-    let described = node.columns.iter().filter(|_| persists(node, "columns")).filter_map(|spec| {
-        let name = if spec.quote { spec.name.clone() } else { dialect.stored_name(&spec.name) };
-        columns.iter().any(|column| column.name == name).then(|| (name, spec.description.to_string()))
-    });
-    statements.extend(column_comments(relation, kind, &described.collect::<Vec<_>>(), dialect));
+    let described = node
+        .columns
+        .iter()
+        .filter(|_| persists(node, "columns"))
+        .filter_map(|spec| {
+            let name = if spec.quote {
+                spec.name.clone()
+            } else {
+                dialect.stored_name(&spec.name)
+            };
+            columns
+                .iter()
+                .any(|column| column.name == name)
+                .then(|| (name, spec.description.to_string()))
+        });
+    statements.extend(column_comments(
+        relation,
+        kind,
+        &described.collect::<Vec<_>>(),
+        dialect,
+    ));
     statements
 }
 
@@ -89,16 +157,22 @@ pub fn column_comments(
     comments: &[(String, String)],
     dialect: Dialect,
 ) -> Vec<String> {
-    let quoted = comments.iter().map(|(column, text)| (dialect.quote(column), dialect.literal(text)));
+    let quoted = comments
+        .iter()
+        .map(|(column, text)| (dialect.quote(column), dialect.literal(text)));
     match dialect {
-        Dialect::Postgres => {
-            quoted.map(|(column, text)| format!("comment on column {relation}.{column} is {text}")).collect()
-        }
+        Dialect::Postgres => quoted
+            .map(|(column, text)| format!("comment on column {relation}.{column} is {text}"))
+            .collect(),
         Dialect::Snowflake if comments.is_empty() => Vec::new(),
         // Each statement is a round trip there.
         Dialect::Snowflake => {
-            let changes = list(quoted.map(|(column, text)| format!("column {column} comment {text}")));
-            vec![format!("alter {} {relation} alter {changes}", keyword(kind))]
+            let changes =
+                list(quoted.map(|(column, text)| format!("column {column} comment {text}")));
+            vec![format!(
+                "alter {} {relation} alter {changes}",
+                keyword(kind)
+            )]
         }
     }
 }

@@ -41,32 +41,72 @@ impl Dedupe {
         let (column, expression) = self.rekey.as_ref()?;
         Some((
             self.dialect.quote(&column.name),
-            format!("cast({} as {})", enclosed(expression), cast_target(&column.data_type)),
+            format!(
+                "cast({} as {})",
+                enclosed(expression),
+                cast_target(&column.data_type)
+            ),
         ))
     }
 
     fn applies(&self) -> String {
-        let present = self.grain.columns.iter().filter(|_| !self.grain.nulls_collide);
-        let conditions = self.grain.condition.iter().map(|condition| enclosed(condition));
-        format!("coalesce({}, false)", all(conditions.chain(present.map(|part| format!("({part}) is not null")))))
+        let present = self
+            .grain
+            .columns
+            .iter()
+            .filter(|_| !self.grain.nulls_collide);
+        let conditions = self
+            .grain
+            .condition
+            .iter()
+            .map(|condition| enclosed(condition));
+        format!(
+            "coalesce({}, false)",
+            all(conditions.chain(present.map(|part| format!("({part}) is not null"))))
+        )
     }
 
     fn content(&self) -> String {
-        let is_rekeyed = |column: &Column| self.rekey.as_ref().is_some_and(|(key, _)| key.name == column.name);
-        row_hash(self.table.columns.iter().filter(|column| !is_rekeyed(column)), self.dialect)
+        let is_rekeyed = |column: &Column| {
+            self.rekey
+                .as_ref()
+                .is_some_and(|(key, _)| key.name == column.name)
+        };
+        row_hash(
+            self.table
+                .columns
+                .iter()
+                .filter(|column| !is_rekeyed(column)),
+            self.dialect,
+        )
     }
 
     fn window(&self, breaks_ties: bool) -> String {
-        let mut order: Vec<_> = self.keep.iter().map(|keep| format!("{} desc nulls last", enclosed(keep))).collect();
+        let mut order: Vec<_> = self
+            .keep
+            .iter()
+            .map(|keep| format!("{} desc nulls last", enclosed(keep)))
+            .collect();
         if breaks_ties {
             // A row that has the new key already was written later.
-            order.extend(self.new_key().map(|(key, new)| format!("case when {key} = {new} then 0 else 1 end")));
-            order.push(if self.dialect == Dialect::Postgres { "ctid desc".into() } else { self.content() });
+            order.extend(
+                self.new_key()
+                    .map(|(key, new)| format!("case when {key} = {new} then 0 else 1 end")),
+            );
+            order.push(if self.dialect == Dialect::Postgres {
+                "ctid desc".into()
+            } else {
+                self.content()
+            });
         }
         let partition = list(self.grain.columns.iter().cloned().chain([self.applies()]));
         format!(
             "(partition by {partition} order by {})",
-            if order.is_empty() { partition.clone() } else { list(order) }
+            if order.is_empty() {
+                partition.clone()
+            } else {
+                list(order)
+            }
         )
     }
 
@@ -89,7 +129,10 @@ impl Dedupe {
         );
         let stays = format!("not {IS_REMOVED}");
         let clashes = match self.rekey {
-            Some(_) => format!("{} - count(distinct case when {stays} then _hw_new end)", count_if(&stays)),
+            Some(_) => format!(
+                "{} - count(distinct case when {stays} then _hw_new end)",
+                count_if(&stays)
+            ),
             None => "0".into(),
         };
         let figures = [
@@ -104,13 +147,27 @@ impl Dedupe {
     }
 
     pub fn read(reply: &Reply) -> Survey {
-        let [rows, repeated, remove, ties, rekey, clashes] = std::array::from_fn(|column| reply.count(0, column));
-        Survey { rows, repeated, remove, ties, rekey, clashes }
+        let [rows, repeated, remove, ties, rekey, clashes] =
+            std::array::from_fn(|column| reply.count(0, column));
+        Survey {
+            rows,
+            repeated,
+            remove,
+            ties,
+            rekey,
+            clashes,
+        }
     }
 
     fn written(&self) -> Vec<String> {
-        let columns = self.table.columns.iter().filter(|column| !column.is_generated);
-        columns.map(|column| self.dialect.quote(&column.name)).collect()
+        let columns = self
+            .table
+            .columns
+            .iter()
+            .filter(|column| !column.is_generated);
+        columns
+            .map(|column| self.dialect.quote(&column.name))
+            .collect()
     }
 
     /// Postgres deletes the other rows by their addresses.
@@ -124,16 +181,30 @@ impl Dedupe {
 
     /// Snowflake's rows have no address. So the row that stays of each repeated value is staged by this select.
     pub fn survivors_select(&self) -> String {
-        let values = aliased(&self.grain.columns, &numbered("_hw_g", self.grain.columns.len()));
+        let values = aliased(
+            &self.grain.columns,
+            &numbered("_hw_g", self.grain.columns.len()),
+        );
         let partition = list(self.grain.columns.iter().cloned().chain([self.applies()]));
         let columns = format!("*, {values}, count(*) over (partition by {partition}) as _hw_rows");
-        format!("select * from {} where _hw_applies and _hw_rank = 1 and _hw_rows > 1", self.ranked(&columns))
+        format!(
+            "select * from {} where _hw_applies and _hw_rank = 1 and _hw_rows > 1",
+            self.ranked(&columns)
+        )
     }
 
     /// Puts the staged `survivors` in place of all the rows of their values.
     pub fn replace_with(&self, survivors: &str) -> Vec<String> {
-        let (table, names) = (&self.table.relation, numbered("_hw_g", self.grain.columns.len()));
-        let same = self.grain.columns.iter().zip(&names).map(|(part, name)| format!("equal_null({part}, {name})"));
+        let (table, names) = (
+            &self.table.relation,
+            numbered("_hw_g", self.grain.columns.len()),
+        );
+        let same = self
+            .grain
+            .columns
+            .iter()
+            .zip(&names)
+            .map(|(part, name)| format!("equal_null({part}, {name})"));
         let columns = list(self.written());
         vec![
             format!(
@@ -147,7 +218,10 @@ impl Dedupe {
 
     pub fn rekey_in_place(&self) -> Option<String> {
         let (key, new) = self.new_key()?;
-        Some(format!("update {} set {key} = {new} where {key} is distinct from {new}", self.table.relation))
+        Some(format!(
+            "update {} set {key} = {new} where {key} is distinct from {new}",
+            self.table.relation
+        ))
     }
 
     /// For rows that trade keys, which a unique index on Postgres forbids one by one. The sort makes the delete finish first.
@@ -157,7 +231,11 @@ impl Dedupe {
             "with _hw_moved as (delete from {table} where {key} is distinct from {new} returning *)\n\
              insert into {table} ({}) overriding system value select {} from _hw_moved order by {new}",
             list(&columns),
-            list(columns.iter().map(|column| if *column == key { &new } else { column })),
+            list(
+                columns
+                    .iter()
+                    .map(|column| if *column == key { &new } else { column })
+            ),
         ))
     }
 }

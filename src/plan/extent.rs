@@ -31,27 +31,60 @@ pub struct ExtentQuery {
 
 impl ExtentQuery {
     /// `time_column` is a catalog name, and is passed over unless `columns` has it as a time.
-    pub fn new(rows: &str, columns: &[Column], time_column: Option<&str>, dialect: Dialect) -> Self {
-        let time = columns.iter().find(|column| Some(column.name.as_str()) == time_column && column.kind.is_instant());
+    pub fn new(
+        rows: &str,
+        columns: &[Column],
+        time_column: Option<&str>,
+        dialect: Dialect,
+    ) -> Self {
+        let time = columns
+            .iter()
+            .find(|column| Some(column.name.as_str()) == time_column && column.kind.is_instant());
         let span = ["min", "max"].map(|end| {
-            time.map_or("null".into(), |time| iso(&format!("{end}({})", dialect.quote(&time.name)), dialect))
+            time.map_or("null".into(), |time| {
+                iso(&format!("{end}({})", dialect.quote(&time.name)), dialect)
+            })
         });
-        let is_amount = |column: &&Column| matches!(column.kind, ValueKind::Decimal | ValueKind::Float);
-        let amounts: Vec<_> =
-            columns.iter().filter(is_amount).filter(|column| can_sum(column, dialect)).take(MOST_SUMS).collect();
+        let is_amount =
+            |column: &&Column| matches!(column.kind, ValueKind::Decimal | ValueKind::Float);
+        let amounts: Vec<_> = columns
+            .iter()
+            .filter(is_amount)
+            .filter(|column| can_sum(column, dialect))
+            .take(MOST_SUMS)
+            .collect();
         let sums = amounts.iter().map(|column| match dialect {
             Dialect::Postgres => format!(", sum({}::numeric)", dialect.quote(&column.name)),
             Dialect::Snowflake => format!(", sum({}::float)", dialect.quote(&column.name)),
         });
-        let sql = format!("select count(*), {}{} from {rows} as t", list(span), sums.collect::<String>());
-        Self { sql, summed: amounts.iter().map(|column| dialect.display_name(&column.name)).collect() }
+        let sql = format!(
+            "select count(*), {}{} from {rows} as t",
+            list(span),
+            sums.collect::<String>()
+        );
+        Self {
+            sql,
+            summed: amounts
+                .iter()
+                .map(|column| dialect.display_name(&column.name))
+                .collect(),
+        }
     }
 
     pub fn read(&self, reply: &Reply) -> Extent {
         let [first, last] = [1, 2].map(|column| reply.cell(0, column).and_then(parse_instant));
-        let sums =
-            self.summed.iter().zip(3..).filter_map(|(name, at)| Some((name.clone(), reply.cell(0, at)?.to_owned())));
-        Extent { rows: reply.count(0, 0), keys: None, first, last, sums: sums.collect() }
+        let sums = self
+            .summed
+            .iter()
+            .zip(3..)
+            .filter_map(|(name, at)| Some((name.clone(), reply.cell(0, at)?.to_owned())));
+        Extent {
+            rows: reply.count(0, 0),
+            keys: None,
+            first,
+            last,
+            sums: sums.collect(),
+        }
     }
 }
 
@@ -70,8 +103,15 @@ fn iso(time: &str, dialect: Dialect) -> String {
 
 /// Counts a grain's distinct values. Each row whose NULL collides with nothing counts as one.
 pub fn distinct_keys_query(rows: &str, grain: &Grain) -> String {
-    let absent = grain.columns.iter().map(|column| format!("({column}) is null"));
-    let alone = if grain.nulls_collide { "0".into() } else { count_if(&all(absent)) };
+    let absent = grain
+        .columns
+        .iter()
+        .map(|column| format!("({column}) is null"));
+    let alone = if grain.nulls_collide {
+        "0".into()
+    } else {
+        count_if(&all(absent))
+    };
     format!(
         "select sum(greatest(n, 1)) from (select {alone} as n from {rows} as t group by {}) as held",
         list(&grain.columns)

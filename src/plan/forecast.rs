@@ -15,7 +15,9 @@ impl Unstaged {
     pub fn new(select: &str, dialect: Dialect) -> Self {
         let select = enclosed(select);
         if dialect == Dialect::Snowflake {
-            return Self { ctes: vec![format!("{UNSTAGED_BATCH} as {select}")] };
+            return Self {
+                ctes: vec![format!("{UNSTAGED_BATCH} as {select}")],
+            };
         }
         // Postgres may take a select for one row that gives a million, and then read the table once for each. The
         // second branch gives no rows and is taken for a thousand, which rules that out.
@@ -24,7 +26,9 @@ impl Unstaged {
              select _hw_select.* from regexp_split_to_table('1', ',') as _hw_none left join _hw_select on false \
              where _hw_none <> '1')"
         );
-        Self { ctes: vec![format!("_hw_select as materialized {select}"), batch] }
+        Self {
+            ctes: vec![format!("_hw_select as materialized {select}"), batch],
+        }
     }
 }
 
@@ -38,11 +42,21 @@ pub struct Forecast<'a> {
 impl<'a> Forecast<'a> {
     pub fn new(plan: &'a Plan) -> Self {
         let survey = plan.survey(false);
-        let select = survey.as_ref().map_or(&plan.select, |survey| &survey.select);
+        let select = survey
+            .as_ref()
+            .map_or(&plan.select, |survey| &survey.select);
         let (profile, facts) = Profile::unmeasured(plan, survey.as_ref());
         let parts = survey.iter().flat_map(Survey::ctes);
-        let ctes = parts.chain(Unstaged::new(select, plan.layout.dialect).ctes).chain(facts).collect();
-        Self { plan, stored: plan.layout.as_altered(&plan.table.relation), profile, unstaged: Unstaged { ctes } }
+        let ctes = parts
+            .chain(Unstaged::new(select, plan.layout.dialect).ctes)
+            .chain(facts)
+            .collect();
+        Self {
+            plan,
+            stored: plan.layout.as_altered(&plan.table.relation),
+            profile,
+            unstaged: Unstaged { ctes },
+        }
     }
 
     /// `whole_table` also counts the table, and searches it for duplicates.
@@ -64,9 +78,21 @@ impl<'a> Forecast<'a> {
 
     fn change(&self) -> Change<'_> {
         // What a macro does with the batch is unknown, so only what is there now is counted.
-        static NOTHING_STAYS: Rule = Rule::Sweep { conditions: Vec::new() };
+        static NOTHING_STAYS: Rule = Rule::Sweep {
+            conditions: Vec::new(),
+        };
         let plan = self.plan;
-        let rule = if plan.custom_macro.is_some() { &NOTHING_STAYS } else { &plan.rule };
-        Change { layout: &plan.layout, rule, table: &self.stored, batch: UNSTAGED_BATCH, profile: &self.profile }
+        let rule = if plan.custom_macro.is_some() {
+            &NOTHING_STAYS
+        } else {
+            &plan.rule
+        };
+        Change {
+            layout: &plan.layout,
+            rule,
+            table: &self.stored,
+            batch: UNSTAGED_BATCH,
+            profile: &self.profile,
+        }
     }
 }

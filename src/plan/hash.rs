@@ -22,7 +22,9 @@ pub(super) fn is_quick(column: &Column) -> bool {
 fn call(value: &str, column: &Column, seed: usize) -> Option<String> {
     let function = match DataType::parse(&column.data_type) {
         // This one folds its input to 32 bits, so the seed must carry the rest.
-        DataType::Integer(_) => return Some(format!("hashint8extended({value}, {value} # {seed})")),
+        DataType::Integer(_) => {
+            return Some(format!("hashint8extended({value}, {value} # {seed})"));
+        }
         DataType::Text(_) => "hashtextextended",
         DataType::Numeric(_) => "hash_numeric_extended",
         DataType::Timestamp { zoned: false, .. } => "timestamp_hash_extended",
@@ -34,11 +36,26 @@ fn call(value: &str, column: &Column, seed: usize) -> Option<String> {
 
 /// A 64-bit hash of hashable values, NULLs included. Each has its own seed, so that two do not cancel.
 pub(super) fn of(values: &[Typed]) -> String {
-    let quick = values.iter().zip(1..).filter_map(|((value, column), seed)| call(value, column, seed));
-    let others: Vec<_> = values.iter().filter(|(_, column)| !is_quick(column)).map(|(value, _)| value).collect();
-    let others =
-        (!others.is_empty() || values.is_empty()).then(|| format!("hash_record_extended(row({}), 0)", list(others)));
-    format!("({})", joined(quick.map(|hash| format!("coalesce({hash}, 0)")).chain(others), " # "))
+    let quick = values
+        .iter()
+        .zip(1..)
+        .filter_map(|((value, column), seed)| call(value, column, seed));
+    let others: Vec<_> = values
+        .iter()
+        .filter(|(_, column)| !is_quick(column))
+        .map(|(value, _)| value)
+        .collect();
+    let others = (!others.is_empty() || values.is_empty())
+        .then(|| format!("hash_record_extended(row({}), 0)", list(others)));
+    format!(
+        "({})",
+        joined(
+            quick
+                .map(|hash| format!("coalesce({hash}, 0)"))
+                .chain(others),
+            " # "
+        )
+    )
 }
 
 /// An aggregate that counts distinct values, NULL among them. Two that hash alike count as one, so it can show that
@@ -49,7 +66,10 @@ pub(super) fn count_distinct(values: &[Typed]) -> Option<String> {
         [(only, column)] if matches!(DataType::parse(&column.data_type), DataType::Integer(_)) => {
             format!("coalesce({only}, {})", i64::MIN + 1)
         }
-        _ => values.iter().all(|(_, column)| is_hashable(column)).then(|| of(values))?,
+        _ => values
+            .iter()
+            .all(|(_, column)| is_hashable(column))
+            .then(|| of(values))?,
     };
     Some(format!("count(distinct {number})"))
 }

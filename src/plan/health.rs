@@ -24,10 +24,20 @@ pub struct Probe {
 
 impl Probe {
     fn grouped(&self, grain: &Grain, figures: &str, having: &str) -> String {
-        let recent =
-            self.time.as_ref().zip(self.since).map(|(time, since)| format!("{time} >= {}", day_literal(since)));
-        let present = grain.columns.iter().filter(|_| !grain.nulls_collide).map(|part| format!("({part}) is not null"));
-        let conditions = recent.into_iter().chain(grain.condition.iter().map(|sql| enclosed(sql))).chain(present);
+        let recent = self
+            .time
+            .as_ref()
+            .zip(self.since)
+            .map(|(time, since)| format!("{time} >= {}", day_literal(since)));
+        let present = grain
+            .columns
+            .iter()
+            .filter(|_| !grain.nulls_collide)
+            .map(|part| format!("({part}) is not null"));
+        let conditions = recent
+            .into_iter()
+            .chain(grain.condition.iter().map(|sql| enclosed(sql)))
+            .chain(present);
         format!(
             "(select {figures} from {} as dbt_subquery where {} group by {} having {having}) as repeated",
             self.table,
@@ -38,19 +48,28 @@ impl Probe {
 
     /// A scalar: how many values of a grain more than one recent row holds.
     pub fn repeats(&self, grain: &Grain) -> String {
-        format!("(select count(*) from {})", self.grouped(grain, "1 as one", "count(*) > 1"))
+        format!(
+            "(select count(*) from {})",
+            self.grouped(grain, "1 as one", "count(*) > 1")
+        )
     }
 
     /// A scalar: whether each value of a grain is in one recent row. NULL if there are none.
     pub fn is_unique(&self, grain: &Grain) -> String {
-        format!("(select max(held) = 1 from {})", self.grouped(grain, "count(*) as held", "true"))
+        format!(
+            "(select max(held) = 1 from {})",
+            self.grouped(grain, "count(*) as held", "true")
+        )
     }
 
     /// A scalar: how many values of a hash's `inputs` are stored both under that hash and under another key.
     pub fn twins(&self, inputs: &Grain, key: &str, hash: &str) -> String {
         let is_current = count_if(&format!("{key} = {}", enclosed(hash)));
         let having = format!("{is_current} between 1 and count(*) - 1");
-        format!("(select count(*) from {})", self.grouped(inputs, "1 as one", &having))
+        format!(
+            "(select count(*) from {})",
+            self.grouped(inputs, "1 as one", &having)
+        )
     }
 
     /// The number of repeated values, their surplus rows, and the first and last time of any of their rows.
@@ -88,7 +107,11 @@ impl Probe {
     /// The last distinct times up to `last`, newest first. `is_quick` looks only among the newest rows.
     pub fn last_times(&self, last: Timestamp, is_quick: bool) -> Option<String> {
         let time = self.time.as_ref()?;
-        let limit = if is_quick { format!(" order by 1 desc limit {NEWEST_ROWS}") } else { String::new() };
+        let limit = if is_quick {
+            format!(" order by 1 desc limit {NEWEST_ROWS}")
+        } else {
+            String::new()
+        };
         let before = day_literal(crate::time::Period::Day.add(last, 2));
         Some(format!(
             "select distinct moment from (select {time} as moment from {} as t where {time} < {before}{limit}) as newest order by 1 desc limit {SPACED_VALUES}",
@@ -126,5 +149,8 @@ pub fn null_keys_query(rows: &str, key: &[String]) -> String {
 
 /// The rows, and those whose key is not what `hash` gives.
 pub fn stale_keys_query(rows: &str, key: &str, hash: &str) -> String {
-    format!("select count(*), {} from {rows} as t", count_if(&format!("{key} <> {}", enclosed(hash))))
+    format!(
+        "select count(*), {} from {rows} as t",
+        count_if(&format!("{key} <> {}", enclosed(hash)))
+    )
 }

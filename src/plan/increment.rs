@@ -45,19 +45,38 @@ impl Plan {
         let project = renderer.project();
         let (node, dialect) = (&project[model], project.target.dialect);
         let settings = Settings::of(node, dialect);
-        let mut layout =
-            Layout::reconcile(&table.columns, batch, settings.on_schema_change, !node.has_enforced_contract(), dialect)
-                .map_err(|error| error.at(node.place_of_config("on_schema_change")))?;
+        let mut layout = Layout::reconcile(
+            &table.columns,
+            batch,
+            settings.on_schema_change,
+            !node.has_enforced_contract(),
+            dialect,
+        )
+        .map_err(|error| error.at(node.place_of_config("on_schema_change")))?;
         if settings.strategy == Strategy::InsertOverwrite && dialect == Dialect::Snowflake {
-            layout.write_only(&incremental::expressions(node, "overwrite_columns", dialect))?;
+            layout.write_only(&incremental::expressions(
+                node,
+                "overwrite_columns",
+                dialect,
+            ))?;
         }
         let custom_macro = rendering.custom_strategy(settings.strategy.name());
-        let rule = if custom_macro.is_some() { Rule::Append } else { Rule::of(node, &settings, &layout, period)? };
+        let rule = if custom_macro.is_some() {
+            Rule::Append
+        } else {
+            Rule::of(node, &settings, &layout, period)?
+        };
         // A stand-in's answers are the easiest to trace to the literals that they become.
-        let offline =
-            incremental::filter_offline(renderer, model).ok().filter(|filter| filter.kind != FilterKind::Unknown);
-        let filter = offline.unwrap_or_else(|| incremental::filter_in(node, rendered, None, dialect));
-        let mut notes: Vec<_> = layout.alterations.iter().map(|alteration| alteration.describe(dialect)).collect();
+        let offline = incremental::filter_offline(renderer, model)
+            .ok()
+            .filter(|filter| filter.kind != FilterKind::Unknown);
+        let filter =
+            offline.unwrap_or_else(|| incremental::filter_in(node, rendered, None, dialect));
+        let mut notes: Vec<_> = layout
+            .alterations
+            .iter()
+            .map(|alteration| alteration.describe(dialect))
+            .collect();
         if !layout.ignored.is_empty() {
             notes.push(format!(
                 "on_schema_change is `ignore`, so the table does not take the new columns {}",
@@ -70,7 +89,9 @@ impl Plan {
             } else {
                 "would replace the whole table with the batch"
             };
-            notes.push(format!("replaces only the partitions in the batch; dbt {dbt}"));
+            notes.push(format!(
+                "replaces only the partitions in the batch; dbt {dbt}"
+            ));
         }
         Ok(Self {
             grains: Grain::all(project, model, &settings),
@@ -89,7 +110,12 @@ impl Plan {
 
     /// Drops the grains that cannot be read on this batch. `describe` tries a select on the warehouse.
     pub fn keep_grains(&mut self, describe: impl Fn(&str) -> Result<Vec<Column>>) -> Result<()> {
-        self.grains = readable_grains(std::mem::take(&mut self.grains), &self.layout, describe, &mut self.notes)?;
+        self.grains = readable_grains(
+            std::mem::take(&mut self.grains),
+            &self.layout,
+            describe,
+            &mut self.notes,
+        )?;
         Ok(())
     }
 
@@ -100,7 +126,10 @@ impl Plan {
 
     /// How far the table must be searched, for each grain.
     pub fn searches(&self) -> Vec<Search> {
-        self.grains.iter().map(|grain| Search::needed(grain, &self.table, self.layout.dialect)).collect()
+        self.grains
+            .iter()
+            .map(|grain| Search::needed(grain, &self.table, self.layout.dialect))
+            .collect()
     }
 
     /// The grains that a run could add duplicates to. When the batch pairs one to one with the table by its key,
@@ -108,23 +137,41 @@ impl Plan {
     pub fn grains_at_risk(&self, profile: &Profile, is_one_to_one: bool) -> Vec<Grain> {
         let sees_every_match = |keyed: &&super::Keyed| {
             // A key that is rounded on its way in is stored under another value than it was matched by.
-            let names = keyed.key.iter().flat_map(|part| expression::names(part, self.layout.dialect));
-            let is_exact = names.filter_map(|name| self.layout.slot(&name)).all(|slot| slot.is_exact());
+            let names = keyed
+                .key
+                .iter()
+                .flat_map(|part| expression::names(part, self.layout.dialect));
+            let is_exact = names
+                .filter_map(|name| self.layout.slot(&name))
+                .all(|slot| slot.is_exact());
             is_exact
                 && keyed.filters.is_empty()
                 && keyed.predicates.is_empty()
                 && (keyed.nulls_match || profile.null_keys == 0)
         };
-        let key = self.rule.keyed().filter(|_| is_one_to_one).filter(sees_every_match).map(|keyed| &keyed.key);
-        let is_safe = |grain: &&Grain| key.is_some_and(|key| grain.includes(key, self.layout.dialect));
-        self.grains.iter().filter(|grain| !is_safe(grain)).cloned().collect()
+        let key = self
+            .rule
+            .keyed()
+            .filter(|_| is_one_to_one)
+            .filter(sees_every_match)
+            .map(|keyed| &keyed.key);
+        let is_safe =
+            |grain: &&Grain| key.is_some_and(|key| grain.includes(key, self.layout.dialect));
+        self.grains
+            .iter()
+            .filter(|grain| !is_safe(grain))
+            .cloned()
+            .collect()
     }
 
     /// The look for a changed key, unless the filter cannot bring stored rows again or its window is unknown.
     pub fn rekey_query(&self, change: Change, unstaged: Option<&Unstaged>) -> Option<String> {
         let filter = &self.filter;
-        let input =
-            filter.input_column.as_ref().and_then(|column| self.layout.slot_of(column)).map(|slot| &slot.column.name);
+        let input = filter
+            .input_column
+            .as_ref()
+            .and_then(|column| self.layout.slot_of(column))
+            .map(|slot| &slot.column.name);
         let time_column = filter
             .watermark
             .as_ref()
@@ -138,7 +185,14 @@ impl Plan {
         };
         let keyed = self.rule.keyed().filter(|_| brings_stored_rows)?;
         let volatile = &incremental::volatile_columns(&self.renderer, self.model, &self.select);
-        RekeyQuery { change, keyed, time_column: time_column.map(String::as_str), volatile, unstaged }.sql()
+        RekeyQuery {
+            change,
+            keyed,
+            time_column: time_column.map(String::as_str),
+            volatile,
+            unstaged,
+        }
+        .sql()
     }
 }
 
@@ -151,12 +205,24 @@ pub fn readable_grains(
 ) -> Result<Vec<Grain>> {
     let mut readable = Vec::new();
     for grain in grains {
-        let mut trial = grain.columns.iter().try_for_each(|column| require_column(layout, column));
+        let mut trial = grain
+            .columns
+            .iter()
+            .try_for_each(|column| require_column(layout, column));
         if trial.is_ok()
-            && (grain.condition.is_some() || grain.columns.iter().any(|column| layout.slot_of(column).is_none()))
+            && (grain.condition.is_some()
+                || grain
+                    .columns
+                    .iter()
+                    .any(|column| layout.slot_of(column).is_none()))
         {
-            let nulls =
-                layout.slots.iter().map(|slot| format!("{} as {}", layout.stored_as("null", slot), layout.name(slot)));
+            let nulls = layout.slots.iter().map(|slot| {
+                format!(
+                    "{} as {}",
+                    layout.stored_as("null", slot),
+                    layout.name(slot)
+                )
+            });
             let condition = grain.condition.as_deref().map_or("true".into(), enclosed);
             let select = format!(
                 "select count(*) from (select {}) as dbt_subquery where {condition} group by {}",
@@ -168,11 +234,16 @@ pub fn readable_grains(
         match trial {
             Ok(()) => readable.push(grain),
             Err(error)
-                if grain.source == GrainSource::Request || !matches!(error.kind, Kind::Project | Kind::Database) =>
+                if grain.source == GrainSource::Request
+                    || !matches!(error.kind, Kind::Project | Kind::Database) =>
             {
                 return Err(error);
             }
-            Err(error) => notes.push(format!("{} was not checked for duplicates: {}", grain.label(), error.message)),
+            Err(error) => notes.push(format!(
+                "{} was not checked for duplicates: {}",
+                grain.label(),
+                error.message
+            )),
         }
     }
     Ok(readable)

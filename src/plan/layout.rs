@@ -21,10 +21,16 @@ impl Alteration {
     pub fn statement(&self, table: &Relation, dialect: Dialect) -> String {
         let column = dialect.quote(self.column());
         match self {
-            Self::Add { data_type, .. } => format!("alter table {table} add column {column} {data_type}"),
+            Self::Add { data_type, .. } => {
+                format!("alter table {table} add column {column} {data_type}")
+            }
             // A cast would round a float to 6 or 15 digits, where its text is exact.
-            Self::Retype { data_type, .. } if data_type == "numeric" && dialect == Dialect::Postgres => {
-                format!("alter table {table} alter column {column} set data type numeric using {column}::text::numeric")
+            Self::Retype { data_type, .. }
+                if data_type == "numeric" && dialect == Dialect::Postgres =>
+            {
+                format!(
+                    "alter table {table} alter column {column} set data type numeric using {column}::text::numeric"
+                )
             }
             Self::Drop { .. } => format!("alter table {table} drop column {column}"),
             Self::Retype { data_type, .. } => {
@@ -59,12 +65,18 @@ pub struct Slot {
 impl Slot {
     /// Whether storing the batch's value keeps it as it is.
     pub fn is_exact(&self) -> bool {
-        self.has_same_type() || self.source.as_ref().is_some_and(|source| type_of(&self.column).holds(type_of(source)))
+        self.has_same_type()
+            || self
+                .source
+                .as_ref()
+                .is_some_and(|source| type_of(&self.column).holds(type_of(source)))
     }
 
     /// Whether the batch has the column in the table's own type.
     pub fn has_same_type(&self) -> bool {
-        self.source.as_ref().is_some_and(|source| source.data_type == self.column.data_type)
+        self.source
+            .as_ref()
+            .is_some_and(|source| source.data_type == self.column.data_type)
     }
 }
 
@@ -80,9 +92,19 @@ pub struct Layout {
 impl Layout {
     /// The layout of a table that is made from the batch.
     pub fn of(columns: &[Column], dialect: Dialect) -> Self {
-        let slots =
-            columns.iter().map(|column| Slot { column: column.clone(), source: Some(column.clone()) }).collect();
-        Self { dialect, slots, alterations: Vec::new(), ignored: Vec::new() }
+        let slots = columns
+            .iter()
+            .map(|column| Slot {
+                column: column.clone(),
+                source: Some(column.clone()),
+            })
+            .collect();
+        Self {
+            dialect,
+            slots,
+            alterations: Vec::new(),
+            ignored: Vec::new(),
+        }
     }
 
     /// `widens_text` is false under a contract, which fixes the lengths.
@@ -97,13 +119,21 @@ impl Layout {
         let mut differences = Differences::default();
         for stored in table {
             let name = dialect.display_name(&stored.name);
-            let source = batch.iter().find(|column| column.name == stored.name).filter(|_| !stored.is_generated);
+            let source = batch
+                .iter()
+                .find(|column| column.name == stored.name)
+                .filter(|_| !stored.is_generated);
             let mut column = stored.clone();
             match source {
                 Some(source) => {
-                    column.data_type = widened(stored, source).filter(|_| widens_text).unwrap_or(column.data_type);
+                    column.data_type = widened(stored, source)
+                        .filter(|_| widens_text)
+                        .unwrap_or(column.data_type);
                     if types_differ(&column, source) {
-                        differences.retyped.push(format!("{name} from {} to {}", stored.data_type, source.data_type));
+                        differences.retyped.push(format!(
+                            "{name} from {} to {}",
+                            stored.data_type, source.data_type
+                        ));
                         if mode == OnSchemaChange::SyncAllColumns {
                             column = synced(column, source, dialect);
                         }
@@ -111,26 +141,41 @@ impl Layout {
                 }
                 None if stored.is_generated => {}
                 None if mode == OnSchemaChange::SyncAllColumns => {
-                    layout.alterations.push(Alteration::Drop { column: column.name });
+                    layout.alterations.push(Alteration::Drop {
+                        column: column.name,
+                    });
                     continue;
                 }
                 None => differences.missing.push(name),
             }
             if column.data_type != stored.data_type {
                 let (column, data_type) = (column.name.clone(), column.data_type.clone());
-                layout.alterations.push(Alteration::Retype { column, data_type });
+                layout
+                    .alterations
+                    .push(Alteration::Retype { column, data_type });
             }
-            layout.slots.push(Slot { column, source: source.cloned() });
+            layout.slots.push(Slot {
+                column,
+                source: source.cloned(),
+            });
         }
-        let new: Vec<_> =
-            batch.iter().filter(|new| table.iter().all(|stored| stored.name != new.name)).cloned().collect();
-        differences.new = new.iter().map(|column| dialect.display_name(&column.name)).collect();
+        let new: Vec<_> = batch
+            .iter()
+            .filter(|new| table.iter().all(|stored| stored.name != new.name))
+            .cloned()
+            .collect();
+        differences.new = new
+            .iter()
+            .map(|column| dialect.display_name(&column.name))
+            .collect();
         differences.refuse(mode)?;
         if mode == OnSchemaChange::Ignore {
             layout.ignored = differences.new;
         } else {
-            let additions =
-                new.iter().map(|new| Alteration::Add { column: new.name.clone(), data_type: new.data_type.clone() });
+            let additions = new.iter().map(|new| Alteration::Add {
+                column: new.name.clone(),
+                data_type: new.data_type.clone(),
+            });
             // Additions go first, since Snowflake cannot drop a table's last column.
             layout.alterations.splice(0..0, additions);
             layout.slots.extend(Self::of(&new, dialect).slots);
@@ -140,9 +185,18 @@ impl Layout {
 
     /// Leaves all but these columns to their defaults. With none named, all are written.
     pub fn write_only(&mut self, written: &[String]) -> Result<()> {
-        written.iter().try_for_each(|column| super::rule::require_column(self, column))?;
-        let names: Vec<_> = written.iter().map(|column| self.dialect.stored_name(column)).collect();
-        for slot in self.slots.iter_mut().filter(|slot| !names.is_empty() && !names.contains(&slot.column.name)) {
+        written
+            .iter()
+            .try_for_each(|column| super::rule::require_column(self, column))?;
+        let names: Vec<_> = written
+            .iter()
+            .map(|column| self.dialect.stored_name(column))
+            .collect();
+        for slot in self
+            .slots
+            .iter_mut()
+            .filter(|slot| !names.is_empty() && !names.contains(&slot.column.name))
+        {
             slot.source = None;
         }
         Ok(())
@@ -171,7 +225,12 @@ impl Layout {
         match self.slot_of(expression) {
             Some(slot) => format!("{alias}.{}", self.name(slot)),
             None => {
-                format!("({})", expression::qualify(expression, alias, self.dialect, |name| self.slot(name).is_some()))
+                format!(
+                    "({})",
+                    expression::qualify(expression, alias, self.dialect, |name| self
+                        .slot(name)
+                        .is_some())
+                )
             }
         }
     }
@@ -198,9 +257,17 @@ impl Layout {
         }
         let columns = self.slots.iter().map(|slot| {
             let name = self.name(slot);
-            match self.alterations.iter().find(|alteration| alteration.column() == slot.column.name) {
-                Some(Alteration::Add { .. }) => format!("{} as {name}", self.stored_as("null", slot)),
-                Some(Alteration::Retype { .. }) => format!("{} as {name}", self.stored_as(&name, slot)),
+            match self
+                .alterations
+                .iter()
+                .find(|alteration| alteration.column() == slot.column.name)
+            {
+                Some(Alteration::Add { .. }) => {
+                    format!("{} as {name}", self.stored_as("null", slot))
+                }
+                Some(Alteration::Retype { .. }) => {
+                    format!("{} as {name}", self.stored_as(&name, slot))
+                }
                 _ => name,
             }
         });
@@ -217,7 +284,11 @@ struct Differences {
 
 impl Differences {
     fn refuse(&self, mode: OnSchemaChange) -> Result<()> {
-        let parts = [("new", &self.new), ("gone from the model", &self.missing), ("changed type", &self.retyped)];
+        let parts = [
+            ("new", &self.new),
+            ("gone from the model", &self.missing),
+            ("changed type", &self.retyped),
+        ];
         let found: Vec<_> = parts
             .iter()
             .filter(|(_, names)| !names.is_empty())
@@ -225,10 +296,16 @@ impl Differences {
             .collect();
         let problem = match mode {
             OnSchemaChange::Fail if !found.is_empty() => {
-                format!("the columns changed and on_schema_change is `fail` ({})", found.join("; "))
+                format!(
+                    "the columns changed and on_schema_change is `fail` ({})",
+                    found.join("; ")
+                )
             }
             OnSchemaChange::Ignore if !self.missing.is_empty() => {
-                format!("the table has columns that the model no longer gives: {}", list(&self.missing))
+                format!(
+                    "the table has columns that the model no longer gives: {}",
+                    list(&self.missing)
+                )
             }
             _ => return Ok(()),
         };
@@ -239,9 +316,15 @@ impl Differences {
 
 /// The longer string type that dbt would give a column, whatever the mode. One with no limit stays so.
 fn widened(stored: &Column, source: &Column) -> Option<String> {
-    let (DataType::Text(Some(limit)), DataType::Text(needed)) = (type_of(stored), type_of(source)) else { return None };
+    let (DataType::Text(Some(limit)), DataType::Text(needed)) = (type_of(stored), type_of(source))
+    else {
+        return None;
+    };
     let needed = needed.unwrap_or(DBT_TEXT_LENGTH);
-    let collation = stored.data_type.find(" COLLATE ").map_or("", |start| &stored.data_type[start..]);
+    let collation = stored
+        .data_type
+        .find(" COLLATE ")
+        .map_or("", |start| &stored.data_type[start..]);
     (needed > limit).then(|| format!("character varying({needed}){collation}"))
 }
 
@@ -251,9 +334,16 @@ fn types_differ(stored: &Column, source: &Column) -> bool {
     match (type_of(stored), type_of(source)) {
         (DataType::Text(Some(limit)), DataType::Text(Some(needed))) => needed > limit,
         (DataType::Text(limit), DataType::Text(needed)) => {
-            needed.is_none() && length(limit) <= length(needed) && stored.data_type != source.data_type
+            needed.is_none()
+                && length(limit) <= length(needed)
+                && stored.data_type != source.data_type
         }
-        (DataType::Timestamp { zoned, .. }, DataType::Timestamp { zoned: is_zoned, .. }) => zoned != is_zoned,
+        (
+            DataType::Timestamp { zoned, .. },
+            DataType::Timestamp {
+                zoned: is_zoned, ..
+            },
+        ) => zoned != is_zoned,
         (DataType::Other, _) | (_, DataType::Other) => stored.kind != source.kind,
         (stored, source) => stored != source,
     }
@@ -267,12 +357,21 @@ fn synced(stored: Column, source: &Column, dialect: Dialect) -> Column {
     } else if old.holds(new) {
         return stored;
     } else if old.is_number() && new.is_number() {
-        let unlimited = if dialect == Dialect::Postgres { "numeric" } else { &stored.data_type };
-        old.common_numeric(new, dialect).unwrap_or_else(|| unlimited.to_owned())
+        let unlimited = if dialect == Dialect::Postgres {
+            "numeric"
+        } else {
+            &stored.data_type
+        };
+        old.common_numeric(new, dialect)
+            .unwrap_or_else(|| unlimited.to_owned())
     } else {
         source.data_type.clone()
     };
-    Column { data_type, kind: source.kind, ..stored }
+    Column {
+        data_type,
+        kind: source.kind,
+        ..stored
+    }
 }
 
 fn type_of(column: &Column) -> DataType {
@@ -295,7 +394,13 @@ mod tests {
                 is_generated: false,
             }]
         };
-        let layout = Layout::reconcile(&column(stored), &column(batch), mode, true, Dialect::Postgres)?;
+        let layout = Layout::reconcile(
+            &column(stored),
+            &column(batch),
+            mode,
+            true,
+            Dialect::Postgres,
+        )?;
         Ok(layout.slots[0].column.data_type.clone())
     }
 
@@ -311,7 +416,11 @@ mod tests {
             ("double precision", "numeric", "numeric"),
             ("real", "numeric(12,2)", "numeric"),
             ("double precision", "integer", "double precision"),
-            ("timestamp without time zone", "date", "timestamp without time zone"),
+            (
+                "timestamp without time zone",
+                "date",
+                "timestamp without time zone",
+            ),
             ("text", "character varying(300)", "text"),
             ("character varying(4)", "text", "text"),
             ("text", "integer", "text"),
@@ -327,16 +436,32 @@ mod tests {
     #[test]
     fn strings_grow_in_every_mode_and_other_changes_fail_when_asked() {
         assert_eq!(
-            after(OnSchemaChange::Fail, "character varying(4)", "character varying(9)").unwrap(),
+            after(
+                OnSchemaChange::Fail,
+                "character varying(4)",
+                "character varying(9)"
+            )
+            .unwrap(),
             "character varying(9)"
         );
         assert_eq!(
-            after(OnSchemaChange::Fail, "character varying(9)", "character varying(4)").unwrap(),
+            after(
+                OnSchemaChange::Fail,
+                "character varying(9)",
+                "character varying(4)"
+            )
+            .unwrap(),
             "character varying(9)"
         );
-        assert_eq!(after(OnSchemaChange::Ignore, "integer", "bigint").unwrap(), "integer");
+        assert_eq!(
+            after(OnSchemaChange::Ignore, "integer", "bigint").unwrap(),
+            "integer"
+        );
         assert!(
-            after(OnSchemaChange::Fail, "integer", "bigint").unwrap_err().message.contains("c from integer to bigint")
+            after(OnSchemaChange::Fail, "integer", "bigint")
+                .unwrap_err()
+                .message
+                .contains("c from integer to bigint")
         );
     }
 }

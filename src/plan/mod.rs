@@ -36,7 +36,10 @@ pub const POSTGRES_TUNING: [&str; 2] = ["set local jit = off", "set local work_m
 
 /// `POSTGRES_TUNING`, on the warehouse that it is for.
 pub fn tuning(dialect: Dialect) -> impl Iterator<Item = String> {
-    POSTGRES_TUNING.into_iter().filter(move |_| dialect == Dialect::Postgres).map(str::to_owned)
+    POSTGRES_TUNING
+        .into_iter()
+        .filter(move |_| dialect == Dialect::Postgres)
+        .map(str::to_owned)
 }
 
 /// Stale statistics can make the stored rows of a window look like one. Holding those in memory and comparing each
@@ -46,8 +49,16 @@ pub const ALLOW_RESCANS: &str = "set local enable_material to default";
 
 /// Postgres statements, between those that make some settings and those that take them back.
 pub fn under(settings: &[(&str, &str)], statements: Vec<String>) -> Vec<String> {
-    let set = settings.iter().map(|(name, value)| format!("set local {name} to {value}"));
-    set.chain(statements).chain(settings.iter().map(|(name, _)| format!("set local {name} to default"))).collect()
+    let set = settings
+        .iter()
+        .map(|(name, value)| format!("set local {name} to {value}"));
+    set.chain(statements)
+        .chain(
+            settings
+                .iter()
+                .map(|(name, _)| format!("set local {name} to default")),
+        )
+        .collect()
 }
 
 /// The CTE that holds a batch which is not staged.
@@ -64,12 +75,18 @@ pub fn list<T: AsRef<str>>(items: impl IntoIterator<Item = T>) -> String {
 
 /// All of the conditions, or `true` for none.
 pub fn all<T: AsRef<str>>(conditions: impl IntoIterator<Item = T>) -> String {
-    Some(joined(conditions, " and ")).filter(|sql| !sql.is_empty()).unwrap_or_else(|| "true".into())
+    Some(joined(conditions, " and "))
+        .filter(|sql| !sql.is_empty())
+        .unwrap_or_else(|| "true".into())
 }
 
 pub fn joined<T: AsRef<str>>(items: impl IntoIterator<Item = T>, separator: &str) -> String {
     let items: Vec<T> = items.into_iter().collect();
-    items.iter().map(AsRef::as_ref).collect::<Vec<_>>().join(separator)
+    items
+        .iter()
+        .map(AsRef::as_ref)
+        .collect::<Vec<_>>()
+        .join(separator)
 }
 
 /// The user's SQL in brackets, where a comment on its last line cannot swallow the closing one.
@@ -88,12 +105,19 @@ pub fn count_if(condition: &str) -> String {
 
 /// What makes Postgres compute a CTE once. Snowflake has no such word.
 fn materialized(dialect: Dialect) -> &'static str {
-    if dialect == Dialect::Postgres { "materialized " } else { "" }
+    if dialect == Dialect::Postgres {
+        "materialized "
+    } else {
+        ""
+    }
 }
 
 /// The condition that one of some expressions is NULL.
 fn any_null(expressions: &[String]) -> String {
-    joined(expressions.iter().map(|sql| format!("({sql}) is null")), " or ")
+    joined(
+        expressions.iter().map(|sql| format!("({sql}) is null")),
+        " or ",
+    )
 }
 
 /// `prefix0`, `prefix1` and so on.
@@ -103,5 +127,10 @@ fn numbered(prefix: &str, count: usize) -> Vec<String> {
 
 /// `a as x, b as y`.
 fn aliased(expressions: &[String], names: &[String]) -> String {
-    list(expressions.iter().zip(names).map(|(expression, name)| format!("{expression} as {name}")))
+    list(
+        expressions
+            .iter()
+            .zip(names)
+            .map(|(expression, name)| format!("{expression} as {name}")),
+    )
 }

@@ -42,15 +42,31 @@ impl<'a> Pairing<'a> {
     /// only if they are replaced and no foreign key points into them.
     pub fn ways(change: Change<'a>, table: &Table) -> Vec<Self> {
         let has_addresses = table.is_plain && change.dialect() == Dialect::Postgres;
-        let Some(keyed) = change.rule.keyed().filter(|_| has_addresses && change.profile.rows <= MOST_ROWS) else {
+        let Some(keyed) = change
+            .rule
+            .keyed()
+            .filter(|_| has_addresses && change.profile.rows <= MOST_ROWS)
+        else {
             return Vec::new();
         };
-        let key_names = keyed.key.iter().flat_map(|part| expression::names(part, Dialect::Postgres));
-        let hashes_key = key_names.filter_map(|name| change.layout.slot(&name)).all(|slot| is_hashable(&slot.column));
-        let can_pair_groups = keyed.updates.is_none() && table.referenced_by.is_empty() && hashes_key;
+        let key_names = keyed
+            .key
+            .iter()
+            .flat_map(|part| expression::names(part, Dialect::Postgres));
+        let hashes_key = key_names
+            .filter_map(|name| change.layout.slot(&name))
+            .all(|slot| is_hashable(&slot.column));
+        let can_pair_groups =
+            keyed.updates.is_none() && table.referenced_by.is_empty() && hashes_key;
         let by_key = change.profile.has_unique_keys.then_some(By::Key);
-        let by_content = [By::Content, By::NumberedContent].into_iter().filter(|_| can_pair_groups);
-        by_key.into_iter().chain(by_content).map(|by| Self { change, keyed, by }).collect()
+        let by_content = [By::Content, By::NumberedContent]
+            .into_iter()
+            .filter(|_| can_pair_groups);
+        by_key
+            .into_iter()
+            .chain(by_content)
+            .map(|by| Self { change, keyed, by })
+            .collect()
     }
 
     pub fn is_one_to_one(&self) -> bool {
@@ -59,34 +75,66 @@ impl<'a> Pairing<'a> {
 
     /// The statements that fill `PAIRS` and count it. `stage` gives those that fill it with a select.
     pub fn statements(&self, stage: impl FnOnce(&str) -> Vec<String>) -> Vec<String> {
-        let (first, later) = if self.is_one_to_one() { self.by_key() } else { (self.by_content(), Vec::new()) };
-        let is_listed = self.change.profile.shortlist.as_ref().is_some_and(|shortlist| shortlist.is_complete);
-        let settings: &[_] = if is_listed { &[AVOID_SORTS] } else { &[AVOID_SORTS, PREFER_PROBES] };
-        [under(settings, [stage(&first), later].concat()), vec![self.count_query()]].concat()
+        let (first, later) = if self.is_one_to_one() {
+            self.by_key()
+        } else {
+            (self.by_content(), Vec::new())
+        };
+        let is_listed = self
+            .change
+            .profile
+            .shortlist
+            .as_ref()
+            .is_some_and(|shortlist| shortlist.is_complete);
+        let settings: &[_] = if is_listed {
+            &[AVOID_SORTS]
+        } else {
+            &[AVOID_SORTS, PREFER_PROBES]
+        };
+        [
+            under(settings, [stage(&first), later].concat()),
+            vec![self.count_query()],
+        ]
+        .concat()
     }
 
     /// Where keys name groups, each row that goes is paired with a row that comes and hashes alike, if there is one.
     fn by_content(&self) -> String {
         let (change, layout) = (&self.change, self.change.layout);
         let (keys, incoming) = change.distinct_keys(self.keyed);
-        let going = change.matchings(self.keyed, &incoming).into_iter().map(|matching| {
-            let candidates = change.candidates(self.keyed, &matching, "ctid as _hw_address");
-            // The offset keeps it a left join, which the batch's keys must lead.
-            let matches = format!(
-                "select {STORED}.* from {keys} left join {candidates} on {} where {}",
-                matching.condition, matching.rows
-            );
-            format!("select * from ({matches} offset 0) as matches where _hw_address is not null")
-        });
+        let going = change
+            .matchings(self.keyed, &incoming)
+            .into_iter()
+            .map(|matching| {
+                let candidates = change.candidates(self.keyed, &matching, "ctid as _hw_address");
+                // The offset keeps it a left join, which the batch's keys must lead.
+                let matches = format!(
+                    "select {STORED}.* from {keys} left join {candidates} on {} where {}",
+                    matching.condition, matching.rows
+                );
+                format!(
+                    "select * from ({matches} offset 0) as matches where _hw_address is not null"
+                )
+            });
         let hash = |value: &dyn Fn(&Slot) -> String| {
             let hashed = layout.written().filter(|slot| is_hashable(&slot.column));
-            hash::of(&hashed.map(|slot| (value(slot), &slot.column)).collect::<Vec<_>>())
+            hash::of(
+                &hashed
+                    .map(|slot| (value(slot), &slot.column))
+                    .collect::<Vec<_>>(),
+            )
         };
         let incoming_hash = hash(&|slot| layout.incoming(slot, BATCH));
         let (nth, is_usable) = match self.by {
             By::NumberedContent => ("row_number() over (partition by _hw_hash)", "true".into()),
             // Rows that are alike on both sides would multiply, so then none is paired.
-            _ => ("1", format!("(select count(*) = count(distinct {incoming_hash}) from {} as {BATCH})", change.batch)),
+            _ => (
+                "1",
+                format!(
+                    "(select count(*) = count(distinct {incoming_hash}) from {} as {BATCH})",
+                    change.batch
+                ),
+            ),
         };
         let side = |alias: &str, address: &str, hash: &str, from: &str| {
             format!(
@@ -94,7 +142,10 @@ impl<'a> Pairing<'a> {
                  select {address}*, {hash} as _hw_hash from {from} as {alias} offset 0) as hashed) as {alias}"
             )
         };
-        let key = change.key_of(self.keyed, BATCH).into_iter().zip(change.key_of(self.keyed, STORED));
+        let key = change
+            .key_of(self.keyed, BATCH)
+            .into_iter()
+            .zip(change.key_of(self.keyed, STORED));
         let key: Vec<_> = key
             .map(|(incoming, stored)| {
                 format!("case when {BATCH}._hw_address is null then {stored} else {incoming} end")
@@ -145,7 +196,9 @@ impl<'a> Pairing<'a> {
                 matching.condition,
             )
         };
-        let first = matchings.next().map(|matching| pair(&format!("{batch} as {BATCH}"), &matching));
+        let first = matchings
+            .next()
+            .map(|matching| pair(&format!("{batch} as {BATCH}"), &matching));
         let later = matchings.map(|matching| {
             let rows = format!("_hw_rest join {batch} as {BATCH} on {BATCH}.ctid = _hw_rest._hw_incoming");
             format!(
@@ -159,7 +212,10 @@ impl<'a> Pairing<'a> {
 
     fn count_query(&self) -> String {
         if self.is_one_to_one() {
-            return format!("select sum(pairs), count(*) - count(differs), {} from {PAIRS}", count_if("differs"));
+            return format!(
+                "select sum(pairs), count(*) - count(differs), {} from {PAIRS}",
+                count_if("differs")
+            );
         }
         format!(
             "select 0, {} from (\n  select sum(arriving) as _hw_arriving, sum(matched) as _hw_matched, \
@@ -178,8 +234,13 @@ impl<'a> Pairing<'a> {
             return Some(Counts::read(reply, 0)).filter(|counts| counts.batch_rows == rows);
         }
         let [pairs, insert, update] = std::array::from_fn(|column| reply.count(0, column));
-        let counts =
-            Counts { batch_rows: pairs, insert, update, unchanged: pairs - insert - update, ..Counts::default() };
+        let counts = Counts {
+            batch_rows: pairs,
+            insert,
+            update,
+            unchanged: pairs - insert - update,
+            ..Counts::default()
+        };
         (pairs == rows).then_some(counts)
     }
 
@@ -187,11 +248,15 @@ impl<'a> Pairing<'a> {
     /// the values of a unique column cannot be updated one by one.
     pub fn writes(&self, in_place: bool) -> Vec<String> {
         let (change, table) = (&self.change, self.change.table);
-        let insert =
-            |pairs: &str| change.insert(Some(format!("ctid = any(array(select incoming from {PAIRS} where {pairs}))")));
+        let insert = |pairs: &str| {
+            change.insert(Some(format!(
+                "ctid = any(array(select incoming from {PAIRS} where {pairs}))"
+            )))
+        };
         if self.keyed.updates.is_none() && !in_place {
-            let delete =
-                format!("delete from {table} where ctid = any(array(select stored from {PAIRS} where differs))");
+            let delete = format!(
+                "delete from {table} where ctid = any(array(select stored from {PAIRS} where differs))"
+            );
             return vec![delete, insert("differs is not false")];
         }
         let assignments = change.assignments(self.keyed);
@@ -204,7 +269,10 @@ impl<'a> Pairing<'a> {
                 change.batch
             );
             // Only a nested loop goes straight to an address; the other joins would read the whole table.
-            statements.extend(under(&[("enable_hashjoin", "off"), AVOID_SORTS], vec![update]));
+            statements.extend(under(
+                &[("enable_hashjoin", "off"), AVOID_SORTS],
+                vec![update],
+            ));
         }
         statements.push(insert("differs is null"));
         statements

@@ -62,16 +62,27 @@ impl Bounds {
 }
 
 impl Profile {
-    pub fn query<'a>(plan: &'a Plan, batch: &'a str, survey: Option<&'a Survey>) -> ProfileQuery<'a> {
+    pub fn query<'a>(
+        plan: &'a Plan,
+        batch: &'a str,
+        survey: Option<&'a Survey>,
+    ) -> ProfileQuery<'a> {
         let (layout, keyed, columns) = (&plan.layout, plan.rule.keyed(), plan.bounded_columns());
         let bounded = boundable(layout, &columns);
         let mut figures = vec![
             "count(*)".to_owned(),
             keyed.map_or("0".into(), |keyed| count_if(&any_null(&keyed.key))),
             keyed.map_or("0".into(), |keyed| count_keys(layout, keyed, batch)),
-            survey.and_then(|survey| survey.covers.clone()).unwrap_or_else(|| "false".into()),
+            survey
+                .and_then(|survey| survey.covers.clone())
+                .unwrap_or_else(|| "false".into()),
         ];
-        figures.extend(keyed.iter().flat_map(|keyed| &keyed.key).map(|part| format!("count({part}) = count(*)")));
+        figures.extend(
+            keyed
+                .iter()
+                .flat_map(|keyed| &keyed.key)
+                .map(|part| format!("count({part}) = count(*)")),
+        );
         for (name, _) in &bounded {
             // JSON prints times in ISO form, whatever the session's DateStyle.
             let name = layout.dialect.quote(name);
@@ -79,7 +90,13 @@ impl Profile {
         }
         let mut statements = sampling(layout, batch, &columns);
         statements.push(format!("select {} from {batch}", list(figures)));
-        ProfileQuery { plan, batch, survey, bounded, statements }
+        ProfileQuery {
+            plan,
+            batch,
+            survey,
+            bounded,
+            statements,
+        }
     }
 
     /// For a batch that is not staged, whose facts are subqueries. Gives the CTE that they read, too.
@@ -90,19 +107,39 @@ impl Profile {
         }
         let mut figures = vec!["count(*) as _hw_rows".to_owned()];
         figures.extend(plan.rule.keyed().map(|keyed| {
-            let (keys, null_keys) = (count_keys(layout, keyed, UNSTAGED_BATCH), count_if(&any_null(&keyed.key)));
+            let (keys, null_keys) = (
+                count_keys(layout, keyed, UNSTAGED_BATCH),
+                count_if(&any_null(&keyed.key)),
+            );
             format!("{keys} = count(*) and {null_keys} = 0 as _hw_is_simple")
         }));
         let mut profile = Self::default();
-        for (index, (column, _)) in boundable(layout, &plan.bounded_columns()).into_iter().enumerate() {
+        for (index, (column, _)) in boundable(layout, &plan.bounded_columns())
+            .into_iter()
+            .enumerate()
+        {
             let [low, high] = ["min", "max"].map(|end| {
-                figures.push(format!("{end}({}) as _hw_{end}{index}", layout.dialect.quote(&column)));
+                figures.push(format!(
+                    "{end}({}) as _hw_{end}{index}",
+                    layout.dialect.quote(&column)
+                ));
                 format!("(select _hw_{end}{index} from _hw_profile)")
             });
-            profile.bounds.push(Bounds { column, low, high, span: None });
+            profile.bounds.push(Bounds {
+                column,
+                low,
+                high,
+                span: None,
+            });
         }
         profile.shortlist = plan.shortlist(UNSTAGED_BATCH, &profile, survey);
-        (profile, Some(format!("_hw_profile as materialized (select {} from {UNSTAGED_BATCH})", list(figures))))
+        (
+            profile,
+            Some(format!(
+                "_hw_profile as materialized (select {} from {UNSTAGED_BATCH})",
+                list(figures)
+            )),
+        )
     }
 
     pub fn bounds(&self, column: &str) -> Option<&Bounds> {
@@ -115,17 +152,35 @@ impl ProfileQuery<'_> {
         const FIRST_PART: usize = 4;
         let keyed = self.plan.rule.keyed();
         let parts = keyed.map_or(0, |keyed| keyed.key.len());
-        let bounds = self.bounded.iter().enumerate().filter_map(|(index, (column, data_type))| {
-            let at = FIRST_PART + parts + 2 * index;
-            let (low, high) = (reply.cell(0, at)?, reply.cell(0, at + 1)?);
-            let span = low.parse::<i64>().ok().zip(high.parse().ok()).map(|(low, high)| low.abs_diff(high));
-            let [low, high] =
-                [low, high].map(|text| format!("cast({} as {data_type})", Dialect::Postgres.literal(text)));
-            Some(Bounds { column: column.clone(), low, high, span })
-        });
+        let bounds = self
+            .bounded
+            .iter()
+            .enumerate()
+            .filter_map(|(index, (column, data_type))| {
+                let at = FIRST_PART + parts + 2 * index;
+                let (low, high) = (reply.cell(0, at)?, reply.cell(0, at + 1)?);
+                let span = low
+                    .parse::<i64>()
+                    .ok()
+                    .zip(high.parse().ok())
+                    .map(|(low, high)| low.abs_diff(high));
+                let [low, high] = [low, high].map(|text| {
+                    format!("cast({} as {data_type})", Dialect::Postgres.literal(text))
+                });
+                Some(Bounds {
+                    column: column.clone(),
+                    low,
+                    high,
+                    span,
+                })
+            });
         let [rows, null_keys, keys] = std::array::from_fn(|column| reply.count(0, column));
         // A lone NULL matches nothing, so it may repeat, but it has been counted as a key.
-        let repeated_nulls = if keyed.is_some_and(|keyed| keyed.nulls_match) { 0 } else { null_keys.saturating_sub(1) };
+        let repeated_nulls = if keyed.is_some_and(|keyed| keyed.nulls_match) {
+            0
+        } else {
+            null_keys.saturating_sub(1)
+        };
         // A rehearsal has no reply, and shows the usual case.
         let holds = |column| reply.cell(0, column) != Some("f");
         let mut profile = Profile {
@@ -149,17 +204,31 @@ impl ProfileQuery<'_> {
 fn count_keys(layout: &Layout, keyed: &Keyed, batch: &str) -> String {
     let typed = |part: &String| Some((part.clone(), layout.slot_of(part)?.source.as_ref()?));
     let values: Option<Vec<_>> = keyed.key.iter().map(typed).collect();
-    values.and_then(|values| hash::count_distinct(&values)).unwrap_or_else(|| {
-        format!("(select count(*) from (select from {batch} group by {}) as keys)", list(&keyed.key))
-    })
+    values
+        .and_then(|values| hash::count_distinct(&values))
+        .unwrap_or_else(|| {
+            format!(
+                "(select count(*) from (select from {batch} group by {}) as keys)",
+                list(&keyed.key)
+            )
+        })
 }
 
 /// The columns, with their types, that print exactly and sort alike in the batch and the table.
 /// Snowflake prunes by a join's range itself.
 fn boundable(layout: &Layout, expressions: &[String]) -> Vec<(String, String)> {
     let mut columns = Vec::new();
-    for slot in expressions.iter().filter_map(|expression| layout.slot_of(expression)) {
-        let Some(source) = slot.source.as_ref().filter(|_| layout.dialect == Dialect::Postgres) else { continue };
+    for slot in expressions
+        .iter()
+        .filter_map(|expression| layout.slot_of(expression))
+    {
+        let Some(source) = slot
+            .source
+            .as_ref()
+            .filter(|_| layout.dialect == Dialect::Postgres)
+        else {
+            continue;
+        };
         let is_exact = match slot.column.kind {
             ValueKind::Integer => source.kind == ValueKind::Integer && source.data_type != "oid",
             kind => kind.is_instant() && slot.has_same_type(),
@@ -174,10 +243,16 @@ fn boundable(layout: &Layout, expressions: &[String]) -> Vec<(String, String)> {
 
 /// Without statistics a small batch looks like a thousand rows, and the planner scans a table that it could probe.
 fn sampling(layout: &Layout, batch: &str, expressions: &[String]) -> Vec<String> {
-    let slots = expressions.iter().filter_map(|sql| layout.slot_of(sql)).filter(|slot| slot.source.is_some());
+    let slots = expressions
+        .iter()
+        .filter_map(|sql| layout.slot_of(sql))
+        .filter(|slot| slot.source.is_some());
     let names: BTreeSet<_> = slots.map(|slot| layout.name(slot)).collect();
     if names.is_empty() {
         return Vec::new();
     }
-    under(&[("default_statistics_target", "1")], vec![format!("analyze {batch} ({})", list(names))])
+    under(
+        &[("default_statistics_target", "1")],
+        vec![format!("analyze {batch} ({})", list(names))],
+    )
 }

@@ -1,7 +1,9 @@
 //! Finds stored rows that a batch brings again under another key, as after a change to a hash.
 
 use super::layout::Slot;
-use super::{BATCH, Change, Keyed, STORED, Unstaged, aliased, all, count_if, joined, list, numbered};
+use super::{
+    BATCH, Change, Keyed, STORED, Unstaged, aliased, all, count_if, joined, list, numbered,
+};
 use crate::sql::data_type::is_shape;
 use crate::sql::{Dialect, expression};
 use crate::warehouse::{Reply, ValueKind};
@@ -28,7 +30,9 @@ pub struct RekeyQuery<'a> {
 fn groupable(value: &str, slot: &Slot, dialect: Dialect) -> String {
     match dialect {
         Dialect::Postgres => format!("cast({value} as text)"),
-        Dialect::Snowflake if is_shape(&slot.column.data_type, dialect) => format!("st_asewkt({value})"),
+        Dialect::Snowflake if is_shape(&slot.column.data_type, dialect) => {
+            format!("st_asewkt({value})")
+        }
         Dialect::Snowflake => value.to_owned(),
     }
 }
@@ -37,17 +41,31 @@ impl RekeyQuery<'_> {
     /// `None` when the rows have nothing but their key to be told apart by, or the clock is part of the key.
     pub fn sql(&self) -> Option<String> {
         let (change, layout) = (&self.change, self.change.layout);
-        let key_names: Vec<_> =
-            self.keyed.key.iter().flat_map(|part| expression::names(part, layout.dialect)).collect();
+        let key_names: Vec<_> = self
+            .keyed
+            .key
+            .iter()
+            .flat_map(|part| expression::names(part, layout.dialect))
+            .collect();
         // A time in the key says which row it is, and so does a number beside other parts, such as a year or a version.
         let is_composite = self.keyed.key.len() > 1;
-        let identifies =
-            |slot: &&Slot| slot.column.kind.is_instant() || (is_composite && slot.column.kind == ValueKind::Integer);
-        let others: Vec<_> =
-            layout.written().filter(|slot| !key_names.contains(&slot.column.name) || identifies(slot)).collect();
+        let identifies = |slot: &&Slot| {
+            slot.column.kind.is_instant()
+                || (is_composite && slot.column.kind == ValueKind::Integer)
+        };
+        let others: Vec<_> = layout
+            .written()
+            .filter(|slot| !key_names.contains(&slot.column.name) || identifies(slot))
+            .collect();
         let has_plain_key = others.len() < layout.written().count();
-        let others: Vec<_> = others.into_iter().filter(|slot| !self.volatile.contains(&slot.column.name)).collect();
-        if others.is_empty() || !has_plain_key || key_names.iter().any(|name| self.volatile.contains(name)) {
+        let others: Vec<_> = others
+            .into_iter()
+            .filter(|slot| !self.volatile.contains(&slot.column.name))
+            .collect();
+        if others.is_empty()
+            || !has_plain_key
+            || key_names.iter().any(|name| self.volatile.contains(name))
+        {
             return None;
         }
         let time = self
@@ -55,24 +73,45 @@ impl RekeyQuery<'_> {
             .and_then(|name| layout.slot(name))
             .filter(|slot| slot.source.is_some())
             .map(|slot| layout.name(slot));
-        let window = time.as_ref().map(|time| format!("{STORED}.{time} >= (select min({time}) from {})", change.batch));
+        let window = time.as_ref().map(|time| {
+            format!(
+                "{STORED}.{time} >= (select min({time}) from {})",
+                change.batch
+            )
+        });
         let traits = |value: &dyn Fn(&Slot) -> String| -> Vec<String> {
             let text = |slot: &&Slot| {
-                let (name, text) = (layout.name(slot), groupable(&value(slot), slot, layout.dialect));
-                let is_timestamp = matches!(slot.column.kind, ValueKind::Timestamp | ValueKind::TimestampTz);
+                let (name, text) = (
+                    layout.name(slot),
+                    groupable(&value(slot), slot, layout.dialect),
+                );
+                let is_timestamp = matches!(
+                    slot.column.kind,
+                    ValueKind::Timestamp | ValueKind::TimestampTz
+                );
                 // One timestamp on the whole batch is the run's own, as from a scheduler's variable.
                 let may_be_clock = is_timestamp
                     && time.as_ref().is_some_and(|time| *time != name)
                     && !key_names.contains(&slot.column.name);
                 let varies = format!("(select min({name}) < max({name}) from {})", change.batch);
-                if may_be_clock { format!("case when {varies} then {text} end") } else { text }
+                if may_be_clock {
+                    format!("case when {varies} then {text} end")
+                } else {
+                    text
+                }
             };
             others.iter().map(text).collect()
         };
-        let (trait_names, key_aliases) = (numbered("_hw_t", others.len()), numbered("_hw_k", self.keyed.key.len()));
+        let (trait_names, key_aliases) = (
+            numbered("_hw_t", others.len()),
+            numbered("_hw_k", self.keyed.key.len()),
+        );
         let side = |traits: Vec<String>, alias: &str, is_stored: u8, from: String| {
             let key = aliased(&change.key_of(self.keyed, alias), &key_aliases);
-            format!("select {}, {key}, {is_stored} as is_stored from {from}", aliased(&traits, &trait_names))
+            format!(
+                "select {}, {key}, {is_stored} as is_stored from {from}",
+                aliased(&traits, &trait_names)
+            )
         };
         let sides = [
             side(
@@ -81,7 +120,12 @@ impl RekeyQuery<'_> {
                 1,
                 format!("{} as {STORED} where {}", change.table, all(window)),
             ),
-            side(traits(&|slot| layout.incoming(slot, BATCH)), BATCH, 0, format!("{} as {BATCH}", change.batch)),
+            side(
+                traits(&|slot| layout.incoming(slot, BATCH)),
+                BATCH,
+                0,
+                format!("{} as {BATCH}", change.batch),
+            ),
         ];
         let ctes = format!(
             "_hw_sides as (\n  select *, min(is_stored) over (partition by {key}) <> max(is_stored) over (partition by {key}) as is_shared\n  \
@@ -94,10 +138,16 @@ impl RekeyQuery<'_> {
             traits = list(&trait_names),
         );
         let returning = count_if("stored = 1 and gone = 1 and come > 0");
-        Some(format!("{}\nselect sum(stored), {returning} from _hw_alike", change.with_batch(self.unstaged, &ctes)))
+        Some(format!(
+            "{}\nselect sum(stored), {returning} from _hw_alike",
+            change.with_batch(self.unstaged, &ctes)
+        ))
     }
 
     pub fn read(reply: &Reply) -> Rekeyed {
-        Rekeyed { stored: reply.count(0, 0), returning: reply.count(0, 1) }
+        Rekeyed {
+            stored: reply.count(0, 0),
+            returning: reply.count(0, 1),
+        }
     }
 }

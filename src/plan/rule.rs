@@ -32,25 +32,50 @@ pub struct Keyed {
 impl Keyed {
     /// Replaces the rows of each key in the batch.
     pub fn replacing(key: Vec<String>) -> Self {
-        Self { nulls_match: key.len() > 1, key, filters: Vec::new(), predicates: Vec::new(), updates: None }
+        Self {
+            nulls_match: key.len() > 1,
+            key,
+            filters: Vec::new(),
+            predicates: Vec::new(),
+            updates: None,
+        }
     }
 }
 
 impl Rule {
     /// `period` is the one that a microbatch model is run for.
-    pub fn of(node: &Node, settings: &Settings, layout: &Layout, period: Option<TimeRange>) -> Result<Self> {
+    pub fn of(
+        node: &Node,
+        settings: &Settings,
+        layout: &Layout,
+        period: Option<TimeRange>,
+    ) -> Result<Self> {
         let dialect = layout.dialect;
-        let conditions: Vec<_> = settings.predicates.iter().map(|predicate| enclosed(predicate)).collect();
+        let conditions: Vec<_> = settings
+            .predicates
+            .iter()
+            .map(|predicate| enclosed(predicate))
+            .collect();
         let keyed = || Keyed::replacing(settings.key.clone());
         let rule = match &settings.strategy {
-            _ if settings.merges_by_key(dialect) => {
-                Self::Keyed(Keyed { predicates: conditions, updates: Some(updated_columns(node, layout)?), ..keyed() })
-            }
-            Strategy::DeleteInsert if !settings.key.is_empty() => Self::Keyed(Keyed { filters: conditions, ..keyed() }),
+            _ if settings.merges_by_key(dialect) => Self::Keyed(Keyed {
+                predicates: conditions,
+                updates: Some(updated_columns(node, layout)?),
+                ..keyed()
+            }),
+            Strategy::DeleteInsert if !settings.key.is_empty() => Self::Keyed(Keyed {
+                filters: conditions,
+                ..keyed()
+            }),
             Strategy::Append | Strategy::Merge | Strategy::DeleteInsert => Self::Append,
             Strategy::InsertOverwrite => match partition(node, dialect)? {
-                key if !key.is_empty() => Self::Keyed(Keyed { nulls_match: true, ..Keyed::replacing(key) }),
-                _ if dialect == Dialect::Snowflake => Self::Sweep { conditions: Vec::new() },
+                key if !key.is_empty() => Self::Keyed(Keyed {
+                    nulls_match: true,
+                    ..Keyed::replacing(key)
+                }),
+                _ if dialect == Dialect::Snowflake => Self::Sweep {
+                    conditions: Vec::new(),
+                },
                 _ => {
                     return Err(misconfigured(
                         node,
@@ -68,10 +93,16 @@ impl Rule {
                 )
                 .hint("set the columns that name one row"));
             }
-            Strategy::Microbatch => Self::Sweep { conditions: period_conditions(node, conditions, period)? },
+            Strategy::Microbatch => Self::Sweep {
+                conditions: period_conditions(node, conditions, period)?,
+            },
             Strategy::Custom(name) => return Err(unknown_strategy(node, name)),
         };
-        let config = if settings.strategy == Strategy::InsertOverwrite { "partition_by" } else { "unique_key" };
+        let config = if settings.strategy == Strategy::InsertOverwrite {
+            "partition_by"
+        } else {
+            "unique_key"
+        };
         for part in rule.keyed().map_or(&[][..], |keyed| &keyed.key) {
             require_column(layout, part).map_err(|error| error.at(node.place_of_config(config)))?;
         }
@@ -93,51 +124,101 @@ impl Rule {
 
 /// Refuses a bare name that is no column of both the table and the batch. An expression is left to the warehouse.
 pub fn require_column(layout: &Layout, written: &str) -> Result<()> {
-    let Some(name) = expression::as_name(written, layout.dialect) else { return Ok(()) };
+    let Some(name) = expression::as_name(written, layout.dialect) else {
+        return Ok(());
+    };
     if layout.written().any(|slot| slot.column.name == name) {
         return Ok(());
     }
-    let columns: Vec<_> = layout.written().map(|slot| layout.dialect.display_name(&slot.column.name)).collect();
-    Err(Diagnostic::project(format!("`{written}` is not a column of the model"))
-        .hint(format!("its columns are {}", list(&columns)))
-        .suggest(written, columns.iter().map(String::as_str)))
+    let columns: Vec<_> = layout
+        .written()
+        .map(|slot| layout.dialect.display_name(&slot.column.name))
+        .collect();
+    Err(
+        Diagnostic::project(format!("`{written}` is not a column of the model"))
+            .hint(format!("its columns are {}", list(&columns)))
+            .suggest(written, columns.iter().map(String::as_str)),
+    )
 }
 
 fn updated_columns(node: &Node, layout: &Layout) -> Result<Vec<String>> {
     let dialect = layout.dialect;
-    let [named, excluded] =
-        ["merge_update_columns", "merge_exclude_columns"].map(|name| expressions(node, name, dialect));
+    let [named, excluded] = ["merge_update_columns", "merge_exclude_columns"]
+        .map(|name| expressions(node, name, dialect));
     if named.is_empty() {
-        let is_excluded =
-            |name: &str| excluded.iter().any(|other| other.trim_matches('"').to_lowercase() == name.to_lowercase());
-        return Ok(layout.written().map(|slot| slot.column.name.clone()).filter(|name| !is_excluded(name)).collect());
+        let is_excluded = |name: &str| {
+            excluded
+                .iter()
+                .any(|other| other.trim_matches('"').to_lowercase() == name.to_lowercase())
+        };
+        return Ok(layout
+            .written()
+            .map(|slot| slot.column.name.clone())
+            .filter(|name| !is_excluded(name))
+            .collect());
     }
     let invalid = |message: String| misconfigured(node, "merge_update_columns", message);
     if !excluded.is_empty() {
-        return Err(invalid("`merge_update_columns` and `merge_exclude_columns` are both set".into()).hint("keep one"));
+        return Err(invalid(
+            "`merge_update_columns` and `merge_exclude_columns` are both set".into(),
+        )
+        .hint("keep one"));
     }
-    let column = |written: &String| match layout.slot_of(written).filter(|slot| slot.source.is_some()) {
-        Some(slot) => Ok(slot.column.name.clone()),
-        None => Err(invalid(format!("`{written}` in `merge_update_columns` is not a column of the model"))),
-    };
+    let column =
+        |written: &String| match layout.slot_of(written).filter(|slot| slot.source.is_some()) {
+            Some(slot) => Ok(slot.column.name.clone()),
+            None => Err(invalid(format!(
+                "`{written}` in `merge_update_columns` is not a column of the model"
+            ))),
+        };
     named.iter().map(column).collect()
 }
 
-fn period_conditions(node: &Node, predicates: Vec<String>, period: Option<TimeRange>) -> Result<Vec<String>> {
+fn period_conditions(
+    node: &Node,
+    predicates: Vec<String>,
+    period: Option<TimeRange>,
+) -> Result<Vec<String>> {
     let column = Microbatch::of(node)?.event_time;
-    let period = period.ok_or_else(|| Diagnostic::usage("a microbatch model is run one period at a time"))?;
+    let period = period
+        .ok_or_else(|| Diagnostic::usage("a microbatch model is run one period at a time"))?;
     let bound = |comparison, at: jiff::Timestamp| {
-        format!("{column} {comparison} to_timestamp_tz('{}')", at.strftime("%Y-%m-%d %H:%M:%S%:z"))
+        format!(
+            "{column} {comparison} to_timestamp_tz('{}')",
+            at.strftime("%Y-%m-%d %H:%M:%S%:z")
+        )
     };
     // This one strategy calls the table by another alias.
-    let predicates = predicates
-        .iter()
-        .map(|predicate| expression::rename(predicate, "DBT_INTERNAL_TARGET", super::STORED, Dialect::Snowflake));
-    Ok(predicates.chain([bound(">=", period.start), bound("<", period.end)]).collect())
+    let predicates = predicates.iter().map(|predicate| {
+        expression::rename(
+            predicate,
+            "DBT_INTERNAL_TARGET",
+            super::STORED,
+            Dialect::Snowflake,
+        )
+    });
+    Ok(predicates
+        .chain([bound(">=", period.start), bound("<", period.end)])
+        .collect())
 }
 
 pub fn unknown_strategy(node: &Node, name: &str) -> Diagnostic {
-    misconfigured(node, "incremental_strategy", format!("there is no strategy `{name}`"))
-        .hint(format!("use a built-in one, or define the macro `get_incremental_{name}_sql`"))
-        .suggest(name, ["append", "merge", "delete+insert", "insert_overwrite", "microbatch"])
+    misconfigured(
+        node,
+        "incremental_strategy",
+        format!("there is no strategy `{name}`"),
+    )
+    .hint(format!(
+        "use a built-in one, or define the macro `get_incremental_{name}_sql`"
+    ))
+    .suggest(
+        name,
+        [
+            "append",
+            "merge",
+            "delete+insert",
+            "insert_overwrite",
+            "microbatch",
+        ],
+    )
 }

@@ -41,7 +41,9 @@ impl Shortlist {
     /// Narrows a select from the table, which must end in its `where` clause.
     pub(super) fn narrow(&self, select: &str) -> String {
         let condition = &self.condition;
-        let Some(pages) = &self.pages else { return format!("{select} and {condition}") };
+        let Some(pages) = &self.pages else {
+            return format!("{select} and {condition}");
+        };
         // The offset keeps it a loop over the pages.
         format!(
             "select noted.* from {pages} as _hw_page, lateral (\n  \
@@ -56,15 +58,23 @@ impl Plan {
         let key = self.rule.keyed().into_iter().flat_map(|keyed| &keyed.key);
         let grains = self.grains.iter().flat_map(|grain| &grain.columns);
         let column = |sql: &String| {
-            expression::as_truncation(sql, self.layout.dialect).map_or(sql.as_str(), |(_, column)| column).to_owned()
+            expression::as_truncation(sql, self.layout.dialect)
+                .map_or(sql.as_str(), |(_, column)| column)
+                .to_owned()
         };
-        key.chain(grains).map(column).chain(self.indexed_window().map(|time| self.layout.name(time))).collect()
+        key.chain(grains)
+            .map(column)
+            .chain(self.indexed_window().map(|time| self.layout.name(time)))
+            .collect()
     }
 
     /// A survey of the table, where the model's own `max()` would scan it and no index would then find the batch.
     /// `is_staged` says that its parts will be temporary tables, and not CTEs.
     pub fn survey(&self, is_staged: bool) -> Option<Survey> {
-        let watermark = self.layout.slot(self.filter.watermark.as_ref()?).filter(|slot| is_ranged(slot))?;
+        let watermark = self
+            .layout
+            .slot(self.filter.watermark.as_ref()?)
+            .filter(|slot| is_ranged(slot))?;
         // Altering a column moves the rows.
         if !self.is_large()
             || !self.table.is_plain
@@ -74,7 +84,9 @@ impl Plan {
             return None;
         }
         // Only a batch that has been measured can show that it lies above a floor.
-        let floored = self.key_slots().filter(|slot| is_staged && !self.has_indexed_key() && is_ranged(slot));
+        let floored = self
+            .key_slots()
+            .filter(|slot| is_staged && !self.has_indexed_key() && is_ranged(slot));
         let key: Vec<_> = floored.filter(|slot| slot.has_same_type()).collect();
         if key.is_empty() && !self.tries_recent_first() {
             return None;
@@ -82,28 +94,61 @@ impl Plan {
         let terrain = Terrain {
             table: &self.table.relation,
             estimated_rows: self.table.estimated_rows?,
-            columns: [watermark].into_iter().chain(key).map(|slot| self.layout.name(slot)).collect(),
-            window_seconds: self.filter.window.seconds.filter(|_| watermark.column.kind.is_instant()),
+            columns: [watermark]
+                .into_iter()
+                .chain(key)
+                .map(|slot| self.layout.name(slot))
+                .collect(),
+            window_seconds: self
+                .filter
+                .window
+                .seconds
+                .filter(|_| watermark.column.kind.is_instant()),
         };
-        Survey::new(&terrain, &self.select, if is_staged { "pg_temp._hw_" } else { "_hw_" })
+        Survey::new(
+            &terrain,
+            &self.select,
+            if is_staged { "pg_temp._hw_" } else { "_hw_" },
+        )
     }
 
     /// `None` leaves it to the key's range and the planner.
-    pub(super) fn shortlist(&self, batch: &str, profile: &Profile, survey: Option<&Survey>) -> Option<Shortlist> {
-        self.rule.keyed().filter(|_| self.layout.dialect == Dialect::Postgres)?;
-        let complete = |condition| Shortlist { condition, pages: None, is_complete: true };
+    pub(super) fn shortlist(
+        &self,
+        batch: &str,
+        profile: &Profile,
+        survey: Option<&Survey>,
+    ) -> Option<Shortlist> {
+        self.rule
+            .keyed()
+            .filter(|_| self.layout.dialect == Dialect::Postgres)?;
+        let complete = |condition| Shortlist {
+            condition,
+            pages: None,
+            is_complete: true,
+        };
         if profile.is_empty {
             return Some(complete("false".into()));
         }
         let surveyed = survey.and_then(|survey| self.surveyed_rows(profile, survey));
-        let recent =
-            || self.recent_rows(profile).map(|condition| Shortlist { condition, pages: None, is_complete: false });
-        surveyed.or_else(recent).or_else(|| self.bitmap(batch, profile).map(complete))
+        let recent = || {
+            self.recent_rows(profile).map(|condition| Shortlist {
+                condition,
+                pages: None,
+                is_complete: false,
+            })
+        };
+        surveyed
+            .or_else(recent)
+            .or_else(|| self.bitmap(batch, profile).map(complete))
     }
 
     fn surveyed_rows(&self, profile: &Profile, survey: &Survey) -> Option<Shortlist> {
         // The key's range leaves fewer of the pages' rows than the floors do.
-        let range = self.key_slots().find_map(|slot| self.range(slot, profile)).filter(|_| profile.is_surveyed);
+        let range = self
+            .key_slots()
+            .find_map(|slot| self.range(slot, profile))
+            .filter(|_| profile.is_surveyed);
         (profile.is_surveyed || self.tries_recent_first()).then(|| Shortlist {
             condition: range.unwrap_or_else(|| survey.is_noted.clone()),
             pages: Some(survey.pages.clone()),
@@ -117,18 +162,31 @@ impl Plan {
             return self.range(time, profile);
         }
         // One old key among the new stretches the range over the whole table, so only its upper end is read.
-        let key = self.lone_key().filter(|slot| slot.column.kind == ValueKind::Integer && self.is_key_proven())?;
+        let key = self
+            .lone_key()
+            .filter(|slot| slot.column.kind == ValueKind::Integer && self.is_key_proven())?;
         let is_few = profile.rows <= self.table.estimated_rows? / ROWS_PER_OLD_KEY;
-        let bounds = profile.bounds(&key.column.name).filter(|_| is_few && !self.has_narrow_range(profile))?;
-        let rows = if profile.is_measured { profile.rows.to_string() } else { UNMEASURED_ROWS.into() };
+        let bounds = profile
+            .bounds(&key.column.name)
+            .filter(|_| is_few && !self.has_narrow_range(profile))?;
+        let rows = if profile.is_measured {
+            profile.rows.to_string()
+        } else {
+            UNMEASURED_ROWS.into()
+        };
         let (stored, low, high) = (self.stored(key), &bounds.low, &bounds.high);
-        Some(format!("{stored} between greatest({low}, {high}::numeric - 2 * {rows})::bigint and {high}"))
+        Some(format!(
+            "{stored} between greatest({low}, {high}::numeric - 2 * {rows})::bigint and {high}"
+        ))
     }
 
     fn has_narrow_range(&self, profile: &Profile) -> bool {
         self.lone_key().is_some_and(|key| {
             profile.bounds(&key.column.name).is_some_and(|bounds| {
-                key.column.kind.is_instant() || bounds.span.is_some_and(|span| span / VALUES_PER_ROW <= profile.rows)
+                key.column.kind.is_instant()
+                    || bounds
+                        .span
+                        .is_some_and(|span| span / VALUES_PER_ROW <= profile.rows)
             })
         })
     }
@@ -143,27 +201,38 @@ impl Plan {
                 profile.keys > table_rows.min(bitmap::MOST_BITS) / LEAST_GAIN,
             ),
             false => (
-                self.key_slots().any(|slot| is_ranged(slot) && self.leads_index(slot)),
+                self.key_slots()
+                    .any(|slot| is_ranged(slot) && self.leads_index(slot)),
                 self.filter.kind == FilterKind::None,
             ),
         };
-        let key: Vec<_> =
-            self.key_slots().filter(|slot| slot.has_same_type() && hash::is_quick(&slot.column)).collect();
+        let key: Vec<_> = self
+            .key_slots()
+            .filter(|slot| slot.has_same_type() && hash::is_quick(&slot.column))
+            .collect();
         let is_possible = !key.is_empty() && self.layout.alterations.is_empty();
-        (is_possible && self.is_large() && !has_narrow_range && !is_served_by_index && !is_much_of_table).then(|| {
-            bitmap::condition(
-                &key,
-                &self.table.relation.to_string(),
-                batch,
-                profile.is_measured.then_some(profile.keys),
-            )
-        })
+        (is_possible
+            && self.is_large()
+            && !has_narrow_range
+            && !is_served_by_index
+            && !is_much_of_table)
+            .then(|| {
+                bitmap::condition(
+                    &key,
+                    &self.table.relation.to_string(),
+                    batch,
+                    profile.is_measured.then_some(profile.keys),
+                )
+            })
     }
 
     /// Whether a unique index shows that a key with no NULL matches one stored row at most, and can find it.
     fn is_key_proven(&self) -> bool {
-        let names: Vec<_> =
-            self.key_slots().filter(|slot| slot.has_same_type()).map(|slot| slot.column.name.clone()).collect();
+        let names: Vec<_> = self
+            .key_slots()
+            .filter(|slot| slot.has_same_type())
+            .map(|slot| slot.column.name.clone())
+            .collect();
         self.layout.alterations.is_empty() && self.table.is_unique_within(&names)
     }
 
@@ -184,11 +253,17 @@ impl Plan {
     }
 
     fn key_slots(&self) -> impl Iterator<Item = &Slot> {
-        self.rule.keyed().into_iter().flat_map(|keyed| &keyed.key).filter_map(|part| self.layout.slot_of(part))
+        self.rule
+            .keyed()
+            .into_iter()
+            .flat_map(|keyed| &keyed.key)
+            .filter_map(|part| self.layout.slot_of(part))
     }
 
     fn lone_key(&self) -> Option<&Slot> {
-        self.key_slots().next().filter(|_| self.rule.keyed().is_some_and(|keyed| keyed.key.len() == 1))
+        self.key_slots()
+            .next()
+            .filter(|_| self.rule.keyed().is_some_and(|keyed| keyed.key.len() == 1))
     }
 
     /// The condition that a stored row lies within the batch's values of a column.
@@ -197,11 +272,16 @@ impl Plan {
     }
 
     fn leads_index(&self, slot: &Slot) -> bool {
-        self.table.indexes.iter().any(|index| index.columns.first() == Some(&slot.column.name))
+        self.table
+            .indexes
+            .iter()
+            .any(|index| index.columns.first() == Some(&slot.column.name))
     }
 
     fn is_large(&self) -> bool {
-        self.table.estimated_rows.is_some_and(|rows| rows >= LARGE_TABLE)
+        self.table
+            .estimated_rows
+            .is_some_and(|rows| rows >= LARGE_TABLE)
     }
 
     fn stored(&self, slot: &Slot) -> String {

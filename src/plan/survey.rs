@@ -42,14 +42,29 @@ impl Survey {
     pub(super) fn new(terrain: &Terrain, select: &str, prefix: &str) -> Option<Self> {
         let (table, mark) = (terrain.table, terrain.columns.first()?);
         let (floors, pages) = (format!("{prefix}floors"), format!("{prefix}pages"));
-        let highest = format!("(select _hw_mark as {mark} from {pages} union all select _hw_floor0 from {floors})");
-        let select = redirect(select, table, &Dialect::Postgres.stored_name(mark), &highest, Dialect::Postgres)?;
+        let highest = format!(
+            "(select _hw_mark as {mark} from {pages} union all select _hw_floor0 from {floors})"
+        );
+        let select = redirect(
+            select,
+            table,
+            &Dialect::Postgres.stored_name(mark),
+            &highest,
+            Dialect::Postgres,
+        )?;
 
         let above = |value: fn(&String) -> String| {
             let columns = terrain.columns.iter().enumerate();
-            columns.map(|(at, column)| format!("{} > (select _hw_floor{at} from {floors})", value(column))).collect()
+            columns
+                .map(|(at, column)| {
+                    format!("{} > (select _hw_floor{at} from {floors})", value(column))
+                })
+                .collect()
         };
-        let (rows, batch): (Vec<_>, Vec<_>) = (above(String::clone), above(|column| format!("min({column})")));
+        let (rows, batch): (Vec<_>, Vec<_>) = (
+            above(String::clone),
+            above(|column| format!("min({column})")),
+        );
         // The planner takes this form for a rare condition, and so shares the scan among workers.
         let is_noted = format!("case when {} then 1 end = 1", joined(rows, " or "));
         // The first four bytes of an address are its page. The table's end, where most noted rows lie, counts as one.
@@ -57,22 +72,39 @@ impl Survey {
             "select min(ctid) as _hw_first, max(ctid) as _hw_last, max({mark}) as _hw_mark from {table}\n\
              where {is_noted}\ngroup by case when ctid < (select _hw_end from {floors}) then substr(tidsend(ctid), 1, 4) end"
         );
-        let covers = (batch.len() > 1).then(|| format!("({}) is true", joined(&batch[1..], " or ")));
-        Some(Self { parts: [("floors", terrain.floors_query()), ("pages", scan)], select, pages, is_noted, covers })
+        let covers =
+            (batch.len() > 1).then(|| format!("({}) is true", joined(&batch[1..], " or ")));
+        Some(Self {
+            parts: [("floors", terrain.floors_query()), ("pages", scan)],
+            select,
+            pages,
+            is_noted,
+            covers,
+        })
     }
 
     /// What must be sent before the select. `stage` gives the statements that fill a temporary table.
     pub fn statements(&self, stage: impl Fn(&str, &str) -> Vec<String>) -> Vec<String> {
         // Compiling adds a quarter to the time, and sorting the noted rows a twentieth. `jit` itself is left as a hook set it.
         let settings = [("jit_above_cost", "-1"), ("enable_sort", "off")];
-        let staging = self.parts.iter().flat_map(|(name, select)| stage(name, select));
+        let staging = self
+            .parts
+            .iter()
+            .flat_map(|(name, select)| stage(name, select));
         // Taken for thousands, a few pages would be joined the slower way round.
-        under(&settings, staging.chain([format!("analyze {} (_hw_first)", self.pages)]).collect())
+        under(
+            &settings,
+            staging
+                .chain([format!("analyze {} (_hw_first)", self.pages)])
+                .collect(),
+        )
     }
 
     /// The same as CTEs.
     pub(super) fn ctes(&self) -> impl Iterator<Item = String> {
-        self.parts.iter().map(|(name, select)| format!("_hw_{name} as materialized ({select})"))
+        self.parts
+            .iter()
+            .map(|(name, select)| format!("_hw_{name} as materialized ({select})"))
     }
 }
 
@@ -83,11 +115,15 @@ impl Terrain<'_> {
         let in_window = self.window_seconds.map_or("false".into(), |seconds| {
             format!("_hw_v0 >= (select max(_hw_v0) from _hw_sample) - interval '{seconds} seconds'")
         });
-        let floor =
-            |name: &str| format!("percentile_disc((select level from _hw_level)) within group (order by {name})");
+        let floor = |name: &str| {
+            format!("percentile_disc((select level from _hw_level)) within group (order by {name})")
+        };
         let mut floors: Vec<_> = names.iter().map(|name| floor(name)).collect();
         // The sample may hold no watermark.
-        floors[0] = format!("coalesce({}, (select max({}) from {table}))", floors[0], self.columns[0]);
+        floors[0] = format!(
+            "coalesce({}, (select max({}) from {table}))",
+            floors[0], self.columns[0]
+        );
         format!(
             "with _hw_sample as materialized (select ctid as _hw_address, {} from {table} tablesample system ({:.6}) repeatable (0)),\n\
              _hw_level as materialized (\n  \

@@ -23,7 +23,11 @@ impl Between {
     /// `from 2026-03-01 up to 2026-03-04`.
     pub fn label(self) -> String {
         let ends = [("from", self.from), ("up to", self.to)];
-        super::joined(ends.iter().filter_map(|(word, at)| Some(format!("{word} {}", short_instant((*at)?)))), " ")
+        super::joined(
+            ends.iter()
+                .filter_map(|(word, at)| Some(format!("{word} {}", short_instant((*at)?)))),
+            " ",
+        )
     }
 }
 
@@ -39,7 +43,11 @@ impl TimeColumn {
     /// `None` unless the column holds dates or timestamps.
     pub fn of(column: &Column, dialect: Dialect) -> Option<Self> {
         let is_zoned = column.kind == ValueKind::TimestampTz;
-        column.kind.is_instant().then(|| Self { name: column.name.clone(), is_zoned, dialect })
+        column.kind.is_instant().then(|| Self {
+            name: column.name.clone(),
+            is_zoned,
+            dialect,
+        })
     }
 
     pub fn label(&self) -> String {
@@ -56,7 +64,9 @@ impl TimeColumn {
         let utc = match (self.dialect, self.is_zoned) {
             (Dialect::Postgres, true) => format!("timezone('UTC', {column})"),
             (Dialect::Postgres, false) => format!("cast({column} as timestamp)"),
-            (Dialect::Snowflake, true) => format!("cast(convert_timezone('UTC', {column}) as timestamp_ntz)"),
+            (Dialect::Snowflake, true) => {
+                format!("cast(convert_timezone('UTC', {column}) as timestamp_ntz)")
+            }
             (Dialect::Snowflake, false) => format!("cast({column} as timestamp_ntz)"),
         };
         match (period, self.dialect) {
@@ -76,14 +86,21 @@ impl TimeColumn {
             (Dialect::Snowflake, true) => ("+00:00", "timestamp_tz"),
             (Dialect::Snowflake, false) => ("", "timestamp_ntz"),
         };
-        format!("cast('{}{offset}' as {data_type})", at.strftime("%Y-%m-%d %H:%M:%S%.f"))
+        format!(
+            "cast('{}{offset}' as {data_type})",
+            at.strftime("%Y-%m-%d %H:%M:%S%.f")
+        )
     }
 
     pub fn within(&self, between: Between) -> String {
         let ends = [(">=", between.from), ("<", between.to)];
-        all(ends
-            .iter()
-            .filter_map(|(operator, at)| Some(format!("{} {operator} {}", self.sql(), self.literal((*at)?)))))
+        all(ends.iter().filter_map(|(operator, at)| {
+            Some(format!(
+                "{} {operator} {}",
+                self.sql(),
+                self.literal((*at)?)
+            ))
+        }))
     }
 
     /// Each period's start and its number of rows.
@@ -115,7 +132,11 @@ pub fn day_literal(at: Timestamp) -> String {
 }
 
 /// For each of some tables with its time column: the position, the days since 1970, and the rows of that day.
-pub fn daily_counts_query(tables: &[(String, String)], since: Timestamp, dialect: Dialect) -> String {
+pub fn daily_counts_query(
+    tables: &[(String, String)],
+    since: Timestamp,
+    dialect: Dialect,
+) -> String {
     let since = day_literal(Period::Day.add(since, -1));
     let selects = tables.iter().enumerate().map(|(position, (table, column))| {
         let day = format!("floor({} / 86400)", epoch(column, dialect));
@@ -127,7 +148,12 @@ pub fn daily_counts_query(tables: &[(String, String)], since: Timestamp, dialect
 /// How long after their events the rows since `since` were loaded. Each row of the reply is one of: `0` and the
 /// count, median, 99th percentile and greatest delay; `1`, a delay in whole hours and its rows; `2`, a day of loading
 /// since 1970, its rows and its 99th percentile.
-pub fn delays_query(rows: &str, event: &TimeColumn, load: &TimeColumn, since: Option<Timestamp>) -> String {
+pub fn delays_query(
+    rows: &str,
+    event: &TimeColumn,
+    load: &TimeColumn,
+    since: Option<Timestamp>,
+) -> String {
     let [happened, loaded] = [event, load].map(|column| epoch(&column.sql(), column.dialect));
     let percentile = |share| format!("percentile_disc({share}) within group (order by delay)");
     let (median, p99) = (percentile("0.5"), percentile("0.99"));
@@ -137,11 +163,19 @@ pub fn delays_query(rows: &str, event: &TimeColumn, load: &TimeColumn, since: Op
          select 0, count(*), {median}, {p99}, max(delay) from delays\n\
          union all select 1, least(floor(delay / 3600), 24 * 366), count(*), 0, 0 from delays group by 2\n\
          union all select 2, loaded_on, count(*), {p99}, 0 from delays group by 2",
-        recent = load.within(Between { from: since, to: None }),
+        recent = load.within(Between {
+            from: since,
+            to: None
+        }),
     )
 }
 
 /// A cell that holds any number, rounded up.
 pub fn whole(reply: &Reply, row: usize, column: usize) -> Option<i64> {
-    reply.cell(row, column)?.parse::<f64>().ok().filter(|number| number.is_finite()).map(|number| number.ceil() as i64)
+    reply
+        .cell(row, column)?
+        .parse::<f64>()
+        .ok()
+        .filter(|number| number.is_finite())
+        .map(|number| number.ceil() as i64)
 }

@@ -17,7 +17,11 @@ pub struct Credentials {
 
 impl Credentials {
     pub fn new(dialect: Dialect, place: Place) -> Self {
-        Self { dialect, place, values: BTreeMap::new() }
+        Self {
+            dialect,
+            place,
+            values: BTreeMap::new(),
+        }
     }
 
     /// `key` is dbt's main spelling: `database` for `dbname`, `password` for `pass`.
@@ -39,13 +43,25 @@ impl Credentials {
 
     /// A number or a boolean.
     pub fn parsed<T: FromStr>(&self, key: &str) -> Result<Option<T>> {
-        let invalid = |text| Diagnostic::project(format!("`{text}` is not a valid `{key}`")).at(self.place_of(key));
-        self.text(key).map(|text| text.trim().to_lowercase().parse().map_err(|_| invalid(text))).transpose()
+        let invalid = |text| {
+            Diagnostic::project(format!("`{text}` is not a valid `{key}`")).at(self.place_of(key))
+        };
+        self.text(key)
+            .map(|text| {
+                text.trim()
+                    .to_lowercase()
+                    .parse()
+                    .map_err(|_| invalid(text))
+            })
+            .transpose()
     }
 
     /// The line that sets `key`, else the output's.
     pub fn place_of(&self, key: &str) -> Place {
-        self.values.get(key).map_or(&self.place, |(_, place)| place).clone()
+        self.values
+            .get(key)
+            .map_or(&self.place, |(_, place)| place)
+            .clone()
     }
 }
 

@@ -40,7 +40,9 @@ impl Vars {
     /// These variables, and those of `weaker` that they do not set.
     pub fn over<'a>(mut self, weaker: impl IntoIterator<Item = &'a (Yaml, Yaml)>) -> Self {
         for (name, value) in weaker {
-            Arc::make_mut(&mut self.0).entry(name.scalar().unwrap_or_default()).or_insert_with(|| value.clone());
+            Arc::make_mut(&mut self.0)
+                .entry(name.scalar().unwrap_or_default())
+                .or_insert_with(|| value.clone());
         }
         self
     }
@@ -65,20 +67,32 @@ impl jinja::Object for Var {
     fn call(&self, args: &Args) -> Result<Value> {
         let name = args.required(0, "var_name")?.to_string();
         match (self.vars.0.get(&name), args.get(1, "default")) {
-            (Some(Yaml { data: Data::Text(text), place }), _) => {
-                jinja::render(text, place, args.context).map(Value::from)
-            }
+            (
+                Some(Yaml {
+                    data: Data::Text(text),
+                    place,
+                }),
+                _,
+            ) => jinja::render(text, place, args.context).map(Value::from),
             (Some(value), _) => Ok(value.into()),
             (None, Some(default)) => Ok(default.clone()),
             (None, None) if !self.is_strict => Ok(Value::None),
-            (None, None) => Err(Diagnostic::project(format!("the variable `{name}` is not set"))
-                .hint(format!("set it under `vars:` in dbt_project.yml, or pass --vars '{{{name}: …}}'"))
-                .suggest(&name, self.vars.0.keys().map(String::as_str))),
+            (None, None) => Err(
+                Diagnostic::project(format!("the variable `{name}` is not set"))
+                    .hint(format!(
+                        "set it under `vars:` in dbt_project.yml, or pass --vars '{{{name}: …}}'"
+                    ))
+                    .suggest(&name, self.vars.0.keys().map(String::as_str)),
+            ),
         }
     }
 
     fn method(&self, name: &str, args: &Args) -> Result<Option<Value>> {
-        Ok(if name == "has_var" { Some(self.vars.0.contains_key(args.text(0, "var_name")?).into()) } else { None })
+        Ok(if name == "has_var" {
+            Some(self.vars.0.contains_key(args.text(0, "var_name")?).into())
+        } else {
+            None
+        })
     }
 }
 
@@ -87,11 +101,15 @@ fn any_env_var(args: &Args) -> Result<Value> {
     match (std::env::var(name), args.given(1, "default")) {
         (Ok(value), _) => Ok(value.into()),
         (Err(std::env::VarError::NotPresent), Some(default)) => Ok(default.clone()),
-        (Err(std::env::VarError::NotPresent), None) => {
-            Err(Diagnostic::project(format!("the environment variable `{name}` is not set"))
-                .hint(format!("export it, or give a default: env_var('{name}', '…')")))
-        }
-        (Err(_), _) => Err(Diagnostic::project(format!("the environment variable `{name}` is not UTF-8 text"))),
+        (Err(std::env::VarError::NotPresent), None) => Err(Diagnostic::project(format!(
+            "the environment variable `{name}` is not set"
+        ))
+        .hint(format!(
+            "export it, or give a default: env_var('{name}', '…')"
+        ))),
+        (Err(_), _) => Err(Diagnostic::project(format!(
+            "the environment variable `{name}` is not UTF-8 text"
+        ))),
     }
 }
 
@@ -99,7 +117,9 @@ fn any_env_var(args: &Args) -> Result<Value> {
 pub fn env_var(args: &Args) -> Result<Value> {
     let name = args.text(0, "var")?;
     if name.starts_with(secret::PREFIX) {
-        return Err(Diagnostic::project(format!("`{name}` is a secret, so only profiles.yml may read it")));
+        return Err(Diagnostic::project(format!(
+            "`{name}` is a secret, so only profiles.yml may read it"
+        )));
     }
     any_env_var(args)
 }
@@ -109,7 +129,13 @@ pub struct Scope(Dict);
 impl Scope {
     pub fn new(vars: &Vars) -> Self {
         Self(Dict::default())
-            .with("var", Value::object(Var { vars: vars.clone(), is_strict: true }))
+            .with(
+                "var",
+                Value::object(Var {
+                    vars: vars.clone(),
+                    is_strict: true,
+                }),
+            )
             .with("env_var", Value::function(env_var))
             .with("dbt_version", super::DBT_VERSION)
     }
@@ -132,12 +158,21 @@ impl Scope {
         match &mut value.data {
             Data::Text(text) if jinja::has_jinja(text) || text.ends_with('\n') => {
                 let rendered = jinja::render_native(text, &value.place, self)?;
-                let json = if rendered.is_undefined() { "".into() } else { rendered.to_json()? };
+                let json = if rendered.is_undefined() {
+                    "".into()
+                } else {
+                    rendered.to_json()?
+                };
                 *value = Yaml::from_json(&json, &value.place);
             }
-            Data::List(items) => items.iter_mut().try_for_each(|item| self.render(item, is_deferred))?,
+            Data::List(items) => items
+                .iter_mut()
+                .try_for_each(|item| self.render(item, is_deferred))?,
             Data::Map(entries) => {
-                for (_, value) in entries.iter_mut().filter(|(key, _)| !key.as_str().is_some_and(is_deferred)) {
+                for (_, value) in entries
+                    .iter_mut()
+                    .filter(|(key, _)| !key.as_str().is_some_and(is_deferred))
+                {
                     self.render(value, is_deferred)?;
                 }
             }
@@ -154,8 +189,14 @@ impl Scope {
 
     /// The rendered scalar under a key.
     pub fn text_at(&self, mapping: &Yaml, key: &str) -> Result<Option<String>> {
-        let value = mapping.get(key).map(|value| self.rendered(value)).transpose()?;
-        value.filter(|value| !value.is_null()).map(|value| value.text(key)).transpose()
+        let value = mapping
+            .get(key)
+            .map(|value| self.rendered(value))
+            .transpose()?;
+        value
+            .filter(|value| !value.is_null())
+            .map(|value| value.text(key))
+            .transpose()
     }
 }
 

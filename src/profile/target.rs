@@ -44,23 +44,43 @@ impl Target {
     pub fn load(choice: &TargetChoice) -> Result<Self> {
         let scope = Scope::new(choice.vars).with_secrets();
         let profile = find::profile(choice.profile, choice.profiles_dir, choice.project_root)?;
-        let outputs = profile
-            .mapping_at("outputs")?
-            .ok_or_else(|| profile.error("the profile has no `outputs`").hint("list its targets under `outputs:`"))?;
+        let outputs = profile.mapping_at("outputs")?.ok_or_else(|| {
+            profile
+                .error("the profile has no `outputs`")
+                .hint("list its targets under `outputs:`")
+        })?;
         let siblings = find::keys(outputs);
         let name = match choice.target {
             Some(name) => name.to_owned(),
-            None => scope.text_at(&profile, "target")?.unwrap_or_else(|| "default".into()),
+            None => scope
+                .text_at(&profile, "target")?
+                .unwrap_or_else(|| "default".into()),
         };
         let output = outputs.get(&name).ok_or_else(|| {
-            Diagnostic::usage(format!("the profile `{}` has no target `{name}`", choice.profile))
-                .at(profile.get("target").filter(|_| choice.target.is_none()).unwrap_or(outputs).place.clone())
-                .hint(format!("choose one with --target: {}", siblings.join(", ")))
+            Diagnostic::usage(format!(
+                "the profile `{}` has no target `{name}`",
+                choice.profile
+            ))
+            .at(profile
+                .get("target")
+                .filter(|_| choice.target.is_none())
+                .unwrap_or(outputs)
+                .place
+                .clone())
+            .hint(format!("choose one with --target: {}", siblings.join(", ")))
         })?;
         let output = output.mapping("a target")?;
         let required = |key: &str| {
-            let key = if key == "database" && output.get("dbname").is_some() { "dbname" } else { key };
-            let missing = || output.error(format!("the target has no `{key}`")).hint(format!("add `{key}:` to it"));
+            let key = if key == "database" && output.get("dbname").is_some() {
+                "dbname"
+            } else {
+                key
+            };
+            let missing = || {
+                output
+                    .error(format!("the target has no `{key}`"))
+                    .hint(format!("add `{key}:` to it"))
+            };
             scope.text_at(output, key)?.ok_or_else(missing)
         };
         let invalid = |key, message: String| output.get(key).unwrap_or(output).error(message);
@@ -68,14 +88,18 @@ impl Target {
             "postgres" => Dialect::Postgres,
             "snowflake" => Dialect::Snowflake,
             other => {
-                return Err(invalid("type", format!("the warehouse type `{other}` is not supported"))
-                    .hint("highwater works with `postgres` and `snowflake`"));
+                return Err(invalid(
+                    "type",
+                    format!("the warehouse type `{other}` is not supported"),
+                )
+                .hint("highwater works with `postgres` and `snowflake`"));
             }
         };
         let threads = match scope.text_at(output, "threads")? {
             None => 1,
             Some(text) => text.trim().parse::<usize>().map_err(|_| {
-                invalid("threads", format!("`{text}` is not a valid `threads`")).hint("give a whole number, such as 4")
+                invalid("threads", format!("`{text}` is not a valid `threads`"))
+                    .hint("give a whole number, such as 4")
             })?,
         };
         Ok(Self {
@@ -96,12 +120,17 @@ impl Target {
         let mut credentials = Credentials::new(self.dialect, self.output.place.clone());
         for (key, value) in self.output.entries() {
             let written = key.scalar().unwrap_or_default();
-            let key = ALIASES.iter().find(|(alias, _)| *alias == written).map_or(written.as_str(), |(_, main)| main);
+            let key = ALIASES
+                .iter()
+                .find(|(alias, _)| *alias == written)
+                .map_or(written.as_str(), |(_, main)| main);
             let text = match value.as_str() {
                 // A password may hold `{%` by chance. An error would quote it.
-                Some(text) if key.contains("pass") && !text.contains("var(") => {
-                    Some(self.scope.text(text, &value.place).unwrap_or_else(|_| text.to_owned()))
-                }
+                Some(text) if key.contains("pass") && !text.contains("var(") => Some(
+                    self.scope
+                        .text(text, &value.place)
+                        .unwrap_or_else(|_| text.to_owned()),
+                ),
                 _ => self.scope.rendered(value)?.scalar(),
             };
             if let Some(text) = text {
@@ -134,9 +163,10 @@ impl Object for Target {
             key if SHOWN.split(' ').any(|shown| shown == key) => match self.output.get(key) {
                 None => Value::None,
                 // Only offline work goes on without the key's variable: `credentials` reports it.
-                Some(value) => {
-                    self.scope.rendered(value).map_or_else(|_| format!("<{key}>").into(), |value| (&value).into())
-                }
+                Some(value) => self
+                    .scope
+                    .rendered(value)
+                    .map_or_else(|_| format!("<{key}>").into(), |value| (&value).into()),
             },
             _ => return None,
         })
@@ -147,8 +177,18 @@ impl Object for Target {
     }
 
     fn iterate(&self) -> Option<Vec<Value>> {
-        let always = ["name", "target_name", "profile_name", "type", "database", "schema", "threads"];
-        let set = SHOWN.split(' ').filter(|key| self.output.get(key).is_some());
+        let always = [
+            "name",
+            "target_name",
+            "profile_name",
+            "type",
+            "database",
+            "schema",
+            "threads",
+        ];
+        let set = SHOWN
+            .split(' ')
+            .filter(|key| self.output.get(key).is_some());
         Some(always.into_iter().chain(set).map(Value::from).collect())
     }
 }

@@ -5,13 +5,31 @@ use super::{ColumnSpec, Constraint};
 use crate::diagnostic::Result;
 use crate::yaml::Yaml;
 
-const CONSTRAINT_KINDS: [&str; 6] = ["not_null", "unique", "primary_key", "foreign_key", "check", "custom"];
+const CONSTRAINT_KINDS: [&str; 6] = [
+    "not_null",
+    "unique",
+    "primary_key",
+    "foreign_key",
+    "check",
+    "custom",
+];
 
-pub(super) fn column(entry: &Yaml, quoted_by_default: bool, describer: &Describer) -> Result<ColumnSpec> {
+pub(super) fn column(
+    entry: &Yaml,
+    quoted_by_default: bool,
+    describer: &Describer,
+) -> Result<ColumnSpec> {
     let config = entry.get("config");
     let mut tags = entry.texts_at("tags")?;
-    tags.extend(config.map(|config| config.texts_at("tags")).transpose()?.unwrap_or_default());
-    let meta = config.and_then(|config| config.get("meta")).or_else(|| entry.get("meta"));
+    tags.extend(
+        config
+            .map(|config| config.texts_at("tags"))
+            .transpose()?
+            .unwrap_or_default(),
+    );
+    let meta = config
+        .and_then(|config| config.get("meta"))
+        .or_else(|| entry.get("meta"));
     Ok(ColumnSpec {
         name: entry.required_text("name")?,
         data_type: entry.text_at("data_type")?,
@@ -42,13 +60,19 @@ pub(super) fn constraints(entry: &Yaml) -> Result<Vec<Constraint>> {
             place: entry.place.clone(),
         })
     };
-    entry.list_at("constraints")?.iter().map(constraint).collect()
+    entry
+        .list_at("constraints")?
+        .iter()
+        .map(constraint)
+        .collect()
 }
 
 /// The model's columns that a version includes, then the version's own.
 pub(super) fn of_version<'a>(model: &'a Yaml, version: &'a Yaml) -> Result<Vec<&'a Yaml>> {
-    let (own, rules): (Vec<_>, Vec<_>) =
-        version.list_at("columns")?.iter().partition(|item| item.get("name").is_some());
+    let (own, rules): (Vec<_>, Vec<_>) = version
+        .list_at("columns")?
+        .iter()
+        .partition(|item| item.get("name").is_some());
     let (include, exclude) = match rules.first() {
         Some(rule) => (rule.texts_at("include")?, rule.texts_at("exclude")?),
         None => (vec!["all".into()], Vec::new()),

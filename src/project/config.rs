@@ -34,14 +34,20 @@ pub struct Assignment {
 
 impl Assignment {
     pub(super) fn new(name: &str, value: &Yaml) -> Self {
-        Self { name: name.to_owned(), value: value.to_json(), place: value.place.clone() }
+        Self {
+            name: name.to_owned(),
+            value: value.to_json(),
+            place: value.place.clone(),
+        }
     }
 }
 
 impl Config {
     /// `None` when unset or null. dbt's defaults are not filled in.
     pub fn get(&self, name: &str) -> Option<&Value> {
-        self.setting(name).map(|setting| &setting.value).filter(|value| !value.is_null())
+        self.setting(name)
+            .map(|setting| &setting.value)
+            .filter(|value| !value.is_null())
     }
 
     pub fn text(&self, name: &str) -> Option<&str> {
@@ -54,7 +60,11 @@ impl Config {
 
     /// A string, or the strings of a list.
     pub fn strings(&self, name: &str) -> Vec<String> {
-        self.items(name).iter().filter_map(Value::as_str).map(str::to_owned).collect()
+        self.items(name)
+            .iter()
+            .filter_map(Value::as_str)
+            .map(str::to_owned)
+            .collect()
     }
 
     /// The items of a list, or a lone value as a list of one.
@@ -73,7 +83,10 @@ impl Config {
     /// The line that added one item of a list that grows, such as the hooks.
     pub fn place_of_item(&self, name: &str, index: usize) -> Option<Place> {
         let setting = self.setting(name)?;
-        let earlier = setting.overrides.iter().find(|(value, _)| value.get(index).is_some());
+        let earlier = setting
+            .overrides
+            .iter()
+            .find(|(value, _)| value.get(index).is_some());
         Some(earlier.map_or(&setting.place, |(_, place)| place).clone())
     }
 
@@ -88,24 +101,46 @@ impl Config {
 
     /// Lays a value over what is set: hooks and tags add up, some mappings merge, and the rest replace.
     pub fn set(&mut self, assignment: Assignment) -> Result<()> {
-        let Assignment { mut name, value, place } = assignment;
+        let Assignment {
+            mut name,
+            value,
+            place,
+        } = assignment;
         if name == "pre-hook" || name == "post-hook" {
             name = name.replace('-', "_");
         }
-        if self.settings.len().max(self.setting(&name).map_or(0, |setting| setting.overrides.len())) >= MAX_SETTINGS {
-            return Err(Diagnostic::project(format!("config is set more than {MAX_SETTINGS} times")).at(place));
+        if self.settings.len().max(
+            self.setting(&name)
+                .map_or(0, |setting| setting.overrides.len()),
+        ) >= MAX_SETTINGS
+        {
+            return Err(Diagnostic::project(format!(
+                "config is set more than {MAX_SETTINGS} times"
+            ))
+            .at(place));
         }
-        let current = self.settings.iter_mut().find(|setting| setting.name == name);
-        let value =
-            merge(&name, current.as_ref().map(|setting| &setting.value), value).map_err(|e| e.at(place.clone()))?;
+        let current = self
+            .settings
+            .iter_mut()
+            .find(|setting| setting.name == name);
+        let value = merge(&name, current.as_ref().map(|setting| &setting.value), value)
+            .map_err(|e| e.at(place.clone()))?;
         match current {
             Some(setting) => {
-                let old = (std::mem::replace(&mut setting.value, value), std::mem::replace(&mut setting.place, place));
+                let old = (
+                    std::mem::replace(&mut setting.value, value),
+                    std::mem::replace(&mut setting.place, place),
+                );
                 setting.overrides.push(old);
             }
             None => {
                 self.settings.reserve_exact(1);
-                self.settings.push(Setting { name, value, place, overrides: Vec::new() });
+                self.settings.push(Setting {
+                    name,
+                    value,
+                    place,
+                    overrides: Vec::new(),
+                });
             }
         }
         Ok(())
@@ -114,12 +149,27 @@ impl Config {
     /// Refuses the values that dbt refuses, where taking them would change what a run does.
     pub(super) fn validate(&self, is_test: bool) -> Result<()> {
         let is_text_or_texts = |value: &Value| {
-            value.is_string() || value.as_array().is_some_and(|items| items.iter().all(Value::is_string))
+            value.is_string()
+                || value
+                    .as_array()
+                    .is_some_and(|items| items.iter().all(Value::is_string))
         };
-        for Setting { name, value, place, .. } in self.settings.iter().filter(|setting| !setting.value.is_null()) {
+        for Setting {
+            name, value, place, ..
+        } in self
+            .settings
+            .iter()
+            .filter(|setting| !setting.value.is_null())
+        {
             let (fits, expected) = match name.as_str() {
-                "store_failures" | "where" | "fail_calc" | "warn_if" | "error_if" | "severity" if !is_test => continue,
-                "enabled" | "full_refresh" | "store_failures" => (value.is_boolean(), "true or false"),
+                "store_failures" | "where" | "fail_calc" | "warn_if" | "error_if" | "severity"
+                    if !is_test =>
+                {
+                    continue;
+                }
+                "enabled" | "full_refresh" | "store_failures" => {
+                    (value.is_boolean(), "true or false")
+                }
                 "materialized"
                 | "incremental_strategy"
                 | "on_schema_change"
@@ -132,17 +182,28 @@ impl Config {
                 | "error_if" => (value.is_string(), "a string"),
                 "unique_key" | "tags" => (is_text_or_texts(value), "a string or a list of strings"),
                 "persist_docs" => (value.is_object(), "a mapping"),
-                "contract" => (value.get("enforced").is_none_or(Value::is_boolean), "`{enforced: true}` or false"),
+                "contract" => (
+                    value.get("enforced").is_none_or(Value::is_boolean),
+                    "`{enforced: true}` or false",
+                ),
                 "severity" => {
-                    let known = |text: &str| ["warn", "error"].iter().any(|word| word.eq_ignore_ascii_case(text));
+                    let known = |text: &str| {
+                        ["warn", "error"]
+                            .iter()
+                            .any(|word| word.eq_ignore_ascii_case(text))
+                    };
                     (value.as_str().is_some_and(known), "`warn` or `error`")
                 }
                 _ => continue,
             };
             if !fits {
-                let error = Diagnostic::project(format!("`{name}` must be {expected}, not {value}")).at(place.clone());
+                let error =
+                    Diagnostic::project(format!("`{name}` must be {expected}, not {value}"))
+                        .at(place.clone());
                 return Err(match value.as_str() {
-                    Some(_) if expected == "true or false" => error.hint("drop the quotes, or add `| as_bool`"),
+                    Some(_) if expected == "true or false" => {
+                        error.hint("drop the quotes, or add `| as_bool`")
+                    }
                     _ => error,
                 });
             }
@@ -155,12 +216,21 @@ fn merge(name: &str, current: Option<&Value>, value: Value) -> Result<Value> {
     let mapping = |value: Value| match value {
         Value::Object(map) => Ok(map),
         Value::Null => Ok(Map::new()),
-        other => Err(Diagnostic::project(format!("`{name}` must be a mapping, not {other}"))),
+        other => Err(Diagnostic::project(format!(
+            "`{name}` must be a mapping, not {other}"
+        ))),
     };
     let so_far = || current.cloned().unwrap_or_default();
     Ok(match name {
-        "pre_hook" | "post_hook" | "tags" | "packages" => Value::Array([listed(so_far()), listed(value)].concat()),
-        "quoting" | "column_types" | "meta" | "docs" | "contract" | "snapshot_meta_column_names" => {
+        "pre_hook" | "post_hook" | "tags" | "packages" => {
+            Value::Array([listed(so_far()), listed(value)].concat())
+        }
+        "quoting"
+        | "column_types"
+        | "meta"
+        | "docs"
+        | "contract"
+        | "snapshot_meta_column_names" => {
             let mut merged = mapping(so_far())?;
             merged.extend(mapping(value)?);
             Value::Object(merged)
@@ -169,8 +239,15 @@ fn merge(name: &str, current: Option<&Value>, value: Value) -> Result<Value> {
             let mut merged = mapping(so_far())?;
             for (key, grantees) in mapping(value)? {
                 let privilege = key.trim_start_matches('+');
-                let kept = merged.get(privilege).filter(|_| key.starts_with('+')).cloned().unwrap_or_default();
-                merged.insert(privilege.to_owned(), Value::Array([listed(kept), listed(grantees)].concat()));
+                let kept = merged
+                    .get(privilege)
+                    .filter(|_| key.starts_with('+'))
+                    .cloned()
+                    .unwrap_or_default();
+                merged.insert(
+                    privilege.to_owned(),
+                    Value::Array([listed(kept), listed(grantees)].concat()),
+                );
             }
             Value::Object(merged)
         }
@@ -195,7 +272,13 @@ mod tests {
     fn layered(name: &str, values: &[Value]) -> Config {
         let mut config = Config::default();
         for (value, line) in values.iter().zip(1..) {
-            config.set(Assignment { name: name.into(), value: value.clone(), place: Place::line("f", line) }).unwrap();
+            config
+                .set(Assignment {
+                    name: name.into(),
+                    value: value.clone(),
+                    place: Place::line("f", line),
+                })
+                .unwrap();
         }
         config
     }
@@ -204,27 +287,45 @@ mod tests {
     fn a_later_value_replaces_and_remembers() {
         let config = layered("unique_key", &[json!("a"), json!(["b", "c"])]);
         assert_eq!(config.strings("unique_key"), ["b", "c"]);
-        assert_eq!(config.entries()[0].overrides, [(json!("a"), Place::line("f", 1))]);
+        assert_eq!(
+            config.entries()[0].overrides,
+            [(json!("a"), Place::line("f", 1))]
+        );
     }
 
     #[test]
     fn hooks_add_up_and_keep_their_lines() {
         let config = layered("pre-hook", &[json!("a"), json!(["b", "c"]), json!("d")]);
         assert_eq!(config.strings("pre_hook"), ["a", "b", "c", "d"]);
-        let lines: Vec<_> = (0..4).map(|n| config.place_of_item("pre_hook", n).unwrap().line.unwrap()).collect();
+        let lines: Vec<_> = (0..4)
+            .map(|n| config.place_of_item("pre_hook", n).unwrap().line.unwrap())
+            .collect();
         assert_eq!(lines, [1, 2, 2, 3]);
     }
 
     #[test]
     fn a_plus_adds_grantees() {
-        let config =
-            layered("grants", &[json!({"select": "a", "insert": "a"}), json!({"+select": ["b"], "insert": "b"})]);
-        assert_eq!(config.get("grants"), Some(&json!({"select": ["a", "b"], "insert": ["b"]})));
+        let config = layered(
+            "grants",
+            &[
+                json!({"select": "a", "insert": "a"}),
+                json!({"+select": ["b"], "insert": "b"}),
+            ],
+        );
+        assert_eq!(
+            config.get("grants"),
+            Some(&json!({"select": ["a", "b"], "insert": ["b"]}))
+        );
     }
 
     #[test]
     fn a_quoted_false_is_refused() {
-        let error = layered("full_refresh", &[json!("False")]).validate(false).unwrap_err();
-        assert_eq!(error.to_string(), "f:1: `full_refresh` must be true or false, not \"False\"");
+        let error = layered("full_refresh", &[json!("False")])
+            .validate(false)
+            .unwrap_err();
+        assert_eq!(
+            error.to_string(),
+            "f:1: `full_refresh` must be true or false, not \"False\""
+        );
     }
 }

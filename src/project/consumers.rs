@@ -8,7 +8,12 @@ use crate::yaml::{Data, Yaml};
 
 pub(super) fn draft(reader: &Reader, kind: NodeKind, mut entry: Yaml) -> Result<Draft> {
     // Their filters are Jinja for the semantic layer.
-    let is_deferred = |key: &str| !matches!(key, "name" | "config" | "enabled" | "tags" | "depends_on" | "model");
+    let is_deferred = |key: &str| {
+        !matches!(
+            key,
+            "name" | "config" | "enabled" | "tags" | "depends_on" | "model"
+        )
+    };
     reader.describer.scope.render(&mut entry, &is_deferred)?;
     let name = entry.required_text("name")?;
     let model = entry.text_at("model")?;
@@ -20,33 +25,59 @@ pub(super) fn draft(reader: &Reader, kind: NodeKind, mut entry: Yaml) -> Result<
     draft.properties = assignments(&entry, &["tags", "meta"])?;
     let node = &mut draft.node;
     node.description = reader.describer.description(&entry).unwrap_or_default();
-    node.declared = matches!(kind, NodeKind::Exposure | NodeKind::Metric).then(|| Box::new(entry.to_json()));
+    node.declared =
+        matches!(kind, NodeKind::Exposure | NodeKind::Metric).then(|| Box::new(entry.to_json()));
     if let (NodeKind::UnitTest, Some(model)) = (kind, &model) {
         node.unique_id = format!("unit_test.{}.{model}.{name}", node.package);
     }
     let named = |kind, name| Reference::Other { kind, name };
     match kind {
-        NodeKind::UnitTest => {
-            node.references.extend(model.map(|name| Reference::Ref { package: None, name, version: None }))
-        }
+        NodeKind::UnitTest => node.references.extend(model.map(|name| Reference::Ref {
+            package: None,
+            name,
+            version: None,
+        })),
         NodeKind::Exposure | NodeKind::SemanticModel => {
             let calls = entry.texts_at("depends_on")?.into_iter().chain(model);
-            node.raw_sql = calls.map(|call| format!("{{{{ {call} }}}}")).collect::<String>().into();
-            draft.measures = entry.items_at("measures").iter().filter_map(name_of).collect();
+            node.raw_sql = calls
+                .map(|call| format!("{{{{ {call} }}}}"))
+                .collect::<String>()
+                .into();
+            draft.measures = entry
+                .items_at("measures")
+                .iter()
+                .filter_map(name_of)
+                .collect();
         }
         NodeKind::SavedQuery => {
-            let metrics = entry.get("query_params").map(|params| params.texts_at("metrics")).transpose()?;
-            node.references.extend(metrics.into_iter().flatten().map(|name| named(NodeKind::Metric, name)));
+            let metrics = entry
+                .get("query_params")
+                .map(|params| params.texts_at("metrics"))
+                .transpose()?;
+            node.references.extend(
+                metrics
+                    .into_iter()
+                    .flatten()
+                    .map(|name| named(NodeKind::Metric, name)),
+            );
         }
         _ => {
             let params = entry.get("type_params");
-            for params in params.into_iter().chain(params.and_then(|params| params.get("conversion_type_params"))) {
-                let names =
-                    |keys: [&'static str; 3]| keys.into_iter().flat_map(|key| params.items_at(key)).filter_map(name_of);
+            for params in params
+                .into_iter()
+                .chain(params.and_then(|params| params.get("conversion_type_params")))
+            {
+                let names = |keys: [&'static str; 3]| {
+                    keys.into_iter()
+                        .flat_map(|key| params.items_at(key))
+                        .filter_map(name_of)
+                };
                 let measures = names(["measure", "base_measure", "conversion_measure"]);
-                node.references.extend(measures.map(|name| named(NodeKind::SemanticModel, name)));
+                node.references
+                    .extend(measures.map(|name| named(NodeKind::SemanticModel, name)));
                 let metrics = names(["metrics", "numerator", "denominator"]);
-                node.references.extend(metrics.map(|name| named(NodeKind::Metric, name)));
+                node.references
+                    .extend(metrics.map(|name| named(NodeKind::Metric, name)));
             }
         }
     }
@@ -54,5 +85,9 @@ pub(super) fn draft(reader: &Reader, kind: NodeKind, mut entry: Yaml) -> Result<
 }
 
 fn name_of(item: &Yaml) -> Option<String> {
-    if let Data::Text(name) = &item.data { Some(name.clone()) } else { item.get("name")?.scalar() }
+    if let Data::Text(name) = &item.data {
+        Some(name.clone())
+    } else {
+        item.get("name")?.scalar()
+    }
 }

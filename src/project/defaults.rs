@@ -25,7 +25,9 @@ static TESTS: LazyLock<Map<String, Value>> = LazyLock::new(|| {
 });
 
 static SOURCES: LazyLock<Map<String, Value>> = LazyLock::new(|| {
-    with_common(json!({"event_time": null, "freshness": null, "loaded_at_field": null, "loaded_at_query": null}))
+    with_common(
+        json!({"event_time": null, "freshness": null, "loaded_at_field": null, "loaded_at_query": null}),
+    )
 });
 
 static OTHERS: LazyLock<Map<String, Value>> = LazyLock::new(|| with_common(json!({})));
@@ -44,7 +46,11 @@ impl Node {
     fn defaults(&self) -> &'static Map<String, Value> {
         match self.kind {
             NodeKind::Test => &TESTS,
-            NodeKind::Model | NodeKind::Seed | NodeKind::Snapshot | NodeKind::Analysis | NodeKind::Operation => &BUILT,
+            NodeKind::Model
+            | NodeKind::Seed
+            | NodeKind::Snapshot
+            | NodeKind::Analysis
+            | NodeKind::Operation => &BUILT,
             NodeKind::Source => &SOURCES,
             _ => &OTHERS,
         }
@@ -52,12 +58,21 @@ impl Node {
 
     /// The value in effect, as Jinja sees it: null for a name that dbt knows and nothing sets, `None` for another.
     pub fn effective_config(&self, name: &str) -> Option<Value> {
-        let set = self.config.entries().iter().find(|setting| setting.name == name).map(|setting| &setting.value);
+        let set = self
+            .config
+            .entries()
+            .iter()
+            .find(|setting| setting.name == name)
+            .map(|setting| &setting.value);
         match (set, self.defaults().get(name)) {
             (_, Some(_)) if name == "materialized" => Some(self.materialized().into()),
-            (Some(Value::Object(set)), Some(Value::Object(default))) => {
-                Some(default.iter().chain(set).map(|(key, value)| (key.clone(), value.clone())).collect())
-            }
+            (Some(Value::Object(set)), Some(Value::Object(default))) => Some(
+                default
+                    .iter()
+                    .chain(set)
+                    .map(|(key, value)| (key.clone(), value.clone()))
+                    .collect(),
+            ),
             (set, default) => set.or(default).cloned(),
         }
     }
@@ -65,8 +80,12 @@ impl Node {
     /// The names that have a value in effect.
     pub fn config_names(&self) -> impl Iterator<Item = &str> {
         let defaults = self.defaults();
-        let others =
-            self.config.entries().iter().map(|setting| &setting.name).filter(|name| !defaults.contains_key(*name));
+        let others = self
+            .config
+            .entries()
+            .iter()
+            .map(|setting| &setting.name)
+            .filter(|name| !defaults.contains_key(*name));
         defaults.keys().chain(others).map(String::as_str)
     }
 }

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use super::properties::Patch;
-use super::{Assignment, Config, Constraint, Node, NodeKind, Reference, Setup, Written, plain, python};
+use super::{
+    Assignment, Config, Constraint, Node, NodeKind, Reference, Setup, Written, plain, python,
+};
 use crate::diagnostic::{Diagnostic, Place, Result};
 use crate::sql::Relation;
 
@@ -43,12 +45,21 @@ pub(super) struct Draft {
 
 impl Node {
     /// `fqn` starts with the package.
-    pub(super) fn new(setup: &Setup, kind: NodeKind, fqn: Vec<Arc<str>>, name: &str, place: Place) -> Self {
+    pub(super) fn new(
+        setup: &Setup,
+        kind: NodeKind,
+        fqn: Vec<Arc<str>>,
+        name: &str,
+        place: Place,
+    ) -> Self {
         let package = fqn.first().unwrap_or(&setup.root.name).clone();
         Self {
             unique_id: format!("{}.{package}.{name}", kind.name()),
             name: name.to_owned(),
-            written: Written { identifier: fqn.last().unwrap_or(&package).clone(), ..setup.default_names.clone() },
+            written: Written {
+                identifier: fqn.last().unwrap_or(&package).clone(),
+                ..setup.default_names.clone()
+            },
             package,
             kind,
             place,
@@ -73,19 +84,36 @@ impl Node {
     }
 
     pub(super) fn all_constraints(&mut self) -> impl Iterator<Item = &mut Constraint> {
-        self.constraints.iter_mut().chain(self.columns.iter_mut().flat_map(|column| &mut column.constraints))
+        self.constraints.iter_mut().chain(
+            self.columns
+                .iter_mut()
+                .flat_map(|column| &mut column.constraints),
+        )
     }
 }
 
 impl Draft {
-    pub fn new(setup: &Setup, kind: NodeKind, fqn: Vec<Arc<str>>, name: &str, place: Place) -> Self {
-        Self { node: Node::new(setup, kind, fqn, name, place), properties: Vec::new(), measures: Vec::new() }
+    pub fn new(
+        setup: &Setup,
+        kind: NodeKind,
+        fqn: Vec<Arc<str>>,
+        name: &str,
+        place: Place,
+    ) -> Self {
+        Self {
+            node: Node::new(setup, kind, fqn, name, place),
+            properties: Vec::new(),
+            measures: Vec::new(),
+        }
     }
 
     pub fn apply(&mut self, patch: Patch) {
         let node = &mut self.node;
         if let Some(first) = &node.properties {
-            let error = Diagnostic::project(format!("`{}` is described twice: here and at {first}", patch.name));
+            let error = Diagnostic::project(format!(
+                "`{}` is described twice: here and at {first}",
+                patch.name
+            ));
             return node.fail(error.at(patch.place).hint("keep one entry"));
         }
         node.properties = Some(patch.place);
@@ -111,10 +139,21 @@ impl Draft {
 
     pub fn parse(&mut self, setup: &Setup, parser: &impl Parser) {
         let node = &mut self.node;
-        let inherited = setup.package(&node.package).assignments(node.kind, &node.fqn);
+        let inherited = setup
+            .package(&node.package)
+            .assignments(node.kind, &node.fqn);
         configure(node, inherited);
-        if node.is_python() && !self.properties.iter().any(|assignment| assignment.name == "materialized") {
-            let table = Assignment { name: "materialized".into(), value: "table".into(), place: node.place.clone() };
+        if node.is_python()
+            && !self
+                .properties
+                .iter()
+                .any(|assignment| assignment.name == "materialized")
+        {
+            let table = Assignment {
+                name: "materialized".into(),
+                value: "table".into(),
+                place: node.place.clone(),
+            };
             configure(node, vec![table]);
         }
         let properties = std::mem::take(&mut self.properties);
@@ -129,8 +168,9 @@ impl Draft {
                 true => parser.text(node, &python::calls_as_jinja(&node.raw_sql), &start),
                 false => parser.text(node, &node.raw_sql, &start),
             };
-            let may_name_it =
-                ["alias", "schema", "database", "ephemeral"].iter().any(|word| node.raw_sql.contains(word));
+            let may_name_it = ["alias", "schema", "database", "ephemeral"]
+                .iter()
+                .any(|word| node.raw_sql.contains(word));
             node.is_unnamed |= calls.error.is_some() && calls.config.is_empty() && may_name_it;
             [take_calls(node, calls), Vec::new()]
         };
@@ -145,7 +185,8 @@ impl Draft {
         if !node.is_enabled() {
             return;
         }
-        let is_built = node.kind.is_referable() || node.kind == NodeKind::Function || stores_failures(node);
+        let is_built =
+            node.kind.is_referable() || node.kind == NodeKind::Function || stores_failures(node);
         if is_built {
             match names(node, setup, parser) {
                 Ok(names) => node.written = names,
@@ -168,11 +209,15 @@ impl Draft {
 
 fn stores_failures(node: &Node) -> bool {
     node.kind == NodeKind::Test
-        && (node.config.flag("store_failures") == Some(true) || node.config.get("store_failures_as").is_some())
+        && (node.config.flag("store_failures") == Some(true)
+            || node.config.get("store_failures_as").is_some())
 }
 
 fn configure(node: &mut Node, assignments: Vec<Assignment>) {
-    if let Err(error) = assignments.into_iter().try_for_each(|assignment| node.config.set(assignment)) {
+    if let Err(error) = assignments
+        .into_iter()
+        .try_for_each(|assignment| node.config.set(assignment))
+    {
         node.fail_unnamed(error);
     }
 }
@@ -191,19 +236,37 @@ fn names(node: &Node, setup: &Setup, parser: &impl Parser) -> Result<Written> {
     if let Some(database) = node.config.text("database") {
         names.database = database.trim().into();
     }
-    if let Some(schema) = node.config.text("schema").or((node.kind == NodeKind::Test).then_some("dbt_test__audit")) {
+    if let Some(schema) = node
+        .config
+        .text("schema")
+        .or((node.kind == NodeKind::Test).then_some("dbt_test__audit"))
+    {
         names.schema = format!("{}_{}", setup.target.schema, schema.trim()).into();
     }
-    match (node.config.text("alias").filter(|alias| !alias.is_empty()), &node.version) {
+    match (
+        node.config.text("alias").filter(|alias| !alias.is_empty()),
+        &node.version,
+    ) {
         (Some(alias), _) => names.identifier = alias.trim().into(),
         (None, Some(version)) => {
-            names.identifier = format!("{}_v{}", node.base_name(), plain(&version.value).replace('.', "_")).into();
+            names.identifier = format!(
+                "{}_v{}",
+                node.base_name(),
+                plain(&version.value).replace('.', "_")
+            )
+            .into();
         }
         (None, None) => {}
     }
     parser.generate_names(node, &mut names)?;
-    for (key, name) in [("target_database", &mut names.database), ("target_schema", &mut names.schema)] {
-        if let Some(fixed) = node.config.text(key).filter(|fixed| node.kind == NodeKind::Snapshot && !fixed.is_empty())
+    for (key, name) in [
+        ("target_database", &mut names.database),
+        ("target_schema", &mut names.schema),
+    ] {
+        if let Some(fixed) = node
+            .config
+            .text(key)
+            .filter(|fixed| node.kind == NodeKind::Snapshot && !fixed.is_empty())
         {
             *name = fixed.into();
         }
@@ -214,7 +277,11 @@ fn names(node: &Node, setup: &Setup, parser: &impl Parser) -> Result<Written> {
 /// A `ref()` in a hook makes a parent too.
 fn scan_hooks(node: &mut Node, parser: &impl Parser) {
     for time in [super::HookTime::Pre, super::HookTime::Post] {
-        for hook in node.hooks(time).map_err(|error| node.fail(error)).unwrap_or_default() {
+        for hook in node
+            .hooks(time)
+            .map_err(|error| node.fail(error))
+            .unwrap_or_default()
+        {
             let calls = parser.text(node, &hook.sql, &hook.place);
             take_calls(node, calls);
         }
@@ -222,25 +289,51 @@ fn scan_hooks(node: &mut Node, parser: &impl Parser) {
 }
 
 fn settle_contract(node: &mut Node, parser: &impl Parser) {
-    if node.config.get("contract").is_none_or(|contract| contract["alias_types"] != false) {
-        let types = node.columns.iter_mut().filter_map(|column| column.data_type.as_mut());
-        types.filter(|name| name.eq_ignore_ascii_case("string")).for_each(|name| *name = "TEXT".into());
+    if node
+        .config
+        .get("contract")
+        .is_none_or(|contract| contract["alias_types"] != false)
+    {
+        let types = node
+            .columns
+            .iter_mut()
+            .filter_map(|column| column.data_type.as_mut());
+        types
+            .filter(|name| name.eq_ignore_ascii_case("string"))
+            .for_each(|name| *name = "TEXT".into());
     }
-    let foreign_keys: Vec<_> =
-        node.all_constraints().map(|constraint| (constraint.to.clone(), constraint.place.clone())).collect();
+    let foreign_keys: Vec<_> = node
+        .all_constraints()
+        .map(|constraint| (constraint.to.clone(), constraint.place.clone()))
+        .collect();
     let mut targets = Vec::new();
     for (to, place) in foreign_keys {
-        let calls = to.map(|to| parser.text(node, &format!("{{{{ {to} }}}}"), &place)).unwrap_or_default();
+        let calls = to
+            .map(|to| parser.text(node, &format!("{{{{ {to} }}}}"), &place))
+            .unwrap_or_default();
         targets.push(calls.references.first().cloned());
         node.references.extend(calls.references);
     }
-    node.all_constraints().zip(targets).for_each(|(constraint, target)| constraint.target = target);
+    node.all_constraints()
+        .zip(targets)
+        .for_each(|(constraint, target)| constraint.target = target);
     if !node.has_enforced_contract() {
         return;
     }
     let place = node.place_of_config("contract");
-    if node.is_incremental() && !matches!(node.config.text("on_schema_change"), Some("append_new_columns" | "fail")) {
-        let error = Diagnostic::project("an incremental model with an enforced contract needs `on_schema_change`");
-        node.fail(error.at(place).hint("set it to `append_new_columns` or `fail`"));
+    if node.is_incremental()
+        && !matches!(
+            node.config.text("on_schema_change"),
+            Some("append_new_columns" | "fail")
+        )
+    {
+        let error = Diagnostic::project(
+            "an incremental model with an enforced contract needs `on_schema_change`",
+        );
+        node.fail(
+            error
+                .at(place)
+                .hint("set it to `append_new_columns` or `fail`"),
+        );
     }
 }

@@ -32,11 +32,36 @@ pub(super) struct File<'a> {
 
 /// Each setting with its older name and its default, and the role of the SQL files there.
 const SEARCHED: [(&str, &str, &str, Role); 8] = [
-    ("model-paths", "source-paths", "models", Role::Node(NodeKind::Model)),
-    ("seed-paths", "data-paths", "seeds", Role::Node(NodeKind::Seed)),
-    ("snapshot-paths", "", "snapshots", Role::Node(NodeKind::Snapshot)),
-    ("analysis-paths", "", "analyses", Role::Node(NodeKind::Analysis)),
-    ("function-paths", "", "functions", Role::Node(NodeKind::Function)),
+    (
+        "model-paths",
+        "source-paths",
+        "models",
+        Role::Node(NodeKind::Model),
+    ),
+    (
+        "seed-paths",
+        "data-paths",
+        "seeds",
+        Role::Node(NodeKind::Seed),
+    ),
+    (
+        "snapshot-paths",
+        "",
+        "snapshots",
+        Role::Node(NodeKind::Snapshot),
+    ),
+    (
+        "analysis-paths",
+        "",
+        "analyses",
+        Role::Node(NodeKind::Analysis),
+    ),
+    (
+        "function-paths",
+        "",
+        "functions",
+        Role::Node(NodeKind::Function),
+    ),
     ("test-paths", "", "tests", Role::Node(NodeKind::Test)),
     ("macro-paths", "", "macros", Role::Macros),
     ("docs-paths", "", "", Role::Docs),
@@ -53,26 +78,47 @@ impl File<'_> {
     }
 
     pub fn stem(&self) -> &str {
-        Path::new(&*self.label).file_stem().and_then(|stem| stem.to_str()).unwrap_or_default()
+        Path::new(&*self.label)
+            .file_stem()
+            .and_then(|stem| stem.to_str())
+            .unwrap_or_default()
     }
 
     /// The qualified name of a node in this file.
     pub fn fqn(&self, names: &[&str]) -> Vec<Arc<str>> {
-        self.folders.iter().cloned().chain(names.iter().map(|&name| name.into())).collect()
+        self.folders
+            .iter()
+            .cloned()
+            .chain(names.iter().map(|&name| name.into()))
+            .collect()
     }
 }
 
 /// In a fixed order. As in dbt, a link to a file is followed, and a link to a folder only if it is a searched one.
-pub(super) fn find<'a>(package: &'a Package, errors: &mut Vec<Diagnostic>) -> Result<Vec<File<'a>>> {
+pub(super) fn find<'a>(
+    package: &'a Package,
+    errors: &mut Vec<Diagnostic>,
+) -> Result<Vec<File<'a>>> {
     let ignored = ignore_rules(package)?;
     let label = |path: &Path| -> Arc<str> {
-        let inside = path.strip_prefix(&package.folder).unwrap_or(path).to_string_lossy();
-        format!("{}{}", package.prefix, inside.replace(std::path::MAIN_SEPARATOR, "/")).into()
+        let inside = path
+            .strip_prefix(&package.folder)
+            .unwrap_or(path)
+            .to_string_lossy();
+        format!(
+            "{}{}",
+            package.prefix,
+            inside.replace(std::path::MAIN_SEPARATOR, "/")
+        )
+        .into()
     };
     let (mut found, mut tops) = (Vec::new(), Vec::<PathBuf>::new());
     let mut is_nested = false;
     for (key, old_key, default, sql_role) in SEARCHED {
-        let folders = match [key, old_key].into_iter().find(|key| package.settings.get(key).is_some()) {
+        let folders = match [key, old_key]
+            .into_iter()
+            .find(|key| package.settings.get(key).is_some())
+        {
             Some(key) => package.settings.texts_at(key)?,
             None => Vec::from_iter((!default.is_empty()).then(|| default.to_owned())),
         };
@@ -81,29 +127,45 @@ pub(super) fn find<'a>(package: &'a Package, errors: &mut Vec<Diagnostic>) -> Re
             if !top.is_dir() {
                 continue;
             }
-            is_nested |= tops.iter().any(|other| other.starts_with(&top) || top.starts_with(other));
+            is_nested |= tops
+                .iter()
+                .any(|other| other.starts_with(&top) || top.starts_with(other));
             tops.push(top.clone());
             // The qualified name of each folder on the way down.
             let mut trail: Vec<Arc<[Arc<str>]>> = Vec::new();
-            for entry in WalkDir::new(&top).sort_by(|a, b| a.path().as_os_str().cmp(b.path().as_os_str())) {
+            for entry in
+                WalkDir::new(&top).sort_by(|a, b| a.path().as_os_str().cmp(b.path().as_os_str()))
+            {
                 let entry = match entry {
                     Ok(entry) => entry,
                     Err(error) => {
-                        let why = error.io_error().map_or_else(|| error.to_string(), ToString::to_string);
+                        let why = error
+                            .io_error()
+                            .map_or_else(|| error.to_string(), ToString::to_string);
                         let place = Place::file(label(error.path().unwrap_or(&top)));
-                        errors.push(Diagnostic::project(format!("the folder cannot be read: {why}")).at(place));
+                        errors.push(
+                            Diagnostic::project(format!("the folder cannot be read: {why}"))
+                                .at(place),
+                        );
                         continue;
                     }
                 };
                 trail.truncate(entry.depth());
                 let name = entry.file_name().to_string_lossy();
                 let Some(folders) = trail.last().cloned() else {
-                    let section = (sql_role == Role::Node(NodeKind::Analysis)).then(|| "analysis".into());
+                    let section =
+                        (sql_role == Role::Node(NodeKind::Analysis)).then(|| "analysis".into());
                     trail.push([package.name.clone()].into_iter().chain(section).collect());
                     continue;
                 };
                 if entry.file_type().is_dir() {
-                    trail.push(folders.iter().cloned().chain([name.as_ref().into()]).collect());
+                    trail.push(
+                        folders
+                            .iter()
+                            .cloned()
+                            .chain([name.as_ref().into()])
+                            .collect(),
+                    );
                     continue;
                 }
                 let role = role(sql_role, folders.get(1).map(|first| &**first), &name);
@@ -112,12 +174,25 @@ pub(super) fn find<'a>(package: &'a Package, errors: &mut Vec<Diagnostic>) -> Re
         }
     }
     let is_ignored = |path: &Path| {
-        let is_matched = |inside| ignored.matched_path_or_any_parents(inside, false).is_ignore();
+        let is_matched = |inside| {
+            ignored
+                .matched_path_or_any_parents(inside, false)
+                .is_ignore()
+        };
         !ignored.is_empty() && path.strip_prefix(&package.folder).is_ok_and(is_matched)
     };
-    let wanted = found.into_par_iter().filter(|(_, path, _)| !is_ignored(path));
-    let mut files: Vec<_> =
-        wanted.map(|(role, path, folders)| File { package, role, label: label(&path), path, folders }).collect();
+    let wanted = found
+        .into_par_iter()
+        .filter(|(_, path, _)| !is_ignored(path));
+    let mut files: Vec<_> = wanted
+        .map(|(role, path, folders)| File {
+            package,
+            role,
+            label: label(&path),
+            path,
+            folders,
+        })
+        .collect();
     // One searched folder may lie inside another.
     if is_nested {
         let mut seen = HashSet::new();
@@ -132,7 +207,9 @@ fn ignore_rules(package: &Package) -> Result<Gitignore> {
         return Ok(Gitignore::empty());
     }
     let label: Arc<str> = format!("{}.dbtignore", package.prefix).into();
-    let invalid = |error: ignore::Error| Diagnostic::project(error.to_string()).at(Place::file(label.clone()));
+    let invalid = |error: ignore::Error| {
+        Diagnostic::project(error.to_string()).at(Place::file(label.clone()))
+    };
     let mut rules = ignore::gitignore::GitignoreBuilder::new(&package.folder);
     for line in text_file::read(&path, &label)?.lines() {
         rules.add_line(None, line).map_err(invalid)?;
@@ -142,14 +219,15 @@ fn ignore_rules(package: &Package) -> Result<Gitignore> {
 
 fn role(sql_role: Role, first_folder: Option<&str>, name: &str) -> Option<Role> {
     // Editors' lock and backup files start so.
-    let (_, extension) = name.rsplit_once('.').filter(|_| !name.starts_with(['.', '#', '~']))?;
+    let (_, extension) = name
+        .rsplit_once('.')
+        .filter(|_| !name.starts_with(['.', '#', '~']))?;
     match (extension.to_ascii_lowercase().as_str(), sql_role) {
         ("md", _) => Some(Role::Docs),
         (_, Role::Docs) => None,
         ("yml" | "yaml", _) => Some(Role::Properties),
-        ("csv", Role::Node(NodeKind::Seed)) | ("py", Role::Node(NodeKind::Model | NodeKind::Function)) => {
-            Some(sql_role)
-        }
+        ("csv", Role::Node(NodeKind::Seed))
+        | ("py", Role::Node(NodeKind::Model | NodeKind::Function)) => Some(sql_role),
         ("sql", Role::Node(NodeKind::Seed)) => None,
         ("sql", Role::Node(NodeKind::Test)) => match first_folder {
             Some("generic") => Some(Role::Macros),

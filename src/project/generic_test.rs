@@ -44,13 +44,22 @@ pub(super) fn drafts(
     column: Option<&ColumnSpec>,
     drafts: &mut Vec<Draft>,
 ) -> Result<()> {
-    for entry in owner.list_at("data_tests")?.iter().chain(owner.list_at("tests")?) {
+    for entry in owner
+        .list_at("data_tests")?
+        .iter()
+        .chain(owner.list_at("tests")?)
+    {
         drafts.push(draft(reader, entry, tested, column)?);
     }
     Ok(())
 }
 
-fn draft(reader: &Reader, entry: &Yaml, tested: &Tested, column: Option<&ColumnSpec>) -> Result<Draft> {
+fn draft(
+    reader: &Reader,
+    entry: &Yaml,
+    tested: &Tested,
+    column: Option<&ColumnSpec>,
+) -> Result<Draft> {
     let (called, body) = match (entry.as_str(), entry.text_at("test_name")?, entry.entries()) {
         (Some(name), ..) => (name.to_owned(), entry),
         (_, Some(name), _) => (name, entry),
@@ -62,8 +71,13 @@ fn draft(reader: &Reader, entry: &Yaml, tested: &Tested, column: Option<&ColumnS
         }
     };
     // dbt reads as much of it as is a name.
-    let called = called.split(|c: char| !c.is_ascii_alphanumeric() && c != '_' && c != '.').next().unwrap_or_default();
-    let (namespace, name) = called.split_once('.').map_or((None, called), |(package, name)| (Some(package), name));
+    let called = called
+        .split(|c: char| !c.is_ascii_alphanumeric() && c != '_' && c != '.')
+        .next()
+        .unwrap_or_default();
+    let (namespace, name) = called
+        .split_once('.')
+        .map_or((None, called), |(package, name)| (Some(package), name));
     let mut arguments = Map::new();
     let nested = body.mapping_at("arguments")?.map_or(&[][..], Yaml::entries);
     let mut config = Vec::new();
@@ -75,9 +89,16 @@ fn draft(reader: &Reader, entry: &Yaml, tested: &Tested, column: Option<&ColumnS
         }
     }
     config.extend(assignments(body, &[])?);
-    let own_column = arguments.get("column_name").and_then(Value::as_str).map(str::to_owned);
+    let own_column = arguments
+        .get("column_name")
+        .and_then(Value::as_str)
+        .map(str::to_owned);
     let quoted = |column: &ColumnSpec| {
-        if column.quote { reader.setup.target.dialect.quote(&column.name) } else { column.name.clone() }
+        if column.quote {
+            reader.setup.target.dialect.quote(&column.name)
+        } else {
+            column.name.clone()
+        }
     };
     let column_name = column.map(quoted).or(own_column);
     if column_name.is_some() {
@@ -90,17 +111,44 @@ fn draft(reader: &Reader, entry: &Yaml, tested: &Tested, column: Option<&ColumnS
         arguments,
         attached: None,
     };
-    let node_name = body.text_at("name")?.unwrap_or_else(|| test.dbt_name(tested));
-    let mut draft =
-        Draft::new(reader.setup, NodeKind::Test, reader.file.fqn(&[&node_name]), &node_name, entry.place.clone());
-    draft.node.unique_id = format!("{}.{}", draft.node.unique_id, test.fingerprint(&node_name, &tested.reference));
-    let tags: Vec<_> = tested.tags.iter().chain(column.iter().flat_map(|column| &column.tags)).cloned().collect();
+    let node_name = body
+        .text_at("name")?
+        .unwrap_or_else(|| test.dbt_name(tested));
+    let mut draft = Draft::new(
+        reader.setup,
+        NodeKind::Test,
+        reader.file.fqn(&[&node_name]),
+        &node_name,
+        entry.place.clone(),
+    );
+    draft.node.unique_id = format!(
+        "{}.{}",
+        draft.node.unique_id,
+        test.fingerprint(&node_name, &tested.reference)
+    );
+    let tags: Vec<_> = tested
+        .tags
+        .iter()
+        .chain(column.iter().flat_map(|column| &column.tags))
+        .cloned()
+        .collect();
     if !tags.is_empty() {
-        draft.properties.push(Assignment { name: "tags".into(), value: tags.into(), place: entry.place.clone() });
+        draft.properties.push(Assignment {
+            name: "tags".into(),
+            value: tags.into(),
+            place: entry.place.clone(),
+        });
     }
-    for mut assignment in config.into_iter().filter(|assignment| !assignment.value.is_null()) {
+    for mut assignment in config
+        .into_iter()
+        .filter(|assignment| !assignment.value.is_null())
+    {
         if assignment.value.is_string() {
-            match reader.describer.scope.rendered(&Yaml::from_json(&assignment.value, &assignment.place)) {
+            match reader
+                .describer
+                .scope
+                .rendered(&Yaml::from_json(&assignment.value, &assignment.place))
+            {
                 Ok(rendered) => assignment.value = rendered.to_json(),
                 Err(error) => draft.node.fail(error),
             }
@@ -117,7 +165,11 @@ impl GenericTest {
     /// Its arguments with its column, by name.
     fn sorted_arguments(&self) -> Map<String, Value> {
         let mut arguments = self.arguments.clone();
-        arguments.extend(self.column.iter().map(|column| ("column_name".to_owned(), column.as_str().into())));
+        arguments.extend(
+            self.column
+                .iter()
+                .map(|column| ("column_name".to_owned(), column.as_str().into())),
+        );
         arguments.sort_keys();
         arguments
     }
@@ -125,7 +177,10 @@ impl GenericTest {
     /// dbt's `test_metadata`.
     pub fn metadata(&self, tested: &Reference) -> Value {
         let mut arguments = self.sorted_arguments();
-        arguments.insert("model".into(), format!("{{{{ get_where_subquery({tested}) }}}}").into());
+        arguments.insert(
+            "model".into(),
+            format!("{{{{ get_where_subquery({tested}) }}}}").into(),
+        );
         json!({"name": self.name, "kwargs": arguments, "namespace": self.namespace})
     }
 
@@ -136,10 +191,25 @@ impl GenericTest {
             Value::Object(entries) => entries.values().collect(),
             other => vec![other],
         });
-        let words: Vec<_> = values.map(|value| underscored(&jinja::Value::from(value).to_string())).collect();
-        let namespace = self.namespace.as_ref().map(|package| format!("{package}_")).unwrap_or_default();
-        let source = if matches!(tested.reference, Reference::Source { .. }) { "source_" } else { "" };
-        format!("{namespace}{source}{}_{}_{}", self.name, tested.label, words.join("__"))
+        let words: Vec<_> = values
+            .map(|value| underscored(&jinja::Value::from(value).to_string()))
+            .collect();
+        let namespace = self
+            .namespace
+            .as_ref()
+            .map(|package| format!("{package}_"))
+            .unwrap_or_default();
+        let source = if matches!(tested.reference, Reference::Source { .. }) {
+            "source_"
+        } else {
+            ""
+        };
+        format!(
+            "{namespace}{source}{}_{}_{}",
+            self.name,
+            tested.label,
+            words.join("__")
+        )
     }
 
     /// The end of dbt's id for it, which tells apart tests of one name.
@@ -150,7 +220,11 @@ impl GenericTest {
                 Value::Object(entries) => {
                     let mut entries: Vec<_> = entries.iter().collect();
                     entries.sort_by_key(|(key, _)| *key);
-                    jinja::Value::dict(entries.into_iter().map(|(key, value)| (key, stringly(value))))
+                    jinja::Value::dict(
+                        entries
+                            .into_iter()
+                            .map(|(key, value)| (key, stringly(value))),
+                    )
                 }
                 other => super::plain(other).into(),
             }

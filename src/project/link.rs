@@ -14,7 +14,11 @@ use crate::diagnostic::{Diagnostic, Place};
 const MAX_SUGGESTIONS: usize = 50;
 const MAX_CYCLE_SHOWN: usize = 12;
 
-pub(super) fn project(setup: Arc<Setup>, mut drafts: Vec<Draft>, errors: Vec<Diagnostic>) -> Project {
+pub(super) fn project(
+    setup: Arc<Setup>,
+    mut drafts: Vec<Draft>,
+    errors: Vec<Diagnostic>,
+) -> Project {
     let mut disabled = HashMap::new();
     for Draft { node, .. } in drafts.extract_if(.., |draft| !draft.node.is_enabled()) {
         let place = node.place_of_config("enabled");
@@ -41,13 +45,25 @@ pub(super) fn project(setup: Arc<Setup>, mut drafts: Vec<Draft>, errors: Vec<Dia
         disabled,
     };
     let orphans = find_parents(&mut project);
-    let same_id =
-        |node: &Node| (node.kind.is_referable() || node.kind == NodeKind::Source).then(|| node.unique_id.clone());
-    refuse_twins(&mut project.nodes, same_id, "has the same name as", "rename or disable one");
-    let same_table = |node: &Node| {
-        (node.kind.is_referable() && !node.is_ephemeral() && !node.is_unnamed).then(|| node.relation.clone())
+    let same_id = |node: &Node| {
+        (node.kind.is_referable() || node.kind == NodeKind::Source).then(|| node.unique_id.clone())
     };
-    refuse_twins(&mut project.nodes, same_table, "builds the same table as", "give one another `alias` or `schema`");
+    refuse_twins(
+        &mut project.nodes,
+        same_id,
+        "has the same name as",
+        "rename or disable one",
+    );
+    let same_table = |node: &Node| {
+        (node.kind.is_referable() && !node.is_ephemeral() && !node.is_unnamed)
+            .then(|| node.relation.clone())
+    };
+    refuse_twins(
+        &mut project.nodes,
+        same_table,
+        "builds the same table as",
+        "give one another `alias` or `schema`",
+    );
     let order = dependency_order(&mut project.nodes);
     reorder(&mut project, &order, &orphans);
     project
@@ -57,21 +73,45 @@ pub(super) fn project(setup: Arc<Setup>, mut drafts: Vec<Draft>, errors: Vec<Dia
 fn find_parents(project: &mut Project) -> Vec<bool> {
     let mut orphans = vec![false; project.nodes.len()];
     let mut failures = 0;
-    let look_up =
-        |node: &Node| node.references.iter().map(|reference| project.lookup(reference, &node.package)).collect();
+    let look_up = |node: &Node| {
+        node.references
+            .iter()
+            .map(|reference| project.lookup(reference, &node.package))
+            .collect()
+    };
     let found: Vec<Vec<_>> = project.nodes.par_iter().map(look_up).collect();
     for (id, found) in project.ids().zip(found) {
         let node = &project[id];
-        let missing =
-            node.references.iter().zip(&found).find(|(_, found)| found.is_none()).map(|(reference, _)| reference);
-        orphans[id.0] = missing.is_some() && matches!(node.kind, NodeKind::Test | NodeKind::UnitTest);
-        let error = missing.filter(|_| node.kind.is_referable()).map(|reference| {
-            failures += 1;
-            project.unresolved(reference, failures <= MAX_SUGGESTIONS).at(place_of(reference, node))
-        });
-        let constraints = node.constraints.iter().chain(node.columns.iter().flat_map(|column| &column.constraints));
-        let table = |target| Some(project[project.lookup(target, &node.package)?].written.sql(project.target.dialect));
-        let tables: Vec<_> = constraints.map(|constraint| constraint.target.as_ref().and_then(table)).collect();
+        let missing = node
+            .references
+            .iter()
+            .zip(&found)
+            .find(|(_, found)| found.is_none())
+            .map(|(reference, _)| reference);
+        orphans[id.0] =
+            missing.is_some() && matches!(node.kind, NodeKind::Test | NodeKind::UnitTest);
+        let error = missing
+            .filter(|_| node.kind.is_referable())
+            .map(|reference| {
+                failures += 1;
+                project
+                    .unresolved(reference, failures <= MAX_SUGGESTIONS)
+                    .at(place_of(reference, node))
+            });
+        let constraints = node
+            .constraints
+            .iter()
+            .chain(node.columns.iter().flat_map(|column| &column.constraints));
+        let table = |target| {
+            Some(
+                project[project.lookup(target, &node.package)?]
+                    .written
+                    .sql(project.target.dialect),
+            )
+        };
+        let tables: Vec<_> = constraints
+            .map(|constraint| constraint.target.as_ref().and_then(table))
+            .collect();
 
         let node = &mut project.nodes[id.0];
         for (constraint, table) in node.all_constraints().zip(tables) {
@@ -81,8 +121,14 @@ fn find_parents(project: &mut Project) -> Vec<bool> {
             test.attached = found.first().copied().flatten();
         }
         // A foreign key may point at its own table.
-        let may_name_itself = node.all_constraints().any(|constraint| constraint.target.is_some());
-        node.parents = found.into_iter().flatten().filter(|&parent| parent != id || !may_name_itself).collect();
+        let may_name_itself = node
+            .all_constraints()
+            .any(|constraint| constraint.target.is_some());
+        node.parents = found
+            .into_iter()
+            .flatten()
+            .filter(|&parent| parent != id || !may_name_itself)
+            .collect();
         node.parents.sort_unstable();
         node.parents.dedup();
         error.into_iter().for_each(|error| node.fail(error));
@@ -92,18 +138,33 @@ fn find_parents(project: &mut Project) -> Vec<bool> {
 
 /// The first line that has the name in quotes.
 fn place_of(reference: &Reference, node: &Node) -> Place {
-    let (Reference::Ref { name, .. } | Reference::Other { name, .. } | Reference::Source { table: name, .. }) =
-        reference;
+    let (Reference::Ref { name, .. }
+    | Reference::Other { name, .. }
+    | Reference::Source { table: name, .. }) = reference;
     let quoted = [format!("'{name}'"), format!("\"{name}\"")];
-    let offset = node.raw_sql.lines().position(|line| quoted.iter().any(|quoted| line.contains(quoted)));
-    Place { line: offset.map(|offset| offset + node.place.line.unwrap_or(1)), ..node.place.clone() }
+    let offset = node
+        .raw_sql
+        .lines()
+        .position(|line| quoted.iter().any(|quoted| line.contains(quoted)));
+    Place {
+        line: offset.map(|offset| offset + node.place.line.unwrap_or(1)),
+        ..node.place.clone()
+    }
 }
 
-fn refuse_twins<K: Hash + Eq>(nodes: &mut [Node], key: impl Fn(&Node) -> Option<K>, clash: &str, hint: &str) {
+fn refuse_twins<K: Hash + Eq>(
+    nodes: &mut [Node],
+    key: impl Fn(&Node) -> Option<K>,
+    clash: &str,
+    hint: &str,
+) {
     let mut first_with = HashMap::new();
     for index in 0..nodes.len() {
         let first = key(&nodes[index]).map_or(index, |key| *first_with.entry(key).or_insert(index));
-        for (one, other) in [(first, index), (index, first)].into_iter().filter(|_| first != index) {
+        for (one, other) in [(first, index), (index, first)]
+            .into_iter()
+            .filter(|_| first != index)
+        {
             let message = format!("`{}` {clash} {}", nodes[one].name, nodes[other].place);
             nodes[one].fail(Diagnostic::project(message).hint(hint));
         }
@@ -155,12 +216,25 @@ fn dependency_order(nodes: &mut [Node]) -> Vec<NodeId> {
 }
 
 fn refuse_cycle(nodes: &mut [Node], members: &[(usize, usize)]) {
-    let round = members.iter().chain(members.first()).map(|&(index, _)| nodes[index].name.as_str());
-    let more = if members.len() >= MAX_CYCLE_SHOWN { " → …" } else { "" };
+    let round = members
+        .iter()
+        .chain(members.first())
+        .map(|&(index, _)| nodes[index].name.as_str());
+    let more = if members.len() >= MAX_CYCLE_SHOWN {
+        " → …"
+    } else {
+        ""
+    };
     let shown = round.take(MAX_CYCLE_SHOWN).collect::<Vec<_>>().join(" → ");
-    let hint = if members.len() == 1 { "use `{{ this }}` for a model's own table" } else { "remove one of these refs" };
+    let hint = if members.len() == 1 {
+        "use `{{ this }}` for a model's own table"
+    } else {
+        "remove one of these refs"
+    };
     let error = Diagnostic::project(format!("the refs form a cycle: {shown}{more}")).hint(hint);
-    members.iter().for_each(|&(index, _)| nodes[index].fail(error.clone()));
+    members
+        .iter()
+        .for_each(|&(index, _)| nodes[index].fail(error.clone()));
 }
 
 fn reorder(project: &mut Project, order: &[NodeId], is_dropped: &[bool]) {
@@ -172,7 +246,10 @@ fn reorder(project: &mut Project, order: &[NodeId], is_dropped: &[bool]) {
     project.names.renumber(|id| new_ids[id.0]);
     for node in &mut project.nodes {
         let attached = node.test.as_mut().and_then(|test| test.attached.as_mut());
-        node.parents.iter_mut().chain(attached).for_each(|id| *id = new_ids[id.0]);
+        node.parents
+            .iter_mut()
+            .chain(attached)
+            .for_each(|id| *id = new_ids[id.0]);
     }
     // In place, since a copy would double the memory that the nodes take.
     for index in 0..new_ids.len() {
@@ -186,6 +263,8 @@ fn reorder(project: &mut Project, order: &[NodeId], is_dropped: &[bool]) {
     project.nodes.truncate(kept.len());
     project.children = vec![Vec::new(); kept.len()];
     for (index, node) in project.nodes.iter().enumerate() {
-        node.parents.iter().for_each(|parent| project.children[parent.0].push(NodeId(index)));
+        node.parents
+            .iter()
+            .for_each(|parent| project.children[parent.0].push(NodeId(index)));
     }
 }

@@ -29,7 +29,8 @@ pub use config::{Assignment, Config, Setting};
 pub use draft::{Calls, Parser};
 pub use hook::{Hook, HookTime};
 pub use node::{
-    ColumnSpec, Constraint, Freshness, GenericTest, Node, NodeId, NodeKind, Quoting, Reference, Version, Written, plain,
+    ColumnSpec, Constraint, Freshness, GenericTest, Node, NodeId, NodeKind, Quoting, Reference,
+    Version, Written, plain,
 };
 pub use package::{Package, Setup};
 pub use read::MacroFile;
@@ -55,7 +56,11 @@ pub struct LoadOptions {
 /// `DBT_ENGINE_TARGET` beats `DBT_TARGET`, as in dbt.
 pub fn dbt_variable(name: &str) -> String {
     let newer = format!("DBT_ENGINE_{name}");
-    if std::env::var_os(&newer).is_some() { newer } else { format!("DBT_{name}") }
+    if std::env::var_os(&newer).is_some() {
+        newer
+    } else {
+        format!("DBT_{name}")
+    }
 }
 
 #[derive(Debug)]
@@ -100,9 +105,13 @@ impl Project {
         let of_all = || {
             let mut found: Vec<Option<(i64, NodeId)>> = Vec::with_capacity(self.nodes.len());
             for id in self.ids() {
-                let own =
-                    self[id].freshness().and_then(|limits| limits.warn_after_seconds.or(limits.error_after_seconds));
-                let above = self[id].parents.iter().filter_map(|parent| *found.get(parent.0)?);
+                let own = self[id]
+                    .freshness()
+                    .and_then(|limits| limits.warn_after_seconds.or(limits.error_after_seconds));
+                let above = self[id]
+                    .parents
+                    .iter()
+                    .filter_map(|parent| *found.get(parent.0)?);
                 found.push(above.chain(own.map(|seconds| (seconds, id))).min());
             }
             found
@@ -112,19 +121,36 @@ impl Project {
 
     /// The tests that read a node: those declared on it, and those that only refer to it.
     pub fn tests_of(&self, id: NodeId) -> Vec<NodeId> {
-        self.children(id).iter().copied().filter(|&child| self[child].kind == NodeKind::Test).collect()
+        self.children(id)
+            .iter()
+            .copied()
+            .filter(|&child| self[child].kind == NodeKind::Test)
+            .collect()
     }
 
     /// By its name, its id or its file. A versioned model's bare name means its latest version.
     pub fn find_model(&self, name: &str) -> Result<NodeId> {
         let models = || self.ids().filter(|&id| self[id].kind == NodeKind::Model);
-        let is_spelled = |node: &Node| [&node.name, &node.unique_id, &*node.place.file].contains(&name);
-        let by_ref = self.lookup(&Reference::Ref { package: None, name: name.to_owned(), version: None }, &self.name);
+        let is_spelled =
+            |node: &Node| [&node.name, &node.unique_id, &*node.place.file].contains(&name);
+        let by_ref = self.lookup(
+            &Reference::Ref {
+                package: None,
+                name: name.to_owned(),
+                version: None,
+            },
+            &self.name,
+        );
         match by_ref.or_else(|| models().find(|&id| is_spelled(&self[id]))) {
             Some(id) if self[id].kind == NodeKind::Model => Ok(id),
-            Some(id) => Err(Diagnostic::usage(format!("`{name}` is a {}, not a model", self[id].kind.name()))),
+            Some(id) => Err(Diagnostic::usage(format!(
+                "`{name}` is a {}, not a model",
+                self[id].kind.name()
+            ))),
             None => Err(match self.disabled.get(name) {
-                Some(place) => Diagnostic::usage(format!("the model `{name}` is disabled")).at(place.clone()),
+                Some(place) => {
+                    Diagnostic::usage(format!("the model `{name}` is disabled")).at(place.clone())
+                }
                 None => Diagnostic::usage(format!("there is no model `{name}`"))
                     .suggest(name, models().map(|id| self[id].name.as_str())),
             }),
@@ -141,5 +167,8 @@ pub fn reachable<'a>(starts: &[NodeId], next: impl Fn(NodeId) -> &'a [NodeId]) -
             open.extend((!std::mem::replace(&mut is_found[other.0], true)).then_some(other));
         }
     }
-    (0..is_found.len()).filter(|&index| is_found[index]).map(NodeId).collect()
+    (0..is_found.len())
+        .filter(|&index| is_found[index])
+        .map(NodeId)
+        .collect()
 }

@@ -21,19 +21,28 @@ impl Names {
     }
 
     pub fn renumber(&mut self, new_id: impl Fn(NodeId) -> NodeId) {
-        self.0.values_mut().flatten().for_each(|id| *id = new_id(*id));
+        self.0
+            .values_mut()
+            .flatten()
+            .for_each(|id| *id = new_id(*id));
     }
 }
 
 fn is_meant(node: &Node, reference: &Reference) -> bool {
     match reference {
-        Reference::Ref { package, version, .. } => {
+        Reference::Ref {
+            package, version, ..
+        } => {
             let is_version = match (version, &node.version) {
                 (Some(wanted), Some(own)) => *wanted == plain(&own.value),
                 (None, own) => own.as_ref().is_none_or(|own| own.is_latest()),
                 (Some(_), None) => false,
             };
-            node.kind.is_referable() && is_version && package.as_deref().is_none_or(|package| package == &*node.package)
+            node.kind.is_referable()
+                && is_version
+                && package
+                    .as_deref()
+                    .is_none_or(|package| package == &*node.package)
         }
         Reference::Source { .. } => node.kind == NodeKind::Source,
         Reference::Other { kind, .. } => node.kind == *kind,
@@ -50,9 +59,19 @@ impl Reference {
 }
 
 impl Project {
-    fn candidates<'a>(&'a self, reference: &'a Reference) -> impl Iterator<Item = NodeId> + Clone + 'a {
-        let named = self.names.0.get(reference.name().as_str()).map_or(&[][..], Vec::as_slice);
-        named.iter().copied().filter(|&id| is_meant(&self[id], reference))
+    fn candidates<'a>(
+        &'a self,
+        reference: &'a Reference,
+    ) -> impl Iterator<Item = NodeId> + Clone + 'a {
+        let named = self
+            .names
+            .0
+            .get(reference.name().as_str())
+            .map_or(&[][..], Vec::as_slice);
+        named
+            .iter()
+            .copied()
+            .filter(|&id| is_meant(&self[id], reference))
     }
 
     /// The root project's node comes first, then that of the caller's package, then the only other one.
@@ -65,7 +84,8 @@ impl Project {
     }
 
     pub fn resolve(&self, reference: &Reference, from_package: &str) -> Result<NodeId> {
-        self.lookup(reference, from_package).ok_or_else(|| self.unresolved(reference, true))
+        self.lookup(reference, from_package)
+            .ok_or_else(|| self.unresolved(reference, true))
     }
 
     /// A suggestion compares with every name, so a caller with very many errors goes without.
@@ -73,18 +93,35 @@ impl Project {
         let name = reference.name();
         if let Some(first) = self.candidates(reference).next() {
             return Diagnostic::project(format!("{reference} names a node in several packages"))
-                .hint(format!("name one: ref('{}', '{name}')", self[first].package));
+                .hint(format!(
+                    "name one: ref('{}', '{name}')",
+                    self[first].package
+                ));
         }
         if let Some(place) = self.disabled.get(&name) {
             return Diagnostic::project(format!("{reference} names a node that is disabled"))
                 .hint(format!("`enabled` is set at {place}"));
         }
         let is_source = matches!(reference, Reference::Source { .. });
-        let is_alike = |node: &&Node| if is_source { node.kind == NodeKind::Source } else { node.kind.is_referable() };
-        let known = self.nodes.iter().take_while(|_| suggests).filter(is_alike).map(|node| node.name.as_str());
-        let error = Diagnostic::project(format!("{reference} names nothing in the project")).suggest(&name, known);
+        let is_alike = |node: &&Node| {
+            if is_source {
+                node.kind == NodeKind::Source
+            } else {
+                node.kind.is_referable()
+            }
+        };
+        let known = self
+            .nodes
+            .iter()
+            .take_while(|_| suggests)
+            .filter(is_alike)
+            .map(|node| node.name.as_str());
+        let error = Diagnostic::project(format!("{reference} names nothing in the project"))
+            .suggest(&name, known);
         match self.errors.first().filter(|_| error.hint.is_none()) {
-            Some(cause) => error.note(format!("it may be in a file that could not be read: {cause}")),
+            Some(cause) => error.note(format!(
+                "it may be in a file that could not be read: {cause}"
+            )),
             None => error,
         }
     }

@@ -177,12 +177,20 @@ pub struct Quoting {
 impl Quoting {
     pub fn default_for(dialect: Dialect) -> Self {
         let quoted = dialect == Dialect::Postgres;
-        Self { database: quoted, schema: quoted, identifier: quoted }
+        Self {
+            database: quoted,
+            schema: quoted,
+            identifier: quoted,
+        }
     }
 
     /// With the parts that a `quoting` mapping sets.
     pub fn overlaid(self, quoting: Option<&Value>) -> Self {
-        let part = |key: &str, default| quoting.and_then(|map| map.get(key)?.as_bool()).unwrap_or(default);
+        let part = |key: &str, default| {
+            quoting
+                .and_then(|map| map.get(key)?.as_bool())
+                .unwrap_or(default)
+        };
         Self {
             database: part("database", self.database),
             schema: part("schema", self.schema),
@@ -202,13 +210,34 @@ pub struct Written {
 impl Written {
     /// As `ref()` prints it.
     pub fn sql(&self, dialect: Dialect) -> String {
-        let part = |name: &str, quoted| if quoted { dialect.quote(name) } else { name.to_owned() };
-        let Quoting { database, schema, identifier } = self.quoting;
-        [part(&self.database, database), part(&self.schema, schema), part(&self.identifier, identifier)].join(".")
+        let part = |name: &str, quoted| {
+            if quoted {
+                dialect.quote(name)
+            } else {
+                name.to_owned()
+            }
+        };
+        let Quoting {
+            database,
+            schema,
+            identifier,
+        } = self.quoting;
+        [
+            part(&self.database, database),
+            part(&self.schema, schema),
+            part(&self.identifier, identifier),
+        ]
+        .join(".")
     }
 
     pub fn stored(&self, dialect: Dialect) -> Relation {
-        let part = |name: &str, quoted| if quoted { name.to_owned() } else { dialect.stored_name(name) };
+        let part = |name: &str, quoted| {
+            if quoted {
+                name.to_owned()
+            } else {
+                dialect.stored_name(name)
+            }
+        };
         Relation::new(
             part(&self.database, self.quoting.database),
             part(&self.schema, self.quoting.schema),
@@ -239,9 +268,19 @@ pub enum Reference {
 impl fmt::Display for Reference {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Self::Ref { package, name, version } => {
-                let package = package.as_ref().map(|package| format!("'{package}', ")).unwrap_or_default();
-                let version = version.as_ref().map(|version| format!(", version='{version}'")).unwrap_or_default();
+            Self::Ref {
+                package,
+                name,
+                version,
+            } => {
+                let package = package
+                    .as_ref()
+                    .map(|package| format!("'{package}', "))
+                    .unwrap_or_default();
+                let version = version
+                    .as_ref()
+                    .map(|version| format!(", version='{version}'"))
+                    .unwrap_or_default();
                 write!(f, "ref({package}'{name}'{version})")
             }
             Self::Source { source, table } => write!(f, "source('{source}', '{table}')"),
@@ -318,7 +357,9 @@ impl Node {
 
     /// The line that sets a config, else the node's own place.
     pub fn place_of_config(&self, name: &str) -> Place {
-        self.config.place(name).unwrap_or_else(|| self.place.clone())
+        self.config
+            .place(name)
+            .unwrap_or_else(|| self.place.clone())
     }
 
     /// `view` for a model that names none, and the kind's own name for a seed, a snapshot or a test.
@@ -338,7 +379,10 @@ impl Node {
     }
 
     pub fn is_python(&self) -> bool {
-        self.place.file.rsplit_once('.').is_some_and(|(_, extension)| extension.eq_ignore_ascii_case("py"))
+        self.place
+            .file
+            .rsplit_once('.')
+            .is_some_and(|(_, extension)| extension.eq_ignore_ascii_case("py"))
     }
 
     pub fn is_enabled(&self) -> bool {
@@ -346,7 +390,9 @@ impl Node {
     }
 
     pub fn has_enforced_contract(&self) -> bool {
-        self.config.get("contract").is_some_and(|contract| contract["enforced"] == true)
+        self.config
+            .get("contract")
+            .is_some_and(|contract| contract["enforced"] == true)
     }
 
     /// dbt's `name`: without the version, or the source's name.
@@ -368,7 +414,10 @@ impl Node {
 
     /// Why only dbt can build it.
     pub fn not_native(&self) -> Option<String> {
-        let is_iceberg = self.config.text("table_format").is_some_and(|format| format.eq_ignore_ascii_case("iceberg"))
+        let is_iceberg = self
+            .config
+            .text("table_format")
+            .is_some_and(|format| format.eq_ignore_ascii_case("iceberg"))
             || self.config.get("catalog_name").is_some();
         match self.kind {
             NodeKind::Seed | NodeKind::Snapshot | NodeKind::Function | NodeKind::UnitTest => {
@@ -377,11 +426,13 @@ impl Node {
             NodeKind::Model if self.is_python() => Some("it is a Python model".into()),
             NodeKind::Model => match (self.materialized(), &self.custom_materialization) {
                 ("ephemeral", _) => None,
-                (name, Some(package)) => Some(format!("`{name}` is a custom materialization of `{package}`")),
+                (name, Some(package)) => Some(format!(
+                    "`{name}` is a custom materialization of `{package}`"
+                )),
                 ("table" | "incremental", _) if is_iceberg => Some("it is an Iceberg table".into()),
-                ("view" | "table" | "incremental", _) => {
-                    self.overridden_step.map(|name| format!("the project overrides dbt's macro `{name}`"))
-                }
+                ("view" | "table" | "incremental", _) => self
+                    .overridden_step
+                    .map(|name| format!("the project overrides dbt's macro `{name}`")),
                 (name, _) => Some(format!("it is materialized as `{name}`")),
             },
             _ => None,
@@ -390,7 +441,10 @@ impl Node {
 
     /// A source's limits. Its column is the config `loaded_at_field`.
     pub fn freshness(&self) -> Option<Freshness> {
-        let freshness = self.config.get("freshness").filter(|_| self.kind == NodeKind::Source)?;
+        let freshness = self
+            .config
+            .get("freshness")
+            .filter(|_| self.kind == NodeKind::Source)?;
         let seconds = |key: &str| {
             let unit = match freshness[key]["period"].as_str()? {
                 "minute" => 60,
@@ -400,12 +454,15 @@ impl Node {
             };
             freshness[key]["count"].as_i64()?.checked_mul(unit)
         };
-        let (warn_after_seconds, error_after_seconds) = (seconds("warn_after"), seconds("error_after"));
+        let (warn_after_seconds, error_after_seconds) =
+            (seconds("warn_after"), seconds("error_after"));
         let filter = freshness["filter"].as_str().map(str::to_owned);
-        warn_after_seconds.or(error_after_seconds).map(|_| Freshness {
-            warn_after_seconds,
-            error_after_seconds,
-            filter,
-        })
+        warn_after_seconds
+            .or(error_after_seconds)
+            .map(|_| Freshness {
+                warn_after_seconds,
+                error_after_seconds,
+                filter,
+            })
     }
 }

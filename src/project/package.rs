@@ -40,9 +40,13 @@ impl Setup {
         let settings = yaml::read(&folder.join(FILE), &FILE.into())?;
         let profile = match &options.profile {
             Some(profile) => profile.clone(),
-            None => Scope::new(&flag_vars).text_at(settings.mapping("the file")?, "profile")?.ok_or_else(|| {
-                settings.error("the project names no profile").hint("add `profile:`, or pass --profile")
-            })?,
+            None => Scope::new(&flag_vars)
+                .text_at(settings.mapping("the file")?, "profile")?
+                .ok_or_else(|| {
+                    settings
+                        .error("the project names no profile")
+                        .hint("add `profile:`, or pass --profile")
+                })?,
         };
         let target = Target::load(&TargetChoice {
             profile: &profile,
@@ -56,7 +60,10 @@ impl Setup {
         let mut installed = root.installed_packages(&scope)?;
         root.vars = root.vars_for(&root.name, flag_vars.clone());
         for package in &mut installed {
-            package.vars = package.vars_for(&package.name, root.vars_for(&package.name, flag_vars.clone()));
+            package.vars = package.vars_for(
+                &package.name,
+                root.vars_for(&package.name, flag_vars.clone()),
+            );
         }
         let quoting = root.settings.mapping_at("quoting")?.map(Yaml::to_json);
         let default_names = Written {
@@ -65,7 +72,13 @@ impl Setup {
             identifier: Arc::default(),
             quoting: Quoting::default_for(target.dialect).overlaid(quoting.as_ref()),
         };
-        Ok(Self { options: options.clone(), target, default_names, root, installed })
+        Ok(Self {
+            options: options.clone(),
+            target,
+            default_names,
+            root,
+            installed,
+        })
     }
 
     /// The root first.
@@ -75,67 +88,128 @@ impl Setup {
 
     /// The root, unless an installed package has that name.
     pub fn package(&self, name: &str) -> &Package {
-        self.installed.iter().find(|package| &*package.name == name).unwrap_or(&self.root)
+        self.installed
+            .iter()
+            .find(|package| &*package.name == name)
+            .unwrap_or(&self.root)
     }
 
     /// For the Jinja in a package's property files.
     pub(super) fn scope(&self, package: &Package) -> Scope {
-        Scope::new(&package.vars).with("target", self.target.value()).with("project_name", self.root.name.clone())
+        Scope::new(&package.vars)
+            .with("target", self.target.value())
+            .with("project_name", self.root.name.clone())
     }
 
     /// The packages that `adapter.dispatch` searches for a namespace, if the project says.
     pub fn search_order(&self, namespace: &str) -> Option<Vec<String>> {
-        let is_it = |entry: &&Yaml| entry.get("macro_namespace").and_then(Yaml::as_str) == Some(namespace);
-        self.root.settings.items_at("dispatch").iter().find(is_it)?.texts_at("search_order").ok()
+        let is_it =
+            |entry: &&Yaml| entry.get("macro_namespace").and_then(Yaml::as_str) == Some(namespace);
+        self.root
+            .settings
+            .items_at("dispatch")
+            .iter()
+            .find(is_it)?
+            .texts_at("search_order")
+            .ok()
     }
 }
 
 fn find_root(given: Option<&Path>) -> Result<PathBuf> {
     let start = given.unwrap_or(Path::new("."));
-    let hint = "run highwater inside a dbt project, name one with --project-dir, or try `highwater demo`";
-    let start = std::fs::canonicalize(start)
-        .map_err(|error| Diagnostic::usage(format!("{} cannot be opened: {error}", start.display())).hint(hint))?;
+    let hint =
+        "run highwater inside a dbt project, name one with --project-dir, or try `highwater demo`";
+    let start = std::fs::canonicalize(start).map_err(|error| {
+        Diagnostic::usage(format!("{} cannot be opened: {error}", start.display())).hint(hint)
+    })?;
     let levels = if given.is_some() { 1 } else { usize::MAX };
-    start.ancestors().take(levels).find(|folder| folder.join(FILE).is_file()).map(Path::to_owned).ok_or_else(|| {
-        let above = if given.is_some() { "" } else { " or above it" };
-        Diagnostic::usage(format!("there is no {FILE} in {}{above}", start.display())).hint(hint)
-    })
+    start
+        .ancestors()
+        .take(levels)
+        .find(|folder| folder.join(FILE).is_file())
+        .map(Path::to_owned)
+        .ok_or_else(|| {
+            let above = if given.is_some() { "" } else { " or above it" };
+            Diagnostic::usage(format!("there is no {FILE} in {}{above}", start.display()))
+                .hint(hint)
+        })
 }
 
 pub(super) fn is_hook(key: &str) -> bool {
-    matches!(key.trim_start_matches(['+', ' ']), "pre-hook" | "post-hook" | "pre_hook" | "post_hook")
+    matches!(
+        key.trim_start_matches(['+', ' ']),
+        "pre-hook" | "post-hook" | "pre_hook" | "post_hook"
+    )
 }
 
 impl Package {
     fn new(folder: PathBuf, prefix: String, mut settings: Yaml, scope: &Scope) -> Result<Self> {
-        let is_deferred =
-            |key: &str| is_hook(key) || matches!(key, "vars" | "on-run-start" | "on-run-end" | "query-comment");
+        let is_deferred = |key: &str| {
+            is_hook(key)
+                || matches!(
+                    key,
+                    "vars" | "on-run-start" | "on-run-end" | "query-comment"
+                )
+        };
         scope.render(&mut settings, &is_deferred)?;
         let name: Arc<str> = settings.mapping("the file")?.required_text("name")?.into();
-        if name.starts_with(|c: char| c.is_numeric()) || !name.chars().all(|c| c.is_alphanumeric() || c == '_') {
-            let error = settings.get("name").unwrap_or(&settings).error(format!("`{name}` cannot be a project's name"));
+        if name.starts_with(|c: char| c.is_numeric())
+            || !name.chars().all(|c| c.is_alphanumeric() || c == '_')
+        {
+            let error = settings
+                .get("name")
+                .unwrap_or(&settings)
+                .error(format!("`{name}` cannot be a project's name"));
             return Err(error.hint("use letters, digits and underscores, and start with a letter"));
         }
-        for key in ["vars", "models", "seeds", "snapshots", "sources", "tests", "data_tests"] {
+        for key in [
+            "vars",
+            "models",
+            "seeds",
+            "snapshots",
+            "sources",
+            "tests",
+            "data_tests",
+        ] {
             settings.mapping_at(key)?;
         }
-        Ok(Self { name, folder, prefix, settings, vars: Vars::default() })
+        Ok(Self {
+            name,
+            folder,
+            prefix,
+            settings,
+            vars: Vars::default(),
+        })
     }
 
     fn installed_packages(&self, scope: &Scope) -> Result<Vec<Self>> {
-        let location = self.settings.text_at("packages-install-path")?.unwrap_or_else(|| "dbt_packages".into());
+        let location = self
+            .settings
+            .text_at("packages-install-path")?
+            .unwrap_or_else(|| "dbt_packages".into());
         let mut packages = Vec::new();
-        for entry in std::fs::read_dir(self.folder.join(&location)).into_iter().flatten().flatten() {
+        for entry in std::fs::read_dir(self.folder.join(&location))
+            .into_iter()
+            .flatten()
+            .flatten()
+        {
             let path = entry.path().join(FILE);
             if path.is_file() {
-                let prefix = format!("{}/{}/", location.trim_end_matches('/'), entry.file_name().to_string_lossy());
+                let prefix = format!(
+                    "{}/{}/",
+                    location.trim_end_matches('/'),
+                    entry.file_name().to_string_lossy()
+                );
                 let settings = yaml::read(&path, &format!("{prefix}{FILE}").into())?;
                 packages.push(Self::new(entry.path(), prefix, settings, scope)?);
             }
         }
         packages.sort_by(|a, b| a.name.cmp(&b.name));
         let twin = packages.iter().enumerate().find(|(index, package)| {
-            package.name == self.name || packages.get(index + 1).is_some_and(|next| next.name == package.name)
+            package.name == self.name
+                || packages
+                    .get(index + 1)
+                    .is_some_and(|next| next.name == package.name)
         });
         if let Some((_, package)) = twin {
             return Err(package
@@ -143,12 +217,21 @@ impl Package {
                 .error(format!("two packages are named `{}`", package.name))
                 .hint("remove one"));
         }
-        for file in ["packages.yml", "dependencies.yml"].into_iter().filter(|file| self.folder.join(file).is_file()) {
-            let wanted = yaml::read(&self.folder.join(file), &file.into())?.list_at("packages")?.len();
+        for file in ["packages.yml", "dependencies.yml"]
+            .into_iter()
+            .filter(|file| self.folder.join(file).is_file())
+        {
+            let wanted = yaml::read(&self.folder.join(file), &file.into())?
+                .list_at("packages")?
+                .len();
             if wanted > packages.len() {
-                let message =
-                    format!("packages are missing: {wanted} listed, {} installed in {location}", packages.len());
-                return Err(Diagnostic::project(message).at(Place::file(file)).hint("run `dbt deps`"));
+                let message = format!(
+                    "packages are missing: {wanted} listed, {} installed in {location}",
+                    packages.len()
+                );
+                return Err(Diagnostic::project(message)
+                    .at(Place::file(file))
+                    .hint("run `dbt deps`"));
             }
         }
         Ok(packages)
@@ -169,14 +252,23 @@ impl Package {
     /// What this file sets for a node, from the top level down to the node's own name.
     pub(super) fn assignments(&self, kind: NodeKind, fqn: &[Arc<str>]) -> Vec<Assignment> {
         let mut level = match kind {
-            NodeKind::Test => self.settings.get("data_tests").or_else(|| self.settings.get("tests")),
-            _ => self.settings.get(kind.plural()).or_else(|| self.settings.get(&kind.plural().replace('_', "-"))),
+            NodeKind::Test => self
+                .settings
+                .get("data_tests")
+                .or_else(|| self.settings.get("tests")),
+            _ => self
+                .settings
+                .get(kind.plural())
+                .or_else(|| self.settings.get(&kind.plural().replace('_', "-"))),
         };
         let (mut assignments, mut parts) = (Vec::new(), fqn.iter());
         while let Some(mapping) = level {
             for (key, value) in mapping.entries() {
                 let key = key.as_str().unwrap_or_default();
-                let name = key.strip_prefix('+').map(str::trim).or((!value.is_mapping()).then_some(key));
+                let name = key
+                    .strip_prefix('+')
+                    .map(str::trim)
+                    .or((!value.is_mapping()).then_some(key));
                 assignments.extend(name.map(|name| Assignment::new(name, value)));
             }
             level = parts.next().and_then(|part| mapping.get(part));

@@ -10,7 +10,10 @@ use super::draft::Draft;
 use super::files::File;
 use super::generic_test::{self, Tested};
 use super::package::is_hook;
-use super::{Assignment, ColumnSpec, Constraint, NodeKind, Reference, Setup, Version, columns, consumers, plain};
+use super::{
+    Assignment, ColumnSpec, Constraint, NodeKind, Reference, Setup, Version, columns, consumers,
+    plain,
+};
 use crate::diagnostic::{Diagnostic, Place, Result};
 use crate::yaml::{self, Data, Yaml};
 
@@ -53,8 +56,14 @@ pub(super) struct Reader<'a> {
     pub describer: &'a Describer,
 }
 
-const PATCHED: [NodeKind; 6] =
-    [NodeKind::Model, NodeKind::Seed, NodeKind::Snapshot, NodeKind::Analysis, NodeKind::Function, NodeKind::Test];
+const PATCHED: [NodeKind; 6] = [
+    NodeKind::Model,
+    NodeKind::Seed,
+    NodeKind::Snapshot,
+    NodeKind::Analysis,
+    NodeKind::Function,
+    NodeKind::Test,
+];
 
 impl Reader<'_> {
     pub fn read(&self) -> Properties {
@@ -78,10 +87,16 @@ impl Reader<'_> {
         for kind in NodeKind::ALL {
             document.list_at(kind.plural())?;
         }
-        let Data::Map(sections) = document.data else { return Ok(()) };
+        let Data::Map(sections) = document.data else {
+            return Ok(());
+        };
         for (key, section) in sections {
-            let kind = NodeKind::ALL.into_iter().find(|kind| key.as_str() == Some(kind.plural()));
-            let (Some(kind), Data::List(entries)) = (kind, section.data) else { continue };
+            let kind = NodeKind::ALL
+                .into_iter()
+                .find(|kind| key.as_str() == Some(kind.plural()));
+            let (Some(kind), Data::List(entries)) = (kind, section.data) else {
+                continue;
+            };
             for entry in entries {
                 match kind {
                     NodeKind::Source => found.sources.push(entry),
@@ -98,8 +113,13 @@ impl Reader<'_> {
 
     /// Renders an entry, but for what is rendered later and in a richer context.
     pub fn render(&self, entry: &mut Yaml) -> Result<()> {
-        let is_deferred =
-            |key: &str| is_hook(key) || matches!(key, "tests" | "data_tests" | "description" | "loaded_at_query");
+        let is_deferred = |key: &str| {
+            is_hook(key)
+                || matches!(
+                    key,
+                    "tests" | "data_tests" | "description" | "loaded_at_query"
+                )
+        };
         self.describer.scope.render(entry, &is_deferred)
     }
 
@@ -107,36 +127,94 @@ impl Reader<'_> {
     fn patches(&self, kind: NodeKind, mut entry: Yaml, found: &mut Properties) -> Result<()> {
         let rendered = self.render(&mut entry);
         let name = entry.required_text("name")?;
-        if let Some(relation) = entry.text_at("relation")?.filter(|_| kind == NodeKind::Snapshot) {
-            let mut draft = Draft::new(self.setup, kind, self.file.fqn(&[&name]), &name, entry.place.clone());
+        if let Some(relation) = entry
+            .text_at("relation")?
+            .filter(|_| kind == NodeKind::Snapshot)
+        {
+            let mut draft = Draft::new(
+                self.setup,
+                kind,
+                self.file.fqn(&[&name]),
+                &name,
+                entry.place.clone(),
+            );
             draft.node.raw_sql = format!("select * from {{{{ {relation} }}}}").into();
             found.drafts.push(draft);
         }
         let versions = entry.list_at("versions")?;
-        let number =
-            |version: &Yaml| version.required_text("v").map(|_| version.get("v").map_or(Value::Null, Yaml::to_json));
+        let number = |version: &Yaml| {
+            version
+                .required_text("v")
+                .map(|_| version.get("v").map_or(Value::Null, Yaml::to_json))
+        };
         let numbers = versions.iter().map(number).collect::<Result<Vec<_>>>()?;
-        let highest = || numbers.iter().max_by(|a, b| Version::compare(a, b)).cloned();
-        let latest = entry.get("latest_version").map(Yaml::to_json).or_else(highest).unwrap_or_default();
+        let highest = || {
+            numbers
+                .iter()
+                .max_by(|a, b| Version::compare(a, b))
+                .cloned()
+        };
+        let latest = entry
+            .get("latest_version")
+            .map(Yaml::to_json)
+            .or_else(highest)
+            .unwrap_or_default();
         let mut add = |version: Option<(&Yaml, &Value)>| -> Result<()> {
-            let number = version.map(|(_, value)| Box::new(Version { value: value.clone(), latest: latest.clone() }));
+            let number = version.map(|(_, value)| {
+                Box::new(Version {
+                    value: value.clone(),
+                    latest: latest.clone(),
+                })
+            });
             let label = number.as_ref().map(|number| plain(&number.value));
             let mut stems = Vec::new();
             if let (Some((version, _)), Some(label)) = (version, &label) {
-                stems.push(version.text_at("defined_in")?.unwrap_or_else(|| format!("{name}_v{label}")));
+                stems.push(
+                    version
+                        .text_at("defined_in")?
+                        .unwrap_or_else(|| format!("{name}_v{label}")),
+                );
             }
-            stems.extend(number.as_ref().is_none_or(|number| number.is_latest()).then(|| name.clone()));
+            stems.extend(
+                number
+                    .as_ref()
+                    .is_none_or(|number| number.is_latest())
+                    .then(|| name.clone()),
+            );
             let tested = Tested {
-                label: label.as_ref().map_or_else(|| name.clone(), |label| format!("{name}_v{label}")),
-                reference: Reference::Ref { package: None, name: name.clone(), version: label },
+                label: label
+                    .as_ref()
+                    .map_or_else(|| name.clone(), |label| format!("{name}_v{label}")),
+                reference: Reference::Ref {
+                    package: None,
+                    name: name.clone(),
+                    version: label,
+                },
                 tags: Vec::new(),
             };
-            let details = rendered.clone().and_then(|()| self.details(&entry, version.map(|v| v.0), &tested, found));
+            let details = rendered
+                .clone()
+                .and_then(|()| self.details(&entry, version.map(|v| v.0), &tested, found));
             let (package, place) = (self.file.package.name.clone(), entry.place.clone());
-            found.patches.push(Patch { kind, package, name: name.clone(), stems, version: number, place, details });
+            found.patches.push(Patch {
+                kind,
+                package,
+                name: name.clone(),
+                stems,
+                version: number,
+                place,
+                details,
+            });
             Ok(())
         };
-        if versions.is_empty() { add(None) } else { versions.iter().zip(&numbers).try_for_each(|pair| add(Some(pair))) }
+        if versions.is_empty() {
+            add(None)
+        } else {
+            versions
+                .iter()
+                .zip(&numbers)
+                .try_for_each(|pair| add(Some(pair)))
+        }
     }
 
     fn details(
@@ -146,22 +224,38 @@ impl Reader<'_> {
         tested: &Tested,
         found: &mut Properties,
     ) -> Result<Details> {
-        let owner_of =
-            |keys: &[&str]| version.filter(|own| keys.iter().any(|key| own.get(key).is_some())).unwrap_or(entry);
+        let owner_of = |keys: &[&str]| {
+            version
+                .filter(|own| keys.iter().any(|key| own.get(key).is_some()))
+                .unwrap_or(entry)
+        };
         let column_entries = match version {
             Some(version) => columns::of_version(entry, version)?,
             None => entry.list_at("columns")?.iter().collect(),
         };
         let quoted = entry.flag_at("quote_columns")?.unwrap_or(false);
         let columns = self.columns(column_entries, quoted, tested, &mut found.drafts)?;
-        generic_test::drafts(self, owner_of(&["tests", "data_tests"]), tested, None, &mut found.drafts)?;
+        generic_test::drafts(
+            self,
+            owner_of(&["tests", "data_tests"]),
+            tested,
+            None,
+            &mut found.drafts,
+        )?;
         let mut config = Vec::new();
         for owner in std::iter::once(entry).chain(version) {
-            config.extend(assignments(owner, &["meta", "docs", "group", "contract", "access"])?);
+            config.extend(assignments(
+                owner,
+                &["meta", "docs", "group", "contract", "access"],
+            )?);
         }
-        let declared = ["deprecation_date", "time_spine"].map(|key| Some((key, owner_of(&[key]).get(key)?.to_json())));
+        let declared = ["deprecation_date", "time_spine"]
+            .map(|key| Some((key, owner_of(&[key]).get(key)?.to_json())));
         Ok(Details {
-            declared: declared.iter().any(Option::is_some).then(|| Box::new(declared.into_iter().flatten().collect())),
+            declared: declared
+                .iter()
+                .any(Option::is_some)
+                .then(|| Box::new(declared.into_iter().flatten().collect())),
             description: self.describer.description(owner_of(&["description"]))?,
             constraints: columns::constraints(owner_of(&["constraints"]))?,
             columns,
@@ -191,7 +285,15 @@ impl Reader<'_> {
 
 /// An entry's `config`, after those of its own keys that count as config.
 pub(super) fn assignments(entry: &Yaml, own_keys: &[&str]) -> Result<Vec<Assignment>> {
-    let own = own_keys.iter().filter_map(|key| Some(Assignment::new(key, entry.entry(key)?)));
+    let own = own_keys
+        .iter()
+        .filter_map(|key| Some(Assignment::new(key, entry.entry(key)?)));
     let config = entry.mapping_at("config")?.map_or(&[][..], Yaml::entries);
-    Ok(own.chain(config.iter().map(|(key, value)| Assignment::new(key.as_str().unwrap_or_default(), value))).collect())
+    Ok(own
+        .chain(
+            config
+                .iter()
+                .map(|(key, value)| Assignment::new(key.as_str().unwrap_or_default(), value)),
+        )
+        .collect())
 }

@@ -7,8 +7,9 @@ pub(super) fn calls_as_jinja(code: &str) -> String {
     let mut depth = 0usize;
     let mut rest = code;
     while let Some(first) = rest.chars().next() {
-        let call =
-            ["dbt.config(", "dbt.ref(", "dbt.source("].into_iter().find(|call| depth == 0 && rest.starts_with(call));
+        let call = ["dbt.config(", "dbt.ref(", "dbt.source("]
+            .into_iter()
+            .find(|call| depth == 0 && rest.starts_with(call));
         let length = match first {
             '#' => rest.find('\n').unwrap_or(rest.len()),
             '"' | '\'' => string_length(rest),
@@ -34,7 +35,10 @@ pub(super) fn calls_as_jinja(code: &str) -> String {
 }
 
 fn string_length(text: &str) -> usize {
-    let quote = ["\"\"\"", "'''", "\"", "'"].into_iter().find(|quote| text.starts_with(quote)).unwrap_or_default();
+    let quote = ["\"\"\"", "'''", "\"", "'"]
+        .into_iter()
+        .find(|quote| text.starts_with(quote))
+        .unwrap_or_default();
     let mut characters = text.char_indices().skip(quote.len());
     while let Some((at, c)) = characters.next() {
         if c == '\\' {
@@ -51,6 +55,9 @@ mod tests {
     #[test]
     fn calls_keep_their_lines_and_lookalikes_are_skipped() {
         let code = "'''dbt.ref('no')\n'''\ndbt.config(a=(1,), # it's\n b=')')\nx = dbt.ref(\"m\").df() # dbt.ref('no')";
-        assert_eq!(super::calls_as_jinja(code), "\n\n{{ config(a=(1,), \n b=')') }}\n{{ ref(\"m\") }}");
+        assert_eq!(
+            super::calls_as_jinja(code),
+            "\n\n{{ config(a=(1,), \n b=')') }}\n{{ ref(\"m\") }}"
+        );
     }
 }

@@ -34,17 +34,33 @@ impl Project {
         for package in setup.packages() {
             files.extend(files::find(package, &mut errors)?);
         }
-        let with_role = |role| files.iter().filter(|file| file.role == role).collect::<Vec<_>>();
-        let parser = parser(&setup, with_role(Role::Macros).into_par_iter().map(macro_file).collect(), &mut errors);
+        let with_role = |role| {
+            files
+                .iter()
+                .filter(|file| file.role == role)
+                .collect::<Vec<_>>()
+        };
+        let parser = parser(
+            &setup,
+            with_role(Role::Macros)
+                .into_par_iter()
+                .map(macro_file)
+                .collect(),
+            &mut errors,
+        );
         let docs = Arc::new(Docs::read(&with_role(Role::Docs), &mut errors));
         let properties = read_properties(&setup, &with_role(Role::Properties), &docs);
-        let own_files: Vec<_> = files.par_iter().map(|file| read_nodes(&setup, file)).collect();
+        let own_files: Vec<_> = files
+            .par_iter()
+            .map(|file| read_nodes(&setup, file))
+            .collect();
         drop(files);
 
         let declared = properties.iter().map(|found| &found.drafts);
         let mut drafts = Vec::with_capacity(own_files.iter().chain(declared).map(Vec::len).sum());
         drafts.extend(own_files.into_iter().flatten());
-        let mut patches = Vec::with_capacity(properties.iter().map(|found| found.patches.len()).sum());
+        let mut patches =
+            Vec::with_capacity(properties.iter().map(|found| found.patches.len()).sum());
         let mut broken = Vec::new();
         for found in properties {
             drafts.extend(found.drafts);
@@ -54,47 +70,98 @@ impl Project {
         }
         let mut warnings = apply_patches(&mut drafts, patches, &broken, &setup);
         if let Some(config) = setup.root.settings.get("models") {
-            let models = drafts.iter().filter(|draft| draft.node.kind == NodeKind::Model);
-            unused::paths(config, &models.map(|draft| draft.node.fqn.as_slice()).collect::<Vec<_>>(), &mut warnings);
+            let models = drafts
+                .iter()
+                .filter(|draft| draft.node.kind == NodeKind::Model);
+            unused::paths(
+                config,
+                &models
+                    .map(|draft| draft.node.fqn.as_slice())
+                    .collect::<Vec<_>>(),
+                &mut warnings,
+            );
         }
-        drafts.par_iter_mut().for_each(|draft| draft.parse(&setup, &parser));
-        Ok((Self { warnings, ..link::project(setup, drafts, errors) }, parser))
+        drafts
+            .par_iter_mut()
+            .for_each(|draft| draft.parse(&setup, &parser));
+        Ok((
+            Self {
+                warnings,
+                ..link::project(setup, drafts, errors)
+            },
+            parser,
+        ))
     }
 }
 
 fn macro_file(file: &File) -> MacroFile {
-    let (text, error) = file.read().map_or_else(|error| (file.salvage(), Some(error)), |text| (text, None));
-    MacroFile { package: file.package.name.clone(), label: file.label.clone(), text, error }
+    let (text, error) = file
+        .read()
+        .map_or_else(|error| (file.salvage(), Some(error)), |text| (text, None));
+    MacroFile {
+        package: file.package.name.clone(),
+        label: file.label.clone(),
+        text,
+        error,
+    }
 }
 
 fn read_properties(setup: &Setup, files: &[&File], docs: &Arc<Docs>) -> Vec<Properties> {
-    let describer =
-        |package| Describer::new(setup.scope(package), docs.clone(), [&setup.root, package].map(|p| p.name.clone()));
-    let describers: HashMap<_, _> = setup.packages().map(|package| (&package.name, describer(package))).collect();
-    let readers: Vec<_> =
-        files.iter().map(|file| Reader { setup, file, describer: &describers[&file.package.name] }).collect();
+    let describer = |package| {
+        Describer::new(
+            setup.scope(package),
+            docs.clone(),
+            [&setup.root, package].map(|p| p.name.clone()),
+        )
+    };
+    let describers: HashMap<_, _> = setup
+        .packages()
+        .map(|package| (&package.name, describer(package)))
+        .collect();
+    let readers: Vec<_> = files
+        .iter()
+        .map(|file| Reader {
+            setup,
+            file,
+            describer: &describers[&file.package.name],
+        })
+        .collect();
     let mut properties: Vec<_> = readers.par_iter().map(Reader::read).collect();
     let mut overrides = Vec::new();
     for (reader, found) in readers.iter().zip(&mut properties) {
-        for mut entry in found.sources.extract_if(.., |source| source.get("overrides").is_some()) {
+        for mut entry in found
+            .sources
+            .extract_if(.., |source| source.get("overrides").is_some())
+        {
             found.errors.extend(reader.render(&mut entry).err());
             overrides.push(entry);
         }
     }
-    readers.par_iter().zip(&mut properties).for_each(|(reader, found)| {
-        for entry in std::mem::take(&mut found.sources) {
-            match source::drafts(reader, entry, &overrides) {
-                Ok(drafts) => found.drafts.extend(drafts),
-                Err(error) => found.errors.push(error),
+    readers
+        .par_iter()
+        .zip(&mut properties)
+        .for_each(|(reader, found)| {
+            for entry in std::mem::take(&mut found.sources) {
+                match source::drafts(reader, entry, &overrides) {
+                    Ok(drafts) => found.drafts.extend(drafts),
+                    Err(error) => found.errors.push(error),
+                }
             }
-        }
-    });
+        });
     properties
 }
 
 fn read_nodes(setup: &Setup, file: &File) -> Vec<Draft> {
-    let Role::Node(kind) = file.role else { return Vec::new() };
-    let mut draft = Draft::new(setup, kind, file.fqn(&[file.stem()]), file.stem(), Place::file(file.label.clone()));
+    let Role::Node(kind) = file.role else {
+        return Vec::new();
+    };
+    let mut draft = Draft::new(
+        setup,
+        kind,
+        file.fqn(&[file.stem()]),
+        file.stem(),
+        Place::file(file.label.clone()),
+    );
     let read = match kind {
         NodeKind::Seed => Ok(()),
         NodeKind::Snapshot => match snapshots(setup, file) {
@@ -112,12 +179,18 @@ fn read_nodes(setup: &Setup, file: &File) -> Vec<Draft> {
 fn snapshots(setup: &Setup, file: &File) -> Result<Vec<Draft>> {
     let text = file.read()?;
     let blocks = jinja::blocks(&text, &file.label)?;
-    let drafts = blocks.iter().filter(|block| block.kind == BlockKind::Snapshot).map(|block| {
-        let (fqn, place) = (file.fqn(&[file.stem(), block.name]), Place::line(file.label.clone(), block.body_line));
-        let mut draft = Draft::new(setup, NodeKind::Snapshot, fqn, block.name, place);
-        draft.node.raw_sql = block.body.into();
-        draft
-    });
+    let drafts = blocks
+        .iter()
+        .filter(|block| block.kind == BlockKind::Snapshot)
+        .map(|block| {
+            let (fqn, place) = (
+                file.fqn(&[file.stem(), block.name]),
+                Place::line(file.label.clone(), block.body_line),
+            );
+            let mut draft = Draft::new(setup, NodeKind::Snapshot, fqn, block.name, place);
+            draft.node.raw_sql = block.body.into();
+            draft
+        });
     Ok(drafts.collect())
 }
 
@@ -131,41 +204,83 @@ fn apply_patches(
 ) -> Vec<Diagnostic> {
     let mut warnings = Vec::new();
     let mut by_stem: HashMap<String, Vec<usize>> = HashMap::new();
-    for (index, draft) in drafts.iter().enumerate().filter(|(_, draft)| draft.node.test.is_none()) {
-        by_stem.entry(draft.node.name.clone()).or_default().push(index);
+    for (index, draft) in drafts
+        .iter()
+        .enumerate()
+        .filter(|(_, draft)| draft.node.test.is_none())
+    {
+        by_stem
+            .entry(draft.node.name.clone())
+            .or_default()
+            .push(index);
     }
     for patch in patches {
         let fits = |index: &usize| {
             let kind = drafts[*index].node.kind;
             kind == patch.kind || kind.is_referable() && patch.kind.is_referable()
         };
-        let named = |stem: &String| by_stem.get(stem).into_iter().flatten().copied().filter(fits).collect::<Vec<_>>();
-        let mut found = patch.stems.iter().map(named).find(|found| !found.is_empty()).unwrap_or_default();
+        let named = |stem: &String| {
+            by_stem
+                .get(stem)
+                .into_iter()
+                .flatten()
+                .copied()
+                .filter(fits)
+                .collect::<Vec<_>>()
+        };
+        let mut found = patch
+            .stems
+            .iter()
+            .map(named)
+            .find(|found| !found.is_empty())
+            .unwrap_or_default();
         // Several in one package are alternatives, of which config enables one. A project that disables a package's
         // model and has one of that name inherits its properties, unless it gives its own.
         let is_own = |index: &usize| drafts[*index].node.package == patch.package;
-        let is_replaced = |index: &usize| found.len() > 1 && is_disabled_by_root(setup, &drafts[*index].node);
-        if found.iter().any(|index| is_own(index) && !is_replaced(index)) {
+        let is_replaced =
+            |index: &usize| found.len() > 1 && is_disabled_by_root(setup, &drafts[*index].node);
+        if found
+            .iter()
+            .any(|index| is_own(index) && !is_replaced(index))
+        {
             found.retain(is_own);
         } else {
             found.retain(|index| is_own(index) || drafts[*index].node.properties.is_none());
         }
         if let Some((&last, others)) = found.split_last() {
-            others.iter().for_each(|&index| drafts[index].apply(patch.clone()));
+            others
+                .iter()
+                .for_each(|&index| drafts[index].apply(patch.clone()));
             drafts[last].apply(patch);
         } else if patch.package == setup.root.name {
-            let message = format!("no {} is named `{}`, so this entry has no effect", patch.kind.name(), patch.name);
-            warnings.push(Diagnostic::project(message).at(patch.place).hint("give it the name of the file"));
+            let message = format!(
+                "no {} is named `{}`, so this entry has no effect",
+                patch.kind.name(),
+                patch.name
+            );
+            warnings.push(
+                Diagnostic::project(message)
+                    .at(patch.place)
+                    .hint("give it the name of the file"),
+            );
         }
     }
     // A model that such a file may describe must not be built without its key or its alias.
     for (text, error) in broken {
         let names = names_in(text);
-        for draft in drafts.iter_mut().filter(|draft| draft.node.kind.is_referable() && draft.node.properties.is_none())
+        for draft in drafts
+            .iter_mut()
+            .filter(|draft| draft.node.kind.is_referable() && draft.node.properties.is_none())
         {
-            let unversioned =
-                draft.node.name.rsplit_once("_v").map(|(name, _)| name).filter(|_| text.contains("versions"));
-            if names.contains(draft.node.name.as_str()) || unversioned.is_some_and(|name| names.contains(name)) {
+            let unversioned = draft
+                .node
+                .name
+                .rsplit_once("_v")
+                .map(|(name, _)| name)
+                .filter(|_| text.contains("versions"));
+            if names.contains(draft.node.name.as_str())
+                || unversioned.is_some_and(|name| names.contains(name))
+            {
                 if text.contains("alias") || text.contains("schema") || text.contains("database") {
                     draft.node.fail_unnamed(error.clone());
                 }
@@ -178,12 +293,22 @@ fn apply_patches(
 
 fn is_disabled_by_root(setup: &Setup, node: &Node) -> bool {
     let imposed = setup.root.assignments(node.kind, &node.fqn);
-    imposed.iter().rfind(|assignment| assignment.name == "enabled").is_some_and(|enabled| enabled.value == false)
+    imposed
+        .iter()
+        .rfind(|assignment| assignment.name == "enabled")
+        .is_some_and(|enabled| enabled.value == false)
 }
 
 /// The words that follow `name` or `defined_in`.
 fn names_in(text: &str) -> HashSet<&str> {
-    let words = || text.split(|c: char| !c.is_alphanumeric() && !"_.-".contains(c)).filter(|word| !word.is_empty());
+    let words = || {
+        text.split(|c: char| !c.is_alphanumeric() && !"_.-".contains(c))
+            .filter(|word| !word.is_empty())
+    };
     let is_key = |word: &str| matches!(word.trim_start_matches('-'), "name" | "defined_in");
-    words().zip(words().skip(1)).filter(|(key, _)| is_key(key)).map(|(_, name)| name).collect()
+    words()
+        .zip(words().skip(1))
+        .filter(|(key, _)| is_key(key))
+        .map(|(_, name)| name)
+        .collect()
 }

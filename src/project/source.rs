@@ -10,7 +10,13 @@ use crate::diagnostic::Result;
 use crate::yaml::{Data, Yaml};
 
 /// Keys that may stand beside `config` or in it.
-const OWN_KEYS: [&str; 5] = ["meta", "tags", "freshness", "loaded_at_field", "loaded_at_query"];
+const OWN_KEYS: [&str; 5] = [
+    "meta",
+    "tags",
+    "freshness",
+    "loaded_at_field",
+    "loaded_at_query",
+];
 
 /// `overrides` are the rendered entries that change a source of a package.
 pub(super) fn drafts(reader: &Reader, mut source: Yaml, overrides: &[Yaml]) -> Result<Vec<Draft>> {
@@ -18,8 +24,9 @@ pub(super) fn drafts(reader: &Reader, mut source: Yaml, overrides: &[Yaml]) -> R
     let rendered = reader.render(&mut source);
     let name = source.required_text("name")?;
     let has = |entry: &Yaml, key, text: &str| entry.get(key).and_then(Yaml::as_str) == Some(text);
-    let patch =
-        overrides.iter().find(|entry| has(entry, "name", &name) && has(entry, "overrides", &reader.file.package.name));
+    let patch = overrides.iter().find(|entry| {
+        has(entry, "name", &name) && has(entry, "overrides", &reader.file.package.name)
+    });
     overlay(&mut source, patch);
     let mut drafts = Vec::new();
     for table in source.list_at("tables")? {
@@ -27,11 +34,28 @@ pub(super) fn drafts(reader: &Reader, mut source: Yaml, overrides: &[Yaml]) -> R
         let mut table = table.clone();
         overlay(
             &mut table,
-            patch.and_then(|patch| patch.items_at("tables").iter().find(|t| has(t, "name", &table_name))),
+            patch.and_then(|patch| {
+                patch
+                    .items_at("tables")
+                    .iter()
+                    .find(|t| has(t, "name", &table_name))
+            }),
         );
-        let (fqn, full_name) = (reader.file.fqn(&[&name, &table_name]), format!("{name}.{table_name}"));
-        let mut draft = Draft::new(reader.setup, NodeKind::Source, fqn, &full_name, table.place.clone());
-        if let Err(error) = rendered.clone().and_then(|()| describe(reader, &source, &table, &mut draft, &mut drafts)) {
+        let (fqn, full_name) = (
+            reader.file.fqn(&[&name, &table_name]),
+            format!("{name}.{table_name}"),
+        );
+        let mut draft = Draft::new(
+            reader.setup,
+            NodeKind::Source,
+            fqn,
+            &full_name,
+            table.place.clone(),
+        );
+        if let Err(error) = rendered
+            .clone()
+            .and_then(|()| describe(reader, &source, &table, &mut draft, &mut drafts))
+        {
             draft.node.fail_unnamed(error);
         }
         drafts.push(draft);
@@ -40,16 +64,29 @@ pub(super) fn drafts(reader: &Reader, mut source: Yaml, overrides: &[Yaml]) -> R
 }
 
 fn overlay(entry: &mut Yaml, patch: Option<&Yaml>) {
-    let (Data::Map(entries), Some(patch)) = (&mut entry.data, patch) else { return };
-    for (key, value) in patch.entries().iter().filter(|(key, _)| key.as_str() != Some("tables")) {
+    let (Data::Map(entries), Some(patch)) = (&mut entry.data, patch) else {
+        return;
+    };
+    for (key, value) in patch
+        .entries()
+        .iter()
+        .filter(|(key, _)| key.as_str() != Some("tables"))
+    {
         entries.retain(|(own, _)| own.data != key.data);
         entries.push((key.clone(), value.clone()));
     }
 }
 
-fn describe(reader: &Reader, source: &Yaml, table: &Yaml, draft: &mut Draft, tests: &mut Vec<Draft>) -> Result<()> {
+fn describe(
+    reader: &Reader,
+    source: &Yaml,
+    table: &Yaml,
+    draft: &mut Draft,
+    tests: &mut Vec<Draft>,
+) -> Result<()> {
     let (source_name, table_name) = (source.required_text("name")?, table.required_text("name")?);
-    let (mut quoting, mut quote_columns) = (Quoting::default_for(reader.setup.target.dialect), false);
+    let (mut quoting, mut quote_columns) =
+        (Quoting::default_for(reader.setup.target.dialect), false);
     let mut freshness = Value::Null;
     let mut tags = Vec::new();
     for owner in [source, table] {
@@ -64,7 +101,12 @@ fn describe(reader: &Reader, source: &Yaml, table: &Yaml, draft: &mut Draft, tes
         }
     }
     let named = |owner: &Yaml, key, default: &str| -> Result<_> {
-        Ok(owner.text_at(key)?.filter(|name| !name.is_empty()).as_deref().unwrap_or(default).into())
+        Ok(owner
+            .text_at(key)?
+            .filter(|name| !name.is_empty())
+            .as_deref()
+            .unwrap_or(default)
+            .into())
     };
     draft.node.written = Written {
         database: named(source, "database", &reader.setup.target.database)?,
@@ -74,7 +116,10 @@ fn describe(reader: &Reader, source: &Yaml, table: &Yaml, draft: &mut Draft, tes
     };
     let tested = Tested {
         label: format!("{source_name}_{table_name}"),
-        reference: Reference::Source { source: source_name, table: table_name },
+        reference: Reference::Source {
+            source: source_name,
+            table: table_name,
+        },
         tags,
     };
     draft.node.declared = Some(Box::new(json!({
@@ -83,7 +128,8 @@ fn describe(reader: &Reader, source: &Yaml, table: &Yaml, draft: &mut Draft, tes
         "external": table.get("external").map(Yaml::to_json),
     })));
     draft.node.description = reader.describer.description(table)?;
-    draft.node.columns = reader.columns(table.list_at("columns")?, quote_columns, &tested, tests)?;
+    draft.node.columns =
+        reader.columns(table.list_at("columns")?, quote_columns, &tested, tests)?;
     generic_test::drafts(reader, table, &tested, None, tests)
 }
 

@@ -50,37 +50,59 @@ impl Object for Adapter {
         let (context, dialect) = (&self.0, self.0.dialect());
         let quoted_if = |is_quoted: bool| {
             let identifier = args.required(0, "identifier")?.to_string();
-            Ok::<_, Diagnostic>(Value::from(if is_quoted { dialect.quote(&identifier) } else { identifier }))
+            Ok::<_, Diagnostic>(Value::from(if is_quoted {
+                dialect.quote(&identifier)
+            } else {
+                identifier
+            }))
         };
         Ok(Some(match name {
             "dispatch" => {
-                let namespace =
-                    args.given(1, "macro_namespace").map(|_| args.text(1, "macro_namespace")).transpose()?;
-                context.invocation.macros.dispatch(&context.package, args.text(0, "macro_name")?, namespace)?.0
+                let namespace = args
+                    .given(1, "macro_namespace")
+                    .map(|_| args.text(1, "macro_namespace"))
+                    .transpose()?;
+                context
+                    .invocation
+                    .macros
+                    .dispatch(&context.package, args.text(0, "macro_name")?, namespace)?
+                    .0
             }
             "type" => dialect.name().into(),
             "quote" => quoted_if(true)?,
-            "quote_seed_column" => {
-                quoted_if(args.given(1, "quote_config").map_or(dialect == Dialect::Postgres, Value::is_true))?
-            }
+            "quote_seed_column" => quoted_if(
+                args.given(1, "quote_config")
+                    .map_or(dialect == Dialect::Postgres, Value::is_true),
+            )?,
             "quote_as_configured" => {
                 let quoting = context.invocation.setup.default_names.quoting;
-                let parts =
-                    [("database", quoting.database), ("schema", quoting.schema), ("identifier", quoting.identifier)];
+                let parts = [
+                    ("database", quoting.database),
+                    ("schema", quoting.schema),
+                    ("identifier", quoting.identifier),
+                ];
                 quoted_if(parts.contains(&(args.text(1, "quote_key")?, true)))?
             }
             // The transaction is the caller's, who commits it once the whole model is sound.
-            "commit" | "verify_database" | "cache_added" | "cache_dropped" | "cache_renamed" => "".into(),
+            "commit" | "verify_database" | "cache_added" | "cache_dropped" | "cache_renamed" => {
+                "".into()
+            }
             "execute" | "add_query" => {
                 let fetches = name == "execute" && args.flag(2, "fetch", false);
-                let (response, table) =
-                    statement::execute(context, args, &args.required(0, "sql")?.to_string(), fetches)?;
+                let (response, table) = statement::execute(
+                    context,
+                    args,
+                    &args.required(0, "sql")?.to_string(),
+                    fetches,
+                )?;
                 Value::tuple([response, table])
             }
             _ if !self.has_method(name) => return Ok(None),
             _ => match context.run() {
                 Some(run) => Catalog { context, run }.call(name, args)?,
-                None if name.contains("column") || name.starts_with("list_") => Value::list::<Value>([]),
+                None if name.contains("column") || name.starts_with("list_") => {
+                    Value::list::<Value>([])
+                }
                 None if name.ends_with("exists") => false.into(),
                 None => Value::None,
             },
@@ -96,7 +118,8 @@ struct Catalog<'a> {
 impl Catalog<'_> {
     fn call(&self, name: &str, args: &Args) -> Result<Value> {
         let (dialect, class) = (self.context.dialect(), RelationClass::of(self.context));
-        let relation = |index, name| RelationValue::from_value(args.required(index, name)?, self.context);
+        let relation =
+            |index, name| RelationValue::from_value(args.required(index, name)?, self.context);
         let in_schema = || {
             Ok::<_, Diagnostic>(class.with_path([
                 None,
@@ -104,54 +127,95 @@ impl Catalog<'_> {
                 Some(args.text(1, "name")?.into()),
             ]))
         };
-        let values = |columns: Vec<ColumnValue>| Value::list(columns.into_iter().map(Value::object));
+        let values =
+            |columns: Vec<ColumnValue>| Value::list(columns.into_iter().map(Value::object));
         Ok(match name {
-            "get_relation" => self.existing(class.named_by(args))?.map(RelationValue::value).into(),
+            "get_relation" => self
+                .existing(class.named_by(args))?
+                .map(RelationValue::value)
+                .into(),
             "already_exists" => self.existing(in_schema()?)?.is_some().into(),
             "get_columns_in_relation" => values(self.columns(&relation(0, "relation")?)?),
             "get_columns_in_table" => values(self.columns(&in_schema()?)?),
             "get_missing_columns" => {
-                let (mut from, to) =
-                    (self.columns(&relation(0, "from_relation")?)?, self.columns(&relation(1, "to_relation")?)?);
+                let (mut from, to) = (
+                    self.columns(&relation(0, "from_relation")?)?,
+                    self.columns(&relation(1, "to_relation")?)?,
+                );
                 from.retain(|column| to.iter().all(|other| other.name != column.name));
                 values(from)
             }
             "get_column_schema_from_query" => {
                 let describe = |session| {
-                    crate::warehouse::Session::describe(session, args.text(0, "sql")?, &self.run.request.read_options)
+                    crate::warehouse::Session::describe(
+                        session,
+                        args.text(0, "sql")?,
+                        &self.run.request.read_options,
+                    )
                 };
-                let columns = self.run.request.access.session().map(describe).transpose()?.unwrap_or_default();
-                values(columns.iter().map(|column| ColumnValue::stored(column, dialect)).collect())
+                let columns = self
+                    .run
+                    .request
+                    .access
+                    .session()
+                    .map(describe)
+                    .transpose()?
+                    .unwrap_or_default();
+                values(
+                    columns
+                        .iter()
+                        .map(|column| ColumnValue::stored(column, dialect))
+                        .collect(),
+                )
             }
             "list_relations_without_caching" => {
                 let [database, schema, _] = relation(0, "schema_relation")?.stored_parts();
-                let (database, schema) = (database.unwrap_or_else(|| self.home().database), schema.unwrap_or_default());
-                let listed = self.run.request.access.session().map(|session| session.relations(&database, &[&schema]));
+                let (database, schema) = (
+                    database.unwrap_or_else(|| self.home().database),
+                    schema.unwrap_or_default(),
+                );
+                let listed = self
+                    .run
+                    .request
+                    .access
+                    .session()
+                    .map(|session| session.relations(&database, &[&schema]));
                 let listed = listed.transpose()?.unwrap_or_default();
-                Value::list(
-                    listed
-                        .iter()
-                        .map(|found| RelationValue::stored(&found.relation, Some(found.kind), dialect).value()),
-                )
+                Value::list(listed.iter().map(|found| {
+                    RelationValue::stored(&found.relation, Some(found.kind), dialect).value()
+                }))
             }
             "list_schemas" => self.schemas(args)?.into(),
             "check_schema_exists" => {
                 let wanted = args.text(1, "schema")?;
-                let is_it = |schema: &String| schema == wanted || *schema == dialect.stored_name(wanted);
-                (self.run.request.access.session().is_none() || self.schemas(args)?.iter().any(is_it)).into()
+                let is_it =
+                    |schema: &String| schema == wanted || *schema == dialect.stored_name(wanted);
+                (self.run.request.access.session().is_none()
+                    || self.schemas(args)?.iter().any(is_it))
+                .into()
             }
-            "create_schema" | "drop_schema" | "drop_relation" | "truncate_relation" | "rename_relation" => {
+            "create_schema" | "drop_schema" | "drop_relation" | "truncate_relation"
+            | "rename_relation" => {
                 let named = args.named.iter().map(|(_, value)| value);
-                call(args.context, name, args.positional.iter().chain(named).cloned())?;
+                call(
+                    args.context,
+                    name,
+                    args.positional.iter().chain(named).cloned(),
+                )?;
                 Value::None
             }
             "expand_target_column_types" => {
                 let target = relation(1, "to_relation")?;
                 let stored = self.columns(&target)?;
                 for wanted in self.columns(&relation(0, "from_relation")?)? {
-                    let size =
-                        stored.iter().find(|column| column.name == wanted.name).and_then(ColumnValue::string_size);
-                    if let Some((_, wider)) = size.zip(wanted.string_size()).filter(|(size, wanted)| wanted > size) {
+                    let size = stored
+                        .iter()
+                        .find(|column| column.name == wanted.name)
+                        .and_then(ColumnValue::string_size);
+                    if let Some((_, wider)) = size
+                        .zip(wanted.string_size())
+                        .filter(|(size, wanted)| wanted > size)
+                    {
                         let data_type = format!("character varying({wider})");
                         call(
                             args.context,
@@ -164,7 +228,9 @@ impl Catalog<'_> {
             }
             "get_incremental_strategy_macro" => {
                 let name = super::strategy::macro_name(args.text(1, "strategy")?);
-                args.context.lookup(&name).unwrap_or_else(|| Value::undefined(&name))
+                args.context
+                    .lookup(&name)
+                    .unwrap_or_else(|| Value::undefined(&name))
             }
             _ => return Err(not_native(&format!("`adapter.{name}`"))),
         })
@@ -172,24 +238,41 @@ impl Catalog<'_> {
 
     /// The target's database and schema.
     fn home(&self) -> Relation {
-        self.context.invocation.setup.default_names.stored(self.context.dialect())
+        self.context
+            .invocation
+            .setup
+            .default_names
+            .stored(self.context.dialect())
     }
 
     fn schemas(&self, args: &Args) -> Result<Vec<String>> {
         let sql = match self.context.dialect() {
             Dialect::Postgres => "select nspname from pg_catalog.pg_namespace".to_owned(),
             Dialect::Snowflake => {
-                format!("select schema_name from {}.information_schema.schemata", args.text(0, "database")?)
+                format!(
+                    "select schema_name from {}.information_schema.schemata",
+                    args.text(0, "database")?
+                )
             }
         };
-        Ok(self.run.send(&sql, self.context.dialect())?.rows.into_iter().flatten().flatten().collect())
+        Ok(self
+            .run
+            .send(&sql, self.context.dialect())?
+            .rows
+            .into_iter()
+            .flatten()
+            .flatten()
+            .collect())
     }
 
     /// The catalog's names for it, with the missing parts filled in as the warehouse would.
     fn locate(&self, relation: &RelationValue) -> Result<Relation> {
         let ([database, mut schema, name], home, dialect) =
             (relation.stored_parts(), self.home(), self.context.dialect());
-        if schema.is_none() && dialect == Dialect::Postgres && self.run.request.access.session().is_some() {
+        if schema.is_none()
+            && dialect == Dialect::Postgres
+            && self.run.request.access.session().is_some()
+        {
             let sql = format!(
                 "select n.nspname from pg_catalog.pg_class c join pg_catalog.pg_namespace n on n.oid = c.relnamespace \
                  where c.oid = pg_catalog.to_regclass({})",
@@ -197,15 +280,25 @@ impl Catalog<'_> {
             );
             schema = self.run.send(&sql, dialect)?.cell(0, 0).map(str::to_owned);
         }
-        Ok(Relation::new(database.unwrap_or(home.database), schema.unwrap_or(home.schema), name.unwrap_or_default()))
+        Ok(Relation::new(
+            database.unwrap_or(home.database),
+            schema.unwrap_or(home.schema),
+            name.unwrap_or_default(),
+        ))
     }
 
     fn table(&self, relation: &RelationValue) -> Result<Option<Table>> {
-        let Some(session) = self.run.request.access.session() else { return Ok(None) };
+        let Some(session) = self.run.request.access.session() else {
+            return Ok(None);
+        };
         let located = self.locate(relation)?;
         let is_out_of_reach = self.context.dialect() == Dialect::Postgres
             && !located.database.eq_ignore_ascii_case(&self.home().database);
-        if is_out_of_reach || relation.kind.as_deref() == Some("cte") { Ok(None) } else { session.table(&located) }
+        if is_out_of_reach || relation.kind.as_deref() == Some("cte") {
+            Ok(None)
+        } else {
+            session.table(&located)
+        }
     }
 
     /// Offline, all tables are taken to exist, but for the model's own in its first build.
@@ -217,8 +310,14 @@ impl Catalog<'_> {
         }
         // A stand-in for `this` has its names quoted, whatever the project does with its own.
         let is_own = relation.has_path_of(&self.context.this);
-        let found = self.table(if is_own { &self.context.this } else { &relation })?;
-        Ok(found.map(|table| RelationValue::stored(&table.relation, Some(table.kind), self.context.dialect())))
+        let found = self.table(if is_own {
+            &self.context.this
+        } else {
+            &relation
+        })?;
+        Ok(found.map(|table| {
+            RelationValue::stored(&table.relation, Some(table.kind), self.context.dialect())
+        }))
     }
 
     /// Offline, they are the ones that a property file describes.
@@ -226,14 +325,34 @@ impl Catalog<'_> {
         let dialect = self.context.dialect();
         if matches!(self.run.request.access, Access::Offline) {
             let located = self.locate(relation)?;
-            let node = self.run.renderer.project().nodes.iter().find(|node| node.relation == located);
+            let node = self
+                .run
+                .renderer
+                .project()
+                .nodes
+                .iter()
+                .find(|node| node.relation == located);
             let described = node.iter().flat_map(|node| &node.columns).map(|column| {
-                let name = if column.quote { column.name.clone() } else { dialect.stored_name(&column.name) };
-                ColumnValue::described(&name, column.data_type.as_deref().unwrap_or("text"), dialect)
+                let name = if column.quote {
+                    column.name.clone()
+                } else {
+                    dialect.stored_name(&column.name)
+                };
+                ColumnValue::described(
+                    &name,
+                    column.data_type.as_deref().unwrap_or("text"),
+                    dialect,
+                )
             });
             return Ok(described.collect());
         }
-        let columns = self.table(relation)?.map(|table| table.columns).unwrap_or_default();
-        Ok(columns.iter().map(|column| ColumnValue::stored(column, dialect)).collect())
+        let columns = self
+            .table(relation)?
+            .map(|table| table.columns)
+            .unwrap_or_default();
+        Ok(columns
+            .iter()
+            .map(|column| ColumnValue::stored(column, dialect))
+            .collect())
     }
 }

@@ -6,18 +6,53 @@ pub(super) type Applies = fn(&Node) -> bool;
 
 /// Each with the models that dbt calls it for. A strategy's macros are not among them: those are called.
 pub(super) const STEPS: [(&[&str], Applies); 8] = [
-    (&["create_table_as", "get_create_table_as_sql"], |node| node.materialized() != "view"),
-    (&["create_view_as", "get_create_view_as_sql"], |node| node.materialized() == "view"),
-    (&["should_full_refresh", "process_schema_changes"], Node::is_incremental),
-    (&["check_for_schema_changes", "sync_column_schemas", "alter_relation_add_remove_columns"], |node| {
-        node.is_incremental() && node.config.text("on_schema_change").is_some_and(|mode| mode != "ignore")
+    (&["create_table_as", "get_create_table_as_sql"], |node| {
+        node.materialized() != "view"
     }),
-    (&["run_hooks"], |node| is_set(node, "pre_hook") || is_set(node, "post_hook")),
-    (&["create_indexes", "get_create_index_sql"], |node| is_set(node, "indexes")),
-    (&["apply_grants", "get_grant_sql", "get_revoke_sql"], |node| is_set(node, "grants")),
-    (&["persist_docs", "alter_relation_comment", "alter_column_comment"], |node| is_set(node, "persist_docs")),
+    (&["create_view_as", "get_create_view_as_sql"], |node| {
+        node.materialized() == "view"
+    }),
+    (
+        &["should_full_refresh", "process_schema_changes"],
+        Node::is_incremental,
+    ),
+    (
+        &[
+            "check_for_schema_changes",
+            "sync_column_schemas",
+            "alter_relation_add_remove_columns",
+        ],
+        |node| {
+            node.is_incremental()
+                && node
+                    .config
+                    .text("on_schema_change")
+                    .is_some_and(|mode| mode != "ignore")
+        },
+    ),
+    (&["run_hooks"], |node| {
+        is_set(node, "pre_hook") || is_set(node, "post_hook")
+    }),
+    (&["create_indexes", "get_create_index_sql"], |node| {
+        is_set(node, "indexes")
+    }),
+    (
+        &["apply_grants", "get_grant_sql", "get_revoke_sql"],
+        |node| is_set(node, "grants"),
+    ),
+    (
+        &[
+            "persist_docs",
+            "alter_relation_comment",
+            "alter_column_comment",
+        ],
+        |node| is_set(node, "persist_docs"),
+    ),
 ];
 
 fn is_set(node: &Node, name: &str) -> bool {
-    node.config.items(name).iter().any(|item| item.as_object().is_none_or(|entries| !entries.is_empty()))
+    node.config
+        .items(name)
+        .iter()
+        .any(|item| item.as_object().is_none_or(|entries| !entries.is_empty()))
 }

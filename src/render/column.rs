@@ -6,7 +6,14 @@ use crate::sql::Dialect;
 use crate::warehouse;
 
 const STRINGS: &[&str] = &["text", "character varying", "character", "varchar"];
-const FLOATS: &[&str] = &["real", "float4", "float", "double precision", "float8", "double"];
+const FLOATS: &[&str] = &[
+    "real",
+    "float4",
+    "float",
+    "double precision",
+    "float8",
+    "double",
+];
 const INTEGERS: &[&str] = &[
     "smallint",
     "integer",
@@ -23,7 +30,9 @@ const INTEGERS: &[&str] = &[
 ];
 const DECIMALS: &[&str] = &["numeric", "decimal"];
 /// Snowflake's integers are decimals.
-const SNOWFLAKE_DECIMALS: &[&str] = &["int", "integer", "bigint", "smallint", "tinyint", "byteint", "number"];
+const SNOWFLAKE_DECIMALS: &[&str] = &[
+    "int", "integer", "bigint", "smallint", "tinyint", "byteint", "number",
+];
 const METHODS: &str = "is_string is_number is_float is_integer is_numeric is_array is_object is_map string_size can_expand_to \
     literal";
 
@@ -40,31 +49,70 @@ pub(super) struct ColumnValue {
 
 impl ColumnValue {
     fn new(name: &str, dtype: &str, dialect: Dialect) -> Self {
-        Self { dialect, name: name.to_owned(), dtype: dtype.to_owned(), char_size: None, precision: None, scale: None }
+        Self {
+            dialect,
+            name: name.to_owned(),
+            dtype: dtype.to_owned(),
+            char_size: None,
+            precision: None,
+            scale: None,
+        }
     }
 
     /// From a type with its sizes, such as `numeric(12,2)`.
     pub fn described(name: &str, data_type: &str, dialect: Dialect) -> Self {
         let sized = data_type.split_once('(').and_then(|(head, rest)| {
             let (sizes, tail) = rest.split_once(')')?;
-            Some((head, sizes.split(',').map(|size| size.trim().parse().ok()).collect::<Option<Vec<i64>>>()?, tail))
+            Some((
+                head,
+                sizes
+                    .split(',')
+                    .map(|size| size.trim().parse().ok())
+                    .collect::<Option<Vec<i64>>>()?,
+                tail,
+            ))
         });
-        let Some((head, sizes, tail)) = sized else { return Self::new(name, data_type, dialect) };
+        let Some((head, sizes, tail)) = sized else {
+            return Self::new(name, data_type, dialect);
+        };
         // Postgres writes `timestamp(3) with time zone`, and Snowflake a collation.
-        let column =
-            Self::new(name, &format!("{head}{}", if dialect == Dialect::Postgres { tail } else { "" }), dialect);
+        let column = Self::new(
+            name,
+            &format!(
+                "{head}{}",
+                if dialect == Dialect::Postgres {
+                    tail
+                } else {
+                    ""
+                }
+            ),
+            dialect,
+        );
         match sizes[..] {
-            [precision, scale] => Self { precision: Some(precision), scale: Some(scale), ..column },
-            _ => Self { char_size: sizes.first().copied(), ..column },
+            [precision, scale] => Self {
+                precision: Some(precision),
+                scale: Some(scale),
+                ..column
+            },
+            _ => Self {
+                char_size: sizes.first().copied(),
+                ..column
+            },
         }
     }
 
     /// As dbt reads it from the catalog.
     pub fn stored(column: &warehouse::Column, dialect: Dialect) -> Self {
         let is_postgres = dialect == Dialect::Postgres;
-        let data_type = if is_postgres && column.data_type.ends_with("[]") { "ARRAY" } else { &column.data_type };
+        let data_type = if is_postgres && column.data_type.ends_with("[]") {
+            "ARRAY"
+        } else {
+            &column.data_type
+        };
         let mut value = Self::described(&column.name, data_type, dialect);
-        let bits = [("smallint", 16), ("integer", 32), ("bigint", 64)].into_iter().find(|(name, _)| *name == data_type);
+        let bits = [("smallint", 16), ("integer", 32), ("bigint", 64)]
+            .into_iter()
+            .find(|(name, _)| *name == data_type);
         if let Some((_, bits)) = bits {
             (value.precision, value.scale) = (Some(bits), Some(0));
         }
@@ -72,7 +120,9 @@ impl ColumnValue {
     }
 
     fn is_any(&self, types: &[&str]) -> bool {
-        types.iter().any(|name| name.eq_ignore_ascii_case(&self.dtype))
+        types
+            .iter()
+            .any(|name| name.eq_ignore_ascii_case(&self.dtype))
     }
 
     fn is_integer(&self) -> bool {
@@ -80,22 +130,34 @@ impl ColumnValue {
     }
 
     fn is_numeric(&self) -> bool {
-        self.is_any(DECIMALS) || self.dialect == Dialect::Snowflake && self.is_any(SNOWFLAKE_DECIMALS)
+        self.is_any(DECIMALS)
+            || self.dialect == Dialect::Snowflake && self.is_any(SNOWFLAKE_DECIMALS)
     }
 
     /// `None` unless it holds text.
     pub fn string_size(&self) -> Option<i64> {
-        let default = if self.dialect == Dialect::Postgres { 256 } else { 16_777_216 };
-        self.is_any(STRINGS).then(|| self.char_size.filter(|_| self.dtype != "text").unwrap_or(default))
+        let default = if self.dialect == Dialect::Postgres {
+            256
+        } else {
+            16_777_216
+        };
+        self.is_any(STRINGS).then(|| {
+            self.char_size
+                .filter(|_| self.dtype != "text")
+                .unwrap_or(default)
+        })
     }
 
     fn data_type(&self) -> String {
-        let is_unbounded = self.is_any(&["text"]) || self.is_any(&["character varying"]) && self.char_size.is_none();
+        let is_unbounded = self.is_any(&["text"])
+            || self.is_any(&["character varying"]) && self.char_size.is_none();
         match (self.string_size(), self.precision.zip(self.scale)) {
             (Some(size), _) if !(is_unbounded && self.dialect == Dialect::Postgres) => {
                 format!("character varying({size})")
             }
-            (None, Some((precision, scale))) if self.is_numeric() => format!("{}({precision},{scale})", self.dtype),
+            (None, Some((precision, scale))) if self.is_numeric() => {
+                format!("{}({precision},{scale})", self.dtype)
+            }
             _ => self.dtype.clone(),
         }
     }
@@ -130,15 +192,24 @@ impl Object for ColumnValue {
             "is_integer" => self.is_integer().into(),
             "is_numeric" => self.is_numeric().into(),
             "is_number" => (self.is_integer() || self.is_numeric() || self.is_any(FLOATS)).into(),
-            "is_array" | "is_object" | "is_map" => {
-                self.dtype.to_lowercase().starts_with(name.trim_start_matches("is_")).into()
-            }
-            "string_size" => {
-                self.string_size().ok_or_else(|| Diagnostic::project(format!("`{}` holds no text", self.name)))?.into()
-            }
+            "is_array" | "is_object" | "is_map" => self
+                .dtype
+                .to_lowercase()
+                .starts_with(name.trim_start_matches("is_"))
+                .into(),
+            "string_size" => self
+                .string_size()
+                .ok_or_else(|| Diagnostic::project(format!("`{}` holds no text", self.name)))?
+                .into(),
             "can_expand_to" => {
-                let other = args.required(0, "other_column")?.downcast::<Self>().and_then(Self::string_size);
-                self.string_size().zip(other).is_some_and(|(own, other)| other > own).into()
+                let other = args
+                    .required(0, "other_column")?
+                    .downcast::<Self>()
+                    .and_then(Self::string_size);
+                self.string_size()
+                    .zip(other)
+                    .is_some_and(|(own, other)| other > own)
+                    .into()
             }
             "literal" => format!("{}::{}", args.required(0, "value")?, self.data_type()).into(),
             _ => return ColumnClass(self.dialect).method(name, args),
@@ -162,7 +233,11 @@ pub(super) fn class(dialect: Dialect) -> Value {
 struct ColumnClass(Dialect);
 
 fn translate_type(label: &str) -> &str {
-    if label.eq_ignore_ascii_case("string") { "TEXT" } else { label }
+    if label.eq_ignore_ascii_case("string") {
+        "TEXT"
+    } else {
+        label
+    }
 }
 
 impl Object for ColumnClass {
@@ -175,7 +250,10 @@ impl Object for ColumnClass {
     }
 
     fn call(&self, args: &Args) -> Result<Value> {
-        let size = |index, name| args.optional_text(index, name).and_then(|size| size.parse().ok());
+        let size = |index, name| {
+            args.optional_text(index, name)
+                .and_then(|size| size.parse().ok())
+        };
         Ok(Value::object(ColumnValue {
             char_size: size(2, "char_size"),
             precision: size(3, "numeric_precision"),
@@ -192,12 +270,20 @@ impl Object for ColumnClass {
                 translate_type(args.text(1, "label_or_dtype")?),
                 self.0,
             )),
-            "from_description" => {
-                Value::object(ColumnValue::described(args.text(0, "name")?, args.text(1, "raw_data_type")?, self.0))
-            }
+            "from_description" => Value::object(ColumnValue::described(
+                args.text(0, "name")?,
+                args.text(1, "raw_data_type")?,
+                self.0,
+            )),
             "string_type" => format!("character varying({})", args.required(0, "size")?).into(),
-            "numeric_type" => match (args.text(0, "dtype")?, args.given(1, "precision"), args.given(2, "scale")) {
-                (dtype, Some(precision), Some(scale)) => format!("{dtype}({precision},{scale})").into(),
+            "numeric_type" => match (
+                args.text(0, "dtype")?,
+                args.given(1, "precision"),
+                args.given(2, "scale"),
+            ) {
+                (dtype, Some(precision), Some(scale)) => {
+                    format!("{dtype}({precision},{scale})").into()
+                }
                 (dtype, ..) => dtype.into(),
             },
             _ => return Ok(None),

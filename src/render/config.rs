@@ -9,9 +9,17 @@ pub(super) struct ConfigValue(pub NodeContext);
 
 fn set(context: &NodeContext, name: &str, value: &Value, place: Option<Place>) -> Result<Value> {
     if let Phase::Parse(calls) = &context.phase {
-        let value = if value.is_undefined() { serde_json::Value::Null } else { value.to_json()? };
+        let value = if value.is_undefined() {
+            serde_json::Value::Null
+        } else {
+            value.to_json()?
+        };
         let place = place.unwrap_or_else(|| Place::file("built-in"));
-        calls.lock().config.push(Assignment { name: name.to_owned(), value, place });
+        calls.lock().config.push(Assignment {
+            name: name.to_owned(),
+            value,
+            place,
+        });
     }
     Ok("".into())
 }
@@ -51,7 +59,12 @@ impl Object for ConfigValue {
     fn call(&self, args: &Args) -> Result<Value> {
         let entries = match (args.positional.as_slice(), args.named.as_slice()) {
             ([mapping], []) => mapping.entries(),
-            ([], named) => Some(named.iter().map(|(name, value)| (name.clone().into(), value.clone())).collect()),
+            ([], named) => Some(
+                named
+                    .iter()
+                    .map(|(name, value)| (name.clone().into(), value.clone()))
+                    .collect(),
+            ),
             _ => None,
         };
         let invalid = || {
@@ -60,16 +73,23 @@ impl Object for ConfigValue {
         };
         let entries = entries.ok_or_else(invalid)?;
         let has = |name: &str| entries.iter().any(|(key, _)| key.as_str() == Some(name));
-        if let Some(time) =
-            ["pre", "post"].iter().find(|time| has(&format!("{time}-hook")) && has(&format!("{time}_hook")))
+        if let Some(time) = ["pre", "post"]
+            .iter()
+            .find(|time| has(&format!("{time}-hook")) && has(&format!("{time}_hook")))
         {
-            return Err(
-                Diagnostic::project(format!("`config` has both `{time}-hook` and `{time}_hook`")).hint("keep one")
-            );
+            return Err(Diagnostic::project(format!(
+                "`config` has both `{time}-hook` and `{time}_hook`"
+            ))
+            .hint("keep one"));
         }
         for (name, value) in entries {
             let name = name.to_string();
-            set(&self.0, &name, &value, args.place_of(&name).or_else(|| args.place()))?;
+            set(
+                &self.0,
+                &name,
+                &value,
+                args.place_of(&name).or_else(|| args.place()),
+            )?;
         }
         Ok("".into())
     }
@@ -77,7 +97,13 @@ impl Object for ConfigValue {
     fn has_method(&self, name: &str) -> bool {
         matches!(
             name,
-            "set" | "get" | "require" | "meta_get" | "meta_require" | "persist_relation_docs" | "persist_column_docs"
+            "set"
+                | "get"
+                | "require"
+                | "meta_get"
+                | "meta_require"
+                | "persist_relation_docs"
+                | "persist_column_docs"
         )
     }
 
@@ -85,25 +111,46 @@ impl Object for ConfigValue {
         if !self.has_method(method) {
             return Ok(None);
         } else if method == "set" {
-            return set(&self.0, args.text(0, "name")?, args.required(1, "value")?, args.place()).map(Some);
+            return set(
+                &self.0,
+                args.text(0, "name")?,
+                args.required(1, "value")?,
+                args.place(),
+            )
+            .map(Some);
         }
         let Some(run) = self.0.run() else {
-            return Ok(Some(if method.starts_with("persist") { false.into() } else { "".into() }));
+            return Ok(Some(if method.starts_with("persist") {
+                false.into()
+            } else {
+                "".into()
+            }));
         };
-        let persists = |what: &str| run.node().config.get("persist_docs").is_some_and(|docs| docs[what] == true).into();
+        let persists = |what: &str| {
+            run.node()
+                .config
+                .get("persist_docs")
+                .is_some_and(|docs| docs[what] == true)
+                .into()
+        };
         let found = match method {
             "persist_relation_docs" => Some(persists("relation")),
             "persist_column_docs" => Some(persists("columns")),
             "get" | "require" => run.config(args.text(0, "name")?),
             _ => {
                 let name = args.text(0, "name")?;
-                run.node().config.get("meta").and_then(|meta| meta.get(name)).map(Value::from)
+                run.node()
+                    .config
+                    .get("meta")
+                    .and_then(|meta| meta.get(name))
+                    .map(Value::from)
             }
         };
         match found {
-            None if method.ends_with("require") => {
-                Err(Diagnostic::project(format!("the config `{}` is required, and is not set", args.text(0, "name")?)))
-            }
+            None if method.ends_with("require") => Err(Diagnostic::project(format!(
+                "the config `{}` is required, and is not set",
+                args.text(0, "name")?
+            ))),
             found => Ok(Some(found.unwrap_or_else(|| args.or_none(1, "default")))),
         }
     }

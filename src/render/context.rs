@@ -47,7 +47,11 @@ impl NodeContext {
     pub fn new(invocation: &Invocation, package: &Arc<str>, node: &Node, phase: Phase) -> Self {
         let dialect = invocation.dialect();
         let this = match &phase {
-            Phase::Run(run) => run.request.this.as_ref().map(|stand_in| RelationValue::stored(stand_in, None, dialect)),
+            Phase::Run(run) => run
+                .request
+                .this
+                .as_ref()
+                .map(|stand_in| RelationValue::stored(stand_in, None, dialect)),
             Phase::Parse(_) => None,
         };
         Self(Arc::new(Inner {
@@ -78,20 +82,32 @@ impl NodeContext {
     }
 
     pub fn var(&self, is_strict: bool) -> Value {
-        Value::object(Var { vars: self.invocation.setup.package(&self.package).vars.clone(), is_strict })
+        Value::object(Var {
+            vars: self.invocation.setup.package(&self.package).vars.clone(),
+            is_strict,
+        })
     }
 
     fn names(&self, lookup: fn(&Self, &str) -> Option<Value>) -> Value {
-        Value::object(Names { context: self.clone(), lookup })
+        Value::object(Names {
+            context: self.clone(),
+            lookup,
+        })
     }
 
     /// What dbt itself provides, whatever the project overrides.
     fn provided(&self, name: &str) -> Option<Value> {
         let run = self.run();
-        let full_refresh = run.map_or(self.invocation.setup.options.full_refresh, |run| run.request.full_refresh);
+        let full_refresh = run.map_or(self.invocation.setup.options.full_refresh, |run| {
+            run.request.full_refresh
+        });
         // Offline there are no columns to find, and packages insist on them only in a real run.
         let is_offline = run.is_some_and(|run| matches!(run.request.access, Access::Offline));
-        let command = if is_offline { "compile" } else { self.invocation.command() };
+        let command = if is_offline {
+            "compile"
+        } else {
+            self.invocation.command()
+        };
         Some(match name {
             "ref" => Value::object(reference::Ref(self.clone())),
             "source" => self.function(reference::source),
@@ -102,15 +118,21 @@ impl NodeContext {
             "database" => self.this.database().into(),
             "schema" => self.this.schema().into(),
             "execute" => run.is_some().into(),
-            "is_incremental" => {
-                self.function(|context, _| Ok(context.run().is_some_and(|run| run.request.incremental).into()))
-            }
+            "is_incremental" => self.function(|context, _| {
+                Ok(context
+                    .run()
+                    .is_some_and(|run| run.request.incremental)
+                    .into())
+            }),
             "var" => self.var(run.is_some()),
             "env_var" => Value::function(profile::env_var),
             "flags" => self.invocation.flags(command, full_refresh),
             "invocation_args_dict" => self.invocation.arguments(command, full_refresh),
             "adapter" => Value::object(adapter::Adapter(self.clone())),
-            "api" => Value::dict([("Relation", RelationClass::value(self)), ("Column", column::class(self.dialect()))]),
+            "api" => Value::dict([
+                ("Relation", RelationClass::value(self)),
+                ("Column", column::class(self.dialect())),
+            ]),
             "statement" => self.function(statement::statement),
             "noop_statement" => self.function(statement::noop_statement),
             "run_query" => self.function(statement::run_query),
@@ -126,24 +148,34 @@ impl NodeContext {
             "render" => Value::function(render),
             "write" | "debug" => Value::function(|_| Ok("".into())),
             "defer_relation" => Value::None,
-            "context" => self.names(|context, name| context.lookup(name).or_else(|| jinja::global(name))),
-            "builtins" => self.names(|context, name| context.provided(name).or_else(|| jinja::global(name))),
+            "context" => {
+                self.names(|context, name| context.lookup(name).or_else(|| jinja::global(name)))
+            }
+            "builtins" => {
+                self.names(|context, name| context.provided(name).or_else(|| jinja::global(name)))
+            }
             DBT => self.names(Self::built_in),
             "graph" if run.is_none() => Dict::default().into(),
-            "selected_resources" | "pre_hooks" | "post_hooks" if run.is_none() => Value::list::<Value>([]),
+            "selected_resources" | "pre_hooks" | "post_hooks" if run.is_none() => {
+                Value::list::<Value>([])
+            }
             _ => return self.invocation.lookup(name).or_else(|| run?.lookup(name)),
         })
     }
 
     fn built_in(&self, name: &str) -> Option<Value> {
-        self.provided(name).or_else(|| self.invocation.macros.built_in(name))
+        self.provided(name)
+            .or_else(|| self.invocation.macros.built_in(name))
     }
 }
 
 impl Context for NodeContext {
     fn lookup(&self, name: &str) -> Option<Value> {
         let macros = &self.invocation.macros;
-        macros.own(&self.package, name).or_else(|| macros.namespace(name)).or_else(|| self.built_in(name))
+        macros
+            .own(&self.package, name)
+            .or_else(|| macros.namespace(name))
+            .or_else(|| self.built_in(name))
     }
 
     fn is_forgiving(&self) -> bool {
@@ -152,8 +184,15 @@ impl Context for NodeContext {
 }
 
 /// Calls a macro or function by the name that Jinja would use.
-pub(super) fn call(context: &dyn Context, name: &str, arguments: impl IntoIterator<Item = Value>) -> Result<Value> {
-    context.lookup(name).unwrap_or_else(|| Value::undefined(name)).call(&Args::new(context, arguments))
+pub(super) fn call(
+    context: &dyn Context,
+    name: &str,
+    arguments: impl IntoIterator<Item = Value>,
+) -> Result<Value> {
+    context
+        .lookup(name)
+        .unwrap_or_else(|| Value::undefined(name))
+        .call(&Args::new(context, arguments))
 }
 
 fn render(args: &Args) -> Result<Value> {
@@ -166,8 +205,11 @@ fn render(args: &Args) -> Result<Value> {
 
 /// For what dbt has and highwater lacks. The model can still be handed to dbt.
 pub(super) fn not_native(what: &str) -> Diagnostic {
-    Diagnostic::new(crate::diagnostic::Kind::NotNative, format!("{what} is not supported"))
-        .hint("build this model with dbt")
+    Diagnostic::new(
+        crate::diagnostic::Kind::NotNative,
+        format!("{what} is not supported"),
+    )
+    .hint("build this model with dbt")
 }
 
 /// `context`, `builtins` or `dbt`: names as a mapping.

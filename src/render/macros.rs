@@ -13,7 +13,13 @@ use crate::project::{MacroFile, Node, Setup};
 
 /// The namespace of the built-in macros.
 pub(super) const DBT: &str = "dbt";
-const BUILT_IN_MATERIALIZATIONS: [&str; 5] = ["view", "table", "incremental", "materialized_view", "dynamic_table"];
+const BUILT_IN_MATERIALIZATIONS: [&str; 5] = [
+    "view",
+    "table",
+    "incremental",
+    "materialized_view",
+    "dynamic_table",
+];
 
 pub(super) struct Macros {
     setup: Arc<Setup>,
@@ -37,7 +43,10 @@ impl Defined {
     /// Stands in for a macro that cannot be used, so that the next one of its name is not called in its place.
     fn failing(error: &Diagnostic, place: Place) -> Self {
         let error = error.clone();
-        Self { value: Value::function(move |_| Err(error.clone())), place }
+        Self {
+            value: Value::function(move |_| Err(error.clone())),
+            place,
+        }
     }
 }
 
@@ -50,14 +59,22 @@ struct Scanned {
 
 fn scan(file: &MacroFile, adapter: &str) -> Scanned {
     let mut scanned = Scanned::default();
-    match file.error.clone().map_or_else(|| jinja::blocks(&file.text, &file.label), Err) {
+    match file
+        .error
+        .clone()
+        .map_or_else(|| jinja::blocks(&file.text, &file.label), Err)
+    {
         Ok(blocks) => {
             for block in blocks {
                 if matches!(block.kind, BlockKind::Macro | BlockKind::Test) {
                     let found = Macro::new(&block, &file.label);
-                    scanned
-                        .macros
-                        .push((found.name().to_owned(), Defined { value: found.value(), place: found.place() }));
+                    scanned.macros.push((
+                        found.name().to_owned(),
+                        Defined {
+                            value: found.value(),
+                            place: found.place(),
+                        },
+                    ));
                 } else if block.kind == BlockKind::Materialization && is_for(&block, adapter) {
                     scanned.materializations.push(block.name.to_owned());
                 }
@@ -65,12 +82,20 @@ fn scan(file: &MacroFile, adapter: &str) -> Scanned {
         }
         Err(error) => {
             for tag in file.text.split("{%").skip(1) {
-                let mut words = tag.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty());
+                let mut words = tag
+                    .split(|c: char| !c.is_alphanumeric() && c != '_')
+                    .filter(|word| !word.is_empty());
                 let failing = || Defined::failing(&error, Place::file(file.label.clone()));
                 match (words.next(), words.next()) {
-                    (Some("macro"), Some(name)) => scanned.macros.push((name.to_owned(), failing())),
-                    (Some("test"), Some(name)) => scanned.macros.push((format!("test_{name}"), failing())),
-                    (Some("materialization"), Some(name)) => scanned.materializations.push(name.to_owned()),
+                    (Some("macro"), Some(name)) => {
+                        scanned.macros.push((name.to_owned(), failing()))
+                    }
+                    (Some("test"), Some(name)) => {
+                        scanned.macros.push((format!("test_{name}"), failing()))
+                    }
+                    (Some("materialization"), Some(name)) => {
+                        scanned.materializations.push(name.to_owned())
+                    }
                     _ => {}
                 }
             }
@@ -81,40 +106,77 @@ fn scan(file: &MacroFile, adapter: &str) -> Scanned {
 }
 
 fn is_for(materialization: &Block, adapter: &str) -> bool {
-    let named = materialization.header.split_once("adapter").and_then(|(_, rest)| rest.split(['\'', '"']).nth(1));
+    let named = materialization
+        .header
+        .split_once("adapter")
+        .and_then(|(_, rest)| rest.split(['\'', '"']).nth(1));
     named.is_none_or(|named| named == adapter || named == "default")
 }
 
 impl Macros {
     pub fn new(setup: &Arc<Setup>, files: &[MacroFile], errors: &mut Vec<Diagnostic>) -> Self {
-        let scans: Vec<_> = files.par_iter().map(|file| scan(file, setup.target.dialect.name())).collect();
+        let scans: Vec<_> = files
+            .par_iter()
+            .map(|file| scan(file, setup.target.dialect.name()))
+            .collect();
         let mut packages: HashMap<_, Namespace> = HashMap::new();
         let mut materializations = Vec::new();
         for (file, scanned) in files.iter().zip(scans) {
             errors.extend(scanned.error);
-            materializations.extend(scanned.materializations.into_iter().map(|name| (name, file.package.clone())));
+            materializations.extend(
+                scanned
+                    .materializations
+                    .into_iter()
+                    .map(|name| (name, file.package.clone())),
+            );
             for (name, mut defined) in scanned.macros {
                 let Namespace(namespace) = packages.entry(file.package.clone()).or_default();
                 if let Some(first) = namespace.get(&name) {
-                    let message = format!("the macro `{name}` is defined twice: here and at {}", first.place);
-                    let error = Diagnostic::project(message).at(defined.place.clone()).hint("rename or remove one");
+                    let message = format!(
+                        "the macro `{name}` is defined twice: here and at {}",
+                        first.place
+                    );
+                    let error = Diagnostic::project(message)
+                        .at(defined.place.clone())
+                        .hint("rename or remove one");
                     defined = Defined::failing(&error, defined.place);
                     errors.push(error);
                 }
                 namespace.insert(name, defined);
             }
         }
-        let packages = packages.into_iter().map(|(name, namespace)| (name, Arc::new(namespace))).collect();
-        let macros = Self { setup: setup.clone(), packages, materializations, overridden_steps: Vec::new() };
-        let steps = STEPS.iter().flat_map(|(names, applies)| names.iter().map(|name| (*name, *applies)));
-        let overridden_steps =
-            steps.filter(|(name, _)| setup.packages().any(|package| macros.overrides(&package.name, name)));
-        Self { overridden_steps: overridden_steps.collect(), ..macros }
+        let packages = packages
+            .into_iter()
+            .map(|(name, namespace)| (name, Arc::new(namespace)))
+            .collect();
+        let macros = Self {
+            setup: setup.clone(),
+            packages,
+            materializations,
+            overridden_steps: Vec::new(),
+        };
+        let steps = STEPS
+            .iter()
+            .flat_map(|(names, applies)| names.iter().map(|name| (*name, *applies)));
+        let overridden_steps = steps.filter(|(name, _)| {
+            setup
+                .packages()
+                .any(|package| macros.overrides(&package.name, name))
+        });
+        Self {
+            overridden_steps: overridden_steps.collect(),
+            ..macros
+        }
     }
 
     pub fn overridden_step(&self, node: &Node) -> Option<&'static str> {
-        let is_taken = |(name, applies): &&(&str, Applies)| applies(node) && self.overrides(&node.package, name);
-        self.overridden_steps.iter().find(is_taken).map(|(name, _)| *name)
+        let is_taken = |(name, applies): &&(&str, Applies)| {
+            applies(node) && self.overrides(&node.package, name)
+        };
+        self.overridden_steps
+            .iter()
+            .find(is_taken)
+            .map(|(name, _)| *name)
     }
 
     pub fn of_package(&self, package: &str, name: &str) -> Option<Value> {
@@ -124,11 +186,14 @@ impl Macros {
     /// What a bare name means to a node of `package`, unless it is a built-in: that package's macro, else the root's.
     pub fn own(&self, package: &str, name: &str) -> Option<Value> {
         let root = &*self.setup.root.name;
-        self.of_package(package, name).or_else(|| self.of_package(root, name).filter(|_| package != root))
+        self.of_package(package, name)
+            .or_else(|| self.of_package(root, name).filter(|_| package != root))
     }
 
     pub fn namespace(&self, package: &str) -> Option<Value> {
-        self.packages.get(package).map(|namespace| Value::Object(namespace.clone()))
+        self.packages
+            .get(package)
+            .map(|namespace| Value::Object(namespace.clone()))
     }
 
     pub fn built_in(&self, name: &str) -> Option<Value> {
@@ -136,28 +201,52 @@ impl Macros {
     }
 
     /// The implementation for this warehouse, and whether it is a built-in one.
-    pub fn dispatch(&self, package: &str, name: &str, namespace: Option<&str>) -> Result<(Value, bool)> {
-        let names = [self.setup.target.dialect.name(), "default"].map(|prefix| format!("{prefix}__{name}"));
-        let is_installed = |namespace: &str| namespace == DBT || self.setup.packages().any(|p| &*p.name == namespace);
+    pub fn dispatch(
+        &self,
+        package: &str,
+        name: &str,
+        namespace: Option<&str>,
+    ) -> Result<(Value, bool)> {
+        let names =
+            [self.setup.target.dialect.name(), "default"].map(|prefix| format!("{prefix}__{name}"));
+        let is_installed = |namespace: &str| {
+            namespace == DBT || self.setup.packages().any(|p| &*p.name == namespace)
+        };
         let order = namespace.and_then(|namespace| {
-            let configured = self.setup.search_order(namespace).filter(|order| !order.is_empty());
-            configured
-                .or_else(|| is_installed(namespace).then(|| vec![self.setup.root.name.to_string(), namespace.into()]))
+            let configured = self
+                .setup
+                .search_order(namespace)
+                .filter(|order| !order.is_empty());
+            configured.or_else(|| {
+                is_installed(namespace)
+                    .then(|| vec![self.setup.root.name.to_string(), namespace.into()])
+            })
         });
         let own = |found: Option<Value>| found.map(|value| (value, false));
         let built_in = |name: &str| self.built_in(name).map(|value| (value, true));
         let found = match &order {
-            None => names.iter().find_map(|name| own(self.own(package, name)).or_else(|| built_in(name))),
+            None => names
+                .iter()
+                .find_map(|name| own(self.own(package, name)).or_else(|| built_in(name))),
             Some(order) => order.iter().find_map(|package| {
-                names
-                    .iter()
-                    .find_map(|name| if package == DBT { built_in(name) } else { own(self.of_package(package, name)) })
+                names.iter().find_map(|name| {
+                    if package == DBT {
+                        built_in(name)
+                    } else {
+                        own(self.of_package(package, name))
+                    }
+                })
             }),
         };
         found.ok_or_else(|| {
-            let searched = order.map(|order| format!(" in {}", order.join(" or "))).unwrap_or_default();
-            Diagnostic::project(format!("dispatch finds no macro `{}` or `{}`{searched}", names[0], names[1]))
-                .hint("define one; if it comes from a package, run `dbt deps`")
+            let searched = order
+                .map(|order| format!(" in {}", order.join(" or ")))
+                .unwrap_or_default();
+            Diagnostic::project(format!(
+                "dispatch finds no macro `{}` or `{}`{searched}",
+                names[0], names[1]
+            ))
+            .hint("define one; if it comes from a package, run `dbt deps`")
         })
     }
 
@@ -174,18 +263,27 @@ impl Macros {
                 .any(|prefix| namespace.0.contains_key(&format!("{prefix}__{name}")))
         };
         self.packages.values().any(is_defined)
-            && self.dispatch(root, name, Some(DBT)).is_ok_and(|(_, is_built_in)| !is_built_in)
+            && self
+                .dispatch(root, name, Some(DBT))
+                .is_ok_and(|(_, is_built_in)| !is_built_in)
     }
 
     /// As in dbt, a package replaces a built-in materialization only if the project's flags allow it.
     pub fn materialization(&self, name: &str) -> Option<Arc<str>> {
         let flags = self.setup.root.settings.get("flags");
-        let flag = flags
-            .and_then(|flags| flags.flag_at("require_explicit_package_overrides_for_builtin_materializations").ok()?);
+        let flag = flags.and_then(|flags| {
+            flags
+                .flag_at("require_explicit_package_overrides_for_builtin_materializations")
+                .ok()?
+        });
         let is_open = flag == Some(false) || !BUILT_IN_MATERIALIZATIONS.contains(&name);
-        let applies =
-            |(own, package): &&(String, Arc<str>)| own == name && (is_open || *package == self.setup.root.name);
-        self.materializations.iter().find(applies).map(|(_, package)| package.clone())
+        let applies = |(own, package): &&(String, Arc<str>)| {
+            own == name && (is_open || *package == self.setup.root.name)
+        };
+        self.materializations
+            .iter()
+            .find(applies)
+            .map(|(_, package)| package.clone())
     }
 }
 

@@ -18,12 +18,18 @@ pub(super) fn print(context: &NodeContext, args: &Args) -> Result<Value> {
 }
 
 pub(super) fn log(context: &NodeContext, args: &Args) -> Result<Value> {
-    if args.flag(1, "info", false) { print(context, args) } else { Ok("".into()) }
+    if args.flag(1, "info", false) {
+        print(context, args)
+    } else {
+        Ok("".into())
+    }
 }
 
 pub(super) fn try_or_compiler_error(args: &Args) -> Result<Value> {
     let message = args.required(0, "message_if_exception")?;
-    args.required(1, "func")?.call(&args.skip(2)).map_err(|_| raised(&message.to_string()))
+    args.required(1, "func")?
+        .call(&args.skip(2))
+        .map_err(|_| raised(&message.to_string()))
 }
 
 /// The first line is the message, and the others are notes.
@@ -41,19 +47,31 @@ impl Object for Exceptions {
     }
 
     fn has_method(&self, name: &str) -> bool {
-        ["warn", "raise_", "missing_", "relation_wrong_type", "column_type_missing"]
-            .iter()
-            .any(|start| name.starts_with(start))
+        [
+            "warn",
+            "raise_",
+            "missing_",
+            "relation_wrong_type",
+            "column_type_missing",
+        ]
+        .iter()
+        .any(|start| name.starts_with(start))
     }
 
     fn method(&self, name: &str, args: &Args) -> Result<Option<Value>> {
         match (name, args.optional_text(0, "msg").unwrap_or_default()) {
             _ if !self.has_method(name) => Ok(None),
-            (_, message) if name.starts_with("warn") => Ok(Some(say(&self.0, format!("warning: {}", message.trim())))),
-            ("raise_compiler_error" | "raise_database_error" | "raise_not_implemented", message) => {
-                Err(raised(&message))
+            (_, message) if name.starts_with("warn") => {
+                Ok(Some(say(&self.0, format!("warning: {}", message.trim()))))
             }
-            (_, subject) => Err(raised(&format!("{}: {subject}", name.trim_start_matches("raise_").replace('_', " ")))),
+            (
+                "raise_compiler_error" | "raise_database_error" | "raise_not_implemented",
+                message,
+            ) => Err(raised(&message)),
+            (_, subject) => Err(raised(&format!(
+                "{}: {subject}",
+                name.trim_start_matches("raise_").replace('_', " ")
+            ))),
         }
     }
 }

@@ -66,11 +66,17 @@ impl Renderer {
 
     /// A node's columns, which `read` gives at their first use. Many models may ask about the same ancestor.
     pub fn outputs(&self, id: NodeId, read: impl FnOnce() -> Vec<Output>) -> &[Output] {
-        self.outputs.get_or_init(|| self.project.ids().map(|_| OnceLock::new()).collect())[id.0].get_or_init(read)
+        self.outputs
+            .get_or_init(|| self.project.ids().map(|_| OnceLock::new()).collect())[id.0]
+            .get_or_init(read)
     }
 
     /// For one run of these nodes, which Jinja sees as `selected_resources`, with a new `invocation_id` and start.
     pub fn for_run(&self, selected: &[NodeId]) -> Self {
-        Self { invocation: self.invocation.renewed(), selected: selected.into(), ..self.clone() }
+        Self {
+            invocation: self.invocation.renewed(),
+            selected: selected.into(),
+            ..self.clone()
+        }
     }
 }

@@ -22,7 +22,11 @@ struct Parsing<'a> {
 impl Context for Parsing<'_> {
     fn lookup(&self, name: &str) -> Option<Value> {
         match name {
-            "model" => Some(self.model.get_or_init(|| self.context.invocation.describe(self.node).into()).clone()),
+            "model" => Some(
+                self.model
+                    .get_or_init(|| self.context.invocation.describe(self.node).into())
+                    .clone(),
+            ),
             "var" if self.is_final => Some(self.context.var(true)),
             _ => self.context.lookup(name),
         }
@@ -35,19 +39,32 @@ impl Context for Parsing<'_> {
 
 impl Invocation {
     fn describe(&self, node: &Node) -> Dict {
-        manifest::Described { setup: &self.setup, project: None, node }.to_dict()
+        manifest::Described {
+            setup: &self.setup,
+            project: None,
+            node,
+        }
+        .to_dict()
     }
 
     fn parsing<'a>(&self, package: &Arc<str>, node: &'a Node, is_final: bool) -> Parsing<'a> {
         let context = NodeContext::new(self, package, node, Phase::Parse(Default::default()));
-        Parsing { context, node, model: OnceCell::new(), is_final }
+        Parsing {
+            context,
+            node,
+            model: OnceCell::new(),
+            is_final,
+        }
     }
 
     fn calls<T>(&self, node: &Node, render: impl FnOnce(&dyn Context) -> Result<T>) -> Calls {
         let parsing = self.parsing(&node.package, node, false);
         let error = render(&parsing).err();
         match &parsing.context.phase {
-            Phase::Parse(calls) => Calls { error, ..std::mem::take(&mut calls.lock()) },
+            Phase::Parse(calls) => Calls {
+                error,
+                ..std::mem::take(&mut calls.lock())
+            },
             Phase::Run(_) => Calls::default(),
         }
     }
@@ -58,7 +75,11 @@ impl Invocation {
         let own = [&node.package, root]
             .into_iter()
             .find_map(|package| Some((package, self.macros.of_package(package, name)?)));
-        own.or_else(|| self.macros.overrides_by_dispatch(name).then(|| Some((root, self.macros.built_in(name)?)))?)
+        own.or_else(|| {
+            self.macros
+                .overrides_by_dispatch(name)
+                .then(|| Some((root, self.macros.built_in(name)?)))?
+        })
     }
 }
 
@@ -72,7 +93,9 @@ impl Parser for Invocation {
     }
 
     fn generic_test(&self, node: &Node) -> Calls {
-        let Some(test) = &node.test else { return Calls::default() };
+        let Some(test) = &node.test else {
+            return Calls::default();
+        };
         // dbt's own tests make no calls, and one that is not defined fails when it is run.
         let name = format!("test_{}", test.name);
         let is_custom = match &test.namespace {
@@ -81,7 +104,9 @@ impl Parser for Invocation {
         };
         match (is_custom, test.arguments.is_empty()) {
             (true, _) => self.calls(node, |context| generic_test::select(context, node, test)),
-            (false, false) => self.calls(node, |context| generic_test::arguments(context, node, test).map(drop)),
+            (false, false) => self.calls(node, |context| {
+                generic_test::arguments(context, node, test).map(drop)
+            }),
             (false, true) => Calls::default(),
         }
     }
@@ -97,17 +122,24 @@ impl Parser for Invocation {
         for (part, macro_name, name) in parts {
             if let Some((package, generate)) = self.naming_macro(node, macro_name) {
                 let described = described.get_or_insert_with(|| self.describe(node));
-                settled.iter().for_each(|(part, name): &(&str, Arc<str>)| described.insert(*part, name.clone()));
+                settled.iter().for_each(|(part, name): &(&str, Arc<str>)| {
+                    described.insert(*part, name.clone())
+                });
                 let custom = node.effective_config(part).unwrap_or_default().into();
-                let generated = generate
-                    .call(&Args::new(&self.parsing(package, node, true), [custom, described.clone().into()]))?;
+                let generated = generate.call(&Args::new(
+                    &self.parsing(package, node, true),
+                    [custom, described.clone().into()],
+                ))?;
                 let text = generated.to_string();
                 if (generated.is_nothing() || text.trim().is_empty()) && !node.is_ephemeral() {
                     // Without a database, the connection's own is meant.
                     if part == "database" {
                         continue;
                     }
-                    return Err(Diagnostic::project(format!("`{macro_name}` gives no name for `{}`", node.name)));
+                    return Err(Diagnostic::project(format!(
+                        "`{macro_name}` gives no name for `{}`",
+                        node.name
+                    )));
                 }
                 *name = text.trim().into();
             }

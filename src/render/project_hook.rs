@@ -36,9 +36,17 @@ pub struct NodeResult {
 
 impl Renderer {
     pub fn project_hooks(&self, time: HookTime) -> Vec<ProjectHook> {
-        let hook =
-            |node: Node| ProjectHook { name: node.name.clone(), place: node.place.clone(), node: Arc::new(node) };
-        self.project.setup.operations(time).into_iter().map(hook).collect()
+        let hook = |node: Node| ProjectHook {
+            name: node.name.clone(),
+            place: node.place.clone(),
+            node: Arc::new(node),
+        };
+        self.project
+            .setup
+            .operations(time)
+            .into_iter()
+            .map(hook)
+            .collect()
     }
 
     /// The hook's SQL, which may be blank, and the messages that it logged.
@@ -51,28 +59,58 @@ impl Renderer {
         if let Some(error) = &hook.node.error {
             return Err(error.clone());
         }
-        let built = results.iter().filter(|result| result.status == "success").map(|result| &self.project[result.node]);
-        let built: BTreeSet<_> =
-            built.map(|node| [node.written.database.clone(), node.written.schema.clone()]).collect();
+        let built = results
+            .iter()
+            .filter(|result| result.status == "success")
+            .map(|result| &self.project[result.node]);
+        let built: BTreeSet<_> = built
+            .map(|node| [node.written.database.clone(), node.written.schema.clone()])
+            .collect();
         let names = Dict::default();
-        names.insert("results", Value::list(results.iter().map(|result| self.result(result))));
-        names.insert("schemas", Value::list(built.iter().map(|[_, schema]| schema.clone()).collect::<BTreeSet<_>>()));
-        names.insert("database_schemas", Value::list(built.into_iter().map(Value::tuple)));
+        names.insert(
+            "results",
+            Value::list(results.iter().map(|result| self.result(result))),
+        );
+        names.insert(
+            "schemas",
+            Value::list(
+                built
+                    .iter()
+                    .map(|[_, schema]| schema.clone())
+                    .collect::<BTreeSet<_>>(),
+            ),
+        );
+        names.insert(
+            "database_schemas",
+            Value::list(built.into_iter().map(Value::tuple)),
+        );
         let rendering = self.open_subject(Subject::Operation(hook.node.clone(), names), request);
         let sql = jinja::render(&hook.node.raw_sql, &hook.place, &rendering.context)?;
         // It may have rendered to a mapping, as `before_begin` does.
-        Ok((Hook::new(&sql.into(), hook.place.clone())?.sql, rendering.messages()))
+        Ok((
+            Hook::new(&sql.into(), hook.place.clone())?.sql,
+            rendering.messages(),
+        ))
     }
 
     fn result(&self, result: &NodeResult) -> Value {
         let node = &self.project[result.node];
         let is_test = node.kind == NodeKind::Test;
         let has_run = matches!(result.status.as_str(), "success" | "pass" | "warn" | "fail");
-        let failures = if result.status == "pass" { 0 } else { result.rows_affected };
+        let failures = if result.status == "pass" {
+            0
+        } else {
+            result.rows_affected
+        };
         let response = Response::new("SUCCESS", result.rows_affected).to_dict();
         let timing = |name: &str, end| {
-            let [start, end] = [result.started, end].map(|instant| Value::object(DateTime::utc(instant)));
-            Value::object(Record(Value::dict([("name", name.into()), ("started_at", start), ("completed_at", end)])))
+            let [start, end] =
+                [result.started, end].map(|instant| Value::object(DateTime::utc(instant)));
+            Value::object(Record(Value::dict([
+                ("name", name.into()),
+                ("started_at", start),
+                ("completed_at", end),
+            ])))
         };
         let described = Described::linked(&self.project, node).to_dict();
         described.insert("identifier", node.written.identifier.clone());
@@ -83,8 +121,21 @@ impl Renderer {
             ("execution_time", result.seconds.into()),
             ("thread_id", "Thread-1".into()),
             ("failures", (is_test && has_run).then_some(failures).into()),
-            ("adapter_response", if has_run { response } else { Dict::default().into() }),
-            ("timing", Value::list([timing("compile", result.started), timing("execute", result.finished)])),
+            (
+                "adapter_response",
+                if has_run {
+                    response
+                } else {
+                    Dict::default().into()
+                },
+            ),
+            (
+                "timing",
+                Value::list([
+                    timing("compile", result.started),
+                    timing("execute", result.finished),
+                ]),
+            ),
         ])))
     }
 }
@@ -116,10 +167,23 @@ impl Object for Record {
 
 /// Records become dictionaries, and times text.
 fn serialized(value: &Value) -> Value {
-    match (value, value.downcast::<Record>(), value.downcast::<DateTime>()) {
+    match (
+        value,
+        value.downcast::<Record>(),
+        value.downcast::<DateTime>(),
+    ) {
         (_, Some(Record(fields)), _) => serialized(fields),
-        (_, _, Some(time)) => time.text().replacen(' ', "T", 1).replace("+00:00", "Z").into(),
-        (Value::Dict(fields), ..) => Value::dict(fields.entries().iter().map(|(key, field)| (key, serialized(field)))),
+        (_, _, Some(time)) => time
+            .text()
+            .replacen(' ', "T", 1)
+            .replace("+00:00", "Z")
+            .into(),
+        (Value::Dict(fields), ..) => Value::dict(
+            fields
+                .entries()
+                .iter()
+                .map(|(key, field)| (key, serialized(field))),
+        ),
         (Value::List(items), ..) => Value::list(items.to_vec().iter().map(serialized)),
         _ => value.clone(),
     }

@@ -20,9 +20,18 @@ impl Object for Ref {
     }
 
     fn call(&self, args: &Args) -> Result<Value> {
-        let version = ["version", "v"].iter().find_map(|name| args.keyword(name).filter(|value| !value.is_nothing()));
+        let version = ["version", "v"]
+            .iter()
+            .find_map(|name| args.keyword(name).filter(|value| !value.is_nothing()));
         let (package, name) = package_and_name("ref", args)?;
-        relation(&self.0, Reference::Ref { package, name, version: version.map(Value::to_string) })
+        relation(
+            &self.0,
+            Reference::Ref {
+                package,
+                name,
+                version: version.map(Value::to_string),
+            },
+        )
     }
 
     fn attribute(&self, name: &str) -> Option<Value> {
@@ -32,20 +41,37 @@ impl Object for Ref {
 
 pub(super) fn source(context: &NodeContext, args: &Args) -> Result<Value> {
     if args.positional.len() != 2 {
-        return Err(Diagnostic::project("`source` takes two names").hint("write source('app', 'visits')"));
+        return Err(
+            Diagnostic::project("`source` takes two names").hint("write source('app', 'visits')")
+        );
     }
-    let (source, table) = (args.text(0, "source_name")?.to_owned(), args.text(1, "table_name")?.to_owned());
+    let (source, table) = (
+        args.text(0, "source_name")?.to_owned(),
+        args.text(1, "table_name")?.to_owned(),
+    );
     relation(context, Reference::Source { source, table })
 }
 
 pub(super) fn function(context: &NodeContext, args: &Args) -> Result<Value> {
-    relation(context, Reference::Other { kind: NodeKind::Function, name: package_and_name("function", args)?.1 })
+    relation(
+        context,
+        Reference::Other {
+            kind: NodeKind::Function,
+            name: package_and_name("function", args)?.1,
+        },
+    )
 }
 
 pub(super) fn metric(context: &NodeContext, args: &Args) -> Result<Value> {
     let name = package_and_name("metric", args)?.1;
     match context.run() {
-        None => relation(context, Reference::Other { kind: NodeKind::Metric, name }),
+        None => relation(
+            context,
+            Reference::Other {
+                kind: NodeKind::Metric,
+                name,
+            },
+        ),
         Some(_) => Err(not_native("`metric()`")),
     }
 }
@@ -53,8 +79,13 @@ pub(super) fn metric(context: &NodeContext, args: &Args) -> Result<Value> {
 fn package_and_name(function: &str, args: &Args) -> Result<(Option<String>, String)> {
     match args.positional.len() {
         1 => Ok((None, args.text(0, "name")?.to_owned())),
-        2 => Ok((args.optional_text(0, "package"), args.text(1, "name")?.to_owned())),
-        _ => Err(Diagnostic::project(format!("`{function}` takes a name, or a package and a name"))),
+        2 => Ok((
+            args.optional_text(0, "package"),
+            args.text(1, "name")?.to_owned(),
+        )),
+        _ => Err(Diagnostic::project(format!(
+            "`{function}` takes a name, or a package and a name"
+        ))),
     }
 }
 
@@ -70,8 +101,10 @@ fn relation(context: &NodeContext, reference: Reference) -> Result<Value> {
     let id = project.resolve(&reference, &context.package)?;
     let target = &project[id];
     if let Some(cause) = target.error.as_ref().filter(|_| target.is_unnamed) {
-        return Err(Diagnostic::project(format!("the table of {reference} is not known, because of an error"))
-            .note(cause.to_string()));
+        return Err(Diagnostic::project(format!(
+            "the table of {reference} is not known, because of an error"
+        ))
+        .note(cause.to_string()));
     }
     run.notes.lock().references.push((id, reference));
     let dialect = context.dialect();
@@ -85,12 +118,26 @@ fn relation(context: &NodeContext, reference: Reference) -> Result<Value> {
 
 /// A microbatch model sees one period of each parent that has an `event_time`.
 fn batch_filter(run: &Run, parent: &Node, dialect: Dialect) -> Option<String> {
-    let (batch, column) = (run.request.batch.as_ref()?, parent.config.text("event_time")?);
-    let is_quoted = parent.columns.iter().any(|described| described.name == column && described.quote);
-    let column = if is_quoted { dialect.quote(column) } else { column.to_owned() };
+    let (batch, column) = (
+        run.request.batch.as_ref()?,
+        parent.config.text("event_time")?,
+    );
+    let is_quoted = parent
+        .columns
+        .iter()
+        .any(|described| described.name == column && described.quote);
+    let column = if is_quoted {
+        dialect.quote(column)
+    } else {
+        column.to_owned()
+    };
     let [start, end] = [batch.start, batch.end].map(|instant| {
         let literal = dialect.literal(&DateTime::utc(instant).text());
-        if dialect == Dialect::Snowflake { format!("to_timestamp_tz({literal})") } else { literal }
+        if dialect == Dialect::Snowflake {
+            format!("to_timestamp_tz({literal})")
+        } else {
+            literal
+        }
     });
     Some(format!("{column} >= {start} and {column} < {end}"))
 }

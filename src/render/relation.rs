@@ -39,32 +39,49 @@ fn policy(quoting: Quoting) -> [bool; 3] {
 
 impl RelationValue {
     pub fn new(path: [Option<Arc<str>>; 3], quoted: [bool; 3], dialect: Dialect) -> Self {
-        Self { dialect, path, quoted, included: [true; 3], kind: None, filter: None }
+        Self {
+            dialect,
+            path,
+            quoted,
+            included: [true; 3],
+            kind: None,
+            filter: None,
+        }
     }
 
     pub fn written(names: &Written, dialect: Dialect) -> Self {
-        let path = [&names.database, &names.schema, &names.identifier].map(|part| Some(part.clone()));
+        let path =
+            [&names.database, &names.schema, &names.identifier].map(|part| Some(part.clone()));
         Self::new(path, policy(names.quoting), dialect)
     }
 
     pub fn stored(relation: &Relation, kind: Option<RelationKind>, dialect: Dialect) -> Self {
-        let path = [&relation.database, &relation.schema, &relation.name].map(|part| Some(part.as_str().into()));
+        let path = [&relation.database, &relation.schema, &relation.name]
+            .map(|part| Some(part.as_str().into()));
         let kind = kind.map(|kind| match kind {
             RelationKind::Table => "table",
             RelationKind::View => "view",
             RelationKind::MaterializedView => "materialized_view",
             RelationKind::Other => "external",
         });
-        Self { kind: kind.map(Arc::from), ..Self::new(path, [true; 3], dialect) }
+        Self {
+            kind: kind.map(Arc::from),
+            ..Self::new(path, [true; 3], dialect)
+        }
     }
 
     pub fn cte(name: &str, dialect: Dialect) -> Self {
-        Self { kind: Some("cte".into()), ..Self::new([None, None, Some(name.into())], [false; 3], dialect) }
+        Self {
+            kind: Some("cte".into()),
+            ..Self::new([None, None, Some(name.into())], [false; 3], dialect)
+        }
     }
 
     /// From a name as SQL spells it, of one to three parts.
     pub fn parsed(sql: &str, dialect: Dialect) -> Self {
-        let names: Vec<_> = crate::sql::token::code(sql, dialect).filter(|token| token.is_name()).collect();
+        let names: Vec<_> = crate::sql::token::code(sql, dialect)
+            .filter(|token| token.is_name())
+            .collect();
         let mut path = [None, None, None];
         for (part, name) in path.iter_mut().rev().zip(names.iter().rev()) {
             *part = Some(dialect.stored_name(name.text).into());
@@ -78,14 +95,20 @@ impl RelationValue {
             return Ok(relation.clone());
         }
         let part = |name| value.attribute(name).and_then(|part| optional(&part));
-        match (value.defined()?.as_str(), part("identifier").or_else(|| part("alias"))) {
+        match (
+            value.defined()?.as_str(),
+            part("identifier").or_else(|| part("alias")),
+        ) {
             (Some(name), _) => Ok(Self::parsed(name, context.dialect())),
-            (None, Some(name)) => {
-                Ok(RelationClass::of(context).with_path([part("database"), part("schema"), Some(name)]))
-            }
-            (None, None) => {
-                Err(Diagnostic::project(format!("a relation is needed, not a value of type {}", value.type_name())))
-            }
+            (None, Some(name)) => Ok(RelationClass::of(context).with_path([
+                part("database"),
+                part("schema"),
+                Some(name),
+            ])),
+            (None, None) => Err(Diagnostic::project(format!(
+                "a relation is needed, not a value of type {}",
+                value.type_name()
+            ))),
         }
     }
 
@@ -107,14 +130,30 @@ impl RelationValue {
 
     /// Each part as the catalog holds it.
     pub fn stored_parts(&self) -> [Option<String>; 3] {
-        let stored = |name: &str, quoted| if quoted { name.to_owned() } else { self.dialect.stored_name(name) };
-        [0, 1, 2].map(|index| self.path[index].as_deref().map(|name| stored(name, self.quoted[index])))
+        let stored = |name: &str, quoted| {
+            if quoted {
+                name.to_owned()
+            } else {
+                self.dialect.stored_name(name)
+            }
+        };
+        [0, 1, 2].map(|index| {
+            self.path[index]
+                .as_deref()
+                .map(|name| stored(name, self.quoted[index]))
+        })
     }
 
     pub fn render(&self) -> String {
         let part = |index: usize| {
-            let name = self.path[index].as_deref().filter(|_| self.included[index])?;
-            Some(if self.quoted[index] { self.dialect.quote(name) } else { name.to_owned() })
+            let name = self.path[index]
+                .as_deref()
+                .filter(|_| self.included[index])?;
+            Some(if self.quoted[index] {
+                self.dialect.quote(name)
+            } else {
+                name.to_owned()
+            })
         };
         (0..3).filter_map(part).collect::<Vec<_>>().join(".")
     }
@@ -126,7 +165,11 @@ impl RelationValue {
             if let Some(name) = within("path", part) {
                 self.path[index] = optional(&name);
             }
-            let flag = |argument| within(argument, part).filter(|flag| !flag.is_nothing()).map(|flag| flag.is_true());
+            let flag = |argument| {
+                within(argument, part)
+                    .filter(|flag| !flag.is_nothing())
+                    .map(|flag| flag.is_true())
+            };
             self.quoted[index] = flag("quote_policy").unwrap_or(self.quoted[index]);
             self.included[index] = flag("include_policy").unwrap_or(self.included[index]);
         }
@@ -137,8 +180,15 @@ impl RelationValue {
     }
 
     fn information_schema(&self, view: Option<&str>) -> Self {
-        let path = [self.database(), Some("INFORMATION_SCHEMA".into()), view.map(Arc::from)];
-        Self { kind: Some("view".into()), ..Self::new(path, [self.quoted[0], false, false], self.dialect) }
+        let path = [
+            self.database(),
+            Some("INFORMATION_SCHEMA".into()),
+            view.map(Arc::from),
+        ];
+        Self {
+            kind: Some("view".into()),
+            ..Self::new(path, [self.quoted[0], false, false], self.dialect)
+        }
     }
 }
 
@@ -151,7 +201,10 @@ fn by_part<T: Into<Value>>(values: [T; 3]) -> Value {
 }
 
 fn type_named(name: &str) -> Option<Value> {
-    TYPES.iter().find(|(constant, _)| *constant == name).map(|(_, kind)| (*kind).into())
+    TYPES
+        .iter()
+        .find(|(constant, _)| *constant == name)
+        .map(|(_, kind)| (*kind).into())
 }
 
 impl Object for RelationValue {
@@ -171,12 +224,19 @@ impl Object for RelationValue {
             "include_policy" => by_part(self.included),
             "quote_character" => "\"".into(),
             "metadata" => {
-                let class = if self.dialect == Dialect::Postgres { "PostgresRelation" } else { "SnowflakeRelation" };
+                let class = if self.dialect == Dialect::Postgres {
+                    "PostgresRelation"
+                } else {
+                    "SnowflakeRelation"
+                };
                 Value::dict([("type", class)])
             }
-            "is_table" | "is_view" | "is_cte" | "is_materialized_view" | "is_dynamic_table" | "is_iceberg_format" => {
-                (kind == name.strip_prefix("is_")).into()
-            }
+            "is_table"
+            | "is_view"
+            | "is_cte"
+            | "is_materialized_view"
+            | "is_dynamic_table"
+            | "is_iceberg_format" => (kind == name.strip_prefix("is_")).into(),
             "can_be_renamed" | "can_be_replaced" => matches!(kind, Some("table" | "view")).into(),
             "limit" | "event_time_filter" => Value::None,
             _ => return type_named(name),
@@ -198,29 +258,58 @@ impl Object for RelationValue {
 
     fn method(&self, name: &str, args: &Args) -> Result<Option<Value>> {
         let given = |index: usize| args.given(index, PARTS[index]);
-        let flags = |old: [bool; 3]| [0, 1, 2].map(|index| given(index).map_or(old[index], Value::is_true));
+        let flags =
+            |old: [bool; 3]| [0, 1, 2].map(|index| given(index).map_or(old[index], Value::is_true));
         let mut changed = self.clone();
         match name {
             "render" | "render_limited" => return Ok(Some(self.render().into())),
-            "quoted" => return Ok(Some(self.dialect.quote(&args.required(0, "identifier")?.to_string()).into())),
+            "quoted" => {
+                return Ok(Some(
+                    self.dialect
+                        .quote(&args.required(0, "identifier")?.to_string())
+                        .into(),
+                ));
+            }
             "relation_max_name_length" => return Ok(Some(63_usize.into())),
             "get" => {
-                return Ok(Some(self.attribute(args.text(0, "key")?).unwrap_or_else(|| args.or_none(1, "default"))));
+                return Ok(Some(
+                    self.attribute(args.text(0, "key")?)
+                        .unwrap_or_else(|| args.or_none(1, "default")),
+                ));
             }
             "to_dict" => {
-                let keys = ["path", "type", "quote_character", "include_policy", "quote_policy"];
-                return Ok(Some(Value::dict(keys.map(|key| (key, self.attribute(key))))));
+                let keys = [
+                    "path",
+                    "type",
+                    "quote_character",
+                    "include_policy",
+                    "quote_policy",
+                ];
+                return Ok(Some(Value::dict(
+                    keys.map(|key| (key, self.attribute(key))),
+                )));
             }
             "matches" => {
-                let fits = |index: usize| given(index).is_none_or(|name| name.as_str() == self.path[index].as_deref());
+                let fits = |index: usize| {
+                    given(index).is_none_or(|name| name.as_str() == self.path[index].as_deref())
+                };
                 return Ok(Some((0..3).all(fits).into()));
             }
-            "create" => return RelationClass { dialect: self.dialect, quoted: self.quoted }.method(name, args),
+            "create" => {
+                return RelationClass {
+                    dialect: self.dialect,
+                    quoted: self.quoted,
+                }
+                .method(name, args);
+            }
             "include" => changed.included = flags(self.included),
             "quote" => changed.quoted = flags(self.quoted),
             "incorporate" | "replace" => changed = changed.incorporate(args),
             "replace_path" => {
-                changed.path = [0, 1, 2].map(|i| args.keyword(PARTS[i]).map_or_else(|| self.path[i].clone(), optional));
+                changed.path = [0, 1, 2].map(|i| {
+                    args.keyword(PARTS[i])
+                        .map_or_else(|| self.path[i].clone(), optional)
+                });
             }
             "without_identifier" => (changed.path[2], changed.included[2]) = (None, false),
             "information_schema" | "information_schema_only" => {
@@ -235,7 +324,9 @@ impl Object for RelationValue {
         match (&self.filter, self.dialect, &self.path[2]) {
             (None, ..) => self.render(),
             (Some(filter), Dialect::Postgres, Some(name)) => {
-                let alias = self.dialect.quote(&self.dialect.fold(&format!("_dbt_et_filter_subq_{name}")));
+                let alias = self
+                    .dialect
+                    .quote(&self.dialect.fold(&format!("_dbt_et_filter_subq_{name}")));
                 format!("(select * from {} where {filter}) {alias}", self.render())
             }
             (Some(filter), ..) => format!("(select * from {} where {filter})", self.render()),
@@ -265,7 +356,10 @@ pub(super) struct RelationClass {
 
 impl RelationClass {
     pub fn of(context: &NodeContext) -> Self {
-        Self { dialect: context.dialect(), quoted: policy(context.invocation.setup.default_names.quoting) }
+        Self {
+            dialect: context.dialect(),
+            quoted: policy(context.invocation.setup.default_names.quoting),
+        }
     }
 
     pub fn value(context: &NodeContext) -> Value {
@@ -288,20 +382,34 @@ impl Object for RelationClass {
     }
 
     fn attribute(&self, name: &str) -> Option<Value> {
-        if name == "get_relation_type" { Some(Value::dict(TYPES)) } else { type_named(name) }
+        if name == "get_relation_type" {
+            Some(Value::dict(TYPES))
+        } else {
+            type_named(name)
+        }
     }
 
     fn has_method(&self, name: &str) -> bool {
-        matches!(name, "create" | "add_ephemeral_prefix" | "get_default_quote_policy")
+        matches!(
+            name,
+            "create" | "add_ephemeral_prefix" | "get_default_quote_policy"
+        )
     }
 
     fn method(&self, name: &str, args: &Args) -> Result<Option<Value>> {
         Ok(Some(match name {
             "create" => {
                 let kind = args.get(3, "type").and_then(optional);
-                RelationValue { kind, ..self.named_by(args) }.incorporate(args).value()
+                RelationValue {
+                    kind,
+                    ..self.named_by(args)
+                }
+                .incorporate(args)
+                .value()
             }
-            "add_ephemeral_prefix" => format!("{}{}", super::ephemeral::PREFIX, args.text(0, "name")?).into(),
+            "add_ephemeral_prefix" => {
+                format!("{}{}", super::ephemeral::PREFIX, args.text(0, "name")?).into()
+            }
             "get_default_quote_policy" => by_part(policy(Quoting::default_for(self.dialect))),
             _ => return Ok(None),
         }))

@@ -98,7 +98,9 @@ impl Run {
     }
 
     pub fn config(&self, name: &str) -> Option<Value> {
-        let instant = match name.strip_prefix("__dbt_internal_microbatch_event_time_").zip(self.request.batch.as_ref())
+        let instant = match name
+            .strip_prefix("__dbt_internal_microbatch_event_time_")
+            .zip(self.request.batch.as_ref())
         {
             Some(("start", batch)) => batch.start,
             Some((_, batch)) => batch.end,
@@ -111,10 +113,18 @@ impl Run {
         let project = self.renderer.project();
         match (name, &self.subject) {
             ("model", _) => Some(self.model().into()),
-            ("graph", _) => Some(self.renderer.graph.get_or_init(|| manifest::graph(&self.renderer.project)).clone()),
-            ("selected_resources", _) => {
-                Some(Value::list(self.renderer.selected.iter().map(|&id| &project[id].unique_id)))
-            }
+            ("graph", _) => Some(
+                self.renderer
+                    .graph
+                    .get_or_init(|| manifest::graph(&self.renderer.project))
+                    .clone(),
+            ),
+            ("selected_resources", _) => Some(Value::list(
+                self.renderer
+                    .selected
+                    .iter()
+                    .map(|&id| &project[id].unique_id),
+            )),
             ("sql" | "compiled_code", _) => Some(self.notes.lock().compiled.clone().into()),
             ("pre_hooks" | "post_hooks", _) => self.config(name.trim_end_matches('s')),
             (_, Subject::Operation(_, names)) => names.get_str(name),
@@ -126,18 +136,33 @@ impl Run {
         let model = self.model.get_or_init(|| {
             let model = manifest::Described::linked(self.renderer.project(), self.node()).to_dict();
             if let Some(batch) = &self.request.batch {
-                let is_hourly = self.node().config.text("batch_size").and_then(Period::named) == Some(Period::Hour);
-                let id = batch.start.strftime(if is_hourly { "%Y%m%dT%H" } else { "%Y%m%d" }).to_string();
-                let [start, end] = [batch.start, batch.end].map(|instant| Value::object(DateTime::utc(instant)));
+                let is_hourly = self
+                    .node()
+                    .config
+                    .text("batch_size")
+                    .and_then(Period::named)
+                    == Some(Period::Hour);
+                let id = batch
+                    .start
+                    .strftime(if is_hourly { "%Y%m%dT%H" } else { "%Y%m%d" })
+                    .to_string();
+                let [start, end] =
+                    [batch.start, batch.end].map(|instant| Value::object(DateTime::utc(instant)));
                 model.insert(
                     "batch",
-                    Value::dict([("id", id.into()), ("event_time_start", start), ("event_time_end", end)]),
+                    Value::dict([
+                        ("id", id.into()),
+                        ("event_time_start", start),
+                        ("event_time_end", end),
+                    ]),
                 );
             }
             model
         });
         if let Some(sql) = self.notes.lock().compiled.clone() {
-            ["compiled_code", "compiled_sql"].into_iter().for_each(|key| model.insert(key, sql.clone()));
+            ["compiled_code", "compiled_sql"]
+                .into_iter()
+                .for_each(|key| model.insert(key, sql.clone()));
         }
         model.clone()
     }
@@ -169,9 +194,19 @@ impl Renderer {
     }
 
     pub(super) fn open_subject(&self, subject: Subject, request: Request) -> Rendering {
-        let run =
-            Arc::new(Run { renderer: self.clone(), subject, request, notes: Mutex::default(), model: OnceLock::new() });
-        let context = NodeContext::new(&self.invocation, &run.node().package, run.node(), Phase::Run(run.clone()));
+        let run = Arc::new(Run {
+            renderer: self.clone(),
+            subject,
+            request,
+            notes: Mutex::default(),
+            model: OnceLock::new(),
+        });
+        let context = NodeContext::new(
+            &self.invocation,
+            &run.node().package,
+            run.node(),
+            Phase::Run(run.clone()),
+        );
         Rendering { context, run }
     }
 }
@@ -181,11 +216,19 @@ impl Rendering {
         let node = self.run.node();
         let (sql, parents) = self.own_select()?;
         let sql = ephemeral::inject(self, sql, parents)?;
-        let header =
-            node.config.text("sql_header").map(str::trim).filter(|header| !header.is_empty()).map(str::to_owned);
+        let header = node
+            .config
+            .text("sql_header")
+            .map(str::trim)
+            .filter(|header| !header.is_empty())
+            .map(str::to_owned);
         let mut notes = self.run.notes.lock();
         notes.compiled = Some(sql.as_str().into());
-        Ok(Rendered { sql, header, queries: std::mem::take(&mut notes.queries) })
+        Ok(Rendered {
+            sql,
+            header,
+            queries: std::mem::take(&mut notes.queries),
+        })
     }
 
     /// The node's own SQL, and the nodes that it names.
@@ -203,23 +246,33 @@ impl Rendering {
         let sql = sql.map_err(|error| error.at(node.place.clone()))?;
         // The order of a run rests on the parents that parsing found. dbt lets a source pass.
         let is_unforeseen = |(id, reference): &&(NodeId, Reference)| {
-            node.kind != NodeKind::Operation && matches!(reference, Reference::Ref { .. }) && !node.parents.contains(id)
+            node.kind != NodeKind::Operation
+                && matches!(reference, Reference::Ref { .. })
+                && !node.parents.contains(id)
         };
         if let Some((_, reference)) = references.iter().find(is_unforeseen) {
             return Err(Diagnostic::project(format!(
                 "{reference} is in a branch that parsing does not take, so it is no parent"
             ))
             .at(node.place.clone())
-            .hint(format!("add this line: -- depends_on: {{{{ {reference} }}}}")));
+            .hint(format!(
+                "add this line: -- depends_on: {{{{ {reference} }}}}"
+            )));
         }
         let sql = script::without_closing_semicolon(sql.trim(), self.context.dialect());
-        Ok((sql.to_owned(), references.into_iter().map(|(id, _)| id).collect()))
+        Ok((
+            sql.to_owned(),
+            references.into_iter().map(|(id, _)| id).collect(),
+        ))
     }
 
     fn noting_references<T>(&self, render: impl FnOnce() -> T) -> (T, Vec<(NodeId, Reference)>) {
         self.run.notes.lock().references.clear();
         let rendered = render();
-        (rendered, std::mem::take(&mut self.run.notes.lock().references))
+        (
+            rendered,
+            std::mem::take(&mut self.run.notes.lock().references),
+        )
     }
 
     /// Renders any text in this node's context.
@@ -228,19 +281,36 @@ impl Rendering {
     }
 
     /// `text`, with a call before each script that its macros send.
-    pub fn watched_text(&self, jinja: &str, before_sending: &dyn Fn(&str) -> Result<()>) -> Result<String> {
-        let hooks = [HookTime::Pre, HookTime::Post].into_iter().flat_map(|time| self.hooks(time).unwrap_or_default());
+    pub fn watched_text(
+        &self,
+        jinja: &str,
+        before_sending: &dyn Fn(&str) -> Result<()>,
+    ) -> Result<String> {
+        let hooks = [HookTime::Pre, HookTime::Post]
+            .into_iter()
+            .flat_map(|time| self.hooks(time).unwrap_or_default());
         let place = hooks
             .into_iter()
             .find(|hook| hook.sql == jinja)
             .map_or_else(|| Place::line("the text", 1), |hook| hook.place);
-        jinja::render(jinja, &place, &Watched { context: &self.context, before_sending })
+        jinja::render(
+            jinja,
+            &place,
+            &Watched {
+                context: &self.context,
+                before_sending,
+            },
+        )
     }
 
     /// Renders a query that is no part of the project in this node's context, with the ephemeral models that it names.
     pub fn query(&self, jinja: &str) -> Result<String> {
         let (sql, references) = self.noting_references(|| self.text(jinja));
-        ephemeral::inject(self, sql?, references.into_iter().map(|(id, _)| id).collect())
+        ephemeral::inject(
+            self,
+            sql?,
+            references.into_iter().map(|(id, _)| id).collect(),
+        )
     }
 
     /// Pass each one's `sql` to `text` when it is due.
@@ -250,7 +320,12 @@ impl Rendering {
 
     /// What `load_result('main')` gives a post-hook.
     pub fn set_main_result(&self, code: &str, rows_affected: u64) {
-        statement::store(&self.context, "main".into(), Value::object(Response::new(code, rows_affected)), None);
+        statement::store(
+            &self.context,
+            "main".into(),
+            Value::object(Response::new(code, rows_affected)),
+            None,
+        );
     }
 
     /// Takes what `log(…, info=true)`, `print` and `exceptions.warn` have said since the last call.

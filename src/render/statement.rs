@@ -18,14 +18,17 @@ impl Run {
             (Access::Write(session), _) => session.query(sql)?,
             (Access::Read(session), true) => session.read(sql, &self.request.read_options)?,
             (Access::Read(_), false) => {
-                let refusal =
-                    Diagnostic::refused("the model writes while rendering").hint("it can be run, but not previewed");
+                let refusal = Diagnostic::refused("the model writes while rendering")
+                    .hint("it can be run, but not previewed");
                 return Err(refusal.note(sql.trim()));
             }
             (Access::Offline, true) => table::stand_in(sql, dialect),
             (Access::Offline, false) => Reply::default(),
         };
-        self.notes.lock().queries.push((sql.to_owned(), reply.cell(0, 0).map(str::to_owned)));
+        self.notes
+            .lock()
+            .queries
+            .push((sql.to_owned(), reply.cell(0, 0).map(str::to_owned)));
         Ok(reply)
     }
 }
@@ -39,7 +42,11 @@ pub(super) struct Response {
 
 impl Response {
     pub fn new(code: &str, rows_affected: u64) -> Self {
-        Self { code: code.into(), rows_affected: rows_affected.into(), message: format!("{code} {rows_affected}") }
+        Self {
+            code: code.into(),
+            rows_affected: rows_affected.into(),
+            message: format!("{code} {rows_affected}"),
+        }
     }
 
     pub fn to_dict(&self) -> Value {
@@ -72,26 +79,49 @@ impl Object for Response {
 }
 
 /// The response and the table. While parsing nothing is sent, and both are empty.
-pub(super) fn execute(context: &NodeContext, args: &Args, sql: &str, fetches: bool) -> Result<(Value, Value)> {
+pub(super) fn execute(
+    context: &NodeContext,
+    args: &Args,
+    sql: &str,
+    fetches: bool,
+) -> Result<(Value, Value)> {
     args.context.announce(sql)?;
     let dialect = context.dialect();
-    let reply = context.run().map(|run| run.send(sql, dialect)).transpose()?.unwrap_or_default();
+    let reply = context
+        .run()
+        .map(|run| run.send(sql, dialect))
+        .transpose()?
+        .unwrap_or_default();
     let last = script::statements(sql, dialect).pop().unwrap_or_default();
     let code = match (dialect, crate::sql::token::code(last, dialect).next()) {
         (Dialect::Snowflake, _) => "SUCCESS".to_owned(),
-        (Dialect::Postgres, Some(first)) if first.is_name() && !first.is("with") => first.text.to_uppercase(),
+        (Dialect::Postgres, Some(first)) if first.is_name() && !first.is("with") => {
+            first.text.to_uppercase()
+        }
         (Dialect::Postgres, _) => "SELECT".to_owned(),
     };
     let response = Value::object(Response::new(&code, reply.affected));
-    Ok((response, table::from_reply(&if fetches { reply } else { Reply::default() }, dialect)))
+    Ok((
+        response,
+        table::from_reply(&if fetches { reply } else { Reply::default() }, dialect),
+    ))
 }
 
-pub(super) fn store(context: &NodeContext, name: Value, response: Value, table: Option<Value>) -> Value {
+pub(super) fn store(
+    context: &NodeContext,
+    name: Value,
+    response: Value,
+    table: Option<Value>,
+) -> Value {
     let table = table.unwrap_or_else(|| table::from_reply(&Reply::default(), context.dialect()));
-    let result: Dict = [("response", response), ("data", table::matrix(&table)), ("table", table)]
-        .into_iter()
-        .map(|(key, value)| (key.into(), value))
-        .collect();
+    let result: Dict = [
+        ("response", response),
+        ("data", table::matrix(&table)),
+        ("table", table),
+    ]
+    .into_iter()
+    .map(|(key, value)| (key.into(), value))
+    .collect();
     context.results.insert(name, result);
     "".into()
 }
@@ -101,8 +131,18 @@ pub(super) fn statement(context: &NodeContext, args: &Args) -> Result<Value> {
     if context.run().is_none() {
         return Ok("".into());
     }
-    let (response, table) = execute(context, args, &args.caller()?, args.flag(1, "fetch_result", false))?;
-    Ok(store(context, args.or_none(0, "name"), response, Some(table)))
+    let (response, table) = execute(
+        context,
+        args,
+        &args.caller()?,
+        args.flag(1, "fetch_result", false),
+    )?;
+    Ok(store(
+        context,
+        args.or_none(0, "name"),
+        response,
+        Some(table),
+    ))
 }
 
 pub(super) fn noop_statement(context: &NodeContext, args: &Args) -> Result<Value> {
@@ -122,11 +162,25 @@ pub(super) fn load_result(context: &NodeContext, args: &Args) -> Result<Value> {
 }
 
 pub(super) fn store_result(context: &NodeContext, args: &Args) -> Result<Value> {
-    Ok(store(context, args.or_none(0, "name"), args.or_none(1, "response"), args.given(2, "agate_table").cloned()))
+    Ok(store(
+        context,
+        args.or_none(0, "name"),
+        args.or_none(1, "response"),
+        args.given(2, "agate_table").cloned(),
+    ))
 }
 
 pub(super) fn store_raw_result(context: &NodeContext, args: &Args) -> Result<Value> {
     let message = args.or_none(1, "message").to_string();
-    let response = Response { message, code: args.or_none(2, "code"), rows_affected: args.or_none(3, "rows_affected") };
-    Ok(store(context, args.or_none(0, "name"), Value::object(response), args.given(4, "agate_table").cloned()))
+    let response = Response {
+        message,
+        code: args.or_none(2, "code"),
+        rows_affected: args.or_none(3, "rows_affected"),
+    };
+    Ok(store(
+        context,
+        args.or_none(0, "name"),
+        Value::object(response),
+        args.given(4, "agate_table").cloned(),
+    ))
 }

@@ -18,9 +18,12 @@ fn helpers(strategy: &str, dialect: Dialect) -> &'static [&'static str] {
     match (strategy, dialect) {
         ("append", _) => &["get_insert_into_sql"],
         ("delete+insert", _) => &["get_delete_insert_merge_sql"],
-        ("merge", _) | ("microbatch", Dialect::Postgres) => {
-            &["get_incremental_merge_sql", "get_merge_sql", "get_merge_update_columns", "get_merge_unique_key_match"]
-        }
+        ("merge", _) | ("microbatch", Dialect::Postgres) => &[
+            "get_incremental_merge_sql",
+            "get_merge_sql",
+            "get_merge_update_columns",
+            "get_merge_unique_key_match",
+        ],
         _ => &[],
     }
 }
@@ -28,33 +31,65 @@ fn helpers(strategy: &str, dialect: Dialect) -> &'static [&'static str] {
 impl Rendering {
     /// The macro that dbt starts from. It has one of its own for a model that names no strategy.
     fn entry_macro(&self, strategy: &str) -> String {
-        macro_name(if self.run.node().config.get("incremental_strategy").is_some() { strategy } else { "default" })
+        macro_name(
+            if self.run.node().config.get("incremental_strategy").is_some() {
+                strategy
+            } else {
+                "default"
+            },
+        )
     }
 
     /// The name of a macro of the project or a package that takes part in the strategy in effect, if any does.
     pub fn custom_strategy(&self, strategy: &str) -> Option<String> {
-        let helpers = helpers(strategy, self.context.dialect()).iter().map(|&name| name.to_owned());
-        let mut involved = [self.entry_macro(strategy), macro_name(strategy)].into_iter().chain(helpers);
-        involved.find(|name| self.context.invocation.macros.overrides(&self.context.package, name))
+        let helpers = helpers(strategy, self.context.dialect())
+            .iter()
+            .map(|&name| name.to_owned());
+        let mut involved = [self.entry_macro(strategy), macro_name(strategy)]
+            .into_iter()
+            .chain(helpers);
+        involved.find(|name| {
+            self.context
+                .invocation
+                .macros
+                .overrides(&self.context.package, name)
+        })
     }
 
     /// The script that such a macro gives. `staged` names the table that holds the batch, as SQL.
-    pub fn strategy_sql(&self, strategy: &str, staged: &str, dest_columns: &[Column]) -> Result<String> {
+    pub fn strategy_sql(
+        &self,
+        strategy: &str,
+        staged: &str,
+        dest_columns: &[Column],
+    ) -> Result<String> {
         let (dialect, node) = (self.context.dialect(), self.run.node());
         let mut target = self.context.this.clone();
         target.kind = Some("table".into());
-        let predicates = node.config.get("predicates").or_else(|| node.config.get("incremental_predicates"));
+        let predicates = node
+            .config
+            .get("predicates")
+            .or_else(|| node.config.get("incremental_predicates"));
         let arguments = Value::dict([
             ("target_relation", target.value()),
-            ("temp_relation", RelationValue::parsed(staged, dialect).value()),
+            (
+                "temp_relation",
+                RelationValue::parsed(staged, dialect).value(),
+            ),
             ("unique_key", node.config.get("unique_key").into()),
             (
                 "dest_columns",
-                Value::list(dest_columns.iter().map(|column| Value::object(ColumnValue::stored(column, dialect)))),
+                Value::list(
+                    dest_columns
+                        .iter()
+                        .map(|column| Value::object(ColumnValue::stored(column, dialect))),
+                ),
             ),
             ("incremental_predicates", predicates.into()),
         ]);
         let script = call(&self.context, &self.entry_macro(strategy), [arguments]);
-        script.map(|script| script.to_string()).map_err(|error| error.at(node.place.clone()))
+        script
+            .map(|script| script.to_string())
+            .map_err(|error| error.at(node.place.clone()))
     }
 }

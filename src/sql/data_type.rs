@@ -25,15 +25,23 @@ impl DataType {
     pub fn parse(printed: &str) -> Self {
         let printed = printed.to_ascii_lowercase();
         let printed = printed.split(" collate ").next().unwrap_or_default();
-        let arguments: Vec<u32> = printed.split(['(', ',', ')']).filter_map(|part| part.trim().parse().ok()).collect();
+        let arguments: Vec<u32> = printed
+            .split(['(', ',', ')'])
+            .filter_map(|part| part.trim().parse().ok())
+            .collect();
         let first = arguments.first().copied();
-        let timestamp = |zoned| Self::Timestamp { zoned, precision: first.unwrap_or(6) };
+        let timestamp = |zoned| Self::Timestamp {
+            zoned,
+            precision: first.unwrap_or(6),
+        };
         match without_arguments(printed).as_str() {
             "text" | "character varying" | "varchar" | "character" | "bpchar" => Self::Text(first),
             "smallint" => Self::Integer(5),
             "integer" => Self::Integer(10),
             "bigint" => Self::Integer(19),
-            "numeric" | "number" => Self::Numeric(first.map(|digits| (digits, arguments.get(1).copied().unwrap_or(0)))),
+            "numeric" | "number" => {
+                Self::Numeric(first.map(|digits| (digits, arguments.get(1).copied().unwrap_or(0))))
+            }
             "real" => Self::Float(6),
             "double precision" | "float" => Self::Float(15),
             "date" => Self::Date,
@@ -47,18 +55,27 @@ impl DataType {
     pub fn holds(self, other: Self) -> bool {
         use DataType::*;
         match (self, other) {
-            (Text(None), _) | (Numeric(None), Integer(_) | Numeric(_)) | (Timestamp { .. } | Date, Date) => true,
+            (Text(None), _)
+            | (Numeric(None), Integer(_) | Numeric(_))
+            | (Timestamp { .. } | Date, Date) => true,
             (Text(Some(limit)), Text(Some(needed))) => limit >= needed,
-            (Integer(digits), Integer(needed)) | (Float(digits), Float(needed) | Integer(needed)) => digits >= needed,
+            (Integer(digits), Integer(needed))
+            | (Float(digits), Float(needed) | Integer(needed)) => digits >= needed,
             (Float(digits), Numeric(Some((needed, _)))) => digits >= needed,
             (Integer(digits), Numeric(Some((needed, 0)))) => digits > needed,
             (Numeric(Some(_)), _) => match (self.digits(), other.digits()) {
-                (Some((whole, scale)), Some((needed, needed_scale))) => whole >= needed && scale >= needed_scale,
+                (Some((whole, scale)), Some((needed, needed_scale))) => {
+                    whole >= needed && scale >= needed_scale
+                }
                 _ => false,
             },
-            (Timestamp { zoned, precision }, Timestamp { zoned: needs_zone, precision: needed }) => {
-                precision >= needed && (zoned || !needs_zone)
-            }
+            (
+                Timestamp { zoned, precision },
+                Timestamp {
+                    zoned: needs_zone,
+                    precision: needed,
+                },
+            ) => precision >= needed && (zoned || !needs_zone),
             _ => false,
         }
     }
@@ -69,7 +86,11 @@ impl DataType {
         let scale = scale.max(other_scale);
         let precision = whole.max(other_whole) + scale;
         // At Snowflake's limit a value that does not fit is an error, and is not rounded.
-        let precision = if dialect == Dialect::Snowflake { precision.min(38) } else { precision };
+        let precision = if dialect == Dialect::Snowflake {
+            precision.min(38)
+        } else {
+            precision
+        };
         Some(format!("numeric({precision},{scale})"))
     }
 
@@ -81,7 +102,9 @@ impl DataType {
     fn digits(self) -> Option<(u32, u32)> {
         match self {
             Self::Integer(digits) => Some((digits, 0)),
-            Self::Numeric(Some((precision, scale))) => Some((precision.saturating_sub(scale), scale)),
+            Self::Numeric(Some((precision, scale))) => {
+                Some((precision.saturating_sub(scale), scale))
+            }
             _ => None,
         }
     }
@@ -89,7 +112,10 @@ impl DataType {
 
 /// `numeric(9,2)[]` as `numeric[]`.
 pub fn without_arguments(printed: &str) -> String {
-    match printed.split_once('(').and_then(|(head, rest)| Some((head, rest.split_once(')')?.1))) {
+    match printed
+        .split_once('(')
+        .and_then(|(head, rest)| Some((head, rest.split_once(')')?.1)))
+    {
         Some((head, tail)) => format!("{head}{tail}"),
         None => printed.to_owned(),
     }
@@ -102,14 +128,19 @@ pub fn cast_target(printed: &str) -> String {
     let element = printed.trim_end_matches("[]");
     match DataType::parse(element) {
         DataType::Text(_) => format!("text{brackets}"),
-        _ if matches!(without_arguments(element).as_str(), "bit" | "bit varying") => format!("bit varying{brackets}"),
+        _ if matches!(without_arguments(element).as_str(), "bit" | "bit varying") => {
+            format!("bit varying{brackets}")
+        }
         _ => printed.to_owned(),
     }
 }
 
 /// Whether a type is one of Snowflake's two for shapes, which have no cast, no equality and no grouping.
 pub fn is_shape(printed: &str, dialect: Dialect) -> bool {
-    dialect == Dialect::Snowflake && ["geography", "geometry"].iter().any(|shape| printed.eq_ignore_ascii_case(shape))
+    dialect == Dialect::Snowflake
+        && ["geography", "geometry"]
+            .iter()
+            .any(|shape| printed.eq_ignore_ascii_case(shape))
 }
 
 /// A value as the given type.
@@ -139,8 +170,14 @@ mod tests {
             ("timestamp without time zone", "date"),
             ("timestamp with time zone", "timestamp(3) without time zone"),
         ] {
-            assert!(DataType::parse(wide).holds(DataType::parse(narrow)), "{wide} holds {narrow}");
-            assert!(!DataType::parse(narrow).holds(DataType::parse(wide)), "{narrow} does not hold {wide}");
+            assert!(
+                DataType::parse(wide).holds(DataType::parse(narrow)),
+                "{wide} holds {narrow}"
+            );
+            assert!(
+                !DataType::parse(narrow).holds(DataType::parse(wide)),
+                "{narrow} does not hold {wide}"
+            );
         }
     }
 

@@ -21,7 +21,9 @@ const RESERVED: &str = "account all alter analyse analyze and any array as asc a
     true try_cast union unique update user using values variadic verbose view when whenever where window with";
 
 pub fn is_reserved(word: &str) -> bool {
-    RESERVED.split(' ').any(|reserved| reserved.eq_ignore_ascii_case(word))
+    RESERVED
+        .split(' ')
+        .any(|reserved| reserved.eq_ignore_ascii_case(word))
 }
 
 impl Dialect {
@@ -43,7 +45,10 @@ impl Dialect {
 
     /// The name that the catalog holds for an identifier as written in SQL, quoted or not.
     pub fn stored_name(self, written: &str) -> String {
-        match written.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
+        match written
+            .strip_prefix('"')
+            .and_then(|rest| rest.strip_suffix('"'))
+        {
             Some(inner) => inner.replace("\"\"", "\""),
             None => self.fold(written),
         }
@@ -51,7 +56,11 @@ impl Dialect {
 
     /// A catalog name as people write it: in lower case, unless only quotes could have given it its case.
     pub fn display_name(self, stored: &str) -> String {
-        if self.fold(stored) == stored { stored.to_ascii_lowercase() } else { stored.to_owned() }
+        if self.fold(stored) == stored {
+            stored.to_ascii_lowercase()
+        } else {
+            stored.to_owned()
+        }
     }
 
     /// A catalog name as an identifier.
@@ -62,7 +71,11 @@ impl Dialect {
     /// Any text as a string literal, whatever the session's settings.
     pub fn literal(self, text: &str) -> String {
         let escaped = text.replace('\\', "\\\\").replace('\'', "''");
-        if self == Self::Postgres && text.contains('\\') { format!("E'{escaped}'") } else { format!("'{escaped}'") }
+        if self == Self::Postgres && text.contains('\\') {
+            format!("E'{escaped}'")
+        } else {
+            format!("'{escaped}'")
+        }
     }
 
     /// Whether DDL joins the open transaction. Otherwise it commits it.

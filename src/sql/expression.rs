@@ -5,23 +5,41 @@ use super::token::{Token, TokenKind, code, tokens};
 use crate::time::Period;
 
 /// Snowflake's functions whose first argument is a bare date part, which may also be a column's name.
-const TAKE_A_DATE_PART: &[&str] =
-    &["date_part", "date_trunc", "dateadd", "datediff", "timeadd", "timediff", "timestampadd", "timestampdiff"];
+const TAKE_A_DATE_PART: &[&str] = &[
+    "date_part",
+    "date_trunc",
+    "dateadd",
+    "datediff",
+    "timeadd",
+    "timediff",
+    "timestampadd",
+    "timestampdiff",
+];
 
 /// The catalog name, if the expression is nothing but a name.
 pub fn as_name(expression: &str, dialect: Dialect) -> Option<String> {
     let mut rest = code(expression, dialect);
-    let only = rest.next().filter(|token| token.is_name() && rest.next().is_none())?;
+    let only = rest
+        .next()
+        .filter(|token| token.is_name() && rest.next().is_none())?;
     Some(dialect.stored_name(only.text))
 }
 
 /// The catalog names of whatever stands where an unqualified column could. Keywords are among them.
 pub fn names(expression: &str, dialect: Dialect) -> Vec<String> {
-    name_tokens(expression, dialect).iter().map(|token| dialect.stored_name(token.text)).collect()
+    name_tokens(expression, dialect)
+        .iter()
+        .map(|token| dialect.stored_name(token.text))
+        .collect()
 }
 
 /// The expression with `alias.` before each of its columns.
-pub fn qualify(expression: &str, alias: &str, dialect: Dialect, is_column: impl Fn(&str) -> bool) -> String {
+pub fn qualify(
+    expression: &str,
+    alias: &str,
+    dialect: Dialect,
+    is_column: impl Fn(&str) -> bool,
+) -> String {
     let mut qualified = String::new();
     let mut copied = 0;
     for token in name_tokens(expression, dialect) {
@@ -36,14 +54,24 @@ pub fn qualify(expression: &str, alias: &str, dialect: Dialect, is_column: impl 
 /// The period and the column of `date_trunc('day', column)`.
 pub fn as_truncation(expression: &str, dialect: Dialect) -> Option<(Period, &str)> {
     let tokens: Vec<_> = code(expression, dialect).collect();
-    let [function, open, period, comma, column, close] = tokens[..] else { return None };
-    let is_call = function.is("date_trunc") && open.is("(") && comma.is(",") && close.is(")") && column.is_name();
-    Period::named(period.text.trim_matches('\'')).filter(|_| is_call).map(|period| (period, column.text))
+    let [function, open, period, comma, column, close] = tokens[..] else {
+        return None;
+    };
+    let is_call = function.is("date_trunc")
+        && open.is("(")
+        && comma.is(",")
+        && close.is(")")
+        && column.is_name();
+    Period::named(period.text.trim_matches('\''))
+        .filter(|_| is_call)
+        .map(|period| (period, column.text))
 }
 
 /// The expression with one unquoted word in place of another.
 pub fn rename(expression: &str, from: &str, to: &str, dialect: Dialect) -> String {
-    tokens(expression, dialect).map(|token| if token.is(from) { to } else { token.text }).collect()
+    tokens(expression, dialect)
+        .map(|token| if token.is(from) { to } else { token.text })
+        .collect()
 }
 
 fn name_tokens(expression: &str, dialect: Dialect) -> Vec<Token<'_>> {
@@ -51,16 +79,23 @@ fn name_tokens(expression: &str, dialect: Dialect) -> Vec<Token<'_>> {
     let could_be_column = |at: usize| {
         let before = |steps: usize| at.checked_sub(steps).map(|at| tokens[at]);
         let opens = |functions: &[&str]| {
-            before(1).is_some_and(|token| token.is("(")) && before(2).is_some_and(|token| token.is_any(functions))
+            before(1).is_some_and(|token| token.is("("))
+                && before(2).is_some_and(|token| token.is_any(functions))
         };
-        let is_date_part = opens(&["extract"]) || (dialect == Dialect::Snowflake && opens(TAKE_A_DATE_PART));
-        let is_type_or_member =
-            before(1).is_some_and(|token| token.is_any(&[".", "::", ":", "as"]) || token.kind == TokenKind::Text);
-        let is_call_or_literal =
-            tokens.get(at + 1).is_some_and(|next| next.is_any(&["(", "."]) || next.kind == TokenKind::Text);
+        let is_date_part =
+            opens(&["extract"]) || (dialect == Dialect::Snowflake && opens(TAKE_A_DATE_PART));
+        let is_type_or_member = before(1).is_some_and(|token| {
+            token.is_any(&[".", "::", ":", "as"]) || token.kind == TokenKind::Text
+        });
+        let is_call_or_literal = tokens
+            .get(at + 1)
+            .is_some_and(|next| next.is_any(&["(", "."]) || next.kind == TokenKind::Text);
         tokens[at].is_name() && !(is_date_part || is_type_or_member || is_call_or_literal)
     };
-    (0..tokens.len()).filter(|&at| could_be_column(at)).map(|at| tokens[at]).collect()
+    (0..tokens.len())
+        .filter(|&at| could_be_column(at))
+        .map(|at| tokens[at])
+        .collect()
 }
 
 #[cfg(test)]
@@ -69,7 +104,9 @@ mod tests {
 
     fn qualified(expression: &str, dialect: Dialect) -> String {
         qualify(expression, "t", dialect, |name| {
-            ["day", "date", "Line No"].iter().any(|c| c.eq_ignore_ascii_case(name))
+            ["day", "date", "Line No"]
+                .iter()
+                .any(|c| c.eq_ignore_ascii_case(name))
         })
     }
 
@@ -80,7 +117,10 @@ mod tests {
             r#"concat(t.day, 'day', t."Line No")"#
         );
         assert_eq!(
-            qualified("extract(day from date::date) + date '2026-01-01' + date(day)", Dialect::Postgres),
+            qualified(
+                "extract(day from date::date) + date '2026-01-01' + date(day)",
+                Dialect::Postgres
+            ),
             "extract(day from t.date::date) + date '2026-01-01' + date(t.day)"
         );
         assert_eq!(

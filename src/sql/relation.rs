@@ -15,8 +15,16 @@ pub struct Relation {
 }
 
 impl Relation {
-    pub fn new(database: impl Into<String>, schema: impl Into<String>, name: impl Into<String>) -> Self {
-        Self { database: database.into(), schema: schema.into(), name: name.into() }
+    pub fn new(
+        database: impl Into<String>,
+        schema: impl Into<String>,
+        name: impl Into<String>,
+    ) -> Self {
+        Self {
+            database: database.into(),
+            schema: schema.into(),
+            name: name.into(),
+        }
     }
 
     /// Another relation in the same schema.
@@ -26,14 +34,19 @@ impl Relation {
 
     /// `schema.name`, for messages.
     pub fn label(&self, dialect: Dialect) -> String {
-        format!("{}.{}", dialect.display_name(&self.schema), dialect.display_name(&self.name))
+        format!(
+            "{}.{}",
+            dialect.display_name(&self.schema),
+            dialect.display_name(&self.name)
+        )
     }
 }
 
 impl fmt::Display for Relation {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         // Both warehouses quote alike.
-        let [database, schema, name] = [&self.database, &self.schema, &self.name].map(|n| Dialect::Postgres.quote(n));
+        let [database, schema, name] =
+            [&self.database, &self.schema, &self.name].map(|n| Dialect::Postgres.quote(n));
         write!(f, "{database}.{schema}.{name}")
     }
 }

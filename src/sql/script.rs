@@ -38,7 +38,11 @@ fn split<'a>(sql: &'a str, dialect: Dialect, separator: &str) -> Vec<&'a str> {
 pub fn without_closing_semicolon(select: &str, dialect: Dialect) -> &str {
     let mut closing = None;
     for token in code(select, dialect) {
-        closing = if token.is(";") { closing.or(Some(token.start)) } else { None };
+        closing = if token.is(";") {
+            closing.or(Some(token.start))
+        } else {
+            None
+        };
     }
     select[..closing.unwrap_or(select.len())].trim_end()
 }
@@ -58,8 +62,12 @@ pub enum StatementKind {
 
 /// What one statement does, by its keywords.
 pub fn kind(statement: &str, dialect: Dialect) -> StatementKind {
-    let tokens: Vec<Token> = code(statement, dialect).skip_while(|token| token.is("(")).collect();
-    let Some(first) = tokens.first() else { return StatementKind::Other };
+    let tokens: Vec<Token> = code(statement, dialect)
+        .skip_while(|token| token.is("("))
+        .collect();
+    let Some(first) = tokens.first() else {
+        return StatementKind::Other;
+    };
     let second_is = |words: &[&str]| tokens.get(1).is_some_and(|token| token.is_any(words));
     match first.text.to_ascii_lowercase().as_str() {
         "select" | "with" | "values" | "table" | "explain" => query_kind(&tokens),
@@ -79,7 +87,9 @@ fn query_kind(tokens: &[Token]) -> StatementKind {
         let (before, rest) = (&tokens[at - 1], &tokens[at + 1..]);
         let next_is = |word| rest.first().is_some_and(|next| next.is(word));
         let is_update = token.is("update") && rest.iter().take(9).any(|later| later.is("set"));
-        let is_delete = token.is("delete") && next_is("from") && before.is_any(&["(", ")", "analyze", "verbose"]);
+        let is_delete = token.is("delete")
+            && next_is("from")
+            && before.is_any(&["(", ")", "analyze", "verbose"]);
         if is_update || is_delete || (token.is_any(&["insert", "merge"]) && next_is("into")) {
             return StatementKind::Dml;
         }
@@ -97,8 +107,8 @@ fn query_kind(tokens: &[Token]) -> StatementKind {
 
 /// Snowflake's `->>` chains statements, while Postgres' takes a JSON key, which is never one of these words.
 const PIPED_WRITES: &[&str] = &[
-    "alter", "call", "comment", "copy", "create", "delete", "drop", "execute", "grant", "insert", "merge", "remove",
-    "revoke", "truncate", "undrop", "update",
+    "alter", "call", "comment", "copy", "create", "delete", "drop", "execute", "grant", "insert",
+    "merge", "remove", "revoke", "truncate", "undrop", "update",
 ];
 
 /// Whether a script is exactly one statement that only reads.
@@ -113,14 +123,26 @@ mod tests {
 
     #[test]
     fn separators_in_strings_comments_and_brackets_do_not_cut() {
-        assert_eq!(statements("-- a;\nselect ';' ; ; select $$;$$ -- b;", Postgres), ["select ';'", "select $$;$$"]);
-        assert_eq!(list_items("a, concat(b, ','), c ", Postgres), ["a", "concat(b, ',')", "c"]);
+        assert_eq!(
+            statements("-- a;\nselect ';' ; ; select $$;$$ -- b;", Postgres),
+            ["select ';'", "select $$;$$"]
+        );
+        assert_eq!(
+            list_items("a, concat(b, ','), c ", Postgres),
+            ["a", "concat(b, ',')", "c"]
+        );
     }
 
     #[test]
     fn only_a_closing_semicolon_is_dropped() {
-        assert_eq!(without_closing_semicolon("\nselect ';';; -- done;\n", Postgres), "\nselect ';'");
-        assert_eq!(without_closing_semicolon("select 1 -- a;", Postgres), "select 1 -- a;");
+        assert_eq!(
+            without_closing_semicolon("\nselect ';';; -- done;\n", Postgres),
+            "\nselect ';'"
+        );
+        assert_eq!(
+            without_closing_semicolon("select 1 -- a;", Postgres),
+            "select 1 -- a;"
+        );
     }
 
     #[test]
@@ -137,7 +159,13 @@ mod tests {
             assert!(!is_single_query(script, Postgres), "{script}");
         }
         assert!(!is_single_query("select 1 ->> drop table t", Snowflake));
-        assert!(!is_single_query("with p as procedure () returns int language sql as $$ $$ call p()", Snowflake));
-        assert!(is_single_query("(select j ->> 'delete', 'insert into' from t) union select 1, 2;", Postgres));
+        assert!(!is_single_query(
+            "with p as procedure () returns int language sql as $$ $$ call p()",
+            Snowflake
+        ));
+        assert!(is_single_query(
+            "(select j ->> 'delete', 'insert into' from t) union select 1, 2;",
+            Postgres
+        ));
     }
 }

@@ -48,7 +48,11 @@ pub fn tokens(sql: &str, dialect: Dialect) -> impl Iterator<Item = Token<'_>> {
     std::iter::from_fn(move || {
         let rest = sql.get(start..).filter(|rest| !rest.is_empty())?;
         let (kind, length) = first_token(rest, dialect);
-        let token = Token { kind, text: &rest[..length], start };
+        let token = Token {
+            kind,
+            text: &rest[..length],
+            start,
+        };
         start += length;
         Some(token)
     })
@@ -56,26 +60,43 @@ pub fn tokens(sql: &str, dialect: Dialect) -> impl Iterator<Item = Token<'_>> {
 
 /// The tokens without spaces and comments.
 pub fn code(sql: &str, dialect: Dialect) -> impl Iterator<Item = Token<'_>> {
-    tokens(sql, dialect).filter(|token| !matches!(token.kind, TokenKind::Space | TokenKind::Comment))
+    tokens(sql, dialect)
+        .filter(|token| !matches!(token.kind, TokenKind::Space | TokenKind::Comment))
 }
 
 fn first_token(sql: &str, dialect: Dialect) -> (TokenKind, usize) {
     let bytes = sql.as_bytes();
     let postgres = dialect == Dialect::Postgres;
-    let run = |keep: fn(u8) -> bool| bytes.iter().position(|&byte| !keep(byte)).unwrap_or(bytes.len());
+    let run = |keep: fn(u8) -> bool| {
+        bytes
+            .iter()
+            .position(|&byte| !keep(byte))
+            .unwrap_or(bytes.len())
+    };
     let to_line_end = || run(|byte| byte != b'\n' && byte != b'\r');
     match bytes {
         [b'-', b'-', ..] => (TokenKind::Comment, to_line_end()),
         [b'/', b'/', ..] if !postgres => (TokenKind::Comment, to_line_end()),
         [b'/', b'*', ..] => (TokenKind::Comment, block_comment_length(bytes, postgres)),
         [b'\'', ..] => (TokenKind::Text, quoted_length(bytes, !postgres)),
-        [b'e' | b'E', b'\'', ..] if postgres => (TokenKind::Text, 1 + quoted_length(&bytes[1..], true)),
+        [b'e' | b'E', b'\'', ..] if postgres => {
+            (TokenKind::Text, 1 + quoted_length(&bytes[1..], true))
+        }
         [b'"', ..] => (TokenKind::QuotedName, quoted_length(bytes, false)),
-        [b'$', ..] => dollar_quoted_length(sql, postgres).map_or((TokenKind::Symbol, 1), |n| (TokenKind::Text, n)),
+        [b'$', ..] => dollar_quoted_length(sql, postgres)
+            .map_or((TokenKind::Symbol, 1), |n| (TokenKind::Text, n)),
         [b':', b':', ..] => (TokenKind::Symbol, 2),
-        [b'0'..=b'9', ..] => (TokenKind::Number, run(|byte| byte.is_ascii_alphanumeric() || b"._".contains(&byte))),
-        [first, ..] if first.is_ascii_whitespace() => (TokenKind::Space, run(|byte| byte.is_ascii_whitespace())),
-        [first, ..] if is_name_byte(*first) => (TokenKind::Word, run(|byte| is_name_byte(byte) || byte == b'$')),
+        [b'0'..=b'9', ..] => (
+            TokenKind::Number,
+            run(|byte| byte.is_ascii_alphanumeric() || b"._".contains(&byte)),
+        ),
+        [first, ..] if first.is_ascii_whitespace() => {
+            (TokenKind::Space, run(|byte| byte.is_ascii_whitespace()))
+        }
+        [first, ..] if is_name_byte(*first) => (
+            TokenKind::Word,
+            run(|byte| is_name_byte(byte) || byte == b'$'),
+        ),
         _ => (TokenKind::Symbol, 1),
     }
 }
@@ -115,11 +136,17 @@ fn block_comment_length(bytes: &[u8], nests: bool) -> usize {
 
 fn dollar_quoted_length(sql: &str, takes_tags: bool) -> Option<usize> {
     let tag_length = sql.bytes().skip(1).position(|byte| !is_name_byte(byte))?;
-    let opener = sql.get(..tag_length + 2).filter(|opener| opener.ends_with('$'))?;
+    let opener = sql
+        .get(..tag_length + 2)
+        .filter(|opener| opener.ends_with('$'))?;
     if tag_length > 0 && (!takes_tags || opener.as_bytes()[1].is_ascii_digit()) {
         return None;
     }
-    Some(sql[opener.len()..].find(opener).map_or(sql.len(), |body| body + 2 * opener.len()))
+    Some(
+        sql[opener.len()..]
+            .find(opener)
+            .map_or(sql.len(), |body| body + 2 * opener.len()),
+    )
 }
 
 #[cfg(test)]
@@ -135,8 +162,14 @@ mod tests {
 
     #[test]
     fn strings_and_comments_follow_the_dialect() {
-        assert_eq!(texts(r"'a\' $x$;$x$ /* /* */ */ $1", Dialect::Postgres), [r"'a\'", "$x$;$x$", "$", "1"]);
-        assert_eq!(texts(r"'a\'' $$;$$ /* /* */ é // b", Dialect::Snowflake), [r"'a\''", "$$;$$", "é"]);
+        assert_eq!(
+            texts(r"'a\' $x$;$x$ /* /* */ */ $1", Dialect::Postgres),
+            [r"'a\'", "$x$;$x$", "$", "1"]
+        );
+        assert_eq!(
+            texts(r"'a\'' $$;$$ /* /* */ é // b", Dialect::Snowflake),
+            [r"'a\''", "$$;$$", "é"]
+        );
     }
 
     proptest! {

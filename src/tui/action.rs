@@ -12,8 +12,15 @@ pub enum Tab {
 }
 
 impl Tab {
-    pub const ALL: [Self; 7] =
-        [Self::Why, Self::Sql, Self::Check, Self::Config, Self::Days, Self::Lineage, Self::History];
+    pub const ALL: [Self; 7] = [
+        Self::Why,
+        Self::Sql,
+        Self::Check,
+        Self::Config,
+        Self::Days,
+        Self::Lineage,
+        Self::History,
+    ];
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -144,7 +151,13 @@ const fn entry(
     label: &'static str,
     help: &'static str,
 ) -> Entry {
-    Entry { action, name, keys, label, help }
+    Entry {
+        action,
+        name,
+        keys,
+        label,
+        help,
+    }
 }
 
 #[rustfmt::skip]
@@ -230,16 +243,21 @@ pub const TABLE: &[(Group, &[Entry])] = &[
 ];
 
 pub fn entries() -> impl Iterator<Item = (Group, &'static Entry)> {
-    TABLE.iter().flat_map(|(group, entries)| entries.iter().map(|entry| (*group, entry)))
+    TABLE
+        .iter()
+        .flat_map(|(group, entries)| entries.iter().map(|entry| (*group, entry)))
 }
 
 impl Action {
     pub fn label(self) -> &'static str {
-        entries().find(|(_, entry)| entry.action == self).map_or("", |(_, entry)| entry.label)
+        entries()
+            .find(|(_, entry)| entry.action == self)
+            .map_or("", |(_, entry)| entry.label)
     }
 
     /// Whether it opens the plan of a write.
     pub fn starts_a_write(self) -> bool {
-        self != Self::Progress && entries().any(|(group, entry)| group == Group::Write && entry.action == self)
+        self != Self::Progress
+            && entries().any(|(group, entry)| group == Group::Write && entry.action == self)
     }
 }

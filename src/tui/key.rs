@@ -36,8 +36,12 @@ impl Key {
 
     /// `None` for Alt, which a terminal cannot tell from Esc and the key.
     pub fn of(event: KeyEvent) -> Option<Self> {
-        let ctrl = event.modifiers.contains(KeyModifiers::CONTROL) && matches!(event.code, KeyCode::Char(_));
-        (!event.modifiers.contains(KeyModifiers::ALT)).then_some(Self { code: event.code, ctrl })
+        let ctrl = event.modifiers.contains(KeyModifiers::CONTROL)
+            && matches!(event.code, KeyCode::Char(_));
+        (!event.modifiers.contains(KeyModifiers::ALT)).then_some(Self {
+            code: event.code,
+            ctrl,
+        })
     }
 
     /// `x`, `X`, `ctrl-x`, `f5`, `enter`.
@@ -48,17 +52,31 @@ impl Key {
         let text = text.to_lowercase();
         if let Some(letter) = text.strip_prefix("ctrl-").or(text.strip_prefix("ctrl+")) {
             // Terminals send these four as Backspace, Tab and Enter.
-            let letter = letter.parse::<char>().ok().filter(|c| c.is_ascii_lowercase() && !"hijm".contains(*c))?;
-            return Some(Self { code: KeyCode::Char(letter), ctrl: true });
+            let letter = letter
+                .parse::<char>()
+                .ok()
+                .filter(|c| c.is_ascii_lowercase() && !"hijm".contains(*c))?;
+            return Some(Self {
+                code: KeyCode::Char(letter),
+                ctrl: true,
+            });
         }
-        let function = text.strip_prefix('f').and_then(|number| number.parse().ok()).filter(|n| (1..=12).contains(n));
-        let named = NAMES.iter().find(|(name, _)| *name == text).map(|(_, code)| *code);
+        let function = text
+            .strip_prefix('f')
+            .and_then(|number| number.parse().ok())
+            .filter(|n| (1..=12).contains(n));
+        let named = NAMES
+            .iter()
+            .find(|(name, _)| *name == text)
+            .map(|(_, code)| *code);
         function.map(KeyCode::F).or(named).map(Self::plain)
     }
 
     /// The character that it types.
     pub fn typed(self) -> Option<char> {
-        self.code.as_char().filter(|character| !self.ctrl && !character.is_control())
+        self.code
+            .as_char()
+            .filter(|character| !self.ctrl && !character.is_control())
     }
 
     /// Edits a one-line field, and says whether it was a key for that.
@@ -67,7 +85,9 @@ impl Key {
             (Some(character), _) => field.push(character),
             (None, KeyCode::Backspace | KeyCode::Char('h')) => drop(field.pop()),
             (None, KeyCode::Char('u')) => field.clear(),
-            (None, KeyCode::Char('w')) => field.truncate(field.trim_end().rfind(' ').map_or(0, |at| at + 1)),
+            (None, KeyCode::Char('w')) => {
+                field.truncate(field.trim_end().rfind(' ').map_or(0, |at| at + 1))
+            }
             _ => return false,
         }
         true
@@ -76,7 +96,14 @@ impl Key {
 
 impl From<Key> for KeyEvent {
     fn from(key: Key) -> Self {
-        Self::new(key.code, if key.ctrl { KeyModifiers::CONTROL } else { KeyModifiers::NONE })
+        Self::new(
+            key.code,
+            if key.ctrl {
+                KeyModifiers::CONTROL
+            } else {
+                KeyModifiers::NONE
+            },
+        )
     }
 }
 
@@ -84,7 +111,9 @@ impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match (NAMES.iter().find(|(_, code)| *code == self.code), self.code) {
             (Some((name, _)), _) => f.write_str(name),
-            (None, KeyCode::Char(character)) => write!(f, "{}{character}", if self.ctrl { "ctrl-" } else { "" }),
+            (None, KeyCode::Char(character)) => {
+                write!(f, "{}{character}", if self.ctrl { "ctrl-" } else { "" })
+            }
             (None, other) => f.write_str(&other.to_string().to_lowercase()),
         }
     }
@@ -100,6 +129,9 @@ mod tests {
             assert_eq!(Key::parse(name).unwrap().to_string(), name);
         }
         assert_eq!(Key::parse("Ctrl+R"), Key::parse("ctrl-r"));
-        assert_eq!(["", "ctrl-m", "ctrl-1", "alt-x", "f13", "xy"].map(Key::parse), [None; 6]);
+        assert_eq!(
+            ["", "ctrl-m", "ctrl-1", "alt-x", "f13", "xy"].map(Key::parse),
+            [None; 6]
+        );
     }
 }

@@ -54,13 +54,19 @@ pub fn app(launch: Launch, folder: Option<&Path>, has_colour: bool) -> Result<Ap
     let mut themes = Themes::load(folder, &mut problems);
     match (&launch.theme, &settings.theme) {
         // A theme whose file is broken is missing too, and that is said already.
-        (Some(name), _) => {
-            themes.choose(name).or_else(|error| if problems.is_empty() { Err(error) } else { Ok(()) })?
+        (Some(name), _) => themes.choose(name).or_else(|error| {
+            if problems.is_empty() {
+                Err(error)
+            } else {
+                Ok(())
+            }
+        })?,
+        (None, Some((name, place))) => {
+            problems.extend(themes.choose(name).err().map(|mut problem| {
+                problem.place.clone_from(place);
+                problem
+            }))
         }
-        (None, Some((name, place))) => problems.extend(themes.choose(name).err().map(|mut problem| {
-            problem.place.clone_from(place);
-            problem
-        })),
         (None, None) => {}
     }
     if !has_colour && launch.theme.is_none() {

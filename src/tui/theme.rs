@@ -47,7 +47,10 @@ const BUILT_IN: [(&str, &str); 4] = [
     (DEFAULT, include_str!("../../themes/terminal.toml")),
     ("dark", include_str!("../../themes/dark.toml")),
     ("light", include_str!("../../themes/light.toml")),
-    ("high-contrast", include_str!("../../themes/high-contrast.toml")),
+    (
+        "high-contrast",
+        include_str!("../../themes/high-contrast.toml"),
+    ),
 ];
 
 const MODIFIERS: [(&str, Modifier); 5] = [
@@ -79,13 +82,17 @@ impl Theme {
     fn overlaid(mut self, file: &TomlFile) -> Result<Self> {
         for (role, text) in file.parse::<Written>()?.roles {
             let error = |message| file.error(text.span(), message);
-            let at = ROLES.iter().position(|known| *known == role).ok_or_else(|| {
-                error(format!("there is no role `{role}`"))
-                    .hint(format!("the roles are {}", ROLES.join(", ")))
-                    .suggest(&role, ROLES)
+            let at = ROLES
+                .iter()
+                .position(|known| *known == role)
+                .ok_or_else(|| {
+                    error(format!("there is no role `{role}`"))
+                        .hint(format!("the roles are {}", ROLES.join(", ")))
+                        .suggest(&role, ROLES)
+                })?;
+            self.0[at] = parse_style(text.get_ref()).map_err(|message| {
+                error(message).hint(r##"write it like "bold red", "252 on 234" or "#ffaa00""##)
             })?;
-            self.0[at] = parse_style(text.get_ref())
-                .map_err(|message| error(message).hint(r##"write it like "bold red", "252 on 234" or "#ffaa00""##))?;
         }
         Ok(self)
     }
@@ -94,15 +101,21 @@ impl Theme {
 fn parse_style(text: &str) -> Result<Style, String> {
     let colour = |word: &str| match word {
         "default" => Ok(Color::Reset),
-        _ => word.parse::<Color>().map_err(|_| format!("`{word}` is not a colour or a style")),
+        _ => word
+            .parse::<Color>()
+            .map_err(|_| format!("`{word}` is not a colour or a style")),
     };
     let text = text.to_lowercase();
     let (mut style, mut words) = (Style::new(), text.split_whitespace());
     while let Some(word) = words.next() {
         style = match MODIFIERS.iter().find(|(name, _)| *name == word) {
             Some((_, modifier)) => style.add_modifier(*modifier),
-            None if word == "on" => style.bg(colour(words.next().ok_or("`on` needs a colour after it")?)?),
-            None if style.fg.is_some() => return Err(format!("`{word}` follows another colour, without `on`")),
+            None if word == "on" => {
+                style.bg(colour(words.next().ok_or("`on` needs a colour after it")?)?)
+            }
+            None if style.fg.is_some() => {
+                return Err(format!("`{word}` follows another colour, without `on`"));
+            }
             None => style.fg(colour(word)?),
         };
     }
@@ -121,20 +134,41 @@ impl Themes {
     pub fn load(folder: Option<&Path>, problems: &mut Vec<Diagnostic>) -> Self {
         let mut all = IndexMap::<String, Theme>::new();
         let mut add = |name: &str, file: Result<TomlFile>| {
-            let base = all.get(name).or(all.get(DEFAULT)).cloned().unwrap_or_default();
+            let base = all
+                .get(name)
+                .or(all.get(DEFAULT))
+                .cloned()
+                .unwrap_or_default();
             match file.and_then(|file| base.overlaid(&file)) {
                 Ok(theme) => drop(all.insert(name.to_owned(), theme)),
                 Err(problem) => problems.push(problem),
             }
         };
         for (name, text) in BUILT_IN {
-            add(name, Ok(TomlFile { name: name.into(), text: text.into() }));
+            add(
+                name,
+                Ok(TomlFile {
+                    name: name.into(),
+                    text: text.into(),
+                }),
+            );
         }
-        let files = folder.and_then(|folder| folder.join("themes").read_dir().ok()).into_iter().flatten().flatten();
+        let files = folder
+            .and_then(|folder| folder.join("themes").read_dir().ok())
+            .into_iter()
+            .flatten()
+            .flatten();
         let mut paths: Vec<_> = files.map(|file| file.path()).collect();
         paths.sort();
-        for path in paths.iter().filter(|path| path.extension().is_some_and(|end| end.eq_ignore_ascii_case("toml"))) {
-            let name = path.file_stem().unwrap_or_default().to_string_lossy().to_lowercase();
+        for path in paths.iter().filter(|path| {
+            path.extension()
+                .is_some_and(|end| end.eq_ignore_ascii_case("toml"))
+        }) {
+            let name = path
+                .file_stem()
+                .unwrap_or_default()
+                .to_string_lossy()
+                .to_lowercase();
             if !name.starts_with('.') {
                 add(&name, TomlFile::read(path));
             }
@@ -143,17 +177,31 @@ impl Themes {
     }
 
     pub fn choose(&mut self, name: &str) -> Result<()> {
-        self.current = self.all.get_index_of(&name.trim().to_lowercase()).ok_or_else(|| {
-            Diagnostic::usage(format!("there is no theme `{name}`"))
-                .hint(format!("choose one of {}", crate::plan::list(self.names())))
-        })?;
+        self.current = self
+            .all
+            .get_index_of(&name.trim().to_lowercase())
+            .ok_or_else(|| {
+                Diagnostic::usage(format!("there is no theme `{name}`"))
+                    .hint(format!("choose one of {}", crate::plan::list(self.names())))
+            })?;
         Ok(())
     }
 
     /// For `NO_COLOR`. The default theme marks by weight and reversal, so it loses nothing but its hues.
     pub fn remove_colour(&mut self) {
-        let plain = |style: Style| Style { fg: None, bg: None, ..style };
-        let theme = Theme(self.all.get(DEFAULT).cloned().unwrap_or_default().0.map(plain));
+        let plain = |style: Style| Style {
+            fg: None,
+            bg: None,
+            ..style
+        };
+        let theme = Theme(
+            self.all
+                .get(DEFAULT)
+                .cloned()
+                .unwrap_or_default()
+                .0
+                .map(plain),
+        );
         (self.all, self.current) = (IndexMap::from([("no colour".to_owned(), theme)]), 0);
     }
 
@@ -162,7 +210,10 @@ impl Themes {
     }
 
     pub fn current(&self) -> (&str, &Theme) {
-        let (name, theme) = self.all.get_index(self.current).expect("the built-in themes are valid");
+        let (name, theme) = self
+            .all
+            .get_index(self.current)
+            .expect("the built-in themes are valid");
         (name, theme)
     }
 }
@@ -174,14 +225,21 @@ mod tests {
     fn with_files(files: &[(&str, &str)]) -> (Themes, Vec<Diagnostic>) {
         let (folder, mut problems) = (tempfile::tempdir().unwrap(), Vec::new());
         std::fs::create_dir(folder.path().join("themes")).unwrap();
-        files.iter().for_each(|(name, text)| std::fs::write(folder.path().join("themes").join(name), text).unwrap());
+        files.iter().for_each(|(name, text)| {
+            std::fs::write(folder.path().join("themes").join(name), text).unwrap()
+        });
         (Themes::load(Some(folder.path()), &mut problems), problems)
     }
 
     #[test]
     fn each_built_in_theme_sets_every_role() {
         for (name, text) in BUILT_IN {
-            let written: Written = TomlFile { name: name.into(), text: text.into() }.parse().unwrap();
+            let written: Written = TomlFile {
+                name: name.into(),
+                text: text.into(),
+            }
+            .parse()
+            .unwrap();
             assert_eq!(written.roles.len(), ROLES.len(), "{name}");
         }
         assert_eq!(with_files(&[]).1, []);
@@ -189,21 +247,37 @@ mod tests {
 
     #[test]
     fn a_file_changes_only_the_roles_that_it_names() {
-        let (mut themes, _) =
-            with_files(&[("Dark.TOML", "\u{feff}version = 1\r\n[roles]\r\nbad = 'Bold #FF0000 on 17'\r\n")]);
+        let (mut themes, _) = with_files(&[(
+            "Dark.TOML",
+            "\u{feff}version = 1\r\n[roles]\r\nbad = 'Bold #FF0000 on 17'\r\n",
+        )]);
         themes.choose("dark").unwrap();
         let theme = themes.current().1;
-        assert_eq!(theme.style(Role::Bad), Style::new().bold().fg(Color::Rgb(255, 0, 0)).bg(Color::Indexed(17)));
+        assert_eq!(
+            theme.style(Role::Bad),
+            Style::new()
+                .bold()
+                .fg(Color::Rgb(255, 0, 0))
+                .bg(Color::Indexed(17))
+        );
         assert_eq!(theme.style(Role::Jinja).fg, Some(Color::Indexed(180)));
     }
 
     #[test]
     fn a_broken_file_names_its_line_and_leaves_the_built_in_theme() {
-        for line in
-            ["bad = 'rde'", "bda = 'red'", "bad = 'red on'", "bad = 'red blue'", "bad = '#ééé'", "bad = 7", "bad"]
-        {
-            let (themes, problems) =
-                with_files(&[("dark.toml", &format!("version = 1\n[roles]\ngood = 'red'\n{line}"))]);
+        for line in [
+            "bad = 'rde'",
+            "bda = 'red'",
+            "bad = 'red on'",
+            "bad = 'red blue'",
+            "bad = '#ééé'",
+            "bad = 7",
+            "bad",
+        ] {
+            let (themes, problems) = with_files(&[(
+                "dark.toml",
+                &format!("version = 1\n[roles]\ngood = 'red'\n{line}"),
+            )]);
             assert_eq!(problems[0].place.as_ref().unwrap().line, Some(4), "{line}");
             assert_eq!(themes.all, with_files(&[]).0.all);
         }
@@ -214,7 +288,17 @@ mod tests {
         let (mut themes, _) = with_files(&[]);
         themes.choose("dark").unwrap();
         themes.remove_colour();
-        assert!(themes.current().1.0.iter().all(|style| style.fg.is_none() && style.bg.is_none()));
-        assert_eq!(themes.current().1.style(Role::Selection), Style::new().reversed());
+        assert!(
+            themes
+                .current()
+                .1
+                .0
+                .iter()
+                .all(|style| style.fg.is_none() && style.bg.is_none())
+        );
+        assert_eq!(
+            themes.current().1.style(Role::Selection),
+            Style::new().reversed()
+        );
     }
 }

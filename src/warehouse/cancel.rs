@@ -23,7 +23,11 @@ impl Cancel {
     }
 
     pub fn check(&self) -> Result<()> {
-        if self.is_cancelled() { Err(Diagnostic::cancelled()) } else { Ok(()) }
+        if self.is_cancelled() {
+            Err(Diagnostic::cancelled())
+        } else {
+            Ok(())
+        }
     }
 
     /// Waits, unless cancelled meanwhile.

@@ -37,12 +37,17 @@ impl Table {
     /// Whether both have the same names and types, in the same order.
     pub fn has_columns_of(&self, other: &Self) -> bool {
         let shape = |column: &Column| (column.name.clone(), column.data_type.clone());
-        self.columns.iter().map(shape).eq(other.columns.iter().map(shape))
+        self.columns
+            .iter()
+            .map(shape)
+            .eq(other.columns.iter().map(shape))
     }
 
     /// Whether a unique index covers none but these columns. It lets NULLs repeat.
     pub fn is_unique_within(&self, names: &[String]) -> bool {
-        self.indexes.iter().any(|index| index.is_unique && index.columns.iter().all(|column| names.contains(column)))
+        self.indexes.iter().any(|index| {
+            index.is_unique && index.columns.iter().all(|column| names.contains(column))
+        })
     }
 }
 

@@ -6,7 +6,10 @@ use rustls::crypto::CryptoProvider;
 
 /// Also makes it the process' default, where HTTP clients look for it.
 pub fn provider() -> Arc<CryptoProvider> {
-    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds in a fraction of AWS-LC's time")]
+    #[expect(
+        deprecated,
+        reason = "ring has no post-quantum key exchange, but builds in a fraction of AWS-LC's time"
+    )]
     let provider = rustls::crypto::ring::default_provider();
     provider.clone().install_default().ok();
     Arc::new(provider)

@@ -48,22 +48,39 @@ pub(super) trait Driver: Send {
 
 /// The innermost cause of an error, which is the one that says what happened.
 pub(super) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
-    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
+    std::iter::successors(Some(error), |error| error.source())
+        .last()
+        .unwrap_or(error)
+        .to_string()
 }
 
 /// A server's error about a value, cut where the value may start. The whole text moves to the notes.
 pub(super) fn without_values(text: &str) -> Diagnostic {
     const QUOTES: [char; 2] = ['\'', '"'];
     let starts_value = |(at, character): &(usize, char)| {
-        let starts_number = (character.is_ascii_digit() || *character == '-') && text[..*at].ends_with(' ');
+        let starts_number =
+            (character.is_ascii_digit() || *character == '-') && text[..*at].ends_with(' ');
         starts_number || "'\"{[:\n".contains(*character)
     };
-    let Some((start, _)) = text.char_indices().find(starts_value) else { return Diagnostic::new(Kind::Database, text) };
-    let is_prose = |rest: &&str| rest.chars().all(|character| character.is_ascii_alphabetic() || character == ' ');
+    let Some((start, _)) = text.char_indices().find(starts_value) else {
+        return Diagnostic::new(Kind::Database, text);
+    };
+    let is_prose = |rest: &&str| {
+        rest.chars()
+            .all(|character| character.is_ascii_alphabetic() || character == ' ')
+    };
     let is_quoted = text[start..].starts_with(QUOTES);
-    let after_quotes = text[start + 1..].rsplit_once(QUOTES).filter(|_| is_quoted).map(|(_, rest)| rest);
-    let message = format!("{} …{}", text[..start].trim_end(), after_quotes.filter(is_prose).unwrap_or_default());
-    text.lines().fold(Diagnostic::new(Kind::Database, message), Diagnostic::note)
+    let after_quotes = text[start + 1..]
+        .rsplit_once(QUOTES)
+        .filter(|_| is_quoted)
+        .map(|(_, rest)| rest);
+    let message = format!(
+        "{} …{}",
+        text[..start].trim_end(),
+        after_quotes.filter(is_prose).unwrap_or_default()
+    );
+    text.lines()
+        .fold(Diagnostic::new(Kind::Database, message), Diagnostic::note)
 }
 
 pub(super) fn cannot_connect(why: impl std::fmt::Display) -> Diagnostic {
@@ -73,10 +90,23 @@ pub(super) fn cannot_connect(why: impl std::fmt::Display) -> Diagnostic {
 /// A note that shows a line of SQL around the point of an error.
 pub(super) fn quote_line(before: &str, after: &str) -> String {
     const REACH: usize = 60;
-    let start = before.char_indices().rev().nth(REACH).map_or(0, |(at, _)| at);
-    let end = after.char_indices().nth(REACH).map_or(after.len(), |(at, _)| at);
+    let start = before
+        .char_indices()
+        .rev()
+        .nth(REACH)
+        .map_or(0, |(at, _)| at);
+    let end = after
+        .char_indices()
+        .nth(REACH)
+        .map_or(after.len(), |(at, _)| at);
     let cut = |is_cut| if is_cut { "…" } else { "" };
-    let line = format!("{}{}{}{}", cut(start > 0), &before[start..], &after[..end], cut(end < after.len()));
+    let line = format!(
+        "{}{}{}{}",
+        cut(start > 0),
+        &before[start..],
+        &after[..end],
+        cut(end < after.len())
+    );
     format!("{}{}", super::QUOTED_LINE, line.trim())
 }
 
@@ -88,10 +118,22 @@ mod tests {
     fn values_are_cut_out_however_the_server_shows_them() {
         for (text, message) in [
             ("division by zero", "division by zero"),
-            ("invalid input syntax for type integer: \"a\" b\"", "invalid input syntax for type integer …"),
-            ("Numeric value 'it's' is not recognized", "Numeric value … is not recognized"),
-            ("Duplicate row detected\nRow Values: [1, \"a\"]", "Duplicate row detected …"),
-            ("Failed to cast variant value -12.5 to DATE", "Failed to cast variant value …"),
+            (
+                "invalid input syntax for type integer: \"a\" b\"",
+                "invalid input syntax for type integer …",
+            ),
+            (
+                "Numeric value 'it's' is not recognized",
+                "Numeric value … is not recognized",
+            ),
+            (
+                "Duplicate row detected\nRow Values: [1, \"a\"]",
+                "Duplicate row detected …",
+            ),
+            (
+                "Failed to cast variant value -12.5 to DATE",
+                "Failed to cast variant value …",
+            ),
         ] {
             assert_eq!(without_values(text).message, message);
         }

@@ -16,18 +16,27 @@ pub(super) struct Intake {
 impl Intake {
     /// Refuses the result once it is past a limit.
     pub fn add(&mut self, rows: usize, bytes: usize) -> Result<()> {
-        (self.rows, self.bytes) = (self.rows.saturating_add(rows), self.bytes.saturating_add(bytes));
+        (self.rows, self.bytes) = (
+            self.rows.saturating_add(rows),
+            self.bytes.saturating_add(bytes),
+        );
         let limit = match self {
             Self { rows, .. } if *rows > MOST_ROWS => format!("{} rows", grouped(MOST_ROWS as u64)),
             Self { bytes, .. } if *bytes > MOST_MEBIBYTES << 20 => format!("{MOST_MEBIBYTES} MiB"),
             _ => return Ok(()),
         };
-        Err(Diagnostic::new(Kind::Database, format!("the query's result is past the limit of {limit}"))
-            .hint("filter or aggregate it in SQL, or keep it in a table with `create table … as`"))
+        Err(Diagnostic::new(
+            Kind::Database,
+            format!("the query's result is past the limit of {limit}"),
+        )
+        .hint("filter or aggregate it in SQL, or keep it in a table with `create table … as`"))
     }
 
     /// Counts a row by the memory that it takes, so that a NULL is not free.
     pub fn add_row(&mut self, row: &[Option<String>]) -> Result<()> {
-        self.add(1, size_of_val(row) + row.iter().flatten().map(String::len).sum::<usize>())
+        self.add(
+            1,
+            size_of_val(row) + row.iter().flatten().map(String::len).sum::<usize>(),
+        )
     }
 }

@@ -30,7 +30,11 @@ pub struct Sent {
 pub(super) type Log = Arc<dyn Fn(Sent) + Send + Sync>;
 
 impl Sent {
-    pub(super) fn ended(sql: &str, started: Instant, rows: Result<Option<u64>, &Diagnostic>) -> Self {
+    pub(super) fn ended(
+        sql: &str,
+        started: Instant,
+        rows: Result<Option<u64>, &Diagnostic>,
+    ) -> Self {
         let (elapsed, now) = (started.elapsed(), Timestamp::now());
         Self {
             sql: sql.to_owned(),
@@ -56,7 +60,12 @@ struct Pool {
 
 impl Warehouse {
     pub fn new(credentials: Credentials, log: Arc<dyn Fn(Sent) + Send + Sync>) -> Self {
-        Self(Arc::new(Pool { credentials, log, connector: Mutex::default(), idle: Mutex::default() }))
+        Self(Arc::new(Pool {
+            credentials,
+            log,
+            connector: Mutex::default(),
+            idle: Mutex::default(),
+        }))
     }
 
     pub fn dialect(&self) -> Dialect {
@@ -67,7 +76,8 @@ impl Warehouse {
     /// `rollback` fails with `Kind::Cancelled`.
     pub fn session(&self, cancel: &Cancel) -> Result<Arc<dyn Session>> {
         cancel.check()?;
-        let alive = std::iter::from_fn(|| self.0.idle.lock().pop()).find_map(|mut idle| idle.recycle().then_some(idle));
+        let alive = std::iter::from_fn(|| self.0.idle.lock().pop())
+            .find_map(|mut idle| idle.recycle().then_some(idle));
         let driver = match alive {
             Some(driver) => driver,
             None => self.connector()?.connect(cancel)?,
@@ -83,7 +93,12 @@ impl Warehouse {
     }
 
     fn connector(&self) -> Result<Arc<dyn Connector>> {
-        let Pool { credentials, log, connector, .. } = &*self.0;
+        let Pool {
+            credentials,
+            log,
+            connector,
+            ..
+        } = &*self.0;
         let mut slot = connector.lock();
         if let Some(connector) = &*slot {
             return Ok(connector.clone());
@@ -112,10 +127,20 @@ impl Lease {
         self.cancel.check()?;
         let call = Cancel::default();
         *self.running.lock() = call.clone();
-        self.call_under(Interrupt { lease: self.cancel.clone(), call }, work)
+        self.call_under(
+            Interrupt {
+                lease: self.cancel.clone(),
+                call,
+            },
+            work,
+        )
     }
 
-    fn call_under<T>(&self, interrupt: Interrupt, work: impl FnOnce(&mut dyn Driver) -> Result<T>) -> Result<T> {
+    fn call_under<T>(
+        &self,
+        interrupt: Interrupt,
+        work: impl FnOnce(&mut dyn Driver) -> Result<T>,
+    ) -> Result<T> {
         let mut slot = self.driver.lock();
         let driver = slot.as_deref_mut().ok_or_else(Diagnostic::cancelled)?;
         driver.watch(interrupt);
@@ -128,12 +153,16 @@ impl Lease {
                 [only] if script::kind(only, self.dialect) == StatementKind::Setting)
         };
         if let Some(other) = options.settings.iter().find(|setting| !is_setting(setting)) {
-            return Err(Diagnostic::refused("only settings may come before a read-only query").note(other.trim()));
+            return Err(
+                Diagnostic::refused("only settings may come before a read-only query")
+                    .note(other.trim()),
+            );
         }
         if !script::is_single_query(query, self.dialect) {
-            return Err(
-                Diagnostic::refused("only a single query may run here, as it must not write").note(query.trim())
-            );
+            return Err(Diagnostic::refused(
+                "only a single query may run here, as it must not write",
+            )
+            .note(query.trim()));
         }
         Ok(script::without_closing_semicolon(query, self.dialect))
     }
@@ -169,7 +198,13 @@ impl Session for Lease {
     }
 
     fn relations(&self, database: &str, schemas: &[&str]) -> Result<Vec<Listed>> {
-        self.call(|driver| if schemas.is_empty() { Ok(Vec::new()) } else { driver.relations(database, schemas) })
+        self.call(|driver| {
+            if schemas.is_empty() {
+                Ok(Vec::new())
+            } else {
+                driver.relations(database, schemas)
+            }
+        })
     }
 
     fn table(&self, relation: &Relation) -> Result<Option<Table>> {
@@ -208,7 +243,11 @@ impl Session for Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         if self.rollback().is_ok() {
-            self.warehouse.0.idle.lock().extend(self.driver.get_mut().take());
+            self.warehouse
+                .0
+                .idle
+                .lock()
+                .extend(self.driver.get_mut().take());
         }
     }
 }

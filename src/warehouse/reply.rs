@@ -50,12 +50,19 @@ impl Reply {
 
     /// A cell by its field's name, in any case.
     pub fn named(&self, row: usize, name: &str) -> Option<&str> {
-        self.cell(row, self.fields.iter().position(|field| field.name.eq_ignore_ascii_case(name))?)
+        self.cell(
+            row,
+            self.fields
+                .iter()
+                .position(|field| field.name.eq_ignore_ascii_case(name))?,
+        )
     }
 
     /// A cell that holds a count or a sum of counts, in any numeric type. NULL, the sum of no rows, is 0.
     pub fn count(&self, row: usize, column: usize) -> u64 {
-        self.cell(row, column).and_then(|text| text.split('.').next()?.parse().ok()).unwrap_or(0)
+        self.cell(row, column)
+            .and_then(|text| text.split('.').next()?.parse().ok())
+            .unwrap_or(0)
     }
 
     pub fn flag(&self, row: usize, column: usize) -> bool {

@@ -3,7 +3,9 @@
 use std::cell::Cell;
 use std::fmt;
 
-use serde::de::{self, DeserializeSeed, Deserializer, EnumAccess, MapAccess, SeqAccess, VariantAccess, Visitor};
+use serde::de::{
+    self, DeserializeSeed, Deserializer, EnumAccess, MapAccess, SeqAccess, VariantAccess, Visitor,
+};
 
 const MAX_EXPANDED_MEGABYTES: usize = 64;
 /// About what a value takes in memory.
@@ -14,8 +16,15 @@ const MAX_SEPARATORS: usize = 1_000_000;
 const MAX_OPEN_BRACKETS: usize = 1000;
 
 pub(super) fn check(text: &str) -> Result<(), String> {
-    if text.bytes().filter(|byte| matches!(byte, b'\n' | b',')).count() > MAX_SEPARATORS {
-        return Err(format!("it has more than {MAX_SEPARATORS} lines and commas"));
+    if text
+        .bytes()
+        .filter(|byte| matches!(byte, b'\n' | b','))
+        .count()
+        > MAX_SEPARATORS
+    {
+        return Err(format!(
+            "it has more than {MAX_SEPARATORS} lines and commas"
+        ));
     }
     if has_runaway_brackets(text) {
         return Err(super::parse::TOO_DEEP.into());
@@ -23,8 +32,14 @@ pub(super) fn check(text: &str) -> Result<(), String> {
     if text.contains('&') && text.contains('*') {
         let left = Cell::new(Some(MAX_EXPANDED_MEGABYTES << 20));
         // Any other error is met again, with its place, when the document is built.
-        if Budget(&left).deserialize(dbt_yaml::Deserializer::from_str(text)).is_err() && left.get().is_none() {
-            return Err(format!("its aliases expand to more than {MAX_EXPANDED_MEGABYTES} MB"));
+        if Budget(&left)
+            .deserialize(dbt_yaml::Deserializer::from_str(text))
+            .is_err()
+            && left.get().is_none()
+        {
+            return Err(format!(
+                "its aliases expand to more than {MAX_EXPANDED_MEGABYTES} MB"
+            ));
         }
     }
     Ok(())
@@ -55,8 +70,12 @@ struct Budget<'a>(&'a Cell<Option<usize>>);
 
 impl Budget<'_> {
     fn spend<E: de::Error>(self, bytes: usize) -> Result<(), E> {
-        self.0.set(self.0.get().and_then(|left| left.checked_sub(bytes)));
-        self.0.get().map(|_| ()).ok_or_else(|| E::custom("too large"))
+        self.0
+            .set(self.0.get().and_then(|left| left.checked_sub(bytes)));
+        self.0
+            .get()
+            .map(|_| ())
+            .ok_or_else(|| E::custom("too large"))
     }
 }
 
@@ -83,7 +102,12 @@ impl<'de> Visitor<'de> for Budget<'_> {
     }
 
     free!(visit_unit(), visit_none(), visit_bool(bool), visit_f64(f64));
-    free!(visit_i64(i64), visit_u64(u64), visit_i128(i128), visit_u128(u128));
+    free!(
+        visit_i64(i64),
+        visit_u64(u64),
+        visit_i128(i128),
+        visit_u128(u128)
+    );
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<(), E> {
         self.spend(text.len())
@@ -102,6 +126,10 @@ impl<'de> Visitor<'de> for Budget<'_> {
     /// A tagged value, or a timestamp, which the crate hands over under a private tag.
     fn visit_enum<A: EnumAccess<'de>>(self, tagged: A) -> Result<(), A::Error> {
         let (tag, value): (String, _) = tagged.variant()?;
-        if tag.starts_with("$dbt_yaml") { Ok(()) } else { value.newtype_variant_seed(self) }
+        if tag.starts_with("$dbt_yaml") {
+            Ok(())
+        } else {
+            value.newtype_variant_seed(self)
+        }
     }
 }

@@ -40,7 +40,10 @@ pub fn read(path: &Path, label: &Arc<str>) -> Result<Yaml> {
     // dbt strips a file, which forgives a stray indent on its first line and ends its last block without a newline.
     text.truncate(text.trim_end().len());
     let start = text.len() - text.trim_start().len();
-    let has_margin = text[start..].lines().skip(1).any(|line| line.starts_with(char::is_alphabetic));
+    let has_margin = text[start..]
+        .lines()
+        .skip(1)
+        .any(|line| line.starts_with(char::is_alphabetic));
     if start > 0 && has_margin {
         text.replace_range(..start, &"\n".repeat(text[..start].matches('\n').count()));
     }
@@ -89,7 +92,10 @@ impl Yaml {
 
     /// The value under a key, even a null one.
     pub fn entry(&self, key: &str) -> Option<&Yaml> {
-        self.entries().iter().find(|(name, _)| name.as_str() == Some(key)).map(|(_, value)| value)
+        self.entries()
+            .iter()
+            .find(|(name, _)| name.as_str() == Some(key))
+            .map(|(_, value)| value)
     }
 
     /// The value under a key, unless it is null.
@@ -118,18 +124,27 @@ impl Yaml {
 
     /// Itself, if it is a mapping or empty. `what` names it in the error.
     pub fn mapping(&self, what: &str) -> Result<&Self> {
-        if self.is_mapping() || self.is_null() { Ok(self) } else { Err(self.mistyped(what, "a mapping")) }
+        if self.is_mapping() || self.is_null() {
+            Ok(self)
+        } else {
+            Err(self.mistyped(what, "a mapping"))
+        }
     }
 
     pub fn mapping_at(&self, key: &str) -> Result<Option<&Self>> {
-        self.get(key).map(|value| value.mapping(&format!("`{key}`"))).transpose()
+        self.get(key)
+            .map(|value| value.mapping(&format!("`{key}`")))
+            .transpose()
     }
 
     /// A missing list is empty.
     pub fn list_at(&self, key: &str) -> Result<&[Yaml]> {
         match self.get(key) {
             None => Ok(&[]),
-            Some(Yaml { data: Data::List(items), .. }) => Ok(items),
+            Some(Yaml {
+                data: Data::List(items),
+                ..
+            }) => Ok(items),
             Some(other) => Err(other.mistyped(&format!("`{key}`"), "a list")),
         }
     }
@@ -138,7 +153,10 @@ impl Yaml {
     pub fn items_at(&self, key: &str) -> &[Yaml] {
         match self.get(key) {
             None => &[],
-            Some(Yaml { data: Data::List(items), .. }) => items,
+            Some(Yaml {
+                data: Data::List(items),
+                ..
+            }) => items,
             Some(other) => std::slice::from_ref(other),
         }
     }
@@ -148,18 +166,29 @@ impl Yaml {
     }
 
     pub fn texts_at(&self, key: &str) -> Result<Vec<String>> {
-        self.items_at(key).iter().map(|item| item.text(key)).collect()
+        self.items_at(key)
+            .iter()
+            .map(|item| item.text(key))
+            .collect()
     }
 
     pub fn required_text(&self, key: &str) -> Result<String> {
-        let missing = || self.error(format!("`{key}` is missing")).hint(format!("add `{key}:`"));
-        self.mapping(&format!("an entry with a `{key}`"))?.text_at(key)?.ok_or_else(missing)
+        let missing = || {
+            self.error(format!("`{key}` is missing"))
+                .hint(format!("add `{key}:`"))
+        };
+        self.mapping(&format!("an entry with a `{key}`"))?
+            .text_at(key)?
+            .ok_or_else(missing)
     }
 
     pub fn flag_at(&self, key: &str) -> Result<Option<bool>> {
         match self.get(key) {
             None => Ok(None),
-            Some(Yaml { data: Data::Bool(flag), .. }) => Ok(Some(*flag)),
+            Some(Yaml {
+                data: Data::Bool(flag),
+                ..
+            }) => Ok(Some(*flag)),
             Some(other) => Err(other.mistyped(&format!("`{key}`"), "true or false")),
         }
     }
@@ -185,9 +214,10 @@ impl Yaml {
             Data::Float(number) => (*number).into(),
             Data::Text(text) | Data::Timestamp(text) => text.as_str().into(),
             Data::List(items) => items.iter().map(Self::to_json).collect(),
-            Data::Map(entries) => {
-                entries.iter().map(|(key, value)| (key.scalar().unwrap_or_default(), value.to_json())).collect()
-            }
+            Data::Map(entries) => entries
+                .iter()
+                .map(|(key, value)| (key.scalar().unwrap_or_default(), value.to_json()))
+                .collect(),
         }
     }
 
@@ -196,16 +226,33 @@ impl Yaml {
         let data = match value {
             Value::Null => Data::Null,
             Value::Bool(flag) => Data::Bool(*flag),
-            Value::Number(number) => {
-                number.as_i64().map_or_else(|| Data::Float(number.as_f64().unwrap_or(f64::NAN)), Data::Int)
-            }
+            Value::Number(number) => number.as_i64().map_or_else(
+                || Data::Float(number.as_f64().unwrap_or(f64::NAN)),
+                Data::Int,
+            ),
             Value::String(text) => Data::Text(text.clone()),
-            Value::Array(items) => Data::List(items.iter().map(|item| Self::from_json(item, place)).collect()),
+            Value::Array(items) => Data::List(
+                items
+                    .iter()
+                    .map(|item| Self::from_json(item, place))
+                    .collect(),
+            ),
             Value::Object(entries) => {
-                let key = |key: &String| Self { data: Data::Text(key.clone()), place: place.clone() };
-                Data::Map(entries.iter().map(|(name, value)| (key(name), Self::from_json(value, place))).collect())
+                let key = |key: &String| Self {
+                    data: Data::Text(key.clone()),
+                    place: place.clone(),
+                };
+                Data::Map(
+                    entries
+                        .iter()
+                        .map(|(name, value)| (key(name), Self::from_json(value, place)))
+                        .collect(),
+                )
             }
         };
-        Self { data, place: place.clone() }
+        Self {
+            data,
+            place: place.clone(),
+        }
     }
 }

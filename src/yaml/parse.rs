@@ -10,11 +10,14 @@ use crate::diagnostic::{Diagnostic, Place, Result};
 
 pub(super) const TOO_DEEP: &str = "it is nested more than 128 levels deep";
 const NO_BREAK_SPACE: char = '\u{a0}';
-const PLAIN_SPACES: &str = "there is a no-break space here, as pasted text often has; replace it with a plain one";
+const PLAIN_SPACES: &str =
+    "there is a no-break space here, as pasted text often has; replace it with a plain one";
 
 /// `file` names the text in places.
 pub fn parse(text: &str, file: &Arc<str>) -> Result<Yaml> {
-    let refused = |why: &str| Diagnostic::project(format!("the YAML is refused: {why}")).at(Place::file(file.clone()));
+    let refused = |why: &str| {
+        Diagnostic::project(format!("the YAML is refused: {why}")).at(Place::file(file.clone()))
+    };
     limits::check(text).map_err(|why| refused(&why))?;
     let node = StringNode::from_str(text).map_err(|error| {
         let problem = error.display_no_mark().to_string();
@@ -23,7 +26,9 @@ pub fn parse(text: &str, file: &Arc<str>) -> Result<Yaml> {
         } else if problem.contains("repetition limit") {
             return refused("its aliases expand to more than 100 times its size");
         }
-        let line = error.location().map(|marker| marker.line().min(text.lines().count()));
+        let line = error
+            .location()
+            .map(|marker| marker.line().min(text.lines().count()));
         // The scanner may notice a line late.
         let near = line.map(|line| text.lines().skip(line.saturating_sub(3)).take(line.min(3)));
         let culprit = near.into_iter().flatten().collect::<Vec<_>>().join("\n");
@@ -38,7 +43,12 @@ pub fn parse(text: &str, file: &Arc<str>) -> Result<Yaml> {
         } else {
             "check the indentation and quotes on this line and the one before"
         };
-        Diagnostic::project(format!("invalid YAML: {problem}")).at(Place { file: file.clone(), line }).hint(hint)
+        Diagnostic::project(format!("invalid YAML: {problem}"))
+            .at(Place {
+                file: file.clone(),
+                line,
+            })
+            .hint(hint)
     })?;
     Builder { text, file }.build(node)
 }
@@ -55,13 +65,18 @@ impl Builder<'_> {
         let written = self.text.get(start.index()..).unwrap_or_default();
         let data = match node {
             StringNode::QuotedScalar(text, _) => Data::Text(text),
-            StringNode::Scalar(text, _) if written.starts_with(['|', '>']) || written.starts_with("!!str") => {
+            StringNode::Scalar(text, _)
+                if written.starts_with(['|', '>']) || written.starts_with("!!str") =>
+            {
                 Data::Text(text)
             }
             StringNode::Scalar(text, _) => scalar::resolve(text),
-            StringNode::Sequence(items, _) => {
-                Data::List(items.into_iter().map(|item| self.build(item)).collect::<Result<_>>()?)
-            }
+            StringNode::Sequence(items, _) => Data::List(
+                items
+                    .into_iter()
+                    .map(|item| self.build(item))
+                    .collect::<Result<_>>()?,
+            ),
             StringNode::Mapping(pairs, _) => Data::Map(self.entries(pairs)?),
         };
         Ok(Yaml { data, place })
@@ -78,18 +93,29 @@ impl Builder<'_> {
                     .error("invalid YAML: a key must be plain text")
                     .hint("put quotes round a value that starts with `{{`"));
             }
-            if key.as_str().is_some_and(|key| key.starts_with(NO_BREAK_SPACE)) {
-                return Err(key.error("invalid YAML: the key is not indented with spaces").hint(PLAIN_SPACES));
+            if key
+                .as_str()
+                .is_some_and(|key| key.starts_with(NO_BREAK_SPACE))
+            {
+                return Err(key
+                    .error("invalid YAML: the key is not indented with spaces")
+                    .hint(PLAIN_SPACES));
             }
             if !is_merge {
                 value.place.line = key.place.line;
                 own.push((key, value));
                 continue;
             }
-            let sources = if let Data::List(items) = value.data { items } else { vec![value] };
+            let sources = if let Data::List(items) = value.data {
+                items
+            } else {
+                vec![value]
+            };
             for source in sources.into_iter().rev() {
                 let Data::Map(entries) = source.data else {
-                    return Err(key.error("invalid YAML: `<<` takes a mapping or a list of mappings"));
+                    return Err(
+                        key.error("invalid YAML: `<<` takes a mapping or a list of mappings")
+                    );
                 };
                 merged.extend(entries);
             }
@@ -98,7 +124,13 @@ impl Builder<'_> {
             return Ok(own);
         }
         let by_key = |entry: (Yaml, Yaml)| ((entry.0.scalar(), entry.0.as_str().is_some()), entry);
-        Ok(merged.into_iter().chain(own).map(by_key).collect::<IndexMap<_, _>>().into_values().collect())
+        Ok(merged
+            .into_iter()
+            .chain(own)
+            .map(by_key)
+            .collect::<IndexMap<_, _>>()
+            .into_values()
+            .collect())
     }
 }
 
@@ -115,20 +147,30 @@ mod tests {
 
     #[test]
     fn merges_and_repeats_resolve_as_in_python() {
-        let yaml =
-            read("a: &a {x: 1, y: 1}\nb: &b {<<: *a, y: 2, z: 2}\nc:\n  z: 3\n  <<: [*b, {x: 9, w: 9}]\n  z: 4\n");
-        assert_eq!(yaml.unwrap().get("c").unwrap().to_json(), json!({"x": 1, "w": 9, "y": 2, "z": 4}));
+        let yaml = read(
+            "a: &a {x: 1, y: 1}\nb: &b {<<: *a, y: 2, z: 2}\nc:\n  z: 3\n  <<: [*b, {x: 9, w: 9}]\n  z: 4\n",
+        );
+        assert_eq!(
+            yaml.unwrap().get("c").unwrap().to_json(),
+            json!({"x": 1, "w": 9, "y": 2, "z": 4})
+        );
     }
 
     #[test]
     fn quoted_and_block_scalars_stay_text() {
         let yaml = read("é: 'no'\nb: >-\n  12\nc: !!str 12\nd: no\n").unwrap();
-        assert_eq!(yaml.to_json(), json!({"é": "no", "b": "12", "c": "12", "d": false}));
+        assert_eq!(
+            yaml.to_json(),
+            json!({"é": "no", "b": "12", "c": "12", "d": false})
+        );
     }
 
     #[test]
     fn a_value_has_the_line_of_its_key() {
-        assert_eq!(read("a: 1\nb:\n  - 2\n").unwrap().get("b").unwrap().place, Place::line("f.yml", 2));
+        assert_eq!(
+            read("a: 1\nb:\n  - 2\n").unwrap().get("b").unwrap().place,
+            Place::line("f.yml", 2)
+        );
     }
 
     #[test]
@@ -146,15 +188,24 @@ mod tests {
             ("a: 1\nb: {{ var('x') }}\n", "quotes round"),
         ] {
             let error = read(text).unwrap_err();
-            assert!(matches!(error.place.as_ref().unwrap().line, Some(2 | 3)), "{error}");
+            assert!(
+                matches!(error.place.as_ref().unwrap().line, Some(2 | 3)),
+                "{error}"
+            );
             assert!(error.hint.as_ref().unwrap().contains(hint), "{error:?}");
         }
     }
 
     #[test]
     fn deep_and_explosive_documents_are_refused() {
-        let doubling: String = (1..40).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}]\n", n - 1)).collect();
-        let wide = format!("d: 2026-03-01\na: &a [{}]\nb: [{}]", "x,".repeat(3000), "*a,".repeat(3000));
+        let doubling: String = (1..40)
+            .map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}]\n", n - 1))
+            .collect();
+        let wide = format!(
+            "d: 2026-03-01\na: &a [{}]\nb: [{}]",
+            "x,".repeat(3000),
+            "*a,".repeat(3000)
+        );
         for text in [
             "[".repeat(100_000),
             "[']',".repeat(100_000),
@@ -163,7 +214,12 @@ mod tests {
             format!("a0: &a0 x\n{doubling}"),
             wide,
         ] {
-            assert!(read(&text).unwrap_err().message.starts_with("the YAML is refused"));
+            assert!(
+                read(&text)
+                    .unwrap_err()
+                    .message
+                    .starts_with("the YAML is refused")
+            );
         }
     }
 

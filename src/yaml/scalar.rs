@@ -8,10 +8,14 @@ pub(super) fn resolve(text: String) -> Data {
     match text.as_str() {
         "" | "~" | "null" | "Null" | "NULL" => Data::Null,
         "true" | "True" | "TRUE" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" => Data::Bool(true),
-        "false" | "False" | "FALSE" | "no" | "No" | "NO" | "off" | "Off" | "OFF" => Data::Bool(false),
+        "false" | "False" | "FALSE" | "no" | "No" | "NO" | "off" | "Off" | "OFF" => {
+            Data::Bool(false)
+        }
         ".nan" | ".NaN" | ".NAN" => Data::Float(f64::NAN),
         other if other.starts_with(|c: char| c.is_ascii_digit() || "+-.".contains(c)) => {
-            number(other).or_else(|| timestamp(other).map(Data::Timestamp)).unwrap_or(Data::Text(text))
+            number(other)
+                .or_else(|| timestamp(other).map(Data::Timestamp))
+                .unwrap_or(Data::Text(text))
         }
         _ => Data::Text(text),
     }
@@ -39,11 +43,19 @@ fn number(text: &str) -> Option<Data> {
     let is_float = (is_digits(whole, 10) || whole.is_empty() && unsigned == text)
         && (is_digits(fraction, 10) || fraction.is_empty())
         && exponent.starts_with(['+', '-']);
-    digits.parse::<f64>().ok().filter(|_| is_float).map(|value| Data::Float(f64::from(sign) * value))
+    digits
+        .parse::<f64>()
+        .ok()
+        .filter(|_| is_float)
+        .map(|value| Data::Float(f64::from(sign) * value))
 }
 
 fn integer(digits: &str) -> Option<i64> {
-    let in_radix = |digits: &str, radix| i64::from_str_radix(digits, radix).ok().filter(|_| is_digits(digits, radix));
+    let in_radix = |digits: &str, radix| {
+        i64::from_str_radix(digits, radix)
+            .ok()
+            .filter(|_| is_digits(digits, radix))
+    };
     if let Some(rest) = digits.strip_prefix("0x") {
         in_radix(rest, 16)
     } else if let Some(rest) = digits.strip_prefix("0b") {
@@ -55,15 +67,17 @@ fn integer(digits: &str) -> Option<i64> {
         let mut parts = digits.split(':');
         let first = in_radix(parts.next()?, 10)?;
         parts.try_fold(first, |total, part| {
-            total
-                .checked_mul(60)?
-                .checked_add(in_radix(part, 10).filter(|&sixtieths| sixtieths < 60 && part.len() <= 2)?)
+            total.checked_mul(60)?.checked_add(
+                in_radix(part, 10).filter(|&sixtieths| sixtieths < 60 && part.len() <= 2)?,
+            )
         })
     }
 }
 
 fn timestamp(text: &str) -> Option<String> {
-    let (day, clock) = text.split_at_checked(10).filter(|(day, _)| day.matches('-').count() == 2)?;
+    let (day, clock) = text
+        .split_at_checked(10)
+        .filter(|(day, _)| day.matches('-').count() == 2)?;
     let date: Date = day.parse().ok()?;
     if clock.is_empty() {
         return Some(date.to_string());
@@ -71,17 +85,30 @@ fn timestamp(text: &str) -> Option<String> {
     let clock = clock.strip_prefix(['T', 't', ' '])?.trim_start();
     let (time, zone) = clock.split_at(clock.find([' ', 'Z', '+', '-']).unwrap_or(clock.len()));
     let padding = if time.find(':') == Some(1) { "0" } else { "" };
-    let time: Time = format!("{padding}{time}").parse().ok().filter(|_| time.matches(':').count() == 2)?;
+    let time: Time = format!("{padding}{time}")
+        .parse()
+        .ok()
+        .filter(|_| time.matches(':').count() == 2)?;
     let zone = match zone.trim_start() {
         "" => String::new(),
         "Z" => "+00:00".into(),
         offset => {
-            let (sign, offset) = offset.split_at_checked(1).filter(|(sign, _)| matches!(*sign, "+" | "-"))?;
+            let (sign, offset) = offset
+                .split_at_checked(1)
+                .filter(|(sign, _)| matches!(*sign, "+" | "-"))?;
             let (hours, minutes) = offset.split_once(':').unwrap_or((offset, "00"));
-            format!("{sign}{:02}:{:02}", hours.parse::<u8>().ok()?, minutes.parse::<u8>().ok()?)
+            format!(
+                "{sign}{:02}:{:02}",
+                hours.parse::<u8>().ok()?,
+                minutes.parse::<u8>().ok()?
+            )
         }
     };
-    Some(if time.subsec_nanosecond() == 0 { format!("{date}T{time}{zone}") } else { format!("{date}T{time:.6}{zone}") })
+    Some(if time.subsec_nanosecond() == 0 {
+        format!("{date}T{time}{zone}")
+    } else {
+        format!("{date}T{time:.6}{zone}")
+    })
 }
 
 #[cfg(test)]
@@ -101,12 +128,27 @@ mod tests {
             (".5", Data::Float(0.5)),
             ("1.5e+3", Data::Float(1500.0)),
             ("2026-03-01", stamp("2026-03-01")),
-            ("2026-03-01 4:05:06.5 -5", stamp("2026-03-01T04:05:06.500000-05:00")),
+            (
+                "2026-03-01 4:05:06.5 -5",
+                stamp("2026-03-01T04:05:06.500000-05:00"),
+            ),
             ("2026-03-01T04:05:06Z", stamp("2026-03-01T04:05:06+00:00")),
         ] {
             assert_eq!(resolve(text.into()), expected, "{text}");
         }
-        for text in ["y", "089", "1e3", "1.0e3", "1.2.3", "0o7", ".", "-", "1:75", "2026-3-1", "2026-03-01 04:05"] {
+        for text in [
+            "y",
+            "089",
+            "1e3",
+            "1.0e3",
+            "1.2.3",
+            "0o7",
+            ".",
+            "-",
+            "1:75",
+            "2026-3-1",
+            "2026-03-01 04:05",
+        ] {
             assert_eq!(resolve(text.into()), Data::Text(text.into()));
         }
     }

@@ -35,7 +35,10 @@ fn start_at_the_gate(project: &Project, line: &str) -> Child {
 /// A transaction on a session of its own.
 fn hold(project: &Project, script: &str) -> std::sync::Arc<dyn highwater::warehouse::Session> {
     let session = project.db.session();
-    session.begin().and_then(|()| session.execute(script)).unwrap();
+    session
+        .begin()
+        .and_then(|()| session.execute(script))
+        .unwrap();
     session
 }
 
@@ -44,24 +47,42 @@ fn a_second_run_waits_and_reads_a_fresh_watermark() {
     let project = built();
     let gate = hold(&project, SHUT_THE_GATE);
     let first = start_at_the_gate(&project, "run");
-    project.call("run --lock-wait 0.2").exits(1).says("gave up on analytics.m").says("(highwater, postgres, active");
+    project
+        .call("run --lock-wait 0.2")
+        .exits(1)
+        .says("gave up on analytics.m")
+        .says("(highwater, postgres, active");
     let second = project.start("run");
     await_waiting(&project, "highwater", 2);
     gate.commit().unwrap();
     Called::wait_for(first).exits(0).says("1 inserted");
     Called::wait_for(second).exits(0).says("0 inserted");
-    assert_eq!(project.db.rows("select id from analytics.m order by 1"), ["1", "2"]);
+    assert_eq!(
+        project.db.rows("select id from analytics.m order by 1"),
+        ["1", "2"]
+    );
 }
 
 #[test]
 fn a_run_waits_for_a_dbt_that_has_read_its_watermark() {
     let project = built();
-    let dbt = hold(&project, "set local application_name = 'dbt'; select max(id) from analytics.m");
-    project.call("run --lock-wait 0.2").exits(1).says("(dbt, postgres, idle in transaction");
+    let dbt = hold(
+        &project,
+        "set local application_name = 'dbt'; select max(id) from analytics.m",
+    );
+    project
+        .call("run --lock-wait 0.2")
+        .exits(1)
+        .says("(dbt, postgres, idle in transaction");
     let run = project.start("run");
-    dbt.execute("insert into analytics.m values (2)").and_then(|_| dbt.commit()).unwrap();
+    dbt.execute("insert into analytics.m values (2)")
+        .and_then(|_| dbt.commit())
+        .unwrap();
     Called::wait_for(run).exits(0).says("0 inserted");
-    assert_eq!(project.db.rows("select id from analytics.m order by 1"), ["1", "2"]);
+    assert_eq!(
+        project.db.rows("select id from analytics.m order by 1"),
+        ["1", "2"]
+    );
 }
 
 #[test]
@@ -70,22 +91,34 @@ fn a_write_rolls_back_for_a_dbt_that_queued_behind_it() {
         let project = built();
         let gate = hold(&project, SHUT_THE_GATE);
         let run = start_at_the_gate(&project, line);
-        let dbt = hold(&project, "set local application_name = 'dbt'; select max(id) from analytics.m");
+        let dbt = hold(
+            &project,
+            "set local application_name = 'dbt'; select max(id) from analytics.m",
+        );
         std::thread::scope(|scope| {
-            let write = scope.spawn(|| dbt.execute("insert into analytics.m values (2)").and_then(|_| dbt.commit()));
+            let write = scope.spawn(|| {
+                dbt.execute("insert into analytics.m values (2)")
+                    .and_then(|_| dbt.commit())
+            });
             await_waiting(&project, "dbt", 1);
             gate.commit().unwrap();
             Called::wait_for(run).exits(1).says("gave way to a dbt run");
             write.join().unwrap().unwrap();
         });
-        assert_eq!(project.db.rows("select id from analytics.m order by 1"), ["1", "2"]);
+        assert_eq!(
+            project.db.rows("select id from analytics.m order by 1"),
+            ["1", "2"]
+        );
     }
 }
 
 #[test]
 fn readers_pass_while_a_refresh_waits_for_a_long_transaction() {
     let project = built();
-    let dashboard = hold(&project, "set local application_name = 'dashboard'; select * from analytics.m");
+    let dashboard = hold(
+        &project,
+        "set local application_name = 'dashboard'; select * from analytics.m",
+    );
     project
         .call("run -f --yes --lock-wait 0.2")
         .exits(1)
@@ -103,8 +136,14 @@ fn readers_pass_while_a_refresh_waits_for_a_long_transaction() {
 #[test]
 fn a_lock_on_a_source_is_waited_for_no_longer_and_its_holder_is_named() {
     let project = built();
-    let _loader = hold(&project, "set local application_name = 'loader'; lock table raw.items");
-    project.call("run --lock-wait 0.2").exits(1).says("(loader, postgres");
+    let _loader = hold(
+        &project,
+        "set local application_name = 'loader'; lock table raw.items",
+    );
+    project
+        .call("run --lock-wait 0.2")
+        .exits(1)
+        .says("(loader, postgres");
 }
 
 #[test]
@@ -125,13 +164,16 @@ fn models_under_one_view_are_rebuilt_side_by_side() {
 
 #[test]
 fn everything_works_through_a_transaction_pooler() {
-    let header =
-        "{{ config(materialized='incremental', unique_key='id', sql_header=\"set time zone 'Asia/Tokyo';\") }}";
-    let (project, pooler) =
-        (Project::new(&[("models/m.sql", &format!("{header} select * from raw.items"))]), PgBouncer::start());
+    let header = "{{ config(materialized='incremental', unique_key='id', sql_header=\"set time zone 'Asia/Tokyo';\") }}";
+    let (project, pooler) = (
+        Project::new(&[("models/m.sql", &format!("{header} select * from raw.items"))]),
+        PgBouncer::start(),
+    );
     let port = pooler.port.to_string();
     project.add_target("pooled", &[("port", &port)]);
-    project.db.sql("create table raw.items as select 1 as id, 'old' as state");
+    project
+        .db
+        .sql("create table raw.items as select 1 as id, 'old' as state");
     for line in ["run", "run", "ls", "check", "run -f --yes", "history"] {
         project.ok(&format!("{line} -t pooled"));
     }
@@ -139,10 +181,14 @@ fn everything_works_through_a_transaction_pooler() {
     project.ok("run -t pooled").says("1 updated");
     project.ok("undo m --yes -t pooled");
     assert_eq!(project.db.rows("select state from analytics.m"), ["old"]);
-    let next_client =
-        crate::support::quiet(project.db.credentials_with(&[("port", &port)])).session(&Default::default()).unwrap();
+    let next_client = crate::support::quiet(project.db.credentials_with(&[("port", &port)]))
+        .session(&Default::default())
+        .unwrap();
     let state = next_client
         .query("select current_setting('timezone'), (select count(*) from pg_class where relpersistence = 't')")
         .unwrap();
-    assert_eq!((state.cell(0, 0) == Some("Asia/Tokyo"), state.count(0, 1)), (false, 0));
+    assert_eq!(
+        (state.cell(0, 0) == Some("Asia/Tokyo"), state.count(0, 1)),
+        (false, 0)
+    );
 }

@@ -5,9 +5,19 @@ use crate::support::rows::{model, since};
 
 /// A model whose table is made by hand, and whose source is empty.
 fn stored(project: &Project, config: &str, columns: &str, rows: &str) {
-    project.db.sql(&format!("create table raw.t ({columns}); create schema if not exists analytics"));
-    project.db.sql(&format!("create table analytics.m ({columns}); insert into analytics.m values {rows}"));
-    project.write("models/m.sql", &model(config, &format!("select * from raw.t {}", since("ts", "1 day"))));
+    project.db.sql(&format!(
+        "create table raw.t ({columns}); create schema if not exists analytics"
+    ));
+    project.db.sql(&format!(
+        "create table analytics.m ({columns}); insert into analytics.m values {rows}"
+    ));
+    project.write(
+        "models/m.sql",
+        &model(
+            config,
+            &format!("select * from raw.t {}", since("ts", "1 day")),
+        ),
+    );
 }
 
 #[test]
@@ -15,8 +25,18 @@ fn the_newest_row_of_each_key_stays_and_a_lone_null_is_no_key() {
     for project in Project::each(&[]) {
         let rows = "(1, 9, '2026-03-01'), (1, 2, '2026-03-02'), (1, 3, null), (2, 4, '2026-03-01'), (2, 4, '2026-03-01'), \
                     (null, 5, '2026-03-01'), (null, 6, '2026-03-02')";
-        stored(&project, "incremental_strategy='merge', unique_key='id'", "id int, v int, ts timestamp", rows);
-        let values = || project.db.rows("select v from analytics.m order by 1").join(" ");
+        stored(
+            &project,
+            "incremental_strategy='merge', unique_key='id'",
+            "id int, v int, ts timestamp",
+            rows,
+        );
+        let values = || {
+            project
+                .db
+                .rows("select v from analytics.m order by 1")
+                .join(" ")
+        };
         project.call("dedupe m").exits(2).says("--yes");
         project.ok("dedupe m --yes").says("3 rows removed");
         assert_eq!(values(), "2 4 5 6");
@@ -31,13 +51,23 @@ fn the_newest_row_of_each_key_stays_and_a_lone_null_is_no_key() {
 fn a_tests_condition_and_a_composite_keys_nulls_are_heeded() {
     let test = "models: [{name: m, columns: [{name: id, data_tests: [{unique: {config: {where: 'v > 0'}}}]}]}]";
     for project in Project::each(&[("models/m.yml", test)]) {
-        let rows =
-            "(1, 0, null, '2026-03-05'), (1, 0, null, '2026-03-06'), (1, 1, 1, '2026-03-01'), (1, 2, 2, '2026-03-02')";
-        stored(&project, "incremental_strategy='append'", "id int, v int, w int, ts timestamp", rows);
+        let rows = "(1, 0, null, '2026-03-05'), (1, 0, null, '2026-03-06'), (1, 1, 1, '2026-03-01'), (1, 2, 2, '2026-03-02')";
+        stored(
+            &project,
+            "incremental_strategy='append'",
+            "id int, v int, w int, ts timestamp",
+            rows,
+        );
         project.ok("dedupe m --yes");
-        assert_eq!(project.db.rows("select v from analytics.m order by 1"), ["0", "0", "2"]);
+        assert_eq!(
+            project.db.rows("select v from analytics.m order by 1"),
+            ["0", "0", "2"]
+        );
         project.ok("dedupe m --yes --by id,w");
-        assert_eq!(project.db.rows("select v from analytics.m order by 1"), ["0", "2"]);
+        assert_eq!(
+            project.db.rows("select v from analytics.m order by 1"),
+            ["0", "2"]
+        );
     }
 }
 
@@ -45,15 +75,40 @@ fn a_tests_condition_and_a_composite_keys_nulls_are_heeded() {
 fn what_would_be_a_guess_asks_for_a_flag() {
     for project in Project::each(&[]) {
         let rows = "(1, 1, '2026-03-01'), (1, 2, '2026-03-01'), (1, 3, '2026-03-01'), (2, 1, '2026-03-02')";
-        stored(&project, "incremental_strategy='delete+insert', unique_key='id'", "id int, v int, ts timestamp", rows);
-        project.db.sql("insert into raw.t select * from analytics.m");
-        project.call("dedupe m --yes").exits(2).says("may name a group").says("--by");
-        project.call("dedupe m --yes --by idd").exits(2).says("no column `idd`");
-        project.call("dedupe m --yes --by 'id; drop table raw.t'").exits(2);
-        project.call("dedupe m --yes --by id,v --rekey v").exits(1).says("another row's");
-        project.write("models/m.sql", &model("incremental_strategy='append'", "select * from raw.t"));
+        stored(
+            &project,
+            "incremental_strategy='delete+insert', unique_key='id'",
+            "id int, v int, ts timestamp",
+            rows,
+        );
+        project
+            .db
+            .sql("insert into raw.t select * from analytics.m");
+        project
+            .call("dedupe m --yes")
+            .exits(2)
+            .says("may name a group")
+            .says("--by");
+        project
+            .call("dedupe m --yes --by idd")
+            .exits(2)
+            .says("no column `idd`");
+        project
+            .call("dedupe m --yes --by 'id; drop table raw.t'")
+            .exits(2);
+        project
+            .call("dedupe m --yes --by id,v --rekey v")
+            .exits(1)
+            .says("another row's");
+        project.write(
+            "models/m.sql",
+            &model("incremental_strategy='append'", "select * from raw.t"),
+        );
         project.call("dedupe m --yes").exits(2).says("--by");
-        project.call("dedupe m --yes --by id").exits(2).says("--keep");
+        project
+            .call("dedupe m --yes --by id")
+            .exits(2)
+            .says("--keep");
         assert_eq!(project.db.rows("select count(*) from analytics.m"), ["4"]);
     }
 }
@@ -68,12 +123,19 @@ fn rows_can_trade_keys_under_a_unique_index_and_a_cascade_is_refused() {
         "sk text unique, a int, b int, j json, ts timestamp",
         rows,
     );
-    project.db.sql("create table raw.notes (sk text references analytics.m (sk) on delete cascade)");
+    project
+        .db
+        .sql("create table raw.notes (sk text references analytics.m (sk) on delete cascade)");
     let line = "dedupe m --yes --by a,b --rekey \"a || '-' || b\"";
     project.call(line).exits(1).says("cascade into raw.notes");
     project.db.sql("drop table raw.notes");
     project.ok(line);
-    assert_eq!(project.db.rows("select sk, a, b from analytics.m order by 1"), ["1-2|1|2", "2-1|2|1"]);
+    assert_eq!(
+        project
+            .db
+            .rows("select sk, a, b from analytics.m order by 1"),
+        ["1-2|1|2", "2-1|2|1"]
+    );
 }
 
 #[test]
@@ -87,21 +149,33 @@ fn a_second_run_on_a_scratch_copy_shows_what_moves() {
                 "select * from raw.t",
             ),
         ),
-        ("models/creeps.sql", model("incremental_strategy='merge', unique_key='id'", creeps)),
+        (
+            "models/creeps.sql",
+            model("incremental_strategy='merge', unique_key='id'", creeps),
+        ),
         (
             "models/doubles.sql",
-            model("incremental_strategy='append', on_schema_change='append_new_columns'", "select * from raw.t"),
+            model(
+                "incremental_strategy='append', on_schema_change='append_new_columns'",
+                "select * from raw.t",
+            ),
         ),
     ];
     for project in Project::each(&files.each_ref().map(|(name, text)| (*name, text.as_str()))) {
         project.db.sql("create table raw.t (id int, v int); insert into raw.t values (1, 5); create table raw.log (n int); create schema if not exists analytics");
         let verdicts = || {
-            let called = project.call("idempotency").exits(1).says("sound  idempotent").says("hooks were not run");
+            let called = project
+                .call("idempotency")
+                .exits(1)
+                .says("sound  idempotent")
+                .says("hooks were not run");
             called.says("changed 1 row in v").says("added 1 row");
         };
         verdicts();
         project.ok("run");
-        project.db.sql("insert into raw.log values (1); alter table raw.t add column later int");
+        project
+            .db
+            .sql("insert into raw.log values (1); alter table raw.t add column later int");
         verdicts();
         assert_eq!(
             project
@@ -109,8 +183,11 @@ fn a_second_run_on_a_scratch_copy_shows_what_moves() {
                 .rows("select *, (select v from analytics.creeps), (select n from raw.log) from analytics.doubles"),
             ["1|5|5|1"]
         );
-        let tables =
-            project.db.session().relations(&project.db.name, &[&project.db.dialect.fold("analytics")]).unwrap();
+        let tables = project
+            .db
+            .session()
+            .relations(&project.db.name, &[&project.db.dialect.fold("analytics")])
+            .unwrap();
         assert_eq!(tables.len(), 3);
     }
 }

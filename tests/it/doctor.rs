@@ -22,14 +22,17 @@ select id, shop, v, sold_at, _loaded_at from new_rows
 sources: [{name: app, schema: raw, tables: [{name: NAME, loaded_at_field: _loaded_at, freshness: {warn_after: {count: 1, period: day}}}]}]
 models: [{name: NAME, description: Looks back 48 hours., columns: [{name: id, data_tests: [unique, not_null]}]}]";
 
-const FILTER: &str =
-    "where _loaded_at >= (select coalesce(max(_loaded_at), '1900-01-01') - interval '2 days' from {{ this }})";
+const FILTER: &str = "where _loaded_at >= (select coalesce(max(_loaded_at), '1900-01-01') - interval '2 days' from {{ this }})";
 const LAST: &str = "select id, shop, v, sold_at, _loaded_at from new_rows";
-const BY_SHOP: &str = "select shop as id, sum(v) as v, max(_loaded_at) as _loaded_at from new_rows group by shop";
+const BY_SHOP: &str =
+    "select shop as id, sum(v) as v, max(_loaded_at) as _loaded_at from new_rows group by shop";
 const FETCHED: &str = "cast('{{ (execute and run_query('select max(_loaded_at) from ' ~ this)[0][0]) or '1900-01-01' }}' as timestamp) - interval '2 days'";
 const APPEND: (&str, &str) = ("'merge'", "'append'");
 const STRICTLY_AFTER: [(&str, &str); 2] = [(">=", ">"), (" - interval '2 days'", "")];
-const HASHED: (&str, &str) = ("select id, shop", "select md5(sold_at || '-' || shop) as id, shop");
+const HASHED: (&str, &str) = (
+    "select id, shop",
+    "select md5(sold_at || '-' || shop) as id, shop",
+);
 
 type Edits = &'static [(&'static str, &'static str)];
 
@@ -95,18 +98,26 @@ fn write(project: &Project, name: &str, edits: &[(&str, &str)]) {
         assert!(text.contains(old), "no `{old}` in {text}");
         text.replace(old, new)
     };
-    let text = edits.iter().fold(SOUND.to_owned(), edit).replace("NAME", name);
+    let text = edits
+        .iter()
+        .fold(SOUND.to_owned(), edit)
+        .replace("NAME", name);
     let (sql, properties) = text.split_once("\n---\n").unwrap();
     project.write(&format!("models/{name}.sql"), sql);
     project.write(&format!("models/{name}.yml"), properties);
 }
 
 fn add_source(project: &Project, name: &str) {
-    project
-        .db
-        .sql(&format!("create table raw.{name} (id int, shop int, v int, sold_at timestamp, _loaded_at timestamp)"));
+    project.db.sql(&format!(
+        "create table raw.{name} (id int, shop int, v int, sold_at timestamp, _loaded_at timestamp)"
+    ));
     let row = |id: i64| {
-        format!("{id}, {}, 1, {}, {}", id % 3, on_day(1 + id / 4, id % 4 * 60), on_day(1 + id / 4, id % 4 * 60 + 5))
+        format!(
+            "{id}, {}, 1, {}, {}",
+            id % 3,
+            on_day(1 + id / 4, id % 4 * 60),
+            on_day(1 + id / 4, id % 4 * 60 + 5)
+        )
     };
     project.insert(&format!("raw.{name}"), (0..60).map(row));
     if project.db.dialect == Dialect::Postgres {
@@ -118,9 +129,17 @@ fn add_source(project: &Project, name: &str) {
 
 fn rules_of(doctor: &Called, name: &str) -> String {
     let model = doctor.entry(name);
-    assert!(model["error"].is_null() && model["notes"] == serde_json::json!([]), "{model:#}");
+    assert!(
+        model["error"].is_null() && model["notes"] == serde_json::json!([]),
+        "{model:#}"
+    );
     let findings = model["findings"].as_array().unwrap();
-    assert!(findings.iter().all(|finding| finding["line"].is_u64() && finding["fix"] != ""), "{model:#}");
+    assert!(
+        findings
+            .iter()
+            .all(|finding| finding["line"].is_u64() && finding["fix"] != ""),
+        "{model:#}"
+    );
     findings
         .iter()
         .map(|finding| finding["name"].as_str().unwrap())
@@ -134,36 +153,55 @@ fn rules_of(doctor: &Called, name: &str) -> String {
 fn each_fault_gets_its_rule_and_no_other() {
     for project in Project::each(&[]) {
         let is_postgres = project.db.dialect == Dialect::Postgres;
-        let cases = CASES.iter().chain(if is_postgres { ON_POSTGRES } else { ON_SNOWFLAKE });
-        let cases: Vec<_> = cases.enumerate().map(|(at, case)| (format!("m{at}"), case)).collect();
+        let cases = CASES.iter().chain(if is_postgres {
+            ON_POSTGRES
+        } else {
+            ON_SNOWFLAKE
+        });
+        let cases: Vec<_> = cases
+            .enumerate()
+            .map(|(at, case)| (format!("m{at}"), case))
+            .collect();
         for (name, Case(_, before, ..)) in &cases {
             add_source(&project, name);
             write(&project, name, before);
         }
         project.ok("run");
         for (name, Case(_, before, sql, after)) in &cases {
-            project.db.sql(&format!("select 1; {}", sql.replace("NAME", name)));
+            project
+                .db
+                .sql(&format!("select 1; {}", sql.replace("NAME", name)));
             write(&project, name, &[*before, *after].concat());
         }
         let doctor = project.call("doctor --output json").exits(1);
         // Postgres 14 has no `merge`, which is a finding of its own.
         let lacks_merge = is_postgres && project.db.session().server_version() < 15;
         let expected = |name: &str, case: &Case| {
-            let merges =
-                std::fs::read_to_string(project.path().join(format!("models/{name}.sql"))).unwrap().contains("'merge'");
-            let rules: BTreeSet<_> =
-                case.0.split_whitespace().chain((lacks_merge && merges).then_some("fails-in-dbt")).collect();
+            let merges = std::fs::read_to_string(project.path().join(format!("models/{name}.sql")))
+                .unwrap()
+                .contains("'merge'");
+            let rules: BTreeSet<_> = case
+                .0
+                .split_whitespace()
+                .chain((lacks_merge && merges).then_some("fails-in-dbt"))
+                .collect();
             Vec::from_iter(rules).join(" ")
         };
-        let wrong = cases.iter().filter(|(name, case)| rules_of(&doctor, name) != expected(name, case));
-        let wrong: Vec<_> =
-            wrong.map(|(name, case)| format!("wanted `{}`: {:#}", case.0, doctor.entry(name))).collect();
+        let wrong = cases
+            .iter()
+            .filter(|(name, case)| rules_of(&doctor, name) != expected(name, case));
+        let wrong: Vec<_> = wrong
+            .map(|(name, case)| format!("wanted `{}`: {:#}", case.0, doctor.entry(name)))
+            .collect();
         assert!(wrong.is_empty(), "{}", wrong.join("\n"));
         if is_postgres {
             project.add_reader();
             let as_reader = project.call("doctor --output json -t reader");
             // The history of builds is kept by target.
-            for (name, case) in cases.iter().filter(|(_, case)| case.0 != "not-worth-incremental") {
+            for (name, case) in cases
+                .iter()
+                .filter(|(_, case)| case.0 != "not-worth-incremental")
+            {
                 assert_eq!(rules_of(&as_reader, name), expected(name, case));
             }
         }
@@ -174,19 +212,36 @@ fn each_fault_gets_its_rule_and_no_other() {
 fn an_empty_table_makes_the_stall_an_error_and_a_quarter_makes_a_check_overdue() {
     let project = Project::new(&[]);
     add_source(&project, "m");
-    write(&project, "m", &[("coalesce(max(_loaded_at), '1900-01-01')", "max(_loaded_at)")]);
+    write(
+        &project,
+        "m",
+        &[("coalesce(max(_loaded_at), '1900-01-01')", "max(_loaded_at)")],
+    );
     project.ok("run");
-    let files = walkdir::WalkDir::new(project.path().join("home")).into_iter().map(Result::unwrap);
-    let history = files.into_iter().find(|file| file.file_type().is_file()).unwrap().into_path();
-    let mut entry: serde_json::Value = serde_json::from_slice(&std::fs::read(&history).unwrap()).unwrap();
+    let files = walkdir::WalkDir::new(project.path().join("home"))
+        .into_iter()
+        .map(Result::unwrap);
+    let history = files
+        .into_iter()
+        .find(|file| file.file_type().is_file())
+        .unwrap()
+        .into_path();
+    let mut entry: serde_json::Value =
+        serde_json::from_slice(&std::fs::read(&history).unwrap()).unwrap();
     entry["at"] = "2020-01-01T00:00:00Z".into();
     std::fs::write(history, entry.to_string()).unwrap();
-    project.ok("doctor").says("reconcile-overdue").says("warning  empty-table-stalls  models/m.sql:6");
+    project
+        .ok("doctor")
+        .says("reconcile-overdue")
+        .says("warning  empty-table-stalls  models/m.sql:6");
     project.ok("drift");
     project.ok("doctor").never_says("reconcile-overdue");
 
     project.db.sql("delete from analytics.m");
-    project.call("doctor").exits(1).says("error    empty-table-stalls");
+    project
+        .call("doctor")
+        .exits(1)
+        .says("error    empty-table-stalls");
     project.follow(&project.call("status"));
     project.ok("doctor");
 }
@@ -197,21 +252,39 @@ fn offline_it_needs_no_database() {
     project.add_target("locked", &[("password", "{{ env_var('NOT_SET') }}")]);
     write(&project, "sound", &[]);
     write(&project, "overlapping", &[APPEND]);
-    let doctor = project.call("doctor --offline -t locked --output json").exits(1);
-    assert_eq!([rules_of(&doctor, "sound"), rules_of(&doctor, "overlapping")], ["", "append-overlaps"]);
+    let doctor = project
+        .call("doctor --offline -t locked --output json")
+        .exits(1);
+    assert_eq!(
+        [rules_of(&doctor, "sound"), rules_of(&doctor, "overlapping")],
+        ["", "append-overlaps"]
+    );
 }
 
 #[test]
 fn every_rule_has_a_case_and_the_manual_lists_the_rules_and_the_states() {
     let cases = CASES.iter().chain(ON_POSTGRES).chain(ON_SNOWFLAKE);
-    let fired: BTreeSet<_> = cases.flat_map(|case| case.0.split_whitespace()).chain(["reconcile-overdue"]).collect();
+    let fired: BTreeSet<_> = cases
+        .flat_map(|case| case.0.split_whitespace())
+        .chain(["reconcile-overdue"])
+        .collect();
     assert_eq!(fired, RULES.iter().map(|rule| rule.id).collect());
 
-    let rows = include_str!("../../docs/doctor.md").lines().filter_map(|line| line.strip_prefix("| `"));
+    let rows = include_str!("../../docs/doctor.md")
+        .lines()
+        .filter_map(|line| line.strip_prefix("| `"));
     let rows: Vec<_> = rows.collect();
     let states = State::ALL.map(|state| format!("{}` |", state.name()));
-    let expected: Vec<_> =
-        states.into_iter().chain(RULES.iter().map(|rule| format!("{}` | {}", rule.id, rule.level.name()))).collect();
+    let expected: Vec<_> = states
+        .into_iter()
+        .chain(
+            RULES
+                .iter()
+                .map(|rule| format!("{}` | {}", rule.id, rule.level.name())),
+        )
+        .collect();
     assert_eq!(rows.len(), expected.len());
-    rows.iter().zip(expected).for_each(|(row, start)| assert!(row.starts_with(&start), "{row} is not {start}"));
+    rows.iter()
+        .zip(expected)
+        .for_each(|(row, start)| assert!(row.starts_with(&start), "{row} is not {start}"));
 }

@@ -78,30 +78,68 @@ enum Twist {
 fn postgres_leaves_what_the_reference_leaves() {
     let project = Project::new(&[]);
     project.db.sql("create function raw.nothing() returns trigger language plpgsql as 'begin return null; end'");
-    let twists = [Twist::None, Twist::Indexes, Twist::Hook, Twist::Trigger, Twist::Large, Twist::LargeWithKeyIndex];
-    let runs = CASES.iter().flat_map(|case| twists.map(|twist| (case, twist)));
-    let refused: usize = runs.enumerate().map(|(seed, (case, twist))| play(&project, case, twist, seed as u8, 6)).sum();
-    assert!((30..300).contains(&refused), "{refused} of the runs were refused, so one side is hardly tried");
+    let twists = [
+        Twist::None,
+        Twist::Indexes,
+        Twist::Hook,
+        Twist::Trigger,
+        Twist::Large,
+        Twist::LargeWithKeyIndex,
+    ];
+    let runs = CASES
+        .iter()
+        .flat_map(|case| twists.map(|twist| (case, twist)));
+    let refused: usize = runs
+        .enumerate()
+        .map(|(seed, (case, twist))| play(&project, case, twist, seed as u8, 6))
+        .sum();
+    assert!(
+        (30..300).contains(&refused),
+        "{refused} of the runs were refused, so one side is hardly tried"
+    );
 }
 
 #[test]
 fn snowflake_leaves_what_the_reference_leaves() {
     let project = Project::on(Database::snowflake(), &[]);
     for (seed, case) in CASES.iter().enumerate() {
-        play(&project, case, if seed % 3 == 2 { Twist::Hook } else { Twist::None }, seed as u8, 2);
+        play(
+            &project,
+            case,
+            if seed % 3 == 2 {
+                Twist::Hook
+            } else {
+                Twist::None
+            },
+            seed as u8,
+            2,
+        );
     }
 }
 
 /// Gives the number of runs that were refused.
 fn play(project: &Project, case: &Case, twist: Twist, seed: u8, steps: u32) -> usize {
     println!("{} with {twist:?}, seed {seed}", case.config);
-    let hook = if matches!(twist, Twist::Hook) { ", post_hook='delete from {{ this }} where false'" } else { "" };
+    let hook = if matches!(twist, Twist::Hook) {
+        ", post_hook='delete from {{ this }} where false'"
+    } else {
+        ""
+    };
     project.write(
         "models/m.sql",
-        &format!("{{{{ config(materialized='incremental', {}{hook}) }}}} {SELECT}", case.config),
+        &format!(
+            "{{{{ config(materialized='incremental', {}{hook}) }}}} {SELECT}",
+            case.config
+        ),
     );
-    let columns = case.tested.map(|column| format!("{{name: {column}, tests: [unique]}}")).unwrap_or_default();
-    project.write("models/m.yml", &format!("models: [{{name: m, columns: [{columns}]}}]"));
+    let columns = case
+        .tested
+        .map(|column| format!("{{name: {column}, tests: [unique]}}"))
+        .unwrap_or_default();
+    project.write(
+        "models/m.yml",
+        &format!("models: [{{name: m, columns: [{columns}]}}]"),
+    );
     let db = &project.db;
     db.sql("create schema if not exists analytics");
     for table in ["raw.source", "analytics.m"] {
@@ -119,9 +157,12 @@ fn play(project: &Project, case: &Case, twist: Twist, seed: u8, steps: u32) -> u
              insert into analytics.m select -n, 'old', -n, -n, -n from generate_series(1, 100 + 3 * {seed}) as n",
         ));
     }
-    let is_indexed = matches!(twist, Twist::Indexes | Twist::LargeWithKeyIndex) && case.grains == ["id"];
+    let is_indexed =
+        matches!(twist, Twist::Indexes | Twist::LargeWithKeyIndex) && case.grains == ["id"];
     if is_indexed {
-        db.sql("alter table analytics.m alter id type text; alter table raw.source alter id type text");
+        db.sql(
+            "alter table analytics.m alter id type text; alter table raw.source alter id type text",
+        );
         db.sql("create unique index on analytics.m (id)");
     }
     if is_large {
@@ -130,49 +171,95 @@ fn play(project: &Project, case: &Case, twist: Twist, seed: u8, steps: u32) -> u
         db.sql("create index on analytics.m (loaded)");
     }
     let (workspace, mut source) = (project.workspace("dev"), Source::new(seed));
-    (1..=steps).filter(|&step| play_step(db, &workspace, case, is_indexed, &source.advance(step))).count()
+    (1..=steps)
+        .filter(|&step| play_step(db, &workspace, case, is_indexed, &source.advance(step)))
+        .count()
 }
 
 /// Whether the run was refused.
-fn play_step(db: &Database, workspace: &Workspace, case: &Case, is_indexed: bool, source_rows: &str) -> bool {
-    db.sql(&format!("delete from raw.source; insert into raw.source values {source_rows}"));
+fn play_step(
+    db: &Database,
+    workspace: &Workspace,
+    case: &Case,
+    is_indexed: bool,
+    source_rows: &str,
+) -> bool {
+    db.sql(&format!(
+        "delete from raw.source; insert into raw.source values {source_rows}"
+    ));
     let before = contents(db, "analytics.m");
     let is_contested = run_reference(db, &case.reference);
     let expected = contents(db, "raw.expected");
     let adds_duplicates = case.grains.iter().any(|grain| {
         let had = duplicates(db, "analytics.m", grain);
-        duplicates(db, "raw.expected", grain).iter().any(|(key, rows)| had.get(key).is_none_or(|had| had < rows))
+        duplicates(db, "raw.expected", grain)
+            .iter()
+            .any(|(key, rows)| had.get(key).is_none_or(|had| had < rows))
     });
 
     let cancel = Cancel::default();
     let model = workspace.project().find_model("m").unwrap();
-    let checked = check::check(workspace, &workspace.session(&cancel).unwrap(), model, &check::Request::default());
+    let checked = check::check(
+        workspace,
+        &workspace.session(&cancel).unwrap(),
+        model,
+        &check::Request::default(),
+    );
     assert_eq!(checked.error, None);
-    let foresees_refusal = checked.grains.iter().any(|grain| grain.duplicates.added > 0);
-    assert_eq!(foresees_refusal, adds_duplicates || is_contested, "{checked:#?}\n{before:?}\n{source_rows}");
+    let foresees_refusal = checked
+        .grains
+        .iter()
+        .any(|grain| grain.duplicates.added > 0);
+    assert_eq!(
+        foresees_refusal,
+        adds_duplicates || is_contested,
+        "{checked:#?}\n{before:?}\n{source_rows}"
+    );
 
     let mut report = run_once(workspace, Allowance::Nobody);
     if foresees_refusal {
-        assert_eq!(report.error.as_ref().map(|error| error.kind), Some(Kind::Refused), "{report:#?}");
+        assert_eq!(
+            report.error.as_ref().map(|error| error.kind),
+            Some(Kind::Refused),
+            "{report:#?}"
+        );
         assert_eq!(contents(db, "analytics.m"), before);
         if is_contested || is_indexed {
             return true;
         }
         report = run_once(workspace, Allowance::Everybody);
     }
-    assert_eq!(report.status, Status::Success, "{report:#?}\n{before:?}\n{source_rows}");
-    assert_eq!(contents(db, "analytics.m"), expected, "\n{before:?}\n{source_rows}");
+    assert_eq!(
+        report.status,
+        Status::Success,
+        "{report:#?}\n{before:?}\n{source_rows}"
+    );
+    assert_eq!(
+        contents(db, "analytics.m"),
+        expected,
+        "\n{before:?}\n{source_rows}"
+    );
     assert_eq!(report.outcome.unwrap().counts, checked.counts);
     assert_eq!(checked.rows_after, Some(expected.len() as u64));
-    let most_repeated = case.grains.iter().map(|grain| duplicates(db, "analytics.m", grain).len()).max();
-    assert_eq!(checked.duplicate_keys.after_run, most_repeated.unwrap_or(0) as u64);
+    let most_repeated = case
+        .grains
+        .iter()
+        .map(|grain| duplicates(db, "analytics.m", grain).len())
+        .max();
+    assert_eq!(
+        checked.duplicate_keys.after_run,
+        most_repeated.unwrap_or(0) as u64
+    );
     foresees_refusal
 }
 
 fn run_once(workspace: &Workspace, allow_duplicates: Allowance) -> Report {
     let mut request = run::Request::default();
     request.options.allow_duplicates = allow_duplicates;
-    run::run(workspace, &request, &(), &Cancel::default()).unwrap().results.remove(0)
+    run::run(workspace, &request, &(), &Cancel::default())
+        .unwrap()
+        .results
+        .remove(0)
 }
 
 /// Leaves the right table in `raw.expected`. True where a merge has two rows for one, and so no right result.
@@ -195,8 +282,9 @@ fn run_reference(db: &Database, reference: &Reference) -> bool {
                 "update raw.expected t set {set} from raw.batch s where {on};
                  {insert} where not exists (select 1 from analytics.m t where {on})"
             ));
-            let matches =
-                format!("select 1 from analytics.m t where (select count(*) from raw.batch s where {on}) > 1");
+            let matches = format!(
+                "select 1 from analytics.m t where (select count(*) from raw.batch s where {on}) > 1"
+            );
             return !db.rows(&matches).is_empty();
         }
     }
@@ -210,9 +298,14 @@ fn contents(db: &Database, table: &str) -> Vec<String> {
 }
 
 fn duplicates(db: &Database, table: &str, grain: &str) -> BTreeMap<String, u32> {
-    let counted = if grain.contains(',') { "true".into() } else { format!("{grain} is not null") };
-    let rows =
-        db.rows(&format!("select count(*), {grain} from {table} where {counted} group by {grain} having count(*) > 1"));
+    let counted = if grain.contains(',') {
+        "true".into()
+    } else {
+        format!("{grain} is not null")
+    };
+    let rows = db.rows(&format!(
+        "select count(*), {grain} from {table} where {counted} group by {grain} having count(*) > 1"
+    ));
     rows.iter()
         .filter_map(|row| row.split_once('|'))
         .map(|(count, key)| (key.to_owned(), count.parse().unwrap()))
@@ -236,7 +329,11 @@ struct Source {
 
 impl Source {
     fn new(seed: u8) -> Self {
-        Self { dice: TestRng::from_seed(RngAlgorithm::ChaCha, &[seed; 32]), rows: Vec::new(), serial: 0 }
+        Self {
+            dice: TestRng::from_seed(RngAlgorithm::ChaCha, &[seed; 32]),
+            rows: Vec::new(),
+            serial: 0,
+        }
     }
 
     /// Lets things happen at the time `now`, and gives all rows as SQL.
@@ -253,18 +350,41 @@ impl Source {
             };
             let old = self.dice.random_range(0..self.rows.len().max(1));
             match (self.dice.random_range(0..24), self.rows.get(old).cloned()) {
-                (0..5, Some(row)) => self.rows[old] = Row { amount: fresh.amount, loaded: now, ..row },
-                (5, Some(row)) => self.rows[old] = Row { shop, loaded: now, ..row },
+                (0..5, Some(row)) => {
+                    self.rows[old] = Row {
+                        amount: fresh.amount,
+                        loaded: now,
+                        ..row
+                    }
+                }
+                (5, Some(row)) => {
+                    self.rows[old] = Row {
+                        shop,
+                        loaded: now,
+                        ..row
+                    }
+                }
                 (6, Some(row)) => self.rows.push(Row { loaded: now, ..row }),
                 (7, Some(_)) if self.rows.len() > 1 => drop(self.rows.remove(old)),
                 (8, _) => self.rows.push(Row { id: None, ..fresh }),
-                (9..12, _) => self.rows.push(Row { loaded: self.dice.random_range(0..=now), ..fresh }),
+                (9..12, _) => self.rows.push(Row {
+                    loaded: self.dice.random_range(0..=now),
+                    ..fresh
+                }),
                 _ => self.rows.push(fresh),
             }
         }
-        let sql = |Row { id, shop, amount, day, loaded }: &Row| {
-            let (id, shop) =
-                (id.map_or("null".into(), |id| id.to_string()), shop.map_or("null".into(), |shop| format!("'{shop}'")));
+        let sql = |Row {
+                       id,
+                       shop,
+                       amount,
+                       day,
+                       loaded,
+                   }: &Row| {
+            let (id, shop) = (
+                id.map_or("null".into(), |id| id.to_string()),
+                shop.map_or("null".into(), |shop| format!("'{shop}'")),
+            );
             format!("({id}, {shop}, {amount}, {day}, {loaded})")
         };
         self.rows.iter().map(sql).collect::<Vec<_>>().join(", ")

@@ -13,30 +13,61 @@ fn root() -> &'static Path {
 }
 
 fn files_in(folder: &str, extension: &str) -> Vec<PathBuf> {
-    let entries = walkdir::WalkDir::new(root().join(folder)).into_iter().map(|entry| entry.unwrap().into_path());
-    entries.filter(|path| path.extension().is_some_and(|found| found == extension)).collect()
+    let entries = walkdir::WalkDir::new(root().join(folder))
+        .into_iter()
+        .map(|entry| entry.unwrap().into_path());
+    entries
+        .filter(|path| path.extension().is_some_and(|found| found == extension))
+        .collect()
 }
 
 fn flag_table(page: &mut String, command: &clap::Command) {
-    let arguments: Vec<_> = command.get_arguments().filter(|argument| !argument.is_hide_set()).collect();
+    let arguments: Vec<_> = command
+        .get_arguments()
+        .filter(|argument| !argument.is_hide_set())
+        .collect();
     if !arguments.is_empty() {
         page.push_str("\n| flag | meaning |\n| --- | --- |\n");
     }
     for argument in arguments {
-        let name =
-            argument.get_value_names().map_or(argument.get_id().as_str().to_uppercase(), |names| names[0].to_string());
-        let value = match (argument.get_action().takes_values(), argument.is_require_equals_set()) {
+        let name = argument
+            .get_value_names()
+            .map_or(argument.get_id().as_str().to_uppercase(), |names| {
+                names[0].to_string()
+            });
+        let value = match (
+            argument.get_action().takes_values(),
+            argument.is_require_equals_set(),
+        ) {
             (false, _) => String::new(),
             (true, true) => format!("[={name}]"),
             (true, false) => format!(" {name}"),
         };
-        let short = argument.get_short().map_or(String::new(), |short| format!("-{short}, "));
-        let usage = argument.get_long().map_or(name, |long| format!("{short}--{long}{value}"));
-        let help = argument.get_help().map(ToString::to_string).unwrap_or_default().replace('|', "\\|");
-        let default = argument.get_default_values().first().map(|value| format!(" [default: {}]", value.display()));
-        let variable = argument.get_env().map(|variable| format!(" [`{}`]", variable.display()));
-        writeln!(page, "| `{usage}` | {help}{}{} |", default.unwrap_or_default(), variable.unwrap_or_default())
-            .unwrap();
+        let short = argument
+            .get_short()
+            .map_or(String::new(), |short| format!("-{short}, "));
+        let usage = argument
+            .get_long()
+            .map_or(name, |long| format!("{short}--{long}{value}"));
+        let help = argument
+            .get_help()
+            .map(ToString::to_string)
+            .unwrap_or_default()
+            .replace('|', "\\|");
+        let default = argument
+            .get_default_values()
+            .first()
+            .map(|value| format!(" [default: {}]", value.display()));
+        let variable = argument
+            .get_env()
+            .map(|variable| format!(" [`{}`]", variable.display()));
+        writeln!(
+            page,
+            "| `{usage}` | {help}{}{} |",
+            default.unwrap_or_default(),
+            variable.unwrap_or_default()
+        )
+        .unwrap();
     }
 }
 
@@ -47,7 +78,13 @@ fn the_flag_reference_is_that_of_the_executable() {
     page.push_str("\n## Every command\n");
     flag_table(&mut page, &Cli::command());
     for command in Cli::command().get_subcommands() {
-        write!(page, "\n## {}\n\n{}.\n", command.get_name(), command.get_about().unwrap()).unwrap();
+        write!(
+            page,
+            "\n## {}\n\n{}.\n",
+            command.get_name(),
+            command.get_about().unwrap()
+        )
+        .unwrap();
         flag_table(&mut page, command);
     }
     let path = root().join("docs/flags.md");
@@ -63,19 +100,32 @@ fn the_flag_reference_is_that_of_the_executable() {
 #[test]
 fn every_example_is_a_command_that_the_executable_takes() {
     let cli = Cli::command();
-    let helps =
-        cli.get_subcommands().chain([&cli]).map(|command| command.get_after_help().expect("an example").to_string());
+    let helps = cli
+        .get_subcommands()
+        .chain([&cli])
+        .map(|command| command.get_after_help().expect("an example").to_string());
     let pages = files_in("docs", "md")
         .into_iter()
         .chain([root().join("README.md")])
         .map(|path| std::fs::read_to_string(path).unwrap());
     let code = pages.map(|page| page.split("```").skip(1).step_by(2).collect::<String>());
     let texts: Vec<_> = helps.chain(code).collect();
-    let lines = texts.iter().flat_map(|text| text.lines()).map(|line| line.trim().trim_start_matches("$ "));
-    let examples: Vec<_> = lines.filter(|line| line.starts_with("highwater ")).collect();
+    let lines = texts
+        .iter()
+        .flat_map(|text| text.lines())
+        .map(|line| line.trim().trim_start_matches("$ "));
+    let examples: Vec<_> = lines
+        .filter(|line| line.starts_with("highwater "))
+        .collect();
     assert!(examples.len() > 40);
     for example in examples {
-        let command = example.split("  ").next().unwrap().split(" | ").next().unwrap();
+        let command = example
+            .split("  ")
+            .next()
+            .unwrap()
+            .split(" | ")
+            .next()
+            .unwrap();
         if let Err(error) = Cli::try_parse_from(shell_words::split(command).unwrap()) {
             assert!(!error.use_stderr(), "{command}\n{error}");
         }
@@ -84,12 +134,19 @@ fn every_example_is_a_command_that_the_executable_takes() {
 
 #[test]
 fn a_shell_is_given_commands_flags_and_model_names() {
-    let project = Project::new(&[("models/fct_orders.sql", "select 1"), ("models/stg_orders.sql", "select 1")]);
+    let project = Project::new(&[
+        ("models/fct_orders.sql", "select 1"),
+        ("models/stg_orders.sql", "select 1"),
+    ]);
     project.ok("completions zsh").says("compdef");
     let complete = |words: &str| {
         let mut command = project.command(&format!("-- highwater {words}"));
         let called = Called::wait_for(command.env("HIGHWATER_COMPLETE", "fish").spawn().unwrap());
-        called.out.lines().map(|line| line.split('\t').next().unwrap().to_owned()).collect::<Vec<_>>()
+        called
+            .out
+            .lines()
+            .map(|line| line.split('\t').next().unwrap().to_owned())
+            .collect::<Vec<_>>()
     };
     assert_eq!(complete("dri"), ["drift"]);
     assert_eq!(complete("run --allow-l"), ["--allow-loss"]);
@@ -104,18 +161,41 @@ fn a_shell_is_given_commands_flags_and_model_names() {
 #[test]
 fn a_module_imports_only_from_those_listed_before_it() {
     let listing = std::fs::read_to_string(root().join("src/lib.rs")).unwrap();
-    let layers: Vec<_> = listing.lines().filter_map(|line| line.strip_prefix("pub mod ")?.strip_suffix(';')).collect();
+    let layers: Vec<_> = listing
+        .lines()
+        .filter_map(|line| line.strip_prefix("pub mod ")?.strip_suffix(';'))
+        .collect();
     let map = std::fs::read_to_string(root().join("docs/architecture.md")).unwrap();
-    assert!(layers.iter().all(|layer| map.contains(&format!("`{layer}`")) || map.contains(&format!("`{layer}/`"))));
+    assert!(
+        layers.iter().all(
+            |layer| map.contains(&format!("`{layer}`")) || map.contains(&format!("`{layer}/`"))
+        )
+    );
     for path in files_in("src", "rs") {
-        let top = path.strip_prefix(root().join("src")).unwrap().iter().next().unwrap().to_str().unwrap();
-        let Some(own) = layers.iter().position(|layer| *layer == top.trim_end_matches(".rs")) else { continue };
+        let top = path
+            .strip_prefix(root().join("src"))
+            .unwrap()
+            .iter()
+            .next()
+            .unwrap()
+            .to_str()
+            .unwrap();
+        let Some(own) = layers
+            .iter()
+            .position(|layer| *layer == top.trim_end_matches(".rs"))
+        else {
+            continue;
+        };
         let text = std::fs::read_to_string(&path).unwrap();
         let code = text.split("#[cfg(test)]\nmod tests {").next().unwrap();
-        let is_test = path.iter().any(|part| part == "tests" || part == "tests.rs");
+        let is_test = path
+            .iter()
+            .any(|part| part == "tests" || part == "tests.rs");
         for later in layers[own + 1..].iter().filter(|_| !is_test) {
             assert!(
-                ![":", ";"].iter().any(|end| code.contains(&format!("crate::{later}{end}"))),
+                ![":", ";"]
+                    .iter()
+                    .any(|end| code.contains(&format!("crate::{later}{end}"))),
                 "{} imports {later}",
                 path.display()
             );

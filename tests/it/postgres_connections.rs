@@ -28,15 +28,23 @@ host all postgres 127.0.0.1/32 scram-sha-256";
 
 static CERTIFICATES: LazyLock<Scratch> = LazyLock::new(|| {
     let folder = Scratch::new().unwrap();
-    let made = Command::new("sh").args(["-ec", MAKE_CERTIFICATES]).current_dir(folder.path()).output().unwrap();
+    let made = Command::new("sh")
+        .args(["-ec", MAKE_CERTIFICATES])
+        .current_dir(folder.path())
+        .output()
+        .unwrap();
     assert!(made.status.success(), "{made:?}");
     folder
 });
 
 static SECURE: LazyLock<Server> = LazyLock::new(|| {
     let server = server_presenting("server");
-    let admin = quiet(server.credentials("postgres")).session(&Cancel::default()).unwrap();
-    admin.execute("create user by_certificate; create user tls_only; create user plain_only").unwrap();
+    let admin = quiet(server.credentials("postgres"))
+        .session(&Cancel::default())
+        .unwrap();
+    admin
+        .execute("create user by_certificate; create user tls_only; create user plain_only")
+        .unwrap();
     server
 });
 
@@ -47,7 +55,10 @@ fn file(name: &str) -> String {
 fn server_presenting(name: &str) -> Server {
     let read = |name: String| std::fs::read_to_string(file(&name)).unwrap();
     Server::start(&[
-        ("postgresql.auto.conf", "ssl = on\nssl_ca_file = 'root.crt'\nunix_socket_directories = '.'"),
+        (
+            "postgresql.auto.conf",
+            "ssl = on\nssl_ca_file = 'root.crt'\nunix_socket_directories = '.'",
+        ),
         ("pg_hba.conf", RULES),
         ("server.crt", &read(format!("{name}.crt"))),
         ("server.key", &read(format!("{name}.key"))),
@@ -59,15 +70,21 @@ fn server_presenting(name: &str) -> Server {
 /// Whether the connection is encrypted.
 fn connect(server: &Server, keys: &[(&str, &str)]) -> Result<bool, Diagnostic> {
     let mut credentials = server.credentials("postgres");
-    keys.iter().for_each(|(key, value)| credentials.set(key, *value, Place::file("profiles.yml")));
+    keys.iter()
+        .for_each(|(key, value)| credentials.set(key, *value, Place::file("profiles.yml")));
     let session = quiet(credentials).session(&Cancel::default())?;
-    Ok(session.query("select ssl from pg_stat_ssl where pid = pg_backend_pid()")?.flag(0, 0))
+    Ok(session
+        .query("select ssl from pg_stat_ssl where pid = pg_backend_pid()")?
+        .flag(0, 0))
 }
 
 #[track_caller]
 fn assert_fails(outcome: Result<bool, Diagnostic>, cause: &str) {
     let error = outcome.unwrap_err();
-    assert!(error.message.contains(cause) && error.place.is_some(), "{error:?}");
+    assert!(
+        error.message.contains(cause) && error.place.is_some(),
+        "{error:?}"
+    );
 }
 
 #[test]
@@ -79,29 +96,64 @@ fn each_sslmode_encrypts_or_falls_back_as_libpq_does() {
         ("require", [Some(true), Some(true), None]),
     ] {
         let users = ["postgres", "tls_only", "plain_only"];
-        assert_eq!(users.map(|user| connect(&SECURE, &[("sslmode", mode), ("user", user)]).ok()), expected, "{mode}");
+        assert_eq!(
+            users.map(|user| connect(&SECURE, &[("sslmode", mode), ("user", user)]).ok()),
+            expected,
+            "{mode}"
+        );
     }
-    assert_fails(connect(&crate::support::postgres::SERVER, &[("sslmode", "require")]), "does not offer TLS");
+    assert_fails(
+        connect(&crate::support::postgres::SERVER, &[("sslmode", "require")]),
+        "does not offer TLS",
+    );
 }
 
 #[test]
 fn the_server_is_verified_by_root_and_by_name() {
-    let verify =
-        |mode, host, root| connect(&SECURE, &[("sslmode", mode), ("host", host), ("sslrootcert", &file(root))]);
+    let verify = |mode, host, root| {
+        connect(
+            &SECURE,
+            &[
+                ("sslmode", mode),
+                ("host", host),
+                ("sslrootcert", &file(root)),
+            ],
+        )
+    };
     assert_eq!(verify("verify-full", "localhost", "root.crt"), Ok(true));
     assert_eq!(verify("verify-ca", "127.0.0.1", "root.crt"), Ok(true));
-    assert_fails(verify("verify-full", "127.0.0.1", "root.crt"), "not valid for name");
+    assert_fails(
+        verify("verify-full", "127.0.0.1", "root.crt"),
+        "not valid for name",
+    );
     assert_fails(verify("verify-ca", "localhost", "own.crt"), "UnknownIssuer");
     assert_fails(verify("require", "localhost", "own.crt"), "UnknownIssuer");
-    assert_fails(verify("verify-ca", "localhost", "missing.crt"), "missing.crt");
-    assert_fails(connect(&SECURE, &[("sslmode", "verify-full"), ("sslrootcert", "system")]), "UnknownIssuer");
+    assert_fails(
+        verify("verify-ca", "localhost", "missing.crt"),
+        "missing.crt",
+    );
+    assert_fails(
+        connect(
+            &SECURE,
+            &[("sslmode", "verify-full"), ("sslrootcert", "system")],
+        ),
+        "UnknownIssuer",
+    );
 }
 
 #[test]
 fn a_self_signed_certificate_is_verified_by_its_common_name() {
     let server = server_presenting("own");
-    let verify =
-        |host| connect(&server, &[("sslmode", "verify-full"), ("host", host), ("sslrootcert", &file("own.crt"))]);
+    let verify = |host| {
+        connect(
+            &server,
+            &[
+                ("sslmode", "verify-full"),
+                ("host", host),
+                ("sslrootcert", &file("own.crt")),
+            ],
+        )
+    };
     assert_eq!(verify("localhost"), Ok(true));
     assert_fails(verify("127.0.0.1"), "not valid for name");
 }
@@ -109,32 +161,68 @@ fn a_self_signed_certificate_is_verified_by_its_common_name() {
 #[test]
 fn a_client_certificate_signs_in() {
     let (certificate, key) = (file("client.crt"), file("client.key"));
-    let keys = [("sslmode", "require"), ("user", "by_certificate"), ("sslcert", &certificate), ("sslkey", &key)];
+    let keys = [
+        ("sslmode", "require"),
+        ("user", "by_certificate"),
+        ("sslcert", &certificate),
+        ("sslkey", &key),
+    ];
     assert_eq!(connect(&SECURE, &keys), Ok(true));
-    assert_fails(connect(&SECURE, &keys[..2]), "requires a valid client certificate");
+    assert_fails(
+        connect(&SECURE, &keys[..2]),
+        "requires a valid client certificate",
+    );
 }
 
 #[test]
 fn a_socket_is_reached_and_a_dead_host_is_passed_over() {
     let socket = SECURE.folder().join("data");
     let hosts = format!("{},{}", SECURE.folder().display(), socket.display());
-    assert_eq!(connect(&SECURE, &[("host", &hosts), ("sslmode", "require"), ("password", "")]), Ok(false));
+    assert_eq!(
+        connect(
+            &SECURE,
+            &[("host", &hosts), ("sslmode", "require"), ("password", "")]
+        ),
+        Ok(false)
+    );
 }
 
 #[test]
 fn a_failure_to_connect_names_its_cause() {
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let (silent, closed) = (silent.local_addr().unwrap().port().to_string(), free_port().unwrap().to_string());
+    let (silent, closed) = (
+        silent.local_addr().unwrap().port().to_string(),
+        free_port().unwrap().to_string(),
+    );
     for (keys, cause) in [
-        (&[("password", "hunter2")][..], "password authentication failed for user \"postgres\""),
+        (
+            &[("password", "hunter2")][..],
+            "password authentication failed for user \"postgres\"",
+        ),
         (&[("database", "nope")], "database \"nope\" does not exist"),
         (&[("role", "nope")], "role \"nope\" does not exist"),
-        (&[("port", &closed)], "cannot connect to Postgres at 127.0.0.1"),
-        (&[("port", &silent), ("connect_timeout", "1"), ("retries", "0")], "no answer in 1 s"),
+        (
+            &[("port", &closed)],
+            "cannot connect to Postgres at 127.0.0.1",
+        ),
+        (
+            &[
+                ("port", &silent),
+                ("connect_timeout", "1"),
+                ("retries", "0"),
+            ],
+            "no answer in 1 s",
+        ),
     ] {
         let error = connect(&SECURE, keys).unwrap_err();
-        assert!(error.kind == Kind::Connection && error.hint.is_some(), "{error:?}");
-        assert!(error.message.contains(cause) && !format!("{error:?}").contains("hunter2"), "{error:?}");
+        assert!(
+            error.kind == Kind::Connection && error.hint.is_some(),
+            "{error:?}"
+        );
+        assert!(
+            error.message.contains(cause) && !format!("{error:?}").contains("hunter2"),
+            "{error:?}"
+        );
     }
 }
 
@@ -143,12 +231,15 @@ fn a_full_server_is_tried_again() {
     let database = Database::new();
     database.sql("create user one_at_a_time connection limit 0");
     let connect = |retries| {
-        let credentials = database.credentials_with(&[("user", "one_at_a_time"), ("retries", retries)]);
+        let credentials =
+            database.credentials_with(&[("user", "one_at_a_time"), ("retries", retries)]);
         quiet(credentials).session(&Cancel::default()).map(drop)
     };
     assert_eq!(connect("0").unwrap_err().code.as_deref(), Some("53300"));
     std::thread::scope(|scope| {
-        scope.spawn(|| database.sql("select pg_sleep(0.2); alter user one_at_a_time connection limit 1"));
+        scope.spawn(|| {
+            database.sql("select pg_sleep(0.2); alter user one_at_a_time connection limit 1")
+        });
         connect("4").unwrap();
     });
 }
@@ -157,7 +248,10 @@ fn a_full_server_is_tried_again() {
 fn a_throwaway_server_leaves_nothing() {
     let server = Server::start(&[]).unwrap();
     let (folder, port) = (server.folder().to_owned(), server.port);
-    assert_fails(connect(&server, &[("password", "guess")]), "password authentication failed");
+    assert_fails(
+        connect(&server, &[("password", "guess")]),
+        "password authentication failed",
+    );
     drop(server);
     assert!(!folder.exists() && std::net::TcpStream::connect(("127.0.0.1", port)).is_err());
 }

@@ -13,27 +13,42 @@ use parking_lot::Mutex;
 use crate::support::postgres::PgBouncer;
 use crate::support::{Cut, Database, Proxy, quiet};
 
-const IS_SLEEPING: &str =
-    "select count(*) > 0 from pg_stat_activity where datname = current_database() and wait_event = 'PgSleep'";
+const IS_SLEEPING: &str = "select count(*) > 0 from pg_stat_activity where datname = current_database() and wait_event = 'PgSleep'";
 
 fn session_with(database: &Database, keys: &[(&str, &str)]) -> Arc<dyn Session> {
-    quiet(database.credentials_with(keys)).session(&Cancel::default()).unwrap()
+    quiet(database.credentials_with(keys))
+        .session(&Cancel::default())
+        .unwrap()
 }
 
 fn with_settings(settings: &[&str]) -> ReadOptions {
-    ReadOptions { settings: settings.iter().map(ToString::to_string).collect(), timeout: None }
+    ReadOptions {
+        settings: settings.iter().map(ToString::to_string).collect(),
+        timeout: None,
+    }
 }
 
 #[test]
 fn a_script_gives_one_typed_reply_for_each_statement() {
     let database = Database::new();
-    let script =
-        "create table t (a int); insert into t values (1), (2); commit; select a, null::date, 1.50 from t; -- end";
+    let script = "create table t (a int); insert into t values (1), (2); commit; select a, null::date, 1.50 from t; -- end";
     let replies = database.session().execute(script).unwrap();
-    assert_eq!(replies.iter().map(|reply| reply.affected).collect::<Vec<_>>(), [0, 2, 0, 2]);
+    assert_eq!(
+        replies
+            .iter()
+            .map(|reply| reply.affected)
+            .collect::<Vec<_>>(),
+        [0, 2, 0, 2]
+    );
     let kinds: Vec<_> = replies[3].fields.iter().map(|field| field.kind).collect();
-    assert_eq!(kinds, [ValueKind::Integer, ValueKind::Date, ValueKind::Decimal]);
-    assert_eq!(replies[3].rows[1], [Some("2".into()), None, Some("1.50".into())]);
+    assert_eq!(
+        kinds,
+        [ValueKind::Integer, ValueKind::Date, ValueKind::Decimal]
+    );
+    assert_eq!(
+        replies[3].rows[1],
+        [Some("2".into()), None, Some("1.50".into())]
+    );
 }
 
 #[test]
@@ -49,28 +64,66 @@ fn no_way_of_writing_gets_through_a_read() {
         (&[][..], "commit; delete from t"),
         (&[], "select wipe()"),
         (&[], "select nextval('s')"),
-        (&[], "select set_config('transaction_read_only', 'off', true), wipe()"),
+        (
+            &[],
+            "select set_config('transaction_read_only', 'off', true), wipe()",
+        ),
         (&["set transaction_read_only = off"], "select wipe()"),
         (&["reset transaction_read_only"], "select nextval('s')"),
         (&["set a.b = 1; commit"], "select wipe()"),
         (&["set standard_conforming_strings = off"], lexed_otherwise),
     ] {
-        assert!(session.read(query, &with_settings(settings)).is_err(), "{query}");
-        assert_eq!(database.rows("select count(*), (select is_called from s) from t"), ["1|f"], "{query}");
+        assert!(
+            session.read(query, &with_settings(settings)).is_err(),
+            "{query}"
+        );
+        assert_eq!(
+            database.rows("select count(*), (select is_called from s) from t"),
+            ["1|f"],
+            "{query}"
+        );
     }
-    assert_eq!(session.read("select ';' -- ;\n;", &ReadOptions::default()).unwrap().cell(0, 0), Some(";"));
+    assert_eq!(
+        session
+            .read("select ';' -- ;\n;", &ReadOptions::default())
+            .unwrap()
+            .cell(0, 0),
+        Some(";")
+    );
 }
 
 #[test]
 fn settings_and_the_time_limit_hold_for_one_read() {
     let database = Database::new();
     let session = database.session();
-    let zone = |options| session.read("show timezone", &options).unwrap().cell(0, 0).unwrap().to_owned();
-    assert_eq!(zone(with_settings(&["set timezone = 'Asia/Tokyo'"])), "Asia/Tokyo");
+    let zone = |options| {
+        session
+            .read("show timezone", &options)
+            .unwrap()
+            .cell(0, 0)
+            .unwrap()
+            .to_owned()
+    };
+    assert_eq!(
+        zone(with_settings(&["set timezone = 'Asia/Tokyo'"])),
+        "Asia/Tokyo"
+    );
     assert_eq!(zone(ReadOptions::default()), "UTC");
-    let hurried = ReadOptions { timeout: Some(Duration::from_millis(20)), ..Default::default() };
-    assert_eq!(session.read("select pg_sleep(60)", &hurried).unwrap_err().kind, Kind::Cancelled);
-    assert_eq!(session.query("show statement_timeout").unwrap().cell(0, 0), Some("0"));
+    let hurried = ReadOptions {
+        timeout: Some(Duration::from_millis(20)),
+        ..Default::default()
+    };
+    assert_eq!(
+        session
+            .read("select pg_sleep(60)", &hurried)
+            .unwrap_err()
+            .kind,
+        Kind::Cancelled
+    );
+    assert_eq!(
+        session.query("show statement_timeout").unwrap().cell(0, 0),
+        Some("0")
+    );
 }
 
 #[test]
@@ -79,7 +132,9 @@ fn a_failed_read_leaves_the_transaction_usable_and_a_failed_statement_does_not()
     let session = database.session();
     session.begin().unwrap();
     session.execute("create table t (a int)").unwrap();
-    session.describe("select nothing from t", &ReadOptions::default()).unwrap_err();
+    session
+        .describe("select nothing from t", &ReadOptions::default())
+        .unwrap_err();
     session.execute("insert into t values (1)").unwrap();
     session.commit().unwrap();
 
@@ -94,11 +149,26 @@ fn a_failed_read_leaves_the_transaction_usable_and_a_failed_statement_does_not()
 #[test]
 fn a_replica_can_be_read() {
     let replica = Server::start(&[("standby.signal", "")]).unwrap();
-    let session = quiet(replica.credentials("postgres")).session(&Cancel::default()).unwrap();
+    let session = quiet(replica.credentials("postgres"))
+        .session(&Cancel::default())
+        .unwrap();
     let options = with_settings(&["set work_mem = '8MB'"]);
-    assert!(session.read("select pg_is_in_recovery()", &options).unwrap().flag(0, 0));
-    assert_eq!(session.describe("select 1", &options).unwrap()[0].data_type, "integer");
-    assert!(!session.relations("postgres", &["information_schema"]).unwrap().is_empty());
+    assert!(
+        session
+            .read("select pg_is_in_recovery()", &options)
+            .unwrap()
+            .flag(0, 0)
+    );
+    assert_eq!(
+        session.describe("select 1", &options).unwrap()[0].data_type,
+        "integer"
+    );
+    assert!(
+        !session
+            .relations("postgres", &["information_schema"])
+            .unwrap()
+            .is_empty()
+    );
     session.reset().unwrap();
 }
 
@@ -114,33 +184,88 @@ fn the_catalog_and_describe_name_types_alike() {
          create view raw.v as select 1; insert into raw.t default values; analyze raw.t",
     );
     let session = database.session();
-    let table = session.table(&database.relation("raw", "t")).unwrap().unwrap();
-    let described = session.describe("select * from raw.t -- all", &ReadOptions::default()).unwrap();
+    let table = session
+        .table(&database.relation("raw", "t"))
+        .unwrap()
+        .unwrap();
+    let described = session
+        .describe("select * from raw.t -- all", &ReadOptions::default())
+        .unwrap();
     for columns in [&table.columns, &described] {
-        let types: Vec<_> = columns.iter().map(|column| column.data_type.as_str()).collect();
-        assert_eq!(types, ["integer", "character varying(20)", "raw.light[]", "raw.day", "numeric(9,2)"]);
-        assert_eq!([columns[2].kind, columns[3].kind], [ValueKind::Array, ValueKind::Date]);
+        let types: Vec<_> = columns
+            .iter()
+            .map(|column| column.data_type.as_str())
+            .collect();
+        assert_eq!(
+            types,
+            [
+                "integer",
+                "character varying(20)",
+                "raw.light[]",
+                "raw.day",
+                "numeric(9,2)"
+            ]
+        );
+        assert_eq!(
+            [columns[2].kind, columns[3].kind],
+            [ValueKind::Array, ValueKind::Date]
+        );
     }
     assert!(table.is_plain && table.columns[0].has_default && table.columns[4].is_generated);
-    let indexes: Vec<_> = table.indexes.iter().map(|index| (index.columns.join(" "), index.is_unique)).collect();
-    assert_eq!(indexes, [("day lower(\"A b\"::text)".to_owned(), false), ("id".to_owned(), true)]);
+    let indexes: Vec<_> = table
+        .indexes
+        .iter()
+        .map(|index| (index.columns.join(" "), index.is_unique))
+        .collect();
+    assert_eq!(
+        indexes,
+        [
+            ("day lower(\"A b\"::text)".to_owned(), false),
+            ("id".to_owned(), true)
+        ]
+    );
     let key = &table.referenced_by[0];
-    assert!(key.cascades && key.from.name == "child" && key.from_columns == ["parent"] && key.to_columns == ["id"]);
-    assert_eq!(session.table(&database.relation("missing", "t")).unwrap(), None);
+    assert!(
+        key.cascades
+            && key.from.name == "child"
+            && key.from_columns == ["parent"]
+            && key.to_columns == ["id"]
+    );
+    assert_eq!(
+        session.table(&database.relation("missing", "t")).unwrap(),
+        None
+    );
 
-    let listed = session.relations(&database.name, &["raw", "missing"]).unwrap();
-    assert_eq!((listed[1].rows, listed[1].comment.as_deref()), (Some(1), Some("hello")));
-    assert_eq!((listed.len(), listed[2].kind, listed[2].rows), (3, RelationKind::View, None));
+    let listed = session
+        .relations(&database.name, &["raw", "missing"])
+        .unwrap();
+    assert_eq!(
+        (listed[1].rows, listed[1].comment.as_deref()),
+        (Some(1), Some("hello"))
+    );
+    assert_eq!(
+        (listed.len(), listed[2].kind, listed[2].rows),
+        (3, RelationKind::View, None)
+    );
 }
 
 #[test]
 fn dates_come_out_in_iso_and_go_in_as_the_server_reads_them() {
     let database = Database::new();
-    database.sql(&format!("alter database {} set datestyle = 'German, DMY'", database.name));
+    database.sql(&format!(
+        "alter database {} set datestyle = 'German, DMY'",
+        database.name
+    ));
     let session = session_with(&database, &[]);
     let query = "select '01/02/2026'::date";
     assert_eq!(session.query(query).unwrap().cell(0, 0), Some("2026-02-01"));
-    assert_eq!(session.read(query, &ReadOptions::default()).unwrap().cell(0, 0), Some("2026-02-01"));
+    assert_eq!(
+        session
+            .read(query, &ReadOptions::default())
+            .unwrap()
+            .cell(0, 0),
+        Some("2026-02-01")
+    );
 }
 
 #[test]
@@ -149,20 +274,37 @@ fn errors_keep_row_values_out_of_the_message_and_the_log() {
     database.sql("create table t (a text primary key); insert into t values ('private')");
     let log = Arc::new(Mutex::new(Vec::<Sent>::new()));
     let sink = log.clone();
-    let warehouse = Warehouse::new(database.credentials(), Arc::new(move |sent| sink.lock().push(sent)));
+    let warehouse = Warehouse::new(
+        database.credentials(),
+        Arc::new(move |sent| sink.lock().push(sent)),
+    );
     let session = warehouse.session(&Cancel::default()).unwrap();
     for statement in ["select a::int from t", "insert into t table t"] {
         let error = session.execute(statement).unwrap_err();
-        assert!(!error.message.contains("private") && error.notes.concat().contains("private"), "{error:?}");
+        assert!(
+            !error.message.contains("private") && error.notes.concat().contains("private"),
+            "{error:?}"
+        );
         let sent = log.lock().pop().unwrap();
-        assert_eq!((sent.sql.as_str(), sent.error.as_ref()), (statement, Some(&error.message)));
+        assert_eq!(
+            (sent.sql.as_str(), sent.error.as_ref()),
+            (statement, Some(&error.message))
+        );
     }
-    let error = session.execute("select 'é',\n  a frm t\nwhere true").unwrap_err();
-    assert_eq!((error.code.as_deref(), error.notes[0].as_str()), (Some("42601"), "in: a frm t"));
+    let error = session
+        .execute("select 'é',\n  a frm t\nwhere true")
+        .unwrap_err();
+    assert_eq!(
+        (error.code.as_deref(), error.notes[0].as_str()),
+        (Some("42601"), "in: a frm t")
+    );
 
     let holder = database.session();
     holder.execute("begin; lock t").unwrap();
-    assert_eq!(session.execute("begin; lock t nowait").unwrap_err().kind, Kind::Locked);
+    assert_eq!(
+        session.execute("begin; lock t nowait").unwrap_err().kind,
+        Kind::Locked
+    );
 }
 
 #[test]
@@ -178,12 +320,19 @@ fn a_cancel_is_never_lost_and_never_hits_a_later_statement() {
                 thread::sleep(Duration::from_micros(micros));
                 cancel.cancel();
             });
-            assert_eq!(session.execute("select pg_sleep(600)").unwrap_err().kind, Kind::Cancelled);
+            assert_eq!(
+                session.execute("select pg_sleep(600)").unwrap_err().kind,
+                Kind::Cancelled
+            );
         });
         assert_eq!(session.commit().unwrap_err().kind, Kind::Cancelled);
         session.rollback().unwrap();
         drop(session);
-        warehouse.session(&Cancel::default()).unwrap().execute("select pg_sleep(0.01)").unwrap();
+        warehouse
+            .session(&Cancel::default())
+            .unwrap()
+            .execute("select pg_sleep(0.01)")
+            .unwrap();
     }
     assert_eq!(database.rows(IS_SLEEPING), ["f"]);
 }
@@ -195,7 +344,9 @@ fn a_statement_dies_with_its_client() {
     proxy.reset();
     proxy.cut(0, Cut::After);
     // The notice is the first thing that the proxy hears, so it hangs up then.
-    let error = session.execute("do 'begin raise notice ''started''; perform pg_sleep(600); end'").unwrap_err();
+    let error = session
+        .execute("do 'begin raise notice ''started''; perform pg_sleep(600); end'")
+        .unwrap_err();
     assert_eq!(error.kind, Kind::Connection);
     database.wait_until(&IS_SLEEPING.replace('>', "="));
 }
@@ -209,27 +360,46 @@ fn a_lost_connection_commits_nothing_and_is_replaced() {
     proxy.cut(1, Cut::Before);
     session.begin().unwrap();
     session.execute("create table t ()").unwrap();
-    assert_eq!(session.execute("select 1").unwrap_err().kind, Kind::Connection);
+    assert_eq!(
+        session.execute("select 1").unwrap_err().kind,
+        Kind::Connection
+    );
     assert_eq!(session.commit().unwrap_err().kind, Kind::Connection);
     drop(session);
-    assert_eq!(warehouse.session(&Cancel::default()).unwrap().table(&database.relation("public", "t")).unwrap(), None);
+    assert_eq!(
+        warehouse
+            .session(&Cancel::default())
+            .unwrap()
+            .table(&database.relation("public", "t"))
+            .unwrap(),
+        None
+    );
 
     let backend = || database.rows("select pg_backend_pid()").remove(0);
     let idle = backend();
     assert_eq!(backend(), idle);
-    session_with(&database, &[]).execute(&format!("select pg_terminate_backend({idle}, 10000)")).unwrap();
+    session_with(&database, &[])
+        .execute(&format!("select pg_terminate_backend({idle}, 10000)"))
+        .unwrap();
     assert_ne!(backend(), idle);
 }
 
 #[test]
 fn each_call_is_one_round_trip() {
     let (database, proxy) = (Database::new(), Proxy::start());
-    let session = session_with(&database, &[("port", &proxy.port.to_string()), ("search_path", "public")]);
+    let session = session_with(
+        &database,
+        &[("port", &proxy.port.to_string()), ("search_path", "public")],
+    );
     proxy.reset();
     proxy.delay(Duration::from_millis(2));
-    session.read("select ';'", &with_settings(&["set work_mem = '8MB'"])).unwrap();
+    session
+        .read("select ';'", &with_settings(&["set work_mem = '8MB'"]))
+        .unwrap();
     session.begin().unwrap();
-    session.execute("create table t (a int); insert into t values (1)").unwrap();
+    session
+        .execute("create table t (a int); insert into t values (1)")
+        .unwrap();
     session.table(&database.relation("public", "t")).unwrap();
     session.commit().unwrap();
     session.rollback().unwrap();
@@ -244,7 +414,9 @@ fn what_is_sent_ahead_travels_with_the_next_call_and_fails_it() {
     proxy.reset();
     proxy.delay(Duration::from_millis(2));
     session.begin().unwrap();
-    session.send_ahead("insert into t values (1); savepoint s").unwrap();
+    session
+        .send_ahead("insert into t values (1); savepoint s")
+        .unwrap();
     session.execute("no such statement").unwrap_err();
     assert_eq!(proxy.round_trips(), 1);
 
@@ -259,7 +431,10 @@ fn what_is_sent_ahead_travels_with_the_next_call_and_fails_it() {
     session.begin().unwrap();
     session.send_ahead("delete from t").unwrap();
     session.rollback().unwrap();
-    assert_eq!(session.query("select count(*) from t").unwrap().count(0, 0), 1);
+    assert_eq!(
+        session.query("select count(*) from t").unwrap().count(0, 0),
+        1
+    );
 }
 
 #[test]
@@ -267,19 +442,39 @@ fn role_and_search_path_hold_everywhere_and_leave_nothing_on_a_pooled_connection
     let (database, pooler) = (Database::new(), PgBouncer::start());
     database.sql("create role pooled_etl; create schema own authorization pooled_etl");
     let port = pooler.port.to_string();
-    let session = session_with(&database, &[("port", &port), ("role", "pooled_etl"), ("search_path", "own, public")]);
+    let session = session_with(
+        &database,
+        &[
+            ("port", &port),
+            ("role", "pooled_etl"),
+            ("search_path", "own, public"),
+        ],
+    );
     let neighbour = session_with(&database, &[("port", &port)]);
-    let who = "select concat_ws(' ', current_user, current_schema, current_setting('application_name'))";
-    let check = |reply: highwater::warehouse::Reply| assert_eq!(reply.cell(0, 0), Some("pooled_etl own highwater"));
+    let who =
+        "select concat_ws(' ', current_user, current_schema, current_setting('application_name'))";
+    let check = |reply: highwater::warehouse::Reply| {
+        assert_eq!(reply.cell(0, 0), Some("pooled_etl own highwater"))
+    };
 
     check(session.read(who, &ReadOptions::default()).unwrap());
     check(
-        session.query(&format!("create type light as enum ('red'); create table t (a light); commit; {who}")).unwrap(),
+        session
+            .query(&format!(
+                "create type light as enum ('red'); create table t (a light); commit; {who}"
+            ))
+            .unwrap(),
     );
-    session.describe("select * from t", &ReadOptions::default()).unwrap();
-    session.execute("create index concurrently on t (a)").unwrap();
+    session
+        .describe("select * from t", &ReadOptions::default())
+        .unwrap();
+    session
+        .execute("create index concurrently on t (a)")
+        .unwrap();
     session.begin().unwrap();
-    session.execute("set work_mem = '77MB'; set search_path = public; create temp table left_over ()").unwrap();
+    session
+        .execute("set work_mem = '77MB'; set search_path = public; create temp table left_over ()")
+        .unwrap();
     session.reset().unwrap();
     check(session.query(who).unwrap());
     session.commit().unwrap();
@@ -287,13 +482,19 @@ fn role_and_search_path_hold_everywhere_and_leave_nothing_on_a_pooled_connection
     let left =
         "select concat_ws(' ', current_user, current_schema, current_setting('work_mem'), to_regclass('left_over'),
         (select count(*) from pg_prepared_statements))";
-    assert_eq!(neighbour.query(left).unwrap().cell(0, 0), Some("postgres public 4MB 0"));
+    assert_eq!(
+        neighbour.query(left).unwrap().cell(0, 0),
+        Some("postgres public 4MB 0")
+    );
     thread::scope(|scope| {
         scope.spawn(|| {
             database.wait_until(IS_SLEEPING);
             session.cancel();
         });
-        assert_eq!(session.execute("select pg_sleep(600)").unwrap_err().kind, Kind::Cancelled);
+        assert_eq!(
+            session.execute("select pg_sleep(600)").unwrap_err().kind,
+            Kind::Cancelled
+        );
     });
     check(session.query(who).unwrap());
 }
@@ -302,7 +503,12 @@ fn role_and_search_path_hold_everywhere_and_leave_nothing_on_a_pooled_connection
 fn a_result_past_a_limit_is_refused_without_reading_the_rest() {
     let database = Database::new();
     let warehouse = quiet(database.credentials());
-    let read = |query: &str| warehouse.session(&Cancel::default()).unwrap().read(query, &ReadOptions::default());
+    let read = |query: &str| {
+        warehouse
+            .session(&Cancel::default())
+            .unwrap()
+            .read(query, &ReadOptions::default())
+    };
     for (cell, limit) in [("1", "1,000,000 rows"), ("repeat('x', 1 << 20)", "256 MiB")] {
         let error = read(&format!("select {cell}, generate_series(1, 1e12::int8)")).unwrap_err();
         assert!(error.message.ends_with(limit), "{error:?}");

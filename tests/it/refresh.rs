@@ -2,13 +2,14 @@
 
 use crate::support::Project;
 
-const MODEL: &str =
-    "{{ config(materialized=var('as', 'incremental'), unique_key='id') }} select {{ var('columns', '*') }} from raw.t";
+const MODEL: &str = "{{ config(materialized=var('as', 'incremental'), unique_key='id') }} select {{ var('columns', '*') }} from raw.t";
 const REFRESH: &str = "run --full-refresh --yes";
 
 fn built() -> Project {
     let project = Project::new(&[("models/m.sql", MODEL)]);
-    project.db.sql("create table raw.t as select generate_series(1, 3) as id, 'old'::text as state");
+    project
+        .db
+        .sql("create table raw.t as select generate_series(1, 3) as id, 'old'::text as state");
     project.ok("run");
     project.db.sql("update raw.t set state = 'new'");
     project
@@ -30,13 +31,18 @@ fn catalog(project: &Project) -> Vec<String> {
 }
 
 fn states(project: &Project, from: &str) -> Vec<String> {
-    project.db.rows(&format!("select distinct state from {from}"))
+    project
+        .db
+        .rows(&format!("select distinct state from {from}"))
 }
 
 #[test]
 fn a_refresh_and_its_undo_keep_all_that_was_attached() {
     let project = built();
-    let (owner, analyst) = (project.add_role("owner", ""), project.add_role("analyst", ""));
+    let (owner, analyst) = (
+        project.add_role("owner", ""),
+        project.add_role("analyst", ""),
+    );
     project.db.sql(&format!(
         "alter table analytics.m owner to {owner}, add primary key (id), add constraint known check (state <> ''), set (fillfactor = 70),
              alter state set not null, alter state set default 'none', enable row level security;
@@ -51,9 +57,16 @@ fn a_refresh_and_its_undo_keep_all_that_was_attached() {
          create view public.top as select state from public.board"
     ));
     let before = catalog(&project);
-    for (line, state) in [(REFRESH, "new"), ("undo m --yes", "old"), ("undo m --yes", "new")] {
+    for (line, state) in [
+        (REFRESH, "new"),
+        ("undo m --yes", "old"),
+        ("undo m --yes", "new"),
+    ] {
         project.ok(line).never_says("in place");
-        assert_eq!((catalog(&project), states(&project, "public.top")), (before.clone(), vec![state.into()]));
+        assert_eq!(
+            (catalog(&project), states(&project, "public.top")),
+            (before.clone(), vec![state.into()])
+        );
     }
     let copies = "select relkind, relacl is null or array_length(relacl, 1) = 1, relrowsecurity from pg_class where relnamespace = '_highwater'::regnamespace";
     assert_eq!(project.db.rows(copies), ["r|t|t"]);
@@ -68,14 +81,19 @@ fn views_are_made_again_when_a_type_changes_and_named_when_they_cannot_be() {
     );
     let before = catalog(&project);
     project.ok(&format!("{REFRESH} --vars 'columns: id::bigint, state'"));
-    assert_eq!((catalog(&project), states(&project, "public.top")), (before.clone(), vec!["new".into()]));
+    assert_eq!(
+        (catalog(&project), states(&project, "public.top")),
+        (before.clone(), vec!["new".into()])
+    );
     project
         .call(&format!("{REFRESH} --vars 'columns: id'"))
         .exits(1)
         .says("view public.board")
         .says("--drop-dependents");
     assert_eq!(catalog(&project), before);
-    project.ok(&format!("{REFRESH} --vars 'columns: id' --drop-dependents")).says("dropped view public.top");
+    project
+        .ok(&format!("{REFRESH} --vars 'columns: id' --drop-dependents"))
+        .says("dropped view public.top");
 }
 
 #[test]
@@ -83,7 +101,9 @@ fn a_view_of_the_project_that_no_longer_fits_is_dropped_and_reported() {
     let project = built();
     project.write("models/child.sql", "select * from {{ ref('m') }}");
     project.ok("run -s child");
-    project.ok(&format!("{REFRESH} -s m --vars 'columns: id'")).says("dropped view analytics.child");
+    project
+        .ok(&format!("{REFRESH} -s m --vars 'columns: id'"))
+        .says("dropped view analytics.child");
 }
 
 #[test]
@@ -122,10 +142,19 @@ fn a_role_without_rights_on_the_database_keeps_its_copy_beside_the_table() {
          grant usage on schema raw to {role}; grant select on raw.t to {role}"
     ));
     project.ok("run -t plain");
-    project.db.sql("update raw.t set state = 'new'; create view public.theirs as table analytics.m");
-    project.ok(&format!("{REFRESH} -t plain")).says("in place, to keep view public.theirs");
-    let tables = project.db.rows("select tablename from pg_tables where schemaname = 'analytics' order by 1");
-    assert!(tables.len() == 2 && tables[0].starts_with("_hw_undo_"), "{tables:?}");
+    project
+        .db
+        .sql("update raw.t set state = 'new'; create view public.theirs as table analytics.m");
+    project
+        .ok(&format!("{REFRESH} -t plain"))
+        .says("in place, to keep view public.theirs");
+    let tables = project
+        .db
+        .rows("select tablename from pg_tables where schemaname = 'analytics' order by 1");
+    assert!(
+        tables.len() == 2 && tables[0].starts_with("_hw_undo_"),
+        "{tables:?}"
+    );
     project.ok("undo m --yes -t plain");
     assert_eq!(states(&project, "public.theirs"), ["old"]);
 }
@@ -133,7 +162,9 @@ fn a_role_without_rights_on_the_database_keeps_its_copy_beside_the_table() {
 #[test]
 fn hooks_that_make_keys_and_policies_work_on_every_rebuild() {
     let hooks = "['alter table {{ this }} add primary key (id)', 'create index on {{ this }} (state)', 'create policy p on {{ this }} using (true)']";
-    let parent = format!("{{{{ config(materialized='table', post_hook={hooks}) }}}} select 1 as id, 'a' as state");
+    let parent = format!(
+        "{{{{ config(materialized='table', post_hook={hooks}) }}}} select 1 as id, 'a' as state"
+    );
     let child = "{{ config(materialized='table', post_hook=\"alter table {{ this }} add foreign key (id) references {{ ref('parent') }}\") }}
                  select id from {{ ref('parent') }}";
     let project = Project::new(&[("models/parent.sql", &parent), ("models/child.sql", child)]);
@@ -148,7 +179,9 @@ fn hooks_that_make_keys_and_policies_work_on_every_rebuild() {
 #[test]
 fn a_model_changes_between_view_and_table_under_its_dependents() {
     let project = built();
-    project.db.sql("create view public.board as table analytics.m; grant select on analytics.m to public");
+    project.db.sql(
+        "create view public.board as table analytics.m; grant select on analytics.m to public",
+    );
     for (vars, kind) in [
         ("as: view", "v"),
         ("{as: view, columns: 'state, id'}", "v"),
@@ -168,37 +201,72 @@ fn a_model_changes_between_view_and_table_under_its_dependents() {
 #[test]
 fn the_grants_config_wins_over_what_was_granted() {
     let project = built();
-    let (kept, dropped) = (project.add_role("kept", ""), project.add_role("dropped", ""));
-    project.write("models/m.yml", &format!("models: [{{name: m, config: {{grants: {{select: [{kept}]}}}}}}]"));
+    let (kept, dropped) = (
+        project.add_role("kept", ""),
+        project.add_role("dropped", ""),
+    );
+    project.write(
+        "models/m.yml",
+        &format!("models: [{{name: m, config: {{grants: {{select: [{kept}]}}}}}}]"),
+    );
     for line in ["run", REFRESH] {
-        project.db.sql(&format!("grant select on analytics.m to {dropped}, public"));
+        project
+            .db
+            .sql(&format!("grant select on analytics.m to {dropped}, public"));
         project.ok(line);
-        let may_read = |role: &str| format!("has_table_privilege('{role}', 'analytics.m', 'select')");
-        assert_eq!(project.db.rows(&format!("select {}, {}", may_read(&kept), may_read(&dropped))), ["t|f"]);
+        let may_read =
+            |role: &str| format!("has_table_privilege('{role}', 'analytics.m', 'select')");
+        assert_eq!(
+            project.db.rows(&format!(
+                "select {}, {}",
+                may_read(&kept),
+                may_read(&dropped)
+            )),
+            ["t|f"]
+        );
     }
 }
 
 #[test]
 fn a_refresh_says_what_it_leaves_on_old_logic() {
-    let child =
-        |config: &str| format!("{{{{ config(materialized='incremental'{config}) }}}} select * from {{{{ ref('m') }}}}");
+    let child = |config: &str| {
+        format!(
+            "{{{{ config(materialized='incremental'{config}) }}}} select * from {{{{ ref('m') }}}}"
+        )
+    };
     let project = Project::new(&[
         ("models/staged.sql", "select 1 as id"),
-        ("models/m.sql", "{{ config(materialized='incremental') }} select * from {{ ref('staged') }}"),
+        (
+            "models/m.sql",
+            "{{ config(materialized='incremental') }} select * from {{ ref('staged') }}",
+        ),
         ("models/child.sql", &child("")),
         ("models/archive.sql", &child(", full_refresh=false")),
     ]);
     project.ok("run");
-    project.ok(&format!("{REFRESH} -s m")).never_says("differs from its file");
+    project
+        .ok(&format!("{REFRESH} -s m"))
+        .never_says("differs from its file");
     project.write("models/staged.sql", "select 2 as id");
     let said = project
         .ok(&format!("{REFRESH} -s m"))
         .says("staged differs from its file")
         .says("child is incremental and stays stale");
     said.says("archive stays stale, and has full_refresh: false (models/archive.sql:1)");
-    project.ok(REFRESH).says("ran incrementally, since it has full_refresh: false").never_says("stays stale");
-    assert_eq!(project.db.rows("select id from analytics.archive order by 1"), ["1", "2"]);
-    project.call("run -s archive --force-refresh=archive").exits(2).says("--yes");
+    project
+        .ok(REFRESH)
+        .says("ran incrementally, since it has full_refresh: false")
+        .never_says("stays stale");
+    assert_eq!(
+        project
+            .db
+            .rows("select id from analytics.archive order by 1"),
+        ["1", "2"]
+    );
+    project
+        .call("run -s archive --force-refresh=archive")
+        .exits(2)
+        .says("--yes");
     project.ok("run -s archive --force-refresh=archive --yes --allow-loss");
     assert_eq!(project.db.rows("select id from analytics.archive"), ["2"]);
 }
@@ -206,17 +274,29 @@ fn a_refresh_says_what_it_leaves_on_old_logic() {
 #[test]
 fn undo_names_later_runs_and_the_rest_of_the_refresh() {
     for project in Project::each(&[("models/m.sql", MODEL), ("models/other.sql", MODEL)]) {
-        project.db.sql("create table raw.t (id int, state text); insert into raw.t values (1, 'old')");
+        project
+            .db
+            .sql("create table raw.t (id int, state text); insert into raw.t values (1, 'old')");
         project.ok("run");
-        project.call("undo m --yes").exits(1).says("nothing to undo");
+        project
+            .call("undo m --yes")
+            .exits(1)
+            .says("nothing to undo");
         project.db.sql("update raw.t set state = 'new'");
         project.ok(REFRESH).says("highwater undo m");
         project.db.sql("insert into raw.t values (2, 'later')");
         project.ok("run");
         project.call("undo m").exits(2).says("--yes");
-        project.ok("undo m --yes").says("1 later run").says("1 inserted").says("highwater undo other");
+        project
+            .ok("undo m --yes")
+            .says("1 later run")
+            .says("1 inserted")
+            .says("highwater undo other");
         assert_eq!(
-            (states(&project, "analytics.m"), states(&project, "analytics.other").len()),
+            (
+                states(&project, "analytics.m"),
+                states(&project, "analytics.other").len()
+            ),
             (vec!["old".into()], 2)
         );
         let history = project.ok("history m --output json").entry("m");
@@ -224,10 +304,20 @@ fn undo_names_later_runs_and_the_rest_of_the_refresh() {
             .as_array()
             .unwrap()
             .iter()
-            .map(|past| (past["operation"].as_str().unwrap(), past["undo"].is_object()));
+            .map(|past| {
+                (
+                    past["operation"].as_str().unwrap(),
+                    past["undo"].is_object(),
+                )
+            });
         assert_eq!(
             operations.collect::<Vec<_>>(),
-            [("undo", true), ("run", false), ("full-refresh", false), ("run", false)]
+            [
+                ("undo", true),
+                ("run", false),
+                ("full-refresh", false),
+                ("run", false)
+            ]
         );
         project.ok("undo m --yes");
         assert_eq!(states(&project, "analytics.m").len(), 2);
@@ -252,8 +342,13 @@ fn a_teammate_can_undo_and_copies_expire_after_a_week() {
     let (name, comment) = copy.split_once('|').unwrap();
     let mut record: serde_json::Value = serde_json::from_str(comment).unwrap();
     record["at"] = "2020-01-01T00:00:00Z".into();
-    let old_name = format!("{}_1577836800000000", name.split_once('.').unwrap().1.rsplit_once('_').unwrap().0);
-    project.db.sql(&format!("comment on table {name} is '{record}'; alter table {name} rename to {old_name}"));
+    let old_name = format!(
+        "{}_1577836800000000",
+        name.split_once('.').unwrap().1.rsplit_once('_').unwrap().0
+    );
+    project.db.sql(&format!(
+        "comment on table {name} is '{record}'; alter table {name} rename to {old_name}"
+    ));
     project.ok("ls");
     assert_eq!(copies().len(), 1);
     project.ok("run");
@@ -263,18 +358,32 @@ fn a_teammate_can_undo_and_copies_expire_after_a_week() {
 #[test]
 fn hooks_make_their_keys_once_after_the_commit_and_in_place_too() {
     let hooks = "['alter table {{ this }} add primary key (id)', 'create index on {{ this }} (state)', 'create index named on {{ this }} (id, state)']";
-    let after_commit =
-        hooks.replace("['", "[after_commit('").replace("', '", "'), after_commit('").replace("']", "')]");
+    let after_commit = hooks
+        .replace("['", "[after_commit('")
+        .replace("', '", "'), after_commit('")
+        .replace("']", "')]");
     for hooks in [hooks, &after_commit] {
         let project = Project::new(&[(
             "models/m.sql",
-            &format!("{{{{ config(materialized='table', post_hook={hooks}) }}}} select 1 as id, 'a' as state"),
+            &format!(
+                "{{{{ config(materialized='table', post_hook={hooks}) }}}} select 1 as id, 'a' as state"
+            ),
         )]);
-        for setup in ["select 1", "select 1", "create materialized view public.cached as table analytics.m", "select 1"]
-        {
+        for setup in [
+            "select 1",
+            "select 1",
+            "create materialized view public.cached as table analytics.m",
+            "select 1",
+        ] {
             project.db.sql(setup);
             project.ok("run");
-            assert_eq!(project.db.rows("select count(*) from pg_indexes where tablename = 'm'"), ["3"], "{hooks}");
+            assert_eq!(
+                project
+                    .db
+                    .rows("select count(*) from pg_indexes where tablename = 'm'"),
+                ["3"],
+                "{hooks}"
+            );
         }
     }
 }
@@ -290,7 +399,10 @@ fn a_policy_that_a_hook_drops_stays_dropped() {
         "models: [{name: m, config: {post_hook: 'drop policy if exists everyone on {{ this }}'}}]",
     );
     project.ok(REFRESH);
-    assert_eq!(project.db.rows("select policyname from pg_policies"), ["other"]);
+    assert_eq!(
+        project.db.rows("select policyname from pg_policies"),
+        ["other"]
+    );
 }
 
 #[test]
@@ -303,14 +415,36 @@ fn a_rewrite_in_place_takes_the_new_types_indexes_and_contract() {
     };
     let project = Project::new(&[
         ("models/m.sql", MODEL),
-        ("models/m.yml", &contract("", "data_type: text, constraints: [{type: not_null}]")),
+        (
+            "models/m.yml",
+            &contract("", "data_type: text, constraints: [{type: not_null}]"),
+        ),
     ]);
-    project.db.sql("create table raw.t as select 1 as id, 'old' as state");
+    project
+        .db
+        .sql("create table raw.t as select 1 as id, 'old' as state");
     project.ok("run");
-    project.db.sql("create materialized view public.cached as select id from analytics.m");
-    project.write("models/m.yml", &contract("{type: not_null}", "data_type: int"));
-    project.ok(&format!("{REFRESH} --vars 'columns: id, null::int as state'")).says("in place");
+    project
+        .db
+        .sql("create materialized view public.cached as select id from analytics.m");
+    project.write(
+        "models/m.yml",
+        &contract("{type: not_null}", "data_type: int"),
+    );
+    project
+        .ok(&format!(
+            "{REFRESH} --vars 'columns: id, null::int as state'"
+        ))
+        .says("in place");
     let columns = "select attname, atttypid::regtype, attnotnull from pg_attribute where attrelid = 'analytics.m'::regclass and attnum > 0";
-    assert_eq!(project.db.rows(columns), ["id|integer|t", "state|integer|f"]);
-    assert_eq!(project.db.rows("select indexname from pg_indexes where tablename = 'm'"), ["m_key"]);
+    assert_eq!(
+        project.db.rows(columns),
+        ["id|integer|t", "state|integer|f"]
+    );
+    assert_eq!(
+        project
+            .db
+            .rows("select indexname from pg_indexes where tablename = 'm'"),
+        ["m_key"]
+    );
 }

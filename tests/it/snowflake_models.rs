@@ -11,12 +11,15 @@ use parking_lot::Mutex;
 
 use crate::support::{Database, Project};
 
-const MERGED: &str = "{{ config(materialized='incremental', unique_key='id') }} select * from raw.t";
+const MERGED: &str =
+    "{{ config(materialized='incremental', unique_key='id') }} select * from raw.t";
 
 /// `m` is built from two rows of `raw.t`.
 fn built(model: &str) -> Project {
     let project = Project::on(Database::snowflake(), &[("models/m.sql", model)]);
-    project.db.sql("create table raw.t (id int, v int); insert into raw.t values (1, 1), (2, 1)");
+    project
+        .db
+        .sql("create table raw.t (id int, v int); insert into raw.t values (1, 1), (2, 1)");
     project.ok("run");
     project.db.sql("update raw.t set v = 2");
     project
@@ -28,12 +31,25 @@ fn values(project: &Project) -> Vec<String> {
 
 /// Every relation in the models' schema and in that for undo data.
 fn relations(project: &Project) -> Vec<String> {
-    let listed = project.db.session().relations(&project.db.name, &["ANALYTICS", "_HIGHWATER"]).unwrap();
-    listed.into_iter().map(|listed| listed.relation.name).collect()
+    let listed = project
+        .db
+        .session()
+        .relations(&project.db.name, &["ANALYTICS", "_HIGHWATER"])
+        .unwrap();
+    listed
+        .into_iter()
+        .map(|listed| listed.relation.name)
+        .collect()
 }
 
 fn refresh() -> Request {
-    Request { options: Options { full_refresh: true, ..Options::default() }, ..Request::default() }
+    Request {
+        options: Options {
+            full_refresh: true,
+            ..Options::default()
+        },
+        ..Request::default()
+    }
 }
 
 /// The statements of a run, in lower case and without quotes or the database's name.
@@ -42,9 +58,15 @@ fn statements(project: &Project, request: &Request) -> Vec<String> {
     let (sink, database) = (log.clone(), format!("{}.", project.db.name));
     let record = move |sent: Sent| {
         assert!(sent.query_id.is_some(), "{sent:?}");
-        sink.lock().push(sent.sql.replace('"', "").replace(&database, "").to_lowercase());
+        sink.lock().push(
+            sent.sql
+                .replace('"', "")
+                .replace(&database, "")
+                .to_lowercase(),
+        );
     };
-    let mut workspace = Workspace::open(project.workspace("dev").options, Arc::new(record)).unwrap();
+    let mut workspace =
+        Workspace::open(project.workspace("dev").options, Arc::new(record)).unwrap();
     workspace.state_dir = None;
     let report = run::run(&workspace, request, &(), &Cancel::default()).unwrap();
     assert!(!report.has_failure(), "{report:#?}");
@@ -55,7 +77,10 @@ fn statements(project: &Project, request: &Request) -> Vec<String> {
 fn assert_in_order(statements: &[String], starts: &[&str]) {
     let mut rest = statements.iter();
     for start in starts {
-        assert!(rest.any(|sql| sql.starts_with(start)), "no `{start}` in its place: {statements:#?}");
+        assert!(
+            rest.any(|sql| sql.starts_with(start)),
+            "no `{start}` in its place: {statements:#?}"
+        );
     }
 }
 
@@ -72,8 +97,20 @@ impl<F: Fn() + Sync> Observer for During<F> {
 
 impl<F: Fn() + Sync> Listener for During<F> {}
 
-fn run_and(project: &Project, request: &Request, cancel: &Cancel, phase: Phase, meddle: impl Fn() + Sync) -> RunReport {
-    run::run(&project.workspace("dev"), request, &During(phase, meddle), cancel).unwrap()
+fn run_and(
+    project: &Project,
+    request: &Request,
+    cancel: &Cancel,
+    phase: Phase,
+    meddle: impl Fn() + Sync,
+) -> RunReport {
+    run::run(
+        &project.workspace("dev"),
+        request,
+        &During(phase, meddle),
+        cancel,
+    )
+    .unwrap()
 }
 
 #[test]
@@ -85,7 +122,10 @@ fn the_config_shapes_tables_views_and_the_session() {
             copy_grants=true, query_tag=\"it's big\", snowflake_warehouse='wh', grants={'select': ['public']}) }}
         select * from {{ ref('m') }}",
     );
-    project.write("models/top.sql", "{{ config(secure=true) }} select * from {{ ref('big') }}");
+    project.write(
+        "models/top.sql",
+        "{{ config(secure=true) }} select * from {{ ref('big') }}",
+    );
     assert_in_order(
         &statements(&project, &Request::default()),
         &[
@@ -100,7 +140,10 @@ fn the_config_shapes_tables_views_and_the_session() {
         ],
     );
     project.db.sql("drop table analytics.m");
-    assert_in_order(&statements(&project, &Request::default()), &["create or replace transient table analytics.m as"]);
+    assert_in_order(
+        &statements(&project, &Request::default()),
+        &["create or replace transient table analytics.m as"],
+    );
 }
 
 #[test]
@@ -112,16 +155,32 @@ fn only_dml_stands_between_begin_and_commit_and_guards_speak_before_an_alter() {
     let sent = statements(&project, &Request::default());
     assert_in_order(
         &sent,
-        &["create or replace temporary table", "with ", "alter table analytics.m add column w", "begin"],
+        &[
+            "create or replace temporary table",
+            "with ",
+            "alter table analytics.m add column w",
+            "begin",
+        ],
     );
-    let inside = sent.iter().skip_while(|sql| !sql.starts_with("begin")).take_while(|sql| *sql != "commit");
+    let inside = sent
+        .iter()
+        .skip_while(|sql| !sql.starts_with("begin"))
+        .take_while(|sql| *sql != "commit");
     let verbs: Vec<_> = inside.filter_map(|sql| sql.split(' ').next()).collect();
     assert_eq!(verbs, ["begin", "delete", "insert", "show"]);
 
-    project.write("models/m.yml", "models: [{name: m, columns: [{name: v, data_tests: [unique]}]}]");
-    project.db.sql("alter table raw.t add column x int; insert into raw.t (id, v) values (3, 2)");
+    project.write(
+        "models/m.yml",
+        "models: [{name: m, columns: [{name: v, data_tests: [unique]}]}]",
+    );
+    project
+        .db
+        .sql("alter table raw.t add column x int; insert into raw.t (id, v) values (3, 2)");
     project.call("run").exits(1).says("duplicate");
-    assert_eq!(project.db.rows("select * from analytics.m order by id"), ["1|2|null", "2|2|null"]);
+    assert_eq!(
+        project.db.rows("select * from analytics.m order by id"),
+        ["1|2|null", "2|2|null"]
+    );
     assert_eq!(relations(&project), ["M"]);
 }
 
@@ -133,14 +192,30 @@ fn a_refresh_keeps_grants_and_comments_and_its_copy_has_no_grants() {
         "grant select on table analytics.m to role public; grant select on future tables in database {name} to role public;
          comment on table analytics.m is 'it''s mine'; alter table analytics.m alter column v comment 'value'"
     ));
-    let overwritten =
-        ["create transient table _highwater._hw_undo_", "revoke all", "begin", "insert overwrite", "commit"];
+    let overwritten = [
+        "create transient table _highwater._hw_undo_",
+        "revoke all",
+        "begin",
+        "insert overwrite",
+        "commit",
+    ];
     assert_in_order(&statements(&project, &refresh()), &overwritten);
     let copy = relations(&project).pop().unwrap();
-    assert!(!project.db.rows(&format!("show grants on _highwater.{copy}")).concat().contains("SELECT"));
+    assert!(
+        !project
+            .db
+            .rows(&format!("show grants on _highwater.{copy}"))
+            .concat()
+            .contains("SELECT")
+    );
 
-    project.db.sql("alter table raw.t add column w int; update raw.t set v = 3");
-    assert_in_order(&statements(&project, &refresh()), &["create or replace transient table analytics.m copy grants"]);
+    project
+        .db
+        .sql("alter table raw.t add column w int; update raw.t set v = 3");
+    assert_in_order(
+        &statements(&project, &refresh()),
+        &["create or replace transient table analytics.m copy grants"],
+    );
     for (query, kept) in [
         ("show grants on analytics.m", "PUBLIC"),
         ("show tables in schema analytics", "it's mine"),
@@ -149,12 +224,18 @@ fn a_refresh_keeps_grants_and_comments_and_its_copy_has_no_grants() {
         assert!(project.db.rows(query).concat().contains(kept), "{query}");
     }
     project.ok("undo m --yes");
-    assert_eq!(project.db.rows("select * from analytics.m order by id"), ["1|2", "2|2"]);
+    assert_eq!(
+        project.db.rows("select * from analytics.m order by id"),
+        ["1|2", "2|2"]
+    );
 }
 
 #[test]
 fn streams_and_policies_are_kept_or_the_rebuild_is_refused_by_name() {
-    for model in [MERGED, "{{ config(materialized='table') }} select * from raw.t"] {
+    for model in [
+        MERGED,
+        "{{ config(materialized='table') }} select * from raw.t",
+    ] {
         let project = built(model);
         project.db.sql(
             "create stream raw.changes on table analytics.m;
@@ -163,15 +244,25 @@ fn streams_and_policies_are_kept_or_the_rebuild_is_refused_by_name() {
         );
         project.ok("run -f --yes");
         assert_eq!(values(&project), ["2"]);
-        project.db.sql("alter table raw.t add column w int; update raw.t set v = 3");
-        project.call("run -f --yes").exits(1).says("row access policy own_rows, stream raw.changes");
+        project
+            .db
+            .sql("alter table raw.t add column w int; update raw.t set v = 3");
+        project
+            .call("run -f --yes")
+            .exits(1)
+            .says("row access policy own_rows, stream raw.changes");
         assert_eq!(values(&project), ["2"]);
         if model == MERGED {
-            project.call("undo m --yes").exits(1).says("may hide or mask");
+            project
+                .call("undo m --yes")
+                .exits(1)
+                .says("may hide or mask");
             project.ok("undo m --yes --allow-loss");
             assert_eq!(values(&project), ["1"]);
         }
-        project.ok("run -f --yes --drop-dependents").says("has lost its");
+        project
+            .ok("run -f --yes --drop-dependents")
+            .says("has lost its");
         assert_eq!(values(&project), ["3"]);
     }
 }
@@ -185,9 +276,15 @@ fn a_policy_that_a_hook_attaches_does_not_hold_up_a_rebuild_and_one_on_a_view_do
     );
     project.ok("run").says("left as it is");
     project.write("models/m.sql", "select id from raw.t");
-    project.call("run").exits(1).says("would lose its row access policy own_rows");
+    project
+        .call("run")
+        .exits(1)
+        .says("would lose its row access policy own_rows");
     let hook = "alter view {{ this }} add row access policy raw.own_rows on (id)";
-    project.write("models/m.sql", &format!("{{{{ config(post_hook='{hook}') }}}} select id from raw.t"));
+    project.write(
+        "models/m.sql",
+        &format!("{{{{ config(post_hook='{hook}') }}}} select id from raw.t"),
+    );
     project.ok("run");
 }
 
@@ -195,7 +292,10 @@ fn a_policy_that_a_hook_attaches_does_not_hold_up_a_rebuild_and_one_on_a_view_do
 fn a_broken_model_of_another_kind_leaves_the_old_relation() {
     for (old, new) in [(MERGED, "view"), ("select * from raw.t", "table")] {
         let project = built(old);
-        project.write("models/m.sql", &format!("{{{{ config(materialized='{new}') }}}} select nothing from raw.t"));
+        project.write(
+            "models/m.sql",
+            &format!("{{{{ config(materialized='{new}') }}}} select nothing from raw.t"),
+        );
         project.call("run").exits(1);
         assert_eq!(relations(&project), ["M"]);
     }
@@ -204,34 +304,82 @@ fn a_broken_model_of_another_kind_leaves_the_old_relation() {
 #[test]
 fn a_second_run_waits_for_the_lease_and_names_its_holder() {
     let project = built(MERGED);
-    let second = || drop(project.call("run --lock-wait 1s").exits(1).says(&format!("process {}", std::process::id())));
-    assert!(!run_and(&project, &Request::default(), &Cancel::default(), Phase::Selecting, second).has_failure());
-    assert_eq!((values(&project), relations(&project)), (vec!["2".into()], vec!["M".into()]));
+    let second = || {
+        drop(
+            project
+                .call("run --lock-wait 1s")
+                .exits(1)
+                .says(&format!("process {}", std::process::id())),
+        )
+    };
+    assert!(
+        !run_and(
+            &project,
+            &Request::default(),
+            &Cancel::default(),
+            Phase::Selecting,
+            second
+        )
+        .has_failure()
+    );
+    assert_eq!(
+        (values(&project), relations(&project)),
+        (vec!["2".into()], vec!["M".into()])
+    );
 }
 
 #[test]
 fn a_run_whose_lease_was_taken_gives_way_and_an_expired_lease_is_taken() {
     let project = built(MERGED);
     let take_over = || {
-        let lease = relations(&project).into_iter().find(|name| name.starts_with("_HW_LEASE")).unwrap();
-        let holder =
-            r#"{"highwater_lease":1,"id":"x","user":"ada","host":"far","process":1,"until":"2020-01-01T00:00:00Z"}"#;
-        project.db.sql(&format!("comment on table analytics.{lease} is {}", Dialect::Snowflake.literal(holder)));
+        let lease = relations(&project)
+            .into_iter()
+            .find(|name| name.starts_with("_HW_LEASE"))
+            .unwrap();
+        let holder = r#"{"highwater_lease":1,"id":"x","user":"ada","host":"far","process":1,"until":"2020-01-01T00:00:00Z"}"#;
+        project.db.sql(&format!(
+            "comment on table analytics.{lease} is {}",
+            Dialect::Snowflake.literal(holder)
+        ));
     };
-    let report = run_and(&project, &refresh(), &Cancel::default(), Phase::Swapping, take_over);
-    assert!(report.results[0].message.contains("lost its lease"), "{report:#?}");
-    assert_eq!((values(&project), relations(&project).len()), (vec!["1".into()], 2));
+    let report = run_and(
+        &project,
+        &refresh(),
+        &Cancel::default(),
+        Phase::Swapping,
+        take_over,
+    );
+    assert!(
+        report.results[0].message.contains("lost its lease"),
+        "{report:#?}"
+    );
+    assert_eq!(
+        (values(&project), relations(&project).len()),
+        (vec!["1".into()], 2)
+    );
     project.ok("run");
-    assert_eq!((values(&project), relations(&project)), (vec!["2".into()], vec!["M".into()]));
+    assert_eq!(
+        (values(&project), relations(&project)),
+        (vec!["2".into()], vec!["M".into()])
+    );
 }
 
 #[test]
 fn a_cancelled_refresh_leaves_the_table_and_neither_lease_nor_copy() {
     let (project, cancel) = (built(MERGED), Cancel::default());
-    assert!(run_and(&project, &refresh(), &cancel, Phase::Committing, || cancel.cancel()).has_failure());
+    assert!(
+        run_and(&project, &refresh(), &cancel, Phase::Committing, || cancel
+            .cancel())
+        .has_failure()
+    );
     assert_eq!(values(&project), ["1"]);
     let left = relations(&project);
-    assert!(!left.iter().any(|name| name.starts_with("_HW_LEASE") || name.starts_with("_HW_UNDO")), "{left:?}");
+    assert!(
+        !left
+            .iter()
+            .any(|name| name.starts_with("_HW_LEASE") || name.starts_with("_HW_UNDO")),
+        "{left:?}"
+    );
 }
 
 #[test]
@@ -246,23 +394,35 @@ fn an_overwrite_fills_only_its_columns_and_does_not_shrink_the_table_unasked() {
 
 #[test]
 fn many_watermarks_take_few_queries_and_a_check_shows_the_bytes_to_scan() {
-    let filter = "{% if is_incremental() %} where id > (select max(id) from {{ this }}) {% endif %}";
+    let filter =
+        "{% if is_incremental() %} where id > (select max(id) from {{ this }}) {% endif %}";
     let project = built(&format!("{MERGED} {filter}"));
     for n in 0..60 {
         project.write(&format!("models/m{n}.sql"), &format!("{MERGED} {filter}"));
-        project.db.sql(&format!("create table analytics.m{n} as select {n} as id"));
+        project
+            .db
+            .sql(&format!("create table analytics.m{n} as select {n} as id"));
     }
     let log = Arc::new(Mutex::new(Vec::new()));
     let sink = log.clone();
-    let workspace =
-        Workspace::open(project.workspace("dev").options, Arc::new(move |sent: Sent| sink.lock().push(sent.sql)))
-            .unwrap();
-    let mut models =
-        highwater::ops::list::describe(&workspace, &workspace.incremental_models(&Default::default()).unwrap());
+    let workspace = Workspace::open(
+        project.workspace("dev").options,
+        Arc::new(move |sent: Sent| sink.lock().push(sent.sql)),
+    )
+    .unwrap();
+    let mut models = highwater::ops::list::describe(
+        &workspace,
+        &workspace.incremental_models(&Default::default()).unwrap(),
+    );
     highwater::ops::list::find_tables(&workspace, &mut models, &Cancel::default()).unwrap();
     assert!(log.lock().iter().all(|sql| sql.starts_with("show ")));
-    highwater::ops::list::read_watermarks(&workspace, &mut models, false, &Cancel::default()).unwrap();
-    assert!(models.iter().all(|model| model.watermark.value.is_some()) && log.lock().len() == 3, "{:#?}", log.lock());
+    highwater::ops::list::read_watermarks(&workspace, &mut models, false, &Cancel::default())
+        .unwrap();
+    assert!(
+        models.iter().all(|model| model.watermark.value.is_some()) && log.lock().len() == 3,
+        "{:#?}",
+        log.lock()
+    );
     assert!(project.ok("check -s m --output json").entry("m")["bytes_to_scan"].is_u64());
 }
 
@@ -271,26 +431,42 @@ fn a_microbatch_replaces_each_period_whole() {
     let model = "{{ config(materialized='incremental', incremental_strategy='microbatch', event_time='seen',
         batch_size='day', begin='2026-03-01') }} select * from {{ ref('stg') }}";
     let staging = "{{ config(event_time='seen') }} select * from raw.t";
-    let project = Project::on(Database::snowflake(), &[("models/m.sql", model), ("models/stg.sql", staging)]);
+    let project = Project::on(
+        Database::snowflake(),
+        &[("models/m.sql", model), ("models/stg.sql", staging)],
+    );
     project.db.sql(
         "create table raw.t (id int, v int, seen timestamp_tz);
          insert into raw.t values (1, 1, '2026-03-01 12:00:00+00:00'), (2, 1, '2026-03-02 12:00:00+00:00'), (3, 1, '2026-03-03 00:00:00+00:00')",
     );
     project.ok("run --event-time-start 2026-03-01 --event-time-end 2026-03-04");
-    project.db.sql("update raw.t set v = 2; delete from raw.t where id = 2");
+    project
+        .db
+        .sql("update raw.t set v = 2; delete from raw.t where id = 2");
     project.ok("run --event-time-start 2026-03-02 --event-time-end 2026-03-04");
-    assert_eq!(project.db.rows("select id, v from analytics.m order by id"), ["1|1", "3|2"]);
+    assert_eq!(
+        project.db.rows("select id, v from analytics.m order by id"),
+        ["1|1", "3|2"]
+    );
 }
 
 #[test]
 fn a_contract_orders_the_columns_of_a_first_build_and_of_a_refresh() {
     let project = built(MERGED);
-    let columns = "[{name: v, data_type: int}, {name: id, data_type: int, constraints: [{type: not_null}]}]";
+    let columns =
+        "[{name: v, data_type: int}, {name: id, data_type: int, constraints: [{type: not_null}]}]";
     project.write("models/m.yml", &format!("models: [{{name: m, config: {{contract: {{enforced: true}}, on_schema_change: fail}}, columns: {columns}}}]"));
-    for (before, line) in [("select 1", "run -f --yes"), ("drop table analytics.m", "run"), ("select 1", "run")] {
+    for (before, line) in [
+        ("select 1", "run -f --yes"),
+        ("drop table analytics.m", "run"),
+        ("select 1", "run"),
+    ] {
         project.db.sql(before);
         project.ok(line);
-        assert_eq!(project.db.rows("select * from analytics.m order by id"), ["2|1", "2|2"]);
+        assert_eq!(
+            project.db.rows("select * from analytics.m order by id"),
+            ["2|1", "2|2"]
+        );
     }
 }
 
@@ -298,13 +474,26 @@ fn a_contract_orders_the_columns_of_a_first_build_and_of_a_refresh() {
 #[ignore = "waits two minutes for a heartbeat"]
 fn a_long_run_renews_its_lease() {
     let project = built(MERGED);
-    let comment = || project.db.rows("show tables like '_HW_LEASE%' in schema analytics");
+    let comment = || {
+        project
+            .db
+            .rows("show tables like '_HW_LEASE%' in schema analytics")
+    };
     let wait = || {
         let before = comment();
         std::thread::sleep(std::time::Duration::from_secs(125));
         assert_ne!(comment(), before);
     };
-    assert!(!run_and(&project, &Request::default(), &Cancel::default(), Phase::Writing, wait).has_failure());
+    assert!(
+        !run_and(
+            &project,
+            &Request::default(),
+            &Cancel::default(),
+            Phase::Writing,
+            wait
+        )
+        .has_failure()
+    );
 }
 
 #[test]
@@ -316,16 +505,28 @@ fn a_shape_is_converted_and_never_cast() {
         )
     };
     let project = built(&model(""));
-    project.write("models/m.sql", &model(", to_geometry('POINT(1 2)') as spot"));
-    project.db.sql("insert into raw.t select a.id * 100 + b.id, 2 from raw.t as a, raw.t as b");
+    project.write(
+        "models/m.sql",
+        &model(", to_geometry('POINT(1 2)') as spot"),
+    );
+    project
+        .db
+        .sql("insert into raw.t select a.id * 100 + b.id, 2 from raw.t as a, raw.t as b");
     let sent = statements(&project, &Request::default()).concat();
-    assert!(sent.contains("to_geometry(null) as spot") && !sent.contains("as geometry"), "{sent}");
-    assert_eq!(project.db.rows("select count(spot) from analytics.m"), ["6"]);
+    assert!(
+        sent.contains("to_geometry(null) as spot") && !sent.contains("as geometry"),
+        "{sent}"
+    );
+    assert_eq!(
+        project.db.rows("select count(spot) from analytics.m"),
+        ["6"]
+    );
 }
 
 #[test]
 fn a_column_named_by_a_reserved_word_can_be_given_to_a_command() {
-    let project = built("{{ config(materialized='incremental') }} select id as \"START\", v from raw.t");
+    let project =
+        built("{{ config(materialized='incremental') }} select id as \"START\", v from raw.t");
     project.ok("run");
     project.ok("dedupe m --by start --keep v --yes");
     assert_eq!(values(&project), ["2"]);

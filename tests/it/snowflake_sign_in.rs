@@ -21,51 +21,109 @@ fn sign_in(mock: &MockSnowflake, keys: &[(&str, &str)]) -> Result<Value, Diagnos
 }
 
 fn origin(request: &Request) -> String {
-    format!("http://{}", request.headers.lines().find_map(|line| line.strip_prefix("host: ")).unwrap())
+    format!(
+        "http://{}",
+        request
+            .headers
+            .lines()
+            .find_map(|line| line.strip_prefix("host: "))
+            .unwrap()
+    )
 }
 
 #[test]
 fn a_password_login_carries_the_target_and_safe_session_parameters() {
     let mock = MockSnowflake::start(|_, before| before.is_empty().then_some(Response::Status(503)));
     let login = sign_in(&mock, &[("role", "etl"), ("query_tag", "nightly")]).unwrap();
-    assert_eq!([&login["ACCOUNT_NAME"], &login["LOGIN_NAME"], &login["PASSWORD"]], ["my-org-prod", "ada", "hunter2"]);
+    assert_eq!(
+        [
+            &login["ACCOUNT_NAME"],
+            &login["LOGIN_NAME"],
+            &login["PASSWORD"]
+        ],
+        ["my-org-prod", "ada", "hunter2"]
+    );
     let parameters = &login["SESSION_PARAMETERS"];
     assert!(parameters["ABORT_DETACHED_QUERY"] == true && parameters["QUERY_TAG"] == "nightly");
-    assert!(parameters["TRANSACTION_ABORT_ON_ERROR"] == true && parameters.get("TIMEZONE").is_none());
+    assert!(
+        parameters["TRANSACTION_ABORT_ON_ERROR"] == true && parameters.get("TIMEZONE").is_none()
+    );
     let request = &mock.requests_to("login-request")[1];
-    assert_eq!([request.parameter("roleName"), request.parameter("warehouse")], [Some("etl"), Some("small")]);
+    assert_eq!(
+        [
+            request.parameter("roleName"),
+            request.parameter("warehouse")
+        ],
+        [Some("etl"), Some("small")]
+    );
 }
 
 #[test]
 fn a_key_in_any_of_its_forms_signs_a_token_that_openssl_verifies() {
     let folder = tempfile::tempdir().unwrap();
     let shell = |script: &str| {
-        let output = Command::new("sh").args(["-ec", script]).current_dir(&folder).output().unwrap();
+        let output = Command::new("sh")
+            .args(["-ec", script])
+            .current_dir(&folder)
+            .output()
+            .unwrap();
         assert!(output.status.success(), "{output:?}");
         String::from_utf8(output.stdout).unwrap()
     };
     let plain = shell("openssl genpkey -algorithm RSA -pkeyopt rsa_keygen_bits:2048 | tee key.pem");
-    let encrypted = |cipher| shell(&format!("openssl pkcs8 -topk8 -in key.pem -passout pass:open -v2 {cipher}"));
+    let encrypted = |cipher| {
+        shell(&format!(
+            "openssl pkcs8 -topk8 -in key.pem -passout pass:open -v2 {cipher}"
+        ))
+    };
     let bare = shell("openssl rsa -in key.pem -outform DER | openssl base64 -A");
-    let digest =
-        shell("openssl rsa -in key.pem -pubout -outform DER | openssl dgst -sha256 -binary | openssl base64 -A");
-    let (des, aes, windows) = (encrypted("des3"), encrypted("aes256"), plain.replace('\n', "\r\n"));
+    let digest = shell(
+        "openssl rsa -in key.pem -pubout -outform DER | openssl dgst -sha256 -binary | openssl base64 -A",
+    );
+    let (des, aes, windows) = (
+        encrypted("des3"),
+        encrypted("aes256"),
+        plain.replace('\n', "\r\n"),
+    );
     let path = folder.path().join("key.pem");
 
     let mock = MockSnowflake::start(|_, _| None);
     let inline = [&plain, &windows, &bare, &des, &aes].map(|text| ("private_key", text.as_str()));
-    for key in inline.into_iter().chain([("private_key_path", path.to_str().unwrap())]) {
+    for key in inline
+        .into_iter()
+        .chain([("private_key_path", path.to_str().unwrap())])
+    {
         let login = sign_in(&mock, &[key, ("private_key_passphrase", "open")]).unwrap();
         assert!(login["AUTHENTICATOR"] == "SNOWFLAKE_JWT" && login.get("PASSWORD").is_none());
         let (signed, signature) = login["TOKEN"].as_str().unwrap().rsplit_once('.').unwrap();
-        let claims: Value =
-            serde_json::from_slice(&URL_SAFE_NO_PAD.decode(signed.split_once('.').unwrap().1).unwrap()).unwrap();
+        let claims: Value = serde_json::from_slice(
+            &URL_SAFE_NO_PAD
+                .decode(signed.split_once('.').unwrap().1)
+                .unwrap(),
+        )
+        .unwrap();
         assert_eq!(claims["iss"], format!("MY-ORG-PROD.ADA.SHA256:{digest}"));
-        std::fs::write(folder.path().join("signature"), URL_SAFE_NO_PAD.decode(signature).unwrap()).unwrap();
-        shell(&format!("printf %s {signed} | openssl dgst -sha256 -prverify key.pem -signature signature"));
+        std::fs::write(
+            folder.path().join("signature"),
+            URL_SAFE_NO_PAD.decode(signature).unwrap(),
+        )
+        .unwrap();
+        shell(&format!(
+            "printf %s {signed} | openssl dgst -sha256 -prverify key.pem -signature signature"
+        ));
     }
-    for (passphrase, cause) in [("", "no `private_key_passphrase`"), ("shut", "does not open it")] {
-        let error = sign_in(&mock, &[("private_key", &aes), ("private_key_passphrase", passphrase)]).unwrap_err();
+    for (passphrase, cause) in [
+        ("", "no `private_key_passphrase`"),
+        ("shut", "does not open it"),
+    ] {
+        let error = sign_in(
+            &mock,
+            &[
+                ("private_key", &aes),
+                ("private_key_passphrase", passphrase),
+            ],
+        )
+        .unwrap_err();
         assert!(error.message.contains(cause), "{error}");
     }
 }
@@ -73,29 +131,56 @@ fn a_key_in_any_of_its_forms_signs_a_token_that_openssl_verifies() {
 #[test]
 fn an_oauth_token_is_used_as_it_is_or_exchanged() {
     let mock = MockSnowflake::start(|request, _| {
-        let is_right = request.headers.contains("Basic aWQ6c2VjcmV0") && request.body.contains("refresh_token=good");
-        let answer = if is_right { json!({"access_token": "fresh"}) } else { json!({"error": "invalid_grant"}) };
-        request.is("/oauth/token-request").then(|| Response::Body(answer.to_string()))
+        let is_right = request.headers.contains("Basic aWQ6c2VjcmV0")
+            && request.body.contains("refresh_token=good");
+        let answer = if is_right {
+            json!({"access_token": "fresh"})
+        } else {
+            json!({"error": "invalid_grant"})
+        };
+        request
+            .is("/oauth/token-request")
+            .then(|| Response::Body(answer.to_string()))
     });
     let refresh = |token| {
-        [("authenticator", "oauth"), ("token", token), ("oauth_client_id", "id"), ("oauth_client_secret", "secret")]
+        [
+            ("authenticator", "oauth"),
+            ("token", token),
+            ("oauth_client_id", "id"),
+            ("oauth_client_secret", "secret"),
+        ]
     };
-    assert_eq!(sign_in(&mock, &refresh("good")[..2]).unwrap()["TOKEN"], "good");
+    assert_eq!(
+        sign_in(&mock, &refresh("good")[..2]).unwrap()["TOKEN"],
+        "good"
+    );
     assert_eq!(sign_in(&mock, &refresh("good")).unwrap()["TOKEN"], "fresh");
-    assert!(sign_in(&mock, &refresh("stale")).unwrap_err().message.contains("invalid_grant"));
-    assert_eq!(sign_in(&mock, &[("authenticator", "programmatic_access_token")]).unwrap()["TOKEN"], "hunter2");
+    assert!(
+        sign_in(&mock, &refresh("stale"))
+            .unwrap_err()
+            .message
+            .contains("invalid_grant")
+    );
+    assert_eq!(
+        sign_in(&mock, &[("authenticator", "programmatic_access_token")]).unwrap()["TOKEN"],
+        "hunter2"
+    );
 }
 
 #[test]
 fn one_push_to_the_second_factor_serves_every_session() {
     let mock = MockSnowflake::start(|request, _| {
         let body = request.json();
-        request.is("login-request").then(|| match body["inFlightCtx"].as_str() {
-            None if body["data"]["TOKEN"] == "cached" => success(json!({"token": "t"})),
-            None => success(json!({"nextAction": "EXT_AUTHN_DUO_ALL", "inFlightCtx": "asked"})),
-            Some("asked") => success(json!({"nextAction": "EXT_AUTHN_SUCCESS", "inFlightCtx": "approved"})),
-            Some(_) => success(json!({"token": "t", "mfaToken": "cached"})),
-        })
+        request
+            .is("login-request")
+            .then(|| match body["inFlightCtx"].as_str() {
+                None if body["data"]["TOKEN"] == "cached" => success(json!({"token": "t"})),
+                None => success(json!({"nextAction": "EXT_AUTHN_DUO_ALL", "inFlightCtx": "asked"})),
+                Some("asked") => {
+                    success(json!({"nextAction": "EXT_AUTHN_SUCCESS", "inFlightCtx": "approved"}))
+                }
+                Some(_) => success(json!({"token": "t", "mfaToken": "cached"})),
+            })
     });
     let warehouse = quiet(mock.credentials(&[("authenticator", "username_password_mfa")]));
     std::thread::scope(|scope| {
@@ -104,44 +189,98 @@ fn one_push_to_the_second_factor_serves_every_session() {
             .map(|thread| thread.join().unwrap())
     });
     let logins = mock.requests_to("login-request");
-    assert_eq!((logins.len(), logins.iter().filter(|login| login.body.contains("push")).count()), (5, 1));
+    assert_eq!(
+        (
+            logins.len(),
+            logins
+                .iter()
+                .filter(|login| login.body.contains("push"))
+                .count()
+        ),
+        (5, 1)
+    );
 }
 
 #[test]
 fn okta_gets_the_password_only_at_the_address_that_the_profile_names() {
     let mock = MockSnowflake::start(|request, _| {
         let here = origin(request);
-        let page = format!("<form method=\"POST\" action=\"{}/fed/login\">", here.replace('/', "&#x2f;"));
+        let page = format!(
+            "<form method=\"POST\" action=\"{}/fed/login\">",
+            here.replace('/', "&#x2f;")
+        );
         match request.target.split('?').next()? {
-            "/session/authenticator-request" => {
-                Some(success(json!({"tokenUrl": format!("{here}/authn"), "ssoUrl": format!("{here}/sso")})))
-            }
+            "/session/authenticator-request" => Some(success(
+                json!({"tokenUrl": format!("{here}/authn"), "ssoUrl": format!("{here}/sso")}),
+            )),
             "/authn" => Some(Response::Body(json!({"sessionToken": "once"}).to_string())),
-            "/sso" if request.parameter("onetimetoken") == Some("once") => Some(Response::Body(page)),
+            "/sso" if request.parameter("onetimetoken") == Some("once") => {
+                Some(Response::Body(page))
+            }
             _ => None,
         }
     });
-    let error = sign_in(&mock, &[("authenticator", &format!("http://localhost:{}", mock.port))]).unwrap_err();
-    assert!(error.message.contains("another identity provider") && mock.requests_to("/authn").is_empty());
-    let login = sign_in(&mock, &[("authenticator", &format!("http://127.0.0.1:{}", mock.port))]).unwrap();
-    assert!(login["RAW_SAML_RESPONSE"].as_str().unwrap().starts_with("<form") && login.get("PASSWORD").is_none());
+    let error = sign_in(
+        &mock,
+        &[("authenticator", &format!("http://localhost:{}", mock.port))],
+    )
+    .unwrap_err();
+    assert!(
+        error.message.contains("another identity provider")
+            && mock.requests_to("/authn").is_empty()
+    );
+    let login = sign_in(
+        &mock,
+        &[("authenticator", &format!("http://127.0.0.1:{}", mock.port))],
+    )
+    .unwrap();
+    assert!(
+        login["RAW_SAML_RESPONSE"]
+            .as_str()
+            .unwrap()
+            .starts_with("<form")
+            && login.get("PASSWORD").is_none()
+    );
 }
 
 #[test]
 fn requests_go_through_the_proxy() {
     let proxy = MockSnowflake::start(|_, _| None);
-    let (port, closed) = (proxy.port.to_string(), highwater::demo::free_port().unwrap().to_string());
-    sign_in(&proxy, &[("port", &closed), ("proxy_host", "127.0.0.1"), ("proxy_port", &port)]).unwrap();
-    assert!(proxy.requests_to("login-request")[0].target.starts_with(&format!("http://127.0.0.1:{closed}/")));
+    let (port, closed) = (
+        proxy.port.to_string(),
+        highwater::demo::free_port().unwrap().to_string(),
+    );
+    sign_in(
+        &proxy,
+        &[
+            ("port", &closed),
+            ("proxy_host", "127.0.0.1"),
+            ("proxy_port", &port),
+        ],
+    )
+    .unwrap();
+    assert!(
+        proxy.requests_to("login-request")[0]
+            .target
+            .starts_with(&format!("http://127.0.0.1:{closed}/"))
+    );
 }
 
 #[test]
 fn a_refusal_points_at_the_key_to_mend_and_a_wrong_password_is_tried_once() {
     let mock = MockSnowflake::start(|request, _| {
         Some(match request.parameter("roleName") {
-            Some("nope") => failure("390189", "", "Role 'NOPE' specified in the connect string does not exist."),
+            Some("nope") => failure(
+                "390189",
+                "",
+                "Role 'NOPE' specified in the connect string does not exist.",
+            ),
             Some(_) => Response::Status(404),
-            None => failure("390100", "", "Incorrect username or password was specified: hunter2"),
+            None => failure(
+                "390100",
+                "",
+                "Incorrect username or password was specified: hunter2",
+            ),
         })
     });
     let warehouse = quiet(mock.credentials(&[]));
@@ -149,9 +288,15 @@ fn a_refusal_points_at_the_key_to_mend_and_a_wrong_password_is_tried_once() {
     assert!(first == second && mock.requests_to("login-request").len() == 1);
     assert!(first.kind == Kind::Connection && !format!("{first:?}").contains("hunter2"));
     assert_eq!(first.place, Some(Place::file("password")));
-    assert_eq!(sign_in(&mock, &[("role", "nope")]).unwrap_err().place, Some(Place::file("role")));
+    assert_eq!(
+        sign_in(&mock, &[("role", "nope")]).unwrap_err().place,
+        Some(Place::file("role"))
+    );
     let error = sign_in(&mock, &[("role", "any")]).unwrap_err();
-    assert!(error.message.contains("404") && error.hint.as_ref().unwrap().contains("`account`"), "{error:?}");
+    assert!(
+        error.message.contains("404") && error.hint.as_ref().unwrap().contains("`account`"),
+        "{error:?}"
+    );
 }
 
 /// Plays a browser that is sent back with a token: by a redirect, or by a script that first asks leave.
@@ -177,27 +322,56 @@ fn a_browser_signs_in_once_for_all_sessions() {
                 Some(port) => Some(success(
                     json!({"ssoUrl": format!("{}/sso?{way},{port}", origin(request)), "proofKey": "proof"}),
                 )),
-                None => request.is("login-request").then(|| success(json!({"token": "t", "idToken": "known"}))),
+                None => request
+                    .is("login-request")
+                    .then(|| success(json!({"token": "t", "idToken": "known"}))),
             }
         });
         let project = Project::on(
             Database::new(),
-            &[("models/a.sql", "select 1"), ("models/b.sql", "select 2"), ("browser", BROWSER)],
+            &[
+                ("models/a.sql", "select 1"),
+                ("models/b.sql", "select 2"),
+                ("browser", BROWSER),
+            ],
         );
         let target = format!(
             "{{type: snowflake, account: x, user: ada, authenticator: externalbrowser, host: 127.0.0.1, port: {}, \
              protocol: http, database: shop, schema: analytics, threads: 2}}",
             mock.port
         );
-        project.write("profiles.yml", &format!("shop: {{target: dev, outputs: {{dev: {target}}}}}"));
+        project.write(
+            "profiles.yml",
+            &format!("shop: {{target: dev, outputs: {{dev: {target}}}}}"),
+        );
         let browser = project.path().join("browser");
-        let call = |browser: &Path| Called::wait_for(project.command("run").env("BROWSER", browser).spawn().unwrap());
-        call(&browser).exits(2).says("cannot sign in through a browser");
+        let call = |browser: &Path| {
+            Called::wait_for(
+                project
+                    .command("run")
+                    .env("BROWSER", browser)
+                    .spawn()
+                    .unwrap(),
+            )
+        };
+        call(&browser)
+            .exits(2)
+            .says("cannot sign in through a browser");
         std::fs::set_permissions(&browser, Permissions::from_mode(0o755)).unwrap();
         call(&browser).exits(0);
-        let logins: Vec<_> =
-            mock.requests_to("login-request").iter().map(|login| login.json()["data"].take()).collect();
-        assert_eq!([&logins[0]["TOKEN"], &logins[0]["PROOF_KEY"]], ["a+b", "proof"]);
-        assert!(logins[1..].iter().all(|login| login["AUTHENTICATOR"] == "ID_TOKEN" && login["TOKEN"] == "known"));
+        let logins: Vec<_> = mock
+            .requests_to("login-request")
+            .iter()
+            .map(|login| login.json()["data"].take())
+            .collect();
+        assert_eq!(
+            [&logins[0]["TOKEN"], &logins[0]["PROOF_KEY"]],
+            ["a+b", "proof"]
+        );
+        assert!(
+            logins[1..]
+                .iter()
+                .all(|login| login["AUTHENTICATOR"] == "ID_TOKEN" && login["TOKEN"] == "known")
+        );
     }
 }

@@ -50,28 +50,44 @@ pub(super) struct Dependent {
 }
 
 /// Views' definitions are given only if `is_locked` says that those views cannot change.
-pub(super) fn inspect(session: &dyn Session, relation: &Relation, is_locked: bool) -> Result<Attachments> {
+pub(super) fn inspect(
+    session: &dyn Session,
+    relation: &Relation,
+    is_locked: bool,
+) -> Result<Attachments> {
     let query = include_str!("attachments.sql").replace(":is_locked", &is_locked.to_string());
     let reply = session.query(&query.replace(":relation", &oid(relation)))?;
     let mut found = Attachments::default();
     for row in reply.rows {
-        let Ok([Some(kind), name, schema, definition, detail, label]) = <[_; 6]>::try_from(row) else { continue };
+        let Ok([Some(kind), name, schema, definition, detail, label]) = <[_; 6]>::try_from(row)
+        else {
+            continue;
+        };
         let dependent = || Dependent {
             relation: schema
                 .clone()
                 .zip(name.clone())
                 .map(|(schema, name)| Relation::new(&relation.database, schema, name)),
             label: label.clone().unwrap_or_default(),
-            definition: definition.as_deref().unwrap_or_default().trim_end_matches(';').to_owned(),
+            definition: definition
+                .as_deref()
+                .unwrap_or_default()
+                .trim_end_matches(';')
+                .to_owned(),
             detail: detail.clone(),
         };
         match kind.as_str() {
             "self" => {
-                (found.definition, found.options) = (definition.map(|sql| sql.trim_end_matches(';').to_owned()), detail)
+                (found.definition, found.options) = (
+                    definition.map(|sql| sql.trim_end_matches(';').to_owned()),
+                    detail,
+                )
             }
             "owner" => found.owner = definition,
             "comment" => found.comment = definition,
-            "grant" | "column" => found.statements.extend(definition.map(|statement| (name, statement))),
+            "grant" | "column" => found
+                .statements
+                .extend(definition.map(|statement| (name, statement))),
             "view" => found.views.push(dependent()),
             "referrer" => found.referrers.push(dependent()),
             "obstacle" => found.obstacles.push(dependent()),
@@ -93,12 +109,28 @@ pub(super) fn inspect(session: &dyn Session, relation: &Relation, is_locked: boo
 impl Attachments {
     /// `view public.board`, `2 grants`, `index by_hand`: all that a replacement keeps and the config does not make.
     pub fn labels(&self) -> Vec<String> {
-        let dependents =
-            self.views.iter().chain(&self.referrers).chain(&self.obstacles).map(|dependent| dependent.label.clone());
-        let grants = self.statements.iter().filter(|(_, statement)| statement.starts_with("grant ")).count();
-        let is_named = |part: &&Part| !part.is_from_config() && part.is_named() && part.kind != "foreign key";
-        let parts = self.parts.iter().filter(is_named).map(|part| format!("{} {}", part.kind, part.name));
-        dependents.chain((grants > 0).then(|| count(grants as u64, "grant"))).chain(parts).collect()
+        let dependents = self
+            .views
+            .iter()
+            .chain(&self.referrers)
+            .chain(&self.obstacles)
+            .map(|dependent| dependent.label.clone());
+        let grants = self
+            .statements
+            .iter()
+            .filter(|(_, statement)| statement.starts_with("grant "))
+            .count();
+        let is_named =
+            |part: &&Part| !part.is_from_config() && part.is_named() && part.kind != "foreign key";
+        let parts = self
+            .parts
+            .iter()
+            .filter(is_named)
+            .map(|part| format!("{} {}", part.kind, part.name));
+        dependents
+            .chain((grants > 0).then(|| count(grants as u64, "grant")))
+            .chain(parts)
+            .collect()
     }
 
     /// What gives a new relation of the same name the same owner, grants and comments, and nothing more.
@@ -111,16 +143,26 @@ impl Attachments {
         keeps_options: bool,
     ) -> Vec<String> {
         let mut statements = vec![super::keep::revoke_all(relation)];
-        statements.extend(self.owner.iter().map(|owner| format!("alter table {relation} owner to {owner}")));
+        statements.extend(
+            self.owner
+                .iter()
+                .map(|owner| format!("alter table {relation} owner to {owner}")),
+        );
         statements.extend(
             self.options
                 .iter()
                 .filter(|_| keeps_options)
                 .map(|options| format!("alter {} {relation} set ({options})", keyword(kind))),
         );
-        statements
-            .extend(self.comment.iter().map(|comment| format!("comment on {} {relation} is {comment}", keyword(kind))));
-        let applicable = self.statements.iter().filter(|(column, _)| column.as_deref().is_none_or(&has_column));
+        statements.extend(
+            self.comment
+                .iter()
+                .map(|comment| format!("comment on {} {relation} is {comment}", keyword(kind))),
+        );
+        let applicable = self
+            .statements
+            .iter()
+            .filter(|(column, _)| column.as_deref().is_none_or(&has_column));
         statements.extend(applicable.map(|(_, statement)| statement.clone()));
         statements
     }
@@ -144,7 +186,9 @@ impl Dependent {
 impl Part {
     /// dbt names the indexes of the `indexes` config with 32 digits, and makes them anew with each table.
     pub fn is_from_config(&self) -> bool {
-        self.kind == "index" && self.name.len() == 32 && self.name.bytes().all(|byte| byte.is_ascii_hexdigit())
+        self.kind == "index"
+            && self.name.len() == 32
+            && self.name.bytes().all(|byte| byte.is_ascii_hexdigit())
     }
 
     /// Whether its name is its own, and not a column's or a setting's.
@@ -158,7 +202,10 @@ impl Part {
 
     /// Whether a contract, if there is one, decides on it.
     pub fn is_constraint(&self) -> bool {
-        matches!(self.kind.as_str(), "constraint" | "foreign key" | "not null")
+        matches!(
+            self.kind.as_str(),
+            "constraint" | "foreign key" | "not null"
+        )
     }
 
     /// Whether it can be made under another name on the new table, while readers still use the old one.
@@ -167,7 +214,8 @@ impl Part {
     }
 
     pub fn has_same_definition(&self, other: &Self) -> bool {
-        (&self.kind, &self.definition, self.is_unique) == (&other.kind, &other.definition, other.is_unique)
+        (&self.kind, &self.definition, self.is_unique)
+            == (&other.kind, &other.definition, other.is_unique)
     }
 
     /// Whether making it beside `other` would repeat it or fail.
@@ -183,18 +231,29 @@ impl Part {
         let (name, definition) = (DIALECT.quote(name), &self.definition);
         let (statement, object) = match self.kind.as_str() {
             "index" => (
-                format!("create {}index {name} on {table}{definition}", if self.is_unique { "unique " } else { "" }),
+                format!(
+                    "create {}index {name} on {table}{definition}",
+                    if self.is_unique { "unique " } else { "" }
+                ),
                 format!("index {}.{name}", DIALECT.quote(&table.schema)),
             ),
             "constraint" | "foreign key" => (
                 format!("alter table {table} add constraint {name} {definition}"),
                 format!("constraint {name} on {table}"),
             ),
-            "not null" => return vec![format!("alter table {table} alter column {definition} set not null")],
+            "not null" => {
+                return vec![format!(
+                    "alter table {table} alter column {definition} set not null"
+                )];
+            }
             _ => return vec![definition.clone()],
         };
         std::iter::once(statement)
-            .chain(self.comment.iter().map(|comment| format!("comment on {object} is {comment}")))
+            .chain(
+                self.comment
+                    .iter()
+                    .map(|comment| format!("comment on {object} is {comment}")),
+            )
             .collect()
     }
 
@@ -202,8 +261,14 @@ impl Part {
     pub fn rename_from(&self, early_name: &str) -> String {
         let (from, to) = (DIALECT.quote(early_name), DIALECT.quote(&self.name));
         match self.kind.as_str() {
-            "index" => format!("alter index {} rename to {to}", self.table.sibling(early_name)),
-            _ => format!("alter table {} rename constraint {from} to {to}", self.table),
+            "index" => format!(
+                "alter index {} rename to {to}",
+                self.table.sibling(early_name)
+            ),
+            _ => format!(
+                "alter table {} rename constraint {from} to {to}",
+                self.table
+            ),
         }
     }
 
@@ -211,9 +276,20 @@ impl Part {
         match self.kind.as_str() {
             "index" => format!("drop index {}", self.table.sibling(&self.name)),
             "statistics" => format!("drop statistics {}", self.table.sibling(&self.name)),
-            "not null" => format!("alter table {} alter column {} drop not null", self.table, self.definition),
-            kind @ ("policy" | "trigger") => format!("drop {kind} {} on {}", DIALECT.quote(&self.name), self.table),
-            _ => format!("alter table {} drop constraint {}", self.table, DIALECT.quote(&self.name)),
+            "not null" => format!(
+                "alter table {} alter column {} drop not null",
+                self.table, self.definition
+            ),
+            kind @ ("policy" | "trigger") => format!(
+                "drop {kind} {} on {}",
+                DIALECT.quote(&self.name),
+                self.table
+            ),
+            _ => format!(
+                "alter table {} drop constraint {}",
+                self.table,
+                DIALECT.quote(&self.name)
+            ),
         }
     }
 }

@@ -29,22 +29,44 @@ impl PostgresWriter<'_> {
         ));
         // A policy that hid rows from us would leave them beside the new ones. This makes it an error.
         job.send(["set local row_security = off"])?;
-        record.map(|record| self.keep_copy(&old.relation, record)).transpose()?;
-        let wanted: Vec<_> = self.inspect(&new.relation)?.parts.into_iter().filter(&configured).collect();
+        record
+            .map(|record| self.keep_copy(&old.relation, record))
+            .transpose()?;
+        let wanted: Vec<_> = self
+            .inspect(&new.relation)?
+            .parts
+            .into_iter()
+            .filter(&configured)
+            .collect();
         let (ruled, standing): (Vec<_>, Vec<_>) = present.iter().cloned().partition(&configured);
-        let twin = |parts: &[Part], part: &Part| parts.iter().find(|other| other.has_same_definition(part)).cloned();
+        let twin = |parts: &[Part], part: &Part| {
+            parts
+                .iter()
+                .find(|other| other.has_same_definition(part))
+                .cloned()
+        };
         // A key goes before the `not null` that it implies.
-        let mut stale: Vec<_> = ruled.iter().filter(|part| twin(&wanted, part).is_none()).collect();
+        let mut stale: Vec<_> = ruled
+            .iter()
+            .filter(|part| twin(&wanted, part).is_none())
+            .collect();
         stale.sort_by_key(|part| !part.is_named());
         stale.into_iter().try_for_each(|part| self.discard(part))?;
 
         self.refill(old, new)?;
-        job.send([format!("drop table {built}"), "set local row_security to default".into()])?;
+        job.send([
+            format!("drop table {built}"),
+            "set local row_security to default".into(),
+        ])?;
         for part in &wanted {
             match twin(&ruled, part) {
                 None => job.send(part.create(&old.relation, &part.name))?,
                 // `build` took the name of a contract's key for the new table.
-                Some(kept) if part.kind == "constraint" && kept.name != part.name && !part.name.starts_with("_hw_") => {
+                Some(kept)
+                    if part.kind == "constraint"
+                        && kept.name != part.name
+                        && !part.name.starts_with("_hw_") =>
+                {
                     job.send([format!(
                         "alter index {} rename to {}",
                         old.relation.sibling(kept.name),
@@ -60,9 +82,13 @@ impl PostgresWriter<'_> {
 
     fn refill(&self, old: &Table, new: &Table) -> Result<()> {
         let (job, table, built) = (self.job, &old.relation, new.relation.to_string());
-        let is_written = |column: &&Column| old.column(&column.name).is_none_or(|old| !old.is_generated);
+        let is_written =
+            |column: &&Column| old.column(&column.name).is_none_or(|old| !old.is_generated);
         let written: Vec<_> = new.columns.iter().filter(is_written).cloned().collect();
-        let referrer = old.referenced_by.iter().find(|key| key.from != old.relation);
+        let referrer = old
+            .referenced_by
+            .iter()
+            .find(|key| key.from != old.relation);
         if referrer.is_none() {
             job.send([format!("delete from {table}")])?;
         }
@@ -84,12 +110,20 @@ impl PostgresWriter<'_> {
             return self.merge_by_referenced_key(old, &built, &Layout::of(&written, DIALECT), key);
         }
         let columns = list(written.iter().map(|column| DIALECT.quote(&column.name)));
-        job.send([format!("insert into {table} ({columns}) overriding system value select {columns} from {built}")])
-            .map(drop)
+        job.send([format!(
+            "insert into {table} ({columns}) overriding system value select {columns} from {built}"
+        )])
+        .map(drop)
     }
 
     /// A referenced row is updated and never deleted, so that nothing cascades.
-    fn merge_by_referenced_key(&self, old: &Table, built: &str, layout: &Layout, by: &ForeignKey) -> Result<()> {
+    fn merge_by_referenced_key(
+        &self,
+        old: &Table,
+        built: &str,
+        layout: &Layout,
+        by: &ForeignKey,
+    ) -> Result<()> {
         let (job, table) = (self.job, old.relation.to_string());
         let equal = |left: &str, lefts: &[String], rights: &[String]| {
             all(lefts
@@ -97,16 +131,24 @@ impl PostgresWriter<'_> {
                 .zip(rights)
                 .map(|(a, b)| format!("{left}.{} = stored.{}", DIALECT.quote(a), DIALECT.quote(b))))
         };
-        let is_gone =
-            format!("not exists (select from {built} as new where {})", equal("new", &by.to_columns, &by.to_columns));
-        for key in old.referenced_by.iter().filter(|key| key.from != old.relation) {
+        let is_gone = format!(
+            "not exists (select from {built} as new where {})",
+            equal("new", &by.to_columns, &by.to_columns)
+        );
+        for key in old
+            .referenced_by
+            .iter()
+            .filter(|key| key.from != old.relation)
+        {
             let is_referenced = format!(
                 "exists (select from {} as referrer where {})",
                 key.from,
                 equal("referrer", &key.from_columns, &key.to_columns)
             );
             let orphaning = job
-                .send([format!("select count(*) from {table} as stored where {is_gone} and {is_referenced}")])?
+                .send([format!(
+                    "select count(*) from {table} as stored where {is_gone} and {is_referenced}"
+                )])?
                 .count(0, 0);
             if orphaning > 0 {
                 let (from, rows) = (key.from.label(DIALECT), count(orphaning, "row"));
@@ -124,12 +166,27 @@ impl PostgresWriter<'_> {
         let keyed = Keyed {
             nulls_match: false,
             updates,
-            ..Keyed::replacing(by.to_columns.iter().map(|column| DIALECT.quote(column)).collect())
+            ..Keyed::replacing(
+                by.to_columns
+                    .iter()
+                    .map(|column| DIALECT.quote(column))
+                    .collect(),
+            )
         };
-        let change = Change { layout, rule: &Rule::Append, table: &table, batch: built, profile: &Profile::default() };
-        let is_whole = format!("select (select count(*) from {table}) = (select count(*) from {built})");
-        let reply =
-            job.send([format!("delete from {table} as stored where {is_gone}"), change.merge(&keyed, true), is_whole])?;
+        let change = Change {
+            layout,
+            rule: &Rule::Append,
+            table: &table,
+            batch: built,
+            profile: &Profile::default(),
+        };
+        let is_whole =
+            format!("select (select count(*) from {table}) = (select count(*) from {built})");
+        let reply = job.send([
+            format!("delete from {table} as stored where {is_gone}"),
+            change.merge(&keyed, true),
+            is_whole,
+        ])?;
         if reply.cell(0, 0) == Some("f") {
             return Err(Diagnostic::refused(format!(
                 "the new rows repeat the key that the foreign key {} points at",
@@ -151,6 +208,13 @@ fn alterations(old: &Table, new: &Table) -> Vec<Alteration> {
             Some(_) => Some(Alteration::Retype { column, data_type }),
         }
     });
-    let gone = old.columns.iter().filter(|column| !column.is_generated && new.column(&column.name).is_none());
-    changed.chain(gone.map(|column| Alteration::Drop { column: column.name.clone() })).collect()
+    let gone = old
+        .columns
+        .iter()
+        .filter(|column| !column.is_generated && new.column(&column.name).is_none());
+    changed
+        .chain(gone.map(|column| Alteration::Drop {
+            column: column.name.clone(),
+        }))
+        .collect()
 }

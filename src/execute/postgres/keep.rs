@@ -28,10 +28,16 @@ impl PostgresWriter<'_> {
             // With row security on and no policy, only the owner sees rows.
             format!("alter table {table} no force row level security"),
             revoke_all(table),
-            format!("alter table {table} rename to {}", DIALECT.quote(&copy.name)),
+            format!(
+                "alter table {table} rename to {}",
+                DIALECT.quote(&copy.name)
+            ),
         ];
         if copy.schema != table.schema {
-            statements.push(format!("alter table {renamed} set schema {}", DIALECT.quote(&copy.schema)));
+            statements.push(format!(
+                "alter table {renamed} set schema {}",
+                DIALECT.quote(&copy.schema)
+            ));
         }
         statements.push(record.comment_on(&copy, DIALECT));
         self.job.send(statements).map(drop)
@@ -60,8 +66,16 @@ impl PostgresWriter<'_> {
         let query = format!(
             "select has_schema_privilege(oid, 'create') and has_schema_privilege(oid, 'usage') from pg_namespace where nspname = '{own}'"
         );
-        let schema = if self.job.send([query])?.flag(0, 0) { own } else { record.table.schema.clone() };
-        Ok(Relation::new(&record.table.database, schema, record.copy_name(DIALECT)))
+        let schema = if self.job.send([query])?.flag(0, 0) {
+            own
+        } else {
+            record.table.schema.clone()
+        };
+        Ok(Relation::new(
+            &record.table.database,
+            schema,
+            record.copy_name(DIALECT),
+        ))
     }
 }
 

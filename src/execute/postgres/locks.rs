@@ -24,7 +24,10 @@ impl PostgresWriter<'_> {
     /// every other writer and lets readers pass. Gives what then stands under the name.
     pub(super) fn lock_model(&self) -> Result<Option<Table>> {
         let (job, relation) = (self.job, self.job.relation());
-        let mut body = format!("begin\n  perform pg_advisory_xact_lock({});\n", self.advisory_key());
+        let mut body = format!(
+            "begin\n  perform pg_advisory_xact_lock({});\n",
+            self.advisory_key()
+        );
         if job.node().is_incremental() {
             body += &format!(
                 "  if (select relkind in ('r', 'p') from pg_class where oid = {}) then\n    \
@@ -33,8 +36,15 @@ impl PostgresWriter<'_> {
                 self.look_for_dbt(LOCK_NOT_AVAILABLE, LOCK_NOT_AVAILABLE)
             );
         }
-        let statements = [lock_timeout(self.patience()), block(&(body + "end")), lock_timeout(job.options.lock_wait)];
-        let lock_and_look = || job.send_ahead(&statements).and_then(|()| job.session.table(relation));
+        let statements = [
+            lock_timeout(self.patience()),
+            block(&(body + "end")),
+            lock_timeout(job.options.lock_wait),
+        ];
+        let lock_and_look = || {
+            job.send_ahead(&statements)
+                .and_then(|()| job.session.table(relation))
+        };
         job.wait_for_lock(|| job.attempt(lock_and_look), || self.blockers())
     }
 
@@ -56,7 +66,10 @@ impl PostgresWriter<'_> {
             job.send_ahead([lock_timeout(job.options.lock_wait)])?;
             Ok(value)
         };
-        job.wait_for_lock(|| job.attempt(once).map_err(|error| self.explain_dbt(error)), || self.blockers())
+        job.wait_for_lock(
+            || job.attempt(once).map_err(|error| self.explain_dbt(error)),
+            || self.blockers(),
+        )
     }
 
     /// Locks views before their table, as readers do, and within one allowance of time for all of them.
@@ -72,7 +85,9 @@ impl PostgresWriter<'_> {
                 oid(view)
             )
         };
-        let lock_table = |table: &&Relation| format!("  {time_left}\n  lock table {table} in access exclusive mode;\n");
+        let lock_table = |table: &&Relation| {
+            format!("  {time_left}\n  lock table {table} in access exclusive mode;\n")
+        };
         let body = format!(
             "declare deadline timestamptz := clock_timestamp() + interval '{milliseconds} ms';\nbegin\n{}{}{}end",
             self.look_for_dbt(DBT_IS_WAITING, LOCK_NOT_AVAILABLE),
@@ -89,14 +104,18 @@ impl PostgresWriter<'_> {
         if !job.node().is_incremental() {
             return commit();
         }
-        let look = block(&format!("begin\n{}end", self.look_for_dbt(DBT_IS_WAITING, DBT_IS_READING)));
+        let look = block(&format!(
+            "begin\n{}end",
+            self.look_for_dbt(DBT_IS_WAITING, DBT_IS_READING)
+        ));
         let once = || match job.send_ahead([SAVEPOINT, &look]).and_then(|()| commit()) {
             Err(error) if is_one_of(&error, &[DBT_IS_READING]) => {
                 job.step_back(Diagnostic::new(Kind::Locked, &error.message))
             }
             outcome => Ok(outcome),
         };
-        job.wait_for_lock(once, || self.blockers())?.map_err(|error| self.explain_dbt(error))
+        job.wait_for_lock(once, || self.blockers())?
+            .map_err(|error| self.explain_dbt(error))
     }
 
     /// Raises `if_waiting` when dbt waits to write the table, and `if_reading` while it reads it.
@@ -118,8 +137,10 @@ impl PostgresWriter<'_> {
         if error.code.as_deref() != Some(DBT_IS_WAITING) {
             return error;
         }
-        Diagnostic::refused("gave way to a dbt run that is waiting to write this table; nothing was changed")
-            .hint("run again when dbt has finished")
+        Diagnostic::refused(
+            "gave way to a dbt run that is waiting to write this table; nothing was changed",
+        )
+        .hint("run again when dbt has finished")
     }
 
     /// Rewrites the error of a statement that timed out on a lock of its own, such as one on a source.
@@ -149,24 +170,38 @@ impl PostgresWriter<'_> {
                 .cell(row, 4)
                 .and_then(|seconds| seconds.parse().ok())
                 .map(|seconds| format!("for {}", short_span(seconds)));
-            let state = reply.cell(row, 3).map(|state| joined([state].into_iter().chain(age.as_deref()), " "));
+            let state = reply
+                .cell(row, 3)
+                .map(|state| joined([state].into_iter().chain(age.as_deref()), " "));
             let facts = [reply.cell(row, 1), reply.cell(row, 2), state.as_deref()]
                 .into_iter()
                 .flatten()
                 .filter(|fact| !fact.is_empty());
-            format!("session {} ({})", reply.cell(row, 0).unwrap_or("?"), list(facts))
+            format!(
+                "session {} ({})",
+                reply.cell(row, 0).unwrap_or("?"),
+                list(facts)
+            )
         });
-        Ok(Some(list(sessions)).filter(|sessions| !sessions.is_empty()).unwrap_or_else(|| "another session".into()))
+        Ok(Some(list(sessions))
+            .filter(|sessions| !sessions.is_empty())
+            .unwrap_or_else(|| "another session".into()))
     }
 
     /// Two positive numbers that stand for the model.
     fn advisory_key(&self) -> String {
         let digits = fingerprint(self.job.relation());
-        list([&digits[..7], &digits[7..14]].map(|half| u32::from_str_radix(half, 16).unwrap_or(0).to_string()))
+        list(
+            [&digits[..7], &digits[7..14]]
+                .map(|half| u32::from_str_radix(half, 16).unwrap_or(0).to_string()),
+        )
     }
 
     fn is_advisory_lock(&self) -> String {
-        format!("held.locktype = 'advisory' and (held.classid::bigint, held.objid::bigint) = ({})", self.advisory_key())
+        format!(
+            "held.locktype = 'advisory' and (held.classid::bigint, held.objid::bigint) = ({})",
+            self.advisory_key()
+        )
     }
 
     pub(super) fn patience(&self) -> Duration {
@@ -176,10 +211,17 @@ impl PostgresWriter<'_> {
 
 /// Zero would mean for ever, and the setting is a 32-bit number.
 pub(super) fn lock_timeout(time: Duration) -> String {
-    format!("set local lock_timeout = {}", time.as_millis().clamp(1, i32::MAX as u128))
+    format!(
+        "set local lock_timeout = {}",
+        time.as_millis().clamp(1, i32::MAX as u128)
+    )
 }
 
 /// Whether the warehouse rejected a statement with one of these codes.
 pub(super) fn is_one_of(error: &Diagnostic, codes: &[&str]) -> bool {
-    error.kind == Kind::Database && error.code.as_deref().is_some_and(|code| codes.contains(&code))
+    error.kind == Kind::Database
+        && error
+            .code
+            .as_deref()
+            .is_some_and(|code| codes.contains(&code))
 }

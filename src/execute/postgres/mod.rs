@@ -72,7 +72,10 @@ impl<'a> PostgresWriter<'a> {
 
     /// The name of a helper relation beside the model's, which never outlives the transaction.
     fn helper(&self, purpose: &str) -> Relation {
-        self.job.relation().sibling(format!("_hw_{purpose}_{}", fingerprint(self.job.relation())))
+        self.job.relation().sibling(format!(
+            "_hw_{purpose}_{}",
+            fingerprint(self.job.relation())
+        ))
     }
 }
 
@@ -80,15 +83,21 @@ impl Writer for PostgresWriter<'_> {
     fn claim(&self) -> Result<Option<Table>> {
         let name = &self.job.relation().name;
         if name.len() > LONGEST_NAME {
-            return Err(Diagnostic::project(format!("`{name}` is longer than Postgres' {LONGEST_NAME} bytes"))
-                .hint("set a shorter `alias`"));
+            return Err(Diagnostic::project(format!(
+                "`{name}` is longer than Postgres' {LONGEST_NAME} bytes"
+            ))
+            .hint("set a shorter `alias`"));
         }
         self.job.session.begin()?;
         self.lock_model()
     }
 
     fn reclaim(&self) -> Result<()> {
-        if self.holds_model()? { Ok(()) } else { self.claim().map(drop) }
+        if self.holds_model()? {
+            Ok(())
+        } else {
+            self.claim().map(drop)
+        }
     }
 
     fn stage(&self, name: &str, select: &str, has_same_columns: bool) -> (String, Vec<String>) {
@@ -97,7 +106,10 @@ impl Writer for PostgresWriter<'_> {
         let create = format!("create temporary table {table} on commit drop as {select}");
         // Each table made holds its locks until the commit, so a long series of batches reuses one.
         let statements = match staged.contains(&table) {
-            true if has_same_columns => vec![format!("truncate {table}"), format!("insert into {table} {select}")],
+            true if has_same_columns => vec![
+                format!("truncate {table}"),
+                format!("insert into {table} {select}"),
+            ],
             true => vec![format!("drop table {table}"), create],
             false => vec![create],
         };
@@ -107,19 +119,38 @@ impl Writer for PostgresWriter<'_> {
 
     fn build(&self, blueprint: &Blueprint, old: Option<&Table>) -> Result<(Relation, u64)> {
         let job = self.job;
-        let built = if old.is_some() { self.helper("new") } else { job.relation().clone() };
-        let unlogged = if job.node().config.flag("unlogged") == Some(true) { "unlogged " } else { "" };
+        let built = if old.is_some() {
+            self.helper("new")
+        } else {
+            job.relation().clone()
+        };
+        let unlogged = if job.node().config.flag("unlogged") == Some(true) {
+            "unlogged "
+        } else {
+            ""
+        };
         let select = enclosed(blueprint.select);
         let mut statements = Vec::new();
         if let Some(contract) = &blueprint.contract {
             // A named key is an index, whose name the old table must give up first.
-            let taken = |name: &String| old.is_some_and(|old| old.indexes.iter().any(|index| index.name == *name));
+            let taken = |name: &String| {
+                old.is_some_and(|old| old.indexes.iter().any(|index| index.name == *name))
+            };
             statements.extend(contract.constraint_names().filter(taken).map(|name| {
-                format!("alter index {} rename to \"{}\"", built.sibling(name), uuid::Uuid::new_v4().simple())
+                format!(
+                    "alter index {} rename to \"{}\"",
+                    built.sibling(name),
+                    uuid::Uuid::new_v4().simple()
+                )
             }));
             let columns = contract.column_list();
-            statements.push(format!("create {unlogged}table {built} {}", contract.definition()?));
-            statements.push(format!("insert into {built} ({columns})\nselect {columns} from {select} as model_subq"));
+            statements.push(format!(
+                "create {unlogged}table {built} {}",
+                contract.definition()?
+            ));
+            statements.push(format!(
+                "insert into {built} ({columns})\nselect {columns} from {select} as model_subq"
+            ));
         } else {
             statements.push(format!("create {unlogged}table {built} as {select}"));
         }
@@ -134,12 +165,20 @@ impl Writer for PostgresWriter<'_> {
         old: Option<&Table>,
         record: Option<&Record>,
     ) -> Result<()> {
-        old.map_or(Ok(()), |old| self.replace(old, built, Some(blueprint), record))
+        old.map_or(Ok(()), |old| {
+            self.replace(old, built, Some(blueprint), record)
+        })
     }
 
     fn create_view(&self, select: &str, old: Option<&Table>) -> Result<()> {
-        let create = |name: &Relation| self.job.send([format!("create view {name} as {}", enclosed(select))]).map(drop);
-        let Some(old) = old else { return create(self.job.relation()) };
+        let create = |name: &Relation| {
+            self.job
+                .send([format!("create view {name} as {}", enclosed(select))])
+                .map(drop)
+        };
+        let Some(old) = old else {
+            return create(self.job.relation());
+        };
         if old.kind == RelationKind::View && self.redefine_view(&old.relation, select)? {
             return Ok(());
         }
@@ -149,7 +188,9 @@ impl Writer for PostgresWriter<'_> {
     }
 
     fn alter(&self, table: &Table, alterations: &[Alteration]) -> Result<()> {
-        self.alter_with(table, alterations, |alteration| alteration.statement(&table.relation, DIALECT))
+        self.alter_with(table, alterations, |alteration| {
+            alteration.statement(&table.relation, DIALECT)
+        })
     }
 
     fn keep(&self, table: &Table, record: &Record) -> Result<()> {
@@ -164,7 +205,12 @@ impl Writer for PostgresWriter<'_> {
             oid(self.job.relation())
         )])?;
         Ok((0..reply.rows.len())
-            .filter_map(|row| Some((reply.cell(row, 0)?.to_owned(), reply.cell(row, 1)?.to_owned())))
+            .filter_map(|row| {
+                Some((
+                    reply.cell(row, 0)?.to_owned(),
+                    reply.cell(row, 1)?.to_owned(),
+                ))
+            })
             .collect())
     }
 
@@ -191,10 +237,13 @@ impl Writer for PostgresWriter<'_> {
             }
             self.job.session.commit()
         };
-        self.giving_way_to_dbt(commit).map_err(|error| match error.kind {
-            Kind::Connection => error.note("this was at the commit, so the table is wholly old or wholly new"),
-            _ => error,
-        })?;
+        self.giving_way_to_dbt(commit)
+            .map_err(|error| match error.kind {
+                Kind::Connection => {
+                    error.note("this was at the commit, so the table is wholly old or wholly new")
+                }
+                _ => error,
+            })?;
         self.is_done.set(is_last);
         Ok(())
     }
@@ -204,8 +253,14 @@ impl Writer for PostgresWriter<'_> {
             return;
         }
         // A session that cannot do this is dead, and the server has done it.
-        let _ = self.job.session.rollback().and_then(|()| self.job.session.reset());
-        if let Some(error) = error.filter(|error| error.kind == Kind::Locked && error.code.is_some()) {
+        let _ = self
+            .job
+            .session
+            .rollback()
+            .and_then(|()| self.job.session.reset());
+        if let Some(error) =
+            error.filter(|error| error.kind == Kind::Locked && error.code.is_some())
+        {
             self.name_blocker(error);
         }
     }
@@ -215,11 +270,23 @@ pub(super) fn attached_to(session: &dyn Session, relation: &Relation) -> Result<
     Ok(attachments::inspect(session, relation, false)?.labels())
 }
 
-pub(super) fn dependents(session: &dyn Session, relation: &Relation) -> Result<Vec<(Relation, String)>> {
+pub(super) fn dependents(
+    session: &dyn Session,
+    relation: &Relation,
+) -> Result<Vec<(Relation, String)>> {
     let found = attachments::inspect(session, relation, false)?;
-    let all = found.views.into_iter().chain(found.referrers).chain(found.obstacles);
+    let all = found
+        .views
+        .into_iter()
+        .chain(found.referrers)
+        .chain(found.obstacles);
     Ok(all
-        .filter_map(|dependent| Some((dependent.relation.filter(|other| other != relation)?, dependent.label)))
+        .filter_map(|dependent| {
+            Some((
+                dependent.relation.filter(|other| other != relation)?,
+                dependent.label,
+            ))
+        })
         .collect())
 }
 
@@ -243,6 +310,9 @@ fn oid(relation: &Relation) -> String {
 
 /// A PL/pgSQL block, whose text may hold any name.
 fn block(body: &str) -> String {
-    let tag = (0..).map(|number| format!("$hw{number}$")).find(|tag| !body.contains(tag)).unwrap_or_default();
+    let tag = (0..)
+        .map(|number| format!("$hw{number}$"))
+        .find(|tag| !body.contains(tag))
+        .unwrap_or_default();
     format!("do {tag}\n{body}\n{tag}")
 }

@@ -28,8 +28,16 @@ impl PostgresWriter<'_> {
         record: Option<&Record>,
     ) -> Result<()> {
         let job = self.job;
-        let kind = if blueprint.is_some() { RelationKind::Table } else { RelationKind::View };
-        let new = job.session.table(built)?.unwrap_or_else(|| Table { relation: built.clone(), kind, ..old.clone() });
+        let kind = if blueprint.is_some() {
+            RelationKind::Table
+        } else {
+            RelationKind::View
+        };
+        let new = job.session.table(built)?.unwrap_or_else(|| Table {
+            relation: built.clone(),
+            kind,
+            ..old.clone()
+        });
         let attached = self.inspect(&old.relation)?;
         let obstacles = self.obstacles(&attached);
         if !obstacles.is_empty() && !job.options.drop_dependents {
@@ -37,9 +45,14 @@ impl PostgresWriter<'_> {
             if (old.kind, kind) == (RelationKind::Table, RelationKind::Table)
                 && (!are_models || old.has_columns_of(&new))
             {
-                return self.rewrite_in_place(old, &new, &attached.parts, &obstacles, record, |part| {
-                    is_configured(part, blueprint)
-                });
+                return self.rewrite_in_place(
+                    old,
+                    &new,
+                    &attached.parts,
+                    &obstacles,
+                    record,
+                    |part| is_configured(part, blueprint),
+                );
             }
             self.allow_dropping(&obstacles)?;
         }
@@ -59,8 +72,12 @@ impl PostgresWriter<'_> {
             job.notes.borrow_mut().truncate(notes);
             self.swap(old, &new, &attached, &early, record)
         })?;
-        self.standing.borrow_mut().extend(early.into_iter().map(|(part, _)| part));
-        self.owed.borrow_mut().extend(parts.into_iter().chain(referrers));
+        self.standing
+            .borrow_mut()
+            .extend(early.into_iter().map(|(part, _)| part));
+        self.owed
+            .borrow_mut()
+            .extend(parts.into_iter().chain(referrers));
         Ok(())
     }
 
@@ -71,12 +88,21 @@ impl PostgresWriter<'_> {
             return Ok(());
         }
         let present = self.inspect(self.job.relation())?;
-        let present: Vec<_> =
-            present.referrers.iter().filter_map(Dependent::as_part).chain(present.parts.clone()).collect();
+        let present: Vec<_> = present
+            .referrers
+            .iter()
+            .filter_map(Dependent::as_part)
+            .chain(present.parts.clone())
+            .collect();
         for part in owed {
-            if !present.iter().any(|other| other.table == part.table && part.is_superseded_by(other)) {
+            if !present
+                .iter()
+                .any(|other| other.table == part.table && part.is_superseded_by(other))
+            {
                 let is_made = self.make(&part, &part.table, &part.name)?;
-                self.standing.borrow_mut().extend((is_made && part.table == *self.job.relation()).then_some(part));
+                self.standing
+                    .borrow_mut()
+                    .extend((is_made && part.table == *self.job.relation()).then_some(part));
             }
         }
         Ok(())
@@ -84,18 +110,33 @@ impl PostgresWriter<'_> {
 
     /// What would be lost with the old relation. Another model's foreign key is not: it is made again.
     fn obstacles<'a>(&self, attached: &'a Attachments) -> Vec<&'a Dependent> {
-        attached.obstacles.iter().chain(attached.referrers.iter().filter(|referrer| !self.is_model(referrer))).collect()
+        attached
+            .obstacles
+            .iter()
+            .chain(
+                attached
+                    .referrers
+                    .iter()
+                    .filter(|referrer| !self.is_model(referrer)),
+            )
+            .collect()
     }
 
     pub(super) fn is_model(&self, dependent: &Dependent) -> bool {
-        let other = dependent.relation.as_ref().filter(|relation| *relation != self.job.relation());
+        let other = dependent
+            .relation
+            .as_ref()
+            .filter(|relation| *relation != self.job.relation());
         other.is_some_and(|relation| self.job.is_project_model(&relation.schema, &relation.name))
     }
 
     /// Refuses to drop what no run would make again.
     pub(super) fn allow_dropping(&self, dependents: &[&Dependent]) -> Result<()> {
-        let foreign: Vec<_> =
-            dependents.iter().filter(|dependent| !self.is_model(dependent)).map(|dependent| &dependent.label).collect();
+        let foreign: Vec<_> = dependents
+            .iter()
+            .filter(|dependent| !self.is_model(dependent))
+            .map(|dependent| &dependent.label)
+            .collect();
         if foreign.is_empty() || self.job.options.drop_dependents {
             return Ok(());
         }
@@ -111,7 +152,9 @@ impl PostgresWriter<'_> {
     /// False when the part no longer fits the table, which is said. Rows that break it fail the write, but another
     /// model's foreign key gives way, as in dbt, and a policy never does.
     pub(super) fn make(&self, part: &Part, table: &Relation, name: &str) -> Result<bool> {
-        let Err(error) = self.job.attempt_statements(&part.create(table, name)) else { return Ok(true) };
+        let Err(error) = self.job.attempt_statements(&part.create(table, name)) else {
+            return Ok(true);
+        };
         let is_anothers = part.table != *self.job.relation() && error.kind == Kind::Database;
         let may_go = (is_one_of(&error, NO_LONGER_FITS) && part.kind != "policy") || is_anothers;
         if may_go || (self.job.options.drop_dependents && error.kind == Kind::Database) {
@@ -147,8 +190,16 @@ impl PostgresWriter<'_> {
         record: Option<&Record>,
     ) -> Result<Vec<Part>> {
         let (job, name) = (self.job, &old.relation);
-        let mut views: Vec<_> = seen.views.iter().filter_map(|view| view.relation.as_ref()).collect();
-        let mut tables: Vec<_> = seen.referrers.iter().filter_map(|referrer| referrer.relation.as_ref()).collect();
+        let mut views: Vec<_> = seen
+            .views
+            .iter()
+            .filter_map(|view| view.relation.as_ref())
+            .collect();
+        let mut tables: Vec<_> = seen
+            .referrers
+            .iter()
+            .filter_map(|referrer| referrer.relation.as_ref())
+            .collect();
         if old.kind == RelationKind::Table {
             tables.insert(0, name)
         } else {
@@ -160,15 +211,23 @@ impl PostgresWriter<'_> {
         let attached = self.inspect_locked(name)?;
         let obstacles = self.obstacles(&attached);
         self.allow_dropping(&obstacles)?;
-        let referrers: Vec<_> =
-            attached.referrers.iter().filter(|key| self.is_model(key)).filter_map(Dependent::as_part).collect();
+        let referrers: Vec<_> = attached
+            .referrers
+            .iter()
+            .filter(|key| self.is_model(key))
+            .filter_map(Dependent::as_part)
+            .collect();
         job.send(referrers.iter().map(Part::drop))?;
 
         let aside = self.helper("old");
         let exchange = [(name, &aside), (&new.relation, name)]
             .map(|(from, to)| format!("alter table {from} rename to {}", DIALECT.quote(&to.name)));
         let repoint = attached.views.iter().filter_map(|view| {
-            Some(super::views::redefinition(view.relation.as_ref()?, view.detail.as_deref(), &view.definition))
+            Some(super::views::redefinition(
+                view.relation.as_ref()?,
+                view.detail.as_deref(),
+                &view.definition,
+            ))
         });
         match job.attempt_statements(&exchange.iter().cloned().chain(repoint).collect::<Vec<_>>()) {
             // A view cannot be pointed at columns of other types, only made again.
@@ -181,8 +240,12 @@ impl PostgresWriter<'_> {
         match record {
             Some(record) if obstacles.is_empty() => self.keep_moved(&aside, record)?,
             _ => {
-                record.map(|record| self.keep_copy(&aside, record)).transpose()?;
-                obstacles.iter().for_each(|obstacle| job.note(format!("dropped {}, as dbt does", obstacle.label)));
+                record
+                    .map(|record| self.keep_copy(&aside, record))
+                    .transpose()?;
+                obstacles.iter().for_each(|obstacle| {
+                    job.note(format!("dropped {}, as dbt does", obstacle.label))
+                });
                 job.send_ahead([format!(
                     "drop {} {aside}{}",
                     keyword(old.kind),
@@ -190,15 +253,28 @@ impl PostgresWriter<'_> {
                 )])?;
             }
         }
-        let restore = attached.restore(name, new.kind, |column| new.column(column).is_some(), old.kind == new.kind);
-        job.send(early.iter().map(|(part, early_name)| part.rename_from(early_name)).chain(restore))?;
+        let restore = attached.restore(
+            name,
+            new.kind,
+            |column| new.column(column).is_some(),
+            old.kind == new.kind,
+        );
+        job.send(
+            early
+                .iter()
+                .map(|(part, early_name)| part.rename_from(early_name))
+                .chain(restore),
+        )?;
         Ok(referrers)
     }
 }
 
 /// Whether the model's config decides on a part, so that the new table's stands in for the old one's.
 fn is_configured(part: &Part, blueprint: Option<&Blueprint>) -> bool {
-    let configured =
-        |blueprint: &Blueprint| part.is_from_config() || (blueprint.contract.is_some() && part.is_constraint());
-    blueprint.filter(|blueprint| !blueprint.is_restoration).is_some_and(configured)
+    let configured = |blueprint: &Blueprint| {
+        part.is_from_config() || (blueprint.contract.is_some() && part.is_constraint())
+    };
+    blueprint
+        .filter(|blueprint| !blueprint.is_restoration)
+        .is_some_and(configured)
 }

@@ -21,23 +21,35 @@ struct View {
 impl View {
     fn as_dependent(&self) -> Dependent {
         let label = format!("{} {}", keyword(self.kind), self.relation.label(DIALECT));
-        Dependent { relation: Some(self.relation.clone()), label, definition: String::new(), detail: None }
+        Dependent {
+            relation: Some(self.relation.clone()),
+            label,
+            definition: String::new(),
+            detail: None,
+        }
     }
 }
 
 /// `create or replace view` clears the options that it is not given.
 pub(super) fn redefinition(view: &Relation, options: Option<&str>, select: &str) -> String {
     let options = options.map_or(String::new(), |options| format!(" with ({options})"));
-    format!("create or replace view {view}{options} as {}", enclosed(select))
+    format!(
+        "create or replace view {view}{options} as {}",
+        enclosed(select)
+    )
 }
 
 impl PostgresWriter<'_> {
     /// Gives a view another select, which keeps all that is attached to it. False if its columns do not allow that.
     pub(super) fn redefine_view(&self, view: &Relation, select: &str) -> Result<bool> {
-        let options = self
-            .job
-            .send([format!("select array_to_string(reloptions, ', ') from pg_class where oid = {}", oid(view))])?;
-        match self.exclusively(|| self.job.send([redefinition(view, options.cell(0, 0), select)])) {
+        let options = self.job.send([format!(
+            "select array_to_string(reloptions, ', ') from pg_class where oid = {}",
+            oid(view)
+        )])?;
+        match self.exclusively(|| {
+            self.job
+                .send([redefinition(view, options.cell(0, 0), select)])
+        }) {
             Err(error) if is_one_of(&error, COLUMNS_DIFFER) => Ok(false),
             other => other.map(|_| true),
         }
@@ -53,41 +65,73 @@ impl PostgresWriter<'_> {
     ) -> Result<()> {
         let job = self.job;
         let mut views = self.views_above(relation, columns)?;
-        let outermost_first = views.iter().rev().filter(|view| view.can_be_remade).map(|view| &view.relation);
-        self.lock_for_change(&outermost_first.collect::<Vec<_>>(), columns.map(|_| relation).as_slice())?;
+        let outermost_first = views
+            .iter()
+            .rev()
+            .filter(|view| view.can_be_remade)
+            .map(|view| &view.relation);
+        self.lock_for_change(
+            &outermost_first.collect::<Vec<_>>(),
+            columns.map(|_| relation).as_slice(),
+        )?;
         for view in &mut views {
             view.attached = self.inspect_locked(&view.relation)?;
         }
         let (remade, lost): (Vec<_>, Vec<_>) = views.iter().partition(|view| view.can_be_remade);
         let mut losses: Vec<_> = lost.iter().map(|view| view.as_dependent()).collect();
-        let is_listed =
-            |obstacle: &Dependent| views.iter().any(|view| obstacle.relation.as_ref() == Some(&view.relation));
+        let is_listed = |obstacle: &Dependent| {
+            views
+                .iter()
+                .any(|view| obstacle.relation.as_ref() == Some(&view.relation))
+        };
         losses.extend(
-            views.iter().flat_map(|view| &view.attached.obstacles).filter(|obstacle| !is_listed(obstacle)).cloned(),
+            views
+                .iter()
+                .flat_map(|view| &view.attached.obstacles)
+                .filter(|obstacle| !is_listed(obstacle))
+                .cloned(),
         );
         self.allow_dropping(&losses.iter().collect::<Vec<_>>())?;
-        losses.iter().for_each(|loss| job.note(format!("dropped {}, as dbt does", loss.label)));
+        losses
+            .iter()
+            .for_each(|loss| job.note(format!("dropped {}, as dbt does", loss.label)));
 
-        job.send(views.iter().rev().map(|view| format!("drop {} {} cascade", keyword(view.kind), view.relation)))?;
+        job.send(
+            views
+                .iter()
+                .rev()
+                .map(|view| format!("drop {} {} cascade", keyword(view.kind), view.relation)),
+        )?;
         change()?;
         remade.into_iter().try_for_each(|view| self.remake(view))
     }
 
     fn remake(&self, view: &View) -> Result<()> {
-        let View { relation, attached, .. } = view;
+        let View {
+            relation, attached, ..
+        } = view;
         let mut statements = vec![redefinition(
             relation,
             attached.options.as_deref(),
             attached.definition.as_deref().unwrap_or_default(),
         )];
         statements.extend(attached.restore(relation, view.kind, |_| true, false));
-        statements.extend(attached.parts.iter().flat_map(|part| part.create(relation, &part.name)));
+        statements.extend(
+            attached
+                .parts
+                .iter()
+                .flat_map(|part| part.create(relation, &part.name)),
+        );
         match self.job.attempt_statements(&statements) {
             Err(error) if error.kind == Kind::Database => {
                 let lost = view.as_dependent();
-                self.allow_dropping(&[&lost])
-                    .map_err(|refusal| refusal.note(format!("it would no longer work: {}", error.message)))?;
-                self.job.note(format!("dropped {}, as dbt does: {}", lost.label, error.message));
+                self.allow_dropping(&[&lost]).map_err(|refusal| {
+                    refusal.note(format!("it would no longer work: {}", error.message))
+                })?;
+                self.job.note(format!(
+                    "dropped {}, as dbt does: {}",
+                    lost.label, error.message
+                ));
                 Ok(())
             }
             other => other,
@@ -114,7 +158,11 @@ impl PostgresWriter<'_> {
         let view = |row| {
             let name = |column| reply.cell(row, column).unwrap_or_default();
             let relation = Relation::new(&relation.database, name(0), name(1));
-            let kind = if reply.flag(row, 2) { RelationKind::View } else { RelationKind::MaterializedView };
+            let kind = if reply.flag(row, 2) {
+                RelationKind::View
+            } else {
+                RelationKind::MaterializedView
+            };
             View {
                 relation,
                 kind,

@@ -22,7 +22,10 @@ pub(super) struct Attachments {
     definition: Option<String>,
 }
 
-fn each_row<'a, T>(reply: &'a Reply, read: impl Fn(&dyn Fn(&str) -> Option<&'a str>) -> Option<T>) -> Vec<T> {
+fn each_row<'a, T>(
+    reply: &'a Reply,
+    read: impl Fn(&dyn Fn(&str) -> Option<&'a str>) -> Option<T>,
+) -> Vec<T> {
     (0..reply.rows.len())
         .filter_map(|row| read(&|name| reply.named(row, name).filter(|cell| !cell.is_empty())))
         .collect()
@@ -31,21 +34,41 @@ fn each_row<'a, T>(reply: &'a Reply, read: impl Fn(&dyn Fn(&str) -> Option<&'a s
 impl Attachments {
     pub fn of(session: &dyn Session, relation: &Relation, kind: RelationKind) -> Result<Self> {
         let mut found = Self::shown(session, relation, kind)?;
-        let columns = session.read(&format!("describe table {relation}"), &ReadOptions::default())?;
-        found.column_comments = each_row(&columns, |cell| Some((cell("name")?.into(), cell("comment")?.into())));
+        let columns = session.read(
+            &format!("describe table {relation}"),
+            &ReadOptions::default(),
+        )?;
+        found.column_comments = each_row(&columns, |cell| {
+            Some((cell("name")?.into(), cell("comment")?.into()))
+        });
         // Where the role may not list policies, the columns still show those that mask them.
-        found.policies = tolerate(policies(session, relation, kind))?
-            .unwrap_or_else(|| each_row(&columns, |cell| Some(format!("masking policy {}", cell("policy name")?))));
+        found.policies = tolerate(policies(session, relation, kind))?.unwrap_or_else(|| {
+            each_row(&columns, |cell| {
+                Some(format!("masking policy {}", cell("policy name")?))
+            })
+        });
         Ok(found)
     }
 
     /// As much as `show` tells, which wakes no warehouse.
     fn shown(session: &dyn Session, relation: &Relation, kind: RelationKind) -> Result<Self> {
-        let shown =
-            show(session, if kind == RelationKind::Table { "tables" } else { "views" }, relation)?.unwrap_or_default();
+        let shown = show(
+            session,
+            if kind == RelationKind::Table {
+                "tables"
+            } else {
+                "views"
+            },
+            relation,
+        )?
+        .unwrap_or_default();
         let cell = |name| shown.named(0, name).filter(|cell| !cell.is_empty());
         // A stream turns this on, so the account is searched only then.
-        let streams = if cell("change_tracking") == Some("ON") { streams(session, relation)? } else { Vec::new() };
+        let streams = if cell("change_tracking") == Some("ON") {
+            streams(session, relation)?
+        } else {
+            Vec::new()
+        };
         Ok(Self {
             streams,
             comment: cell("comment").map(Into::into),
@@ -57,11 +80,22 @@ impl Attachments {
 
     /// What a new object would lack. What the model's config or post-hooks attach comes back by itself.
     pub fn at_risk(&self, node: &Node) -> Vec<&str> {
-        let hooks = node.config.get("post_hook").map(|hooks| hooks.to_string().to_lowercase()).unwrap_or_default();
-        let is_configured =
-            |policy: &&String| policy.starts_with("row access") && node.config.get("row_access_policy").is_some();
-        let policies = self.policies.iter().filter(|policy| !is_configured(policy) && !hooks.contains("polic"));
-        policies.chain(self.streams.iter().filter(|_| !hooks.contains("stream"))).map(String::as_str).collect()
+        let hooks = node
+            .config
+            .get("post_hook")
+            .map(|hooks| hooks.to_string().to_lowercase())
+            .unwrap_or_default();
+        let is_configured = |policy: &&String| {
+            policy.starts_with("row access") && node.config.get("row_access_policy").is_some()
+        };
+        let policies = self
+            .policies
+            .iter()
+            .filter(|policy| !is_configured(policy) && !hooks.contains("polic"));
+        policies
+            .chain(self.streams.iter().filter(|_| !hooks.contains("stream")))
+            .map(String::as_str)
+            .collect()
     }
 
     /// Refuses to replace the object if something would be lost with it, unless the user has said to.
@@ -72,8 +106,12 @@ impl Attachments {
             (true, _) => {}
             (false, true) => job.note(format!("{relation} was replaced, and has lost its {lost}")),
             (false, false) => {
-                return Err(Diagnostic::refused(format!("{relation} has to be replaced, and would lose its {lost}"))
-                    .hint("add --drop-dependents and attach them again, or attach them in a post-hook"));
+                return Err(Diagnostic::refused(format!(
+                    "{relation} has to be replaced, and would lose its {lost}"
+                ))
+                .hint(
+                    "add --drop-dependents and attach them again, or attach them in a post-hook",
+                ));
             }
         }
         Ok(())
@@ -82,21 +120,47 @@ impl Attachments {
     /// Puts the comments on a new object, but for those that `persist_docs` is about to write.
     pub fn restore_comments(&self, job: &Job, kind: RelationKind) -> Result<()> {
         let (node, relation) = (job.node(), job.relation());
-        let own = self.comment.as_ref().filter(|_| !create::persists(node, "relation") || node.description.is_empty());
-        let own = own.map(|text| format!("comment on {} {relation} is {}", keyword(kind), DIALECT.literal(text)));
-        let mut comments = if create::persists(node, "columns") { Vec::new() } else { self.column_comments.clone() };
+        let own = self
+            .comment
+            .as_ref()
+            .filter(|_| !create::persists(node, "relation") || node.description.is_empty());
+        let own = own.map(|text| {
+            format!(
+                "comment on {} {relation} is {}",
+                keyword(kind),
+                DIALECT.literal(text)
+            )
+        });
+        let mut comments = if create::persists(node, "columns") {
+            Vec::new()
+        } else {
+            self.column_comments.clone()
+        };
         if !comments.is_empty() {
             let table = job.session.table(relation)?;
-            comments.retain(|(name, _)| table.as_ref().is_some_and(|table| table.column(name).is_some()));
+            comments.retain(|(name, _)| {
+                table
+                    .as_ref()
+                    .is_some_and(|table| table.column(name).is_some())
+            });
         }
-        job.send(own.into_iter().chain(create::column_comments(relation, kind, &comments, DIALECT))).map(drop)
+        job.send(
+            own.into_iter()
+                .chain(create::column_comments(relation, kind, &comments, DIALECT)),
+        )
+        .map(drop)
     }
 
     /// Whether a view is known to be made of this very select, or of another.
     pub fn is_defined_as(&self, select: &str) -> Option<bool> {
-        let words = |sql: &str| crate::plan::joined(token::code(sql, DIALECT).map(|token| token.text), " ");
+        let words =
+            |sql: &str| crate::plan::joined(token::code(sql, DIALECT).map(|token| token.text), " ");
         let definition = words(self.definition.as_ref()?);
-        Some(definition.trim_end_matches([';', ' ']).ends_with(&format!("( {} )", words(select))))
+        Some(
+            definition
+                .trim_end_matches([';', ' '])
+                .ends_with(&format!("( {} )", words(select))),
+        )
     }
 }
 
@@ -106,11 +170,18 @@ fn policies(session: &dyn Session, relation: &Relation, kind: RelationKind) -> R
          ref_entity_name => {}, ref_entity_domain => '{}'))",
         DIALECT.quote(&relation.database),
         DIALECT.literal(&relation.to_string()),
-        if kind == RelationKind::Table { "table" } else { "view" },
+        if kind == RelationKind::Table {
+            "table"
+        } else {
+            "view"
+        },
     );
     let mut policies = each_row(&session.read(&query, &ReadOptions::default())?, |cell| {
         let kind = cell("policy_kind")?.to_lowercase().replace('_', " ");
-        Some(format!("{kind} {}", DIALECT.display_name(cell("policy_name")?)))
+        Some(format!(
+            "{kind} {}",
+            DIALECT.display_name(cell("policy_name")?)
+        ))
     });
     policies.sort();
     policies.dedup();
@@ -118,34 +189,62 @@ fn policies(session: &dyn Session, relation: &Relation, kind: RelationKind) -> R
 }
 
 fn streams(session: &dyn Session, relation: &Relation) -> Result<Vec<String>> {
-    let name = format!("{}.{}.{}", relation.database, relation.schema, relation.name);
-    Ok(each_row(&session.read("show streams in account", &ReadOptions::default())?, |cell| {
-        let mut sources =
-            [cell("table_name"), cell("base_tables")].into_iter().flatten().flat_map(|names| names.split(','));
-        let stream = Relation::new(cell("database_name")?, cell("schema_name")?, cell("name")?);
-        sources
-            .any(|source| source.trim().replace('"', "") == name)
-            .then(|| format!("stream {}", stream.label(DIALECT)))
-    }))
+    let name = format!(
+        "{}.{}.{}",
+        relation.database, relation.schema, relation.name
+    );
+    Ok(each_row(
+        &session.read("show streams in account", &ReadOptions::default())?,
+        |cell| {
+            let mut sources = [cell("table_name"), cell("base_tables")]
+                .into_iter()
+                .flatten()
+                .flat_map(|names| names.split(','));
+            let stream = Relation::new(cell("database_name")?, cell("schema_name")?, cell("name")?);
+            sources
+                .any(|source| source.trim().replace('"', "") == name)
+                .then(|| format!("stream {}", stream.label(DIALECT)))
+        },
+    ))
 }
 
 /// The privileges but for ownership that are held by one kind of grantee: `ROLE` or `DATABASE_ROLE`.
 pub(super) fn grants(shown: &Reply, grantees: &str) -> Vec<Grant> {
     each_row(shown, |cell| {
-        let privilege =
-            cell("privilege").filter(|privilege| *privilege != "OWNERSHIP" && cell("granted_to") == Some(grantees))?;
+        let privilege = cell("privilege").filter(|privilege| {
+            *privilege != "OWNERSHIP" && cell("granted_to") == Some(grantees)
+        })?;
         Some((privilege.to_owned(), cell("grantee_name")?.to_owned()))
     })
 }
 
-pub(in crate::execute) fn attached_to(session: &dyn Session, table: &Relation) -> Result<Vec<String>> {
-    let Attachments { mut policies, streams, .. } = Attachments::of(session, table, RelationKind::Table)?;
-    let granted = grants(&session.read(&format!("show grants on {table}"), &ReadOptions::default())?, "ROLE").len();
-    policies.extend(streams.into_iter().chain((granted > 0).then(|| crate::words::count(granted as u64, "grant"))));
+pub(in crate::execute) fn attached_to(
+    session: &dyn Session,
+    table: &Relation,
+) -> Result<Vec<String>> {
+    let Attachments {
+        mut policies,
+        streams,
+        ..
+    } = Attachments::of(session, table, RelationKind::Table)?;
+    let granted = grants(
+        &session.read(&format!("show grants on {table}"), &ReadOptions::default())?,
+        "ROLE",
+    )
+    .len();
+    policies.extend(
+        streams
+            .into_iter()
+            .chain((granted > 0).then(|| crate::words::count(granted as u64, "grant"))),
+    );
     Ok(policies)
 }
 
-pub(in crate::execute) fn view_differs(session: &dyn Session, view: &Relation, select: &str) -> Result<bool> {
+pub(in crate::execute) fn view_differs(
+    session: &dyn Session,
+    view: &Relation,
+    select: &str,
+) -> Result<bool> {
     Ok(Attachments::shown(session, view, RelationKind::View)?.is_defined_as(select) == Some(false))
 }
 

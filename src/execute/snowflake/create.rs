@@ -10,35 +10,66 @@ use crate::project::Node;
 /// `replaces` says that an object of the same kind stands there, whose grants are kept.
 fn clauses(node: &Node, replaces: bool) -> String {
     let config = &node.config;
-    let grants = (replaces || config.flag("copy_grants") == Some(true)).then(|| " copy grants".to_owned());
-    let policy = config.text("row_access_policy").map(|policy| format!(" with row access policy {policy}"));
-    let tag = config.text("table_tag").map(|tag| format!(" with tag ({tag})"));
+    let grants =
+        (replaces || config.flag("copy_grants") == Some(true)).then(|| " copy grants".to_owned());
+    let policy = config
+        .text("row_access_policy")
+        .map(|policy| format!(" with row access policy {policy}"));
+    let tag = config
+        .text("table_tag")
+        .map(|tag| format!(" with tag ({tag})"));
     [grants, policy, tag].into_iter().flatten().collect()
 }
 
 pub fn table(node: &Node, select: &str, blueprint: &Blueprint, replaces: bool) -> Result<String> {
     let contract = blueprint.contract.as_ref();
-    let transient = if node.config.flag("transient") == Some(false) { "" } else { "transient " };
-    let columns =
-        contract.map(Contract::definition).transpose()?.map(|columns| format!(" {columns}")).unwrap_or_default();
-    let (table, clauses, rows) = (&node.relation, clauses(node, replaces), enclosed(&rows(node, select, blueprint)));
-    Ok(format!("create or replace {transient}table {table}{columns}{clauses} as {rows}"))
+    let transient = if node.config.flag("transient") == Some(false) {
+        ""
+    } else {
+        "transient "
+    };
+    let columns = contract
+        .map(Contract::definition)
+        .transpose()?
+        .map(|columns| format!(" {columns}"))
+        .unwrap_or_default();
+    let (table, clauses, rows) = (
+        &node.relation,
+        clauses(node, replaces),
+        enclosed(&rows(node, select, blueprint)),
+    );
+    Ok(format!(
+        "create or replace {transient}table {table}{columns}{clauses} as {rows}"
+    ))
 }
 
 pub fn view(node: &Node, select: &str, is_secure: bool, replaces: bool) -> String {
     let secure = if is_secure { "secure " } else { "" };
-    format!("create or replace {secure}view {}{} as {}", node.relation, clauses(node, replaces), enclosed(select))
+    format!(
+        "create or replace {secure}view {}{} as {}",
+        node.relation,
+        clauses(node, replaces),
+        enclosed(select)
+    )
 }
 
 /// A select with its columns in the contract's order, and sorted so that the table starts out well clustered.
 pub fn rows(node: &Node, select: &str, blueprint: &Blueprint) -> String {
     let contract = blueprint.contract.as_ref();
     // Restored rows may lack the columns that the config names today.
-    let keys = if blueprint.is_restoration { Vec::new() } else { node.config.strings("cluster_by") };
+    let keys = if blueprint.is_restoration {
+        Vec::new()
+    } else {
+        node.config.strings("cluster_by")
+    };
     if contract.is_none() && keys.is_empty() {
         return select.to_owned();
     }
-    let order = if keys.is_empty() { String::new() } else { format!(" order by {}", list(keys)) };
+    let order = if keys.is_empty() {
+        String::new()
+    } else {
+        format!(" order by {}", list(keys))
+    };
     format!(
         "select {} from {} as model_subq{order}",
         contract.map_or("*".into(), Contract::column_list),
@@ -53,18 +84,25 @@ pub fn clustering(node: &Node) -> Vec<String> {
     }
     let resume = (node.config.flag("automatic_clustering") == Some(true))
         .then(|| format!("alter table {table} resume recluster"));
-    [format!("alter table {table} cluster by ({})", list(keys))].into_iter().chain(resume).collect()
+    [format!("alter table {table} cluster by ({})", list(keys))]
+        .into_iter()
+        .chain(resume)
+        .collect()
 }
 
 /// Whether its config or hooks say things of the table that only a new one is sure to take.
 pub fn needs_new_table(node: &Node) -> bool {
     node.has_enforced_contract()
         || !node.config.items("post_hook").is_empty()
-        || ["transient", "row_access_policy", "table_tag"].iter().any(|name| node.config.get(name).is_some())
+        || ["transient", "row_access_policy", "table_tag"]
+            .iter()
+            .any(|name| node.config.get(name).is_some())
 }
 
 pub fn session_settings(node: &Node) -> impl Iterator<Item = String> {
     let given = |name| node.config.text(name).filter(|text| !text.is_empty());
-    let tag = given("query_tag").map(|tag| format!("alter session set query_tag = {}", DIALECT.literal(tag)));
-    tag.into_iter().chain(given("snowflake_warehouse").map(|warehouse| format!("use warehouse {warehouse}")))
+    let tag = given("query_tag")
+        .map(|tag| format!("alter session set query_tag = {}", DIALECT.literal(tag)));
+    tag.into_iter()
+        .chain(given("snowflake_warehouse").map(|warehouse| format!("use warehouse {warehouse}")))
 }

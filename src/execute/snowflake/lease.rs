@@ -36,7 +36,10 @@ struct Holder {
 }
 
 fn this_host() -> String {
-    rustix::system::uname().nodename().to_string_lossy().into_owned()
+    rustix::system::uname()
+        .nodename()
+        .to_string_lossy()
+        .into_owned()
 }
 
 impl Holder {
@@ -49,18 +52,28 @@ impl Holder {
 
     /// With the time counted from now.
     fn renewed_comment(&self) -> String {
-        let until = Timestamp::now().checked_add(LASTS).unwrap_or(Timestamp::MAX);
-        DIALECT.literal(&serde_json::json!(Self { until, ..self.clone() }).to_string())
+        let until = Timestamp::now()
+            .checked_add(LASTS)
+            .unwrap_or(Timestamp::MAX);
+        DIALECT.literal(
+            &serde_json::json!(Self {
+                until,
+                ..self.clone()
+            })
+            .to_string(),
+        )
     }
 }
 
 /// `None` when there is no lease that this role can see.
 fn comment_on(session: &dyn Session, table: &Relation) -> Result<Option<String>> {
-    Ok(show(session, "objects", table)?.map(|found| found.named(0, "comment").unwrap_or_default().to_owned()))
+    Ok(show(session, "objects", table)?
+        .map(|found| found.named(0, "comment").unwrap_or_default().to_owned()))
 }
 
 fn is_held(session: &dyn Session, table: &Relation, id: &str) -> Result<bool> {
-    Ok(comment_on(session, table)?.is_some_and(|comment| comment.is_empty() || comment.contains(id)))
+    Ok(comment_on(session, table)?
+        .is_some_and(|comment| comment.is_empty() || comment.contains(id)))
 }
 
 pub(super) struct Lease {
@@ -74,7 +87,9 @@ impl Lease {
     /// Waits for another holder as for a lock.
     pub fn take(job: &Job, id: &str) -> Result<Self> {
         let session = job.session.as_ref();
-        let table = job.relation().sibling(DIALECT.fold(&format!("_hw_lease_{}", fingerprint(job.relation()))));
+        let table = job
+            .relation()
+            .sibling(DIALECT.fold(&format!("_hw_lease_{}", fingerprint(job.relation()))));
         let holder = Holder {
             highwater_lease: FORMAT_VERSION,
             id: id.to_owned(),
@@ -84,29 +99,54 @@ impl Lease {
             until: Timestamp::now(),
         };
         let create = || {
-            job.send([format!("create transient table {table} (held boolean) comment = {}", holder.renewed_comment())])
+            job.send([format!(
+                "create transient table {table} (held boolean) comment = {}",
+                holder.renewed_comment()
+            )])
         };
         let other = || {
             Ok::<_, Diagnostic>(
-                comment_on(session, &table)?.and_then(|comment| serde_json::from_str::<Holder>(&comment).ok()),
+                comment_on(session, &table)?
+                    .and_then(|comment| serde_json::from_str::<Holder>(&comment).ok()),
             )
         };
         let take = || {
             let mut outcome = create();
             let is_taken = |outcome: &Result<_>| {
-                outcome.as_ref().is_err_and(|error: &Diagnostic| error.code.as_deref() == Some(ALREADY_EXISTS))
+                outcome
+                    .as_ref()
+                    .is_err_and(|error: &Diagnostic| error.code.as_deref() == Some(ALREADY_EXISTS))
             };
             if is_taken(&outcome) && other()?.is_some_and(|other| other.is_gone()) {
                 job.send([format!("drop table if exists {table}")])?;
                 outcome = create();
             }
-            if is_taken(&outcome) { Err(Diagnostic::new(Kind::Locked, "the lease is taken")) } else { outcome }
+            if is_taken(&outcome) {
+                Err(Diagnostic::new(Kind::Locked, "the lease is taken"))
+            } else {
+                outcome
+            }
         };
         let blocker = || {
-            let who = other()?.map_or("another role".into(), |Holder { user, host, process, until, .. }| {
-                format!("{user} on {host}, process {process}, until {} UTC unless renewed", short_instant(until))
-            });
-            Ok(format!("another highwater run ({who}; its lease is the table {})", table.label(DIALECT)))
+            let who = other()?.map_or(
+                "another role".into(),
+                |Holder {
+                     user,
+                     host,
+                     process,
+                     until,
+                     ..
+                 }| {
+                    format!(
+                        "{user} on {host}, process {process}, until {} UTC unless renewed",
+                        short_instant(until)
+                    )
+                },
+            );
+            Ok(format!(
+                "another highwater run ({who}; its lease is the table {})",
+                table.label(DIALECT)
+            ))
         };
         job.wait_for_lock(take, blocker)?;
 
@@ -116,10 +156,17 @@ impl Lease {
         let thread = std::thread::spawn(move || {
             while stopped.recv_timeout(HEARTBEAT) == Err(RecvTimeoutError::Timeout) {
                 // A beat may be missed: `confirm` tells whether the lease was lost by it.
-                session.another().and_then(|session| renew(session.as_ref(), &renewed, &holder)).ok();
+                session
+                    .another()
+                    .and_then(|session| renew(session.as_ref(), &renewed, &holder))
+                    .ok();
             }
         });
-        Ok(Self { table, id: id.to_owned(), heartbeat: (stop, thread) })
+        Ok(Self {
+            table,
+            id: id.to_owned(),
+            heartbeat: (stop, thread),
+        })
     }
 
     /// The second look, just before a change becomes lasting.
@@ -127,7 +174,11 @@ impl Lease {
         if job.is_rehearsal || is_held(job.session.as_ref(), &self.table, &self.id)? {
             return Ok(());
         }
-        Err(Diagnostic::new(Kind::Locked, "this run lost its lease on the model, so it gave way").hint("run it again"))
+        Err(Diagnostic::new(
+            Kind::Locked,
+            "this run lost its lease on the model, so it gave way",
+        )
+        .hint("run it again"))
     }
 
     /// `is_confirmed` says that `confirm` has just passed.
@@ -144,7 +195,10 @@ impl Lease {
 
 fn renew(session: &dyn Session, table: &Relation, holder: &Holder) -> Result<()> {
     if is_held(session, table, &holder.id)? {
-        session.execute(&format!("comment on table {table} is {}", holder.renewed_comment()))?;
+        session.execute(&format!(
+            "comment on table {table} is {}",
+            holder.renewed_comment()
+        ))?;
     }
     Ok(())
 }
@@ -158,8 +212,27 @@ mod tests {
         let comment = r#"{"highwater_lease":1,"id":"5c1d","user":"ada","host":"elsewhere","process":2147483647,"until":"2999-01-01T00:00:00Z"}"#;
         let holder: Holder = serde_json::from_str(comment).unwrap();
         assert!(!holder.is_gone());
-        assert!(Holder { until: Timestamp::UNIX_EPOCH, ..holder.clone() }.is_gone());
-        assert!(Holder { host: this_host(), ..holder.clone() }.is_gone());
-        assert!(!Holder { host: this_host(), process: std::process::id(), ..holder }.is_gone());
+        assert!(
+            Holder {
+                until: Timestamp::UNIX_EPOCH,
+                ..holder.clone()
+            }
+            .is_gone()
+        );
+        assert!(
+            Holder {
+                host: this_host(),
+                ..holder.clone()
+            }
+            .is_gone()
+        );
+        assert!(
+            !Holder {
+                host: this_host(),
+                process: std::process::id(),
+                ..holder
+            }
+            .is_gone()
+        );
     }
 }

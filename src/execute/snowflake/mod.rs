@@ -39,7 +39,10 @@ fn show(session: &dyn Session, objects: &str, relation: &Relation) -> Result<Opt
     let query = format!("show {objects} like {pattern} in schema {database}.{schema}");
     let mut reply = session.read(&query, &ReadOptions::default())?;
     let row = (0..reply.rows.len()).find(|&row| reply.named(row, "name") == Some(&relation.name));
-    Ok(row.map(|row| Reply { rows: vec![reply.rows.swap_remove(row)], ..reply }))
+    Ok(row.map(|row| Reply {
+        rows: vec![reply.rows.swap_remove(row)],
+        ..reply
+    }))
 }
 
 impl<'a> SnowflakeWriter<'a> {
@@ -55,32 +58,50 @@ impl<'a> SnowflakeWriter<'a> {
     }
 
     fn temporary(&self, name: &str, select: &str) -> (Relation, String) {
-        let table = self.job.relation().sibling(DIALECT.fold(&format!("_hw_{name}_{}", self.id)));
+        let table = self
+            .job
+            .relation()
+            .sibling(DIALECT.fold(&format!("_hw_{name}_{}", self.id)));
         if !self.staged.borrow().contains(&table) {
             self.staged.borrow_mut().push(table.clone());
         }
-        let statement = format!("create or replace temporary table {table} as {}", enclosed(select));
+        let statement = format!(
+            "create or replace temporary table {table} as {}",
+            enclosed(select)
+        );
         (table, statement)
     }
 
     fn attachments(&self, old: Option<&Table>) -> Result<Attachments> {
-        let inspect = |old: &Table| Attachments::of(self.job.session.as_ref(), &old.relation, old.kind);
+        let inspect =
+            |old: &Table| Attachments::of(self.job.session.as_ref(), &old.relation, old.kind);
         Ok(old.map(inspect).transpose()?.unwrap_or_default())
     }
 
     /// Makes a change that cannot be rolled back, if the model is still ours.
     fn change(&self, work: impl FnOnce() -> Result<()>) -> Result<()> {
-        self.lease.borrow().as_ref().map(|lease| lease.confirm(self.job)).transpose()?;
+        self.lease
+            .borrow()
+            .as_ref()
+            .map(|lease| lease.confirm(self.job))
+            .transpose()?;
         work()?;
         self.needless_copy.take();
         Ok(())
     }
 
     /// Readers see the new object whole or not at all. Only one of another kind has to be dropped first.
-    fn replace(&self, old: Option<&Table>, attached: &Attachments, kind: RelationKind, create: String) -> Result<()> {
+    fn replace(
+        &self,
+        old: Option<&Table>,
+        attached: &Attachments,
+        kind: RelationKind,
+        create: String,
+    ) -> Result<()> {
         let job = self.job;
-        let drop_other =
-            old.filter(|old| old.kind != kind).map(|old| format!("drop {} {}", keyword(old.kind), old.relation));
+        let drop_other = old
+            .filter(|old| old.kind != kind)
+            .map(|old| format!("drop {} {}", keyword(old.kind), old.relation));
         self.change(|| job.send(drop_other.into_iter().chain([create])).map(drop))?;
         attached.restore_comments(job, kind)
     }
@@ -92,14 +113,26 @@ impl<'a> SnowflakeWriter<'a> {
         old: Option<&Table>,
         attached: &Attachments,
     ) -> Result<()> {
-        let (node, replaces) = (self.job.node(), old.is_some_and(|old| old.kind == RelationKind::Table));
-        self.replace(old, attached, RelationKind::Table, create::table(node, select, blueprint, replaces)?)?;
+        let (node, replaces) = (
+            self.job.node(),
+            old.is_some_and(|old| old.kind == RelationKind::Table),
+        );
+        self.replace(
+            old,
+            attached,
+            RelationKind::Table,
+            create::table(node, select, blueprint, replaces)?,
+        )?;
         self.cluster(blueprint)
     }
 
     fn cluster(&self, blueprint: &Blueprint) -> Result<()> {
         let clustered = self.job.send(create::clustering(self.job.node()));
-        if blueprint.is_restoration { tolerate(clustered).map(drop) } else { clustered.map(drop) }
+        if blueprint.is_restoration {
+            tolerate(clustered).map(drop)
+        } else {
+            clustered.map(drop)
+        }
     }
 
     /// Whether the built rows, in the order that the model's table would have them, fit the old one as it is.
@@ -109,25 +142,51 @@ impl<'a> SnowflakeWriter<'a> {
         let columns = match &blueprint.contract {
             Some(contract) => describe(&contract.empty_select()?)?,
             None if job.is_rehearsal => describe(blueprint.select)?,
-            None => job.session.table(built)?.map(|table| table.columns).unwrap_or_default(),
+            None => job
+                .session
+                .table(built)?
+                .map(|table| table.columns)
+                .unwrap_or_default(),
         };
-        Ok(old.kind == RelationKind::Table && old.has_columns_of(&Table { columns, ..old.clone() }))
+        Ok(old.kind == RelationKind::Table
+            && old.has_columns_of(&Table {
+                columns,
+                ..old.clone()
+            }))
     }
 
     /// A clone gets no grants from its source, but does get the future grants of its schema and database.
     fn revoke_all(&self, copy: &Relation) -> Result<()> {
         let shown = self.job.send([format!("show grants on {copy}")])?;
-        let roles =
-            attachments::grants(&shown, "ROLE").into_iter().map(|(_, role)| format!("role {}", DIALECT.quote(&role)));
-        let database_roles = attachments::grants(&shown, "DATABASE_ROLE").into_iter().map(|(_, role)| {
-            let own_name = role.strip_prefix(&format!("{}.", copy.database)).unwrap_or(&role);
-            format!("database role {}.{}", DIALECT.quote(&copy.database), DIALECT.quote(own_name))
-        });
+        let roles = attachments::grants(&shown, "ROLE")
+            .into_iter()
+            .map(|(_, role)| format!("role {}", DIALECT.quote(&role)));
+        let database_roles = attachments::grants(&shown, "DATABASE_ROLE")
+            .into_iter()
+            .map(|(_, role)| {
+                let own_name = role
+                    .strip_prefix(&format!("{}.", copy.database))
+                    .unwrap_or(&role);
+                format!(
+                    "database role {}.{}",
+                    DIALECT.quote(&copy.database),
+                    DIALECT.quote(own_name)
+                )
+            });
         let grantees: std::collections::BTreeSet<_> = roles.chain(database_roles).collect();
-        if tolerate(self.job.send(grantees.iter().map(|grantee| format!("revoke all on table {copy} from {grantee}"))))?
-            .is_none()
+        if tolerate(
+            self.job.send(
+                grantees
+                    .iter()
+                    .map(|grantee| format!("revoke all on table {copy} from {grantee}")),
+            ),
+        )?
+        .is_none()
         {
-            self.job.note(format!("future grants let {} read the copy kept for undo, {copy}", list(&grantees)));
+            self.job.note(format!(
+                "future grants let {} read the copy kept for undo, {copy}",
+                list(&grantees)
+            ));
         }
         Ok(())
     }
@@ -155,7 +214,8 @@ impl Writer for SnowflakeWriter<'_> {
 
     fn build(&self, blueprint: &Blueprint, old: Option<&Table>) -> Result<(Relation, u64)> {
         let job = self.job;
-        let is_direct = !blueprint.is_provisional && old.is_none_or(|old| old.kind == RelationKind::Table);
+        let is_direct =
+            !blueprint.is_provisional && old.is_none_or(|old| old.kind == RelationKind::Table);
         let attached = is_direct.then(|| self.attachments(old)).transpose()?;
         let built = match attached.filter(|attached| attached.at_risk(job.node()).is_empty()) {
             Some(attached) => {
@@ -168,7 +228,9 @@ impl Writer for SnowflakeWriter<'_> {
                 table
             }
         };
-        let rows = job.send([format!("select count(*) from {built}")])?.count(0, 0);
+        let rows = job
+            .send([format!("select count(*) from {built}")])?
+            .count(0, 0);
         Ok((built, rows))
     }
 
@@ -184,10 +246,14 @@ impl Writer for SnowflakeWriter<'_> {
         if built == job.relation() {
             return Ok(());
         }
-        let fits = old.map(|old| self.fits(old, built, blueprint)).transpose()? == Some(true);
+        let fits = old
+            .map(|old| self.fits(old, built, blueprint))
+            .transpose()?
+            == Some(true);
         let prefers_new = !fits || (!blueprint.is_restoration && create::needs_new_table(node));
         let attached = self.attachments(old.filter(|_| prefers_new))?;
-        let overwrites = !prefers_new || (fits && !job.options.drop_dependents && !attached.at_risk(node).is_empty());
+        let overwrites = !prefers_new
+            || (fits && !job.options.drop_dependents && !attached.at_risk(node).is_empty());
         if !overwrites {
             attached.permit_replacing(job)?;
         }
@@ -207,13 +273,19 @@ impl Writer for SnowflakeWriter<'_> {
         self.cluster(blueprint)?;
         self.begin_writes()?;
         let rows = create::rows(node, &select, blueprint);
-        job.send([format!("insert overwrite into {} {rows}", job.relation())]).map(drop)
+        job.send([format!("insert overwrite into {} {rows}", job.relation())])
+            .map(drop)
     }
 
     fn create_view(&self, select: &str, old: Option<&Table>) -> Result<()> {
         let (job, attached) = (self.job, self.attachments(old)?);
-        let is_secure = job.node().config.flag("secure").unwrap_or(attached.is_secure);
-        let is_same = attached.is_defined_as(select) == Some(true) && is_secure == attached.is_secure;
+        let is_secure = job
+            .node()
+            .config
+            .flag("secure")
+            .unwrap_or(attached.is_secure);
+        let is_same =
+            attached.is_defined_as(select) == Some(true) && is_secure == attached.is_secure;
         if is_same && !job.options.drop_dependents && !attached.at_risk(job.node()).is_empty() {
             job.note(format!(
                 "its select is unchanged, so it was left as it is, with its {}",
@@ -227,35 +299,58 @@ impl Writer for SnowflakeWriter<'_> {
             // A select that fails must not cost the table.
             job.session.describe(select, &ReadOptions::default())?;
         }
-        self.replace(old, &attached, RelationKind::View, create::view(job.node(), select, is_secure, replaces))
+        self.replace(
+            old,
+            &attached,
+            RelationKind::View,
+            create::view(job.node(), select, is_secure, replaces),
+        )
     }
 
     fn alter(&self, table: &Table, alterations: &[Alteration]) -> Result<()> {
         // Snowflake refuses most changes of type, and what came before one would stay.
-        let (retypes, others): (Vec<_>, Vec<_>) =
-            alterations.iter().partition(|change| matches!(change, Alteration::Retype { .. }));
-        let statements =
-            retypes.into_iter().chain(others).map(|alteration| alteration.statement(&table.relation, DIALECT));
+        let (retypes, others): (Vec<_>, Vec<_>) = alterations
+            .iter()
+            .partition(|change| matches!(change, Alteration::Retype { .. }));
+        let statements = retypes
+            .into_iter()
+            .chain(others)
+            .map(|alteration| alteration.statement(&table.relation, DIALECT));
         self.change(|| self.job.send(statements).map(drop))
     }
 
     fn keep(&self, table: &Table, record: &Record) -> Result<()> {
         let clone = |schema: &str| {
             let copy = Relation::new(&table.relation.database, schema, record.copy_name(DIALECT));
-            self.job.send([format!("create transient table {copy} clone {}", table.relation)]).map(|_| copy)
+            self.job
+                .send([format!(
+                    "create transient table {copy} clone {}",
+                    table.relation
+                )])
+                .map(|_| copy)
         };
-        let copy = tolerate(clone(&kept::schema(DIALECT)))?.map_or_else(|| clone(&table.relation.schema), Ok)?;
+        let copy = tolerate(clone(&kept::schema(DIALECT)))?
+            .map_or_else(|| clone(&table.relation.schema), Ok)?;
         self.needless_copy.replace(Some(copy.clone()));
         self.revoke_all(&copy)?;
         self.job.send([record.comment_on(&copy, DIALECT)]).map(drop)
     }
 
     fn grants(&self) -> Result<Vec<Grant>> {
-        Ok(attachments::grants(&self.job.send([format!("show grants on {}", self.job.relation())])?, "ROLE"))
+        Ok(attachments::grants(
+            &self
+                .job
+                .send([format!("show grants on {}", self.job.relation())])?,
+            "ROLE",
+        ))
     }
 
     fn begin_writes(&self) -> Result<()> {
-        if self.is_writing.replace(true) { Ok(()) } else { self.job.session.begin() }
+        if self.is_writing.replace(true) {
+            Ok(())
+        } else {
+            self.job.session.begin()
+        }
     }
 
     fn commit(&self, _is_last: bool) -> Result<()> {
@@ -269,24 +364,40 @@ impl Writer for SnowflakeWriter<'_> {
     /// What cannot be removed now ends by itself: temporary tables with the session, the rest in time.
     fn release(&self, error: Option<&mut Diagnostic>) {
         let job = self.job;
-        let is_lost = error.as_ref().is_some_and(|error| error.kind == Kind::Connection);
+        let is_lost = error
+            .as_ref()
+            .is_some_and(|error| error.kind == Kind::Connection);
         // DDL would commit a transaction that is still open.
         let is_usable = job.session.rollback().is_ok() && !is_lost && !job.cancel.is_cancelled();
         let drop_table = |table: Relation| format!("drop table if exists {table}");
         // After a lost connection the table may have changed, and then the copy is needed.
-        let (lease, copy) = (self.lease.take(), self.needless_copy.take().filter(|_| !is_lost));
+        let (lease, copy) = (
+            self.lease.take(),
+            self.needless_copy.take().filter(|_| !is_lost),
+        );
         if lease.is_some() || copy.is_some() {
-            let session = if is_usable { Ok(job.session.clone()) } else { job.session.another() };
+            let session = if is_usable {
+                Ok(job.session.clone())
+            } else {
+                job.session.another()
+            };
             let cleared = session.and_then(|session| {
-                copy.map(|copy| tolerate(session.execute(&drop_table(copy)))).transpose()?;
-                lease.map_or(Ok(()), |lease| lease.release(session.as_ref(), error.is_none()))
+                copy.map(|copy| tolerate(session.execute(&drop_table(copy))))
+                    .transpose()?;
+                lease.map_or(Ok(()), |lease| {
+                    lease.release(session.as_ref(), error.is_none())
+                })
             });
             if cleared.is_err() {
-                job.note("the lease on the model could not be removed, and ends within ten minutes");
+                job.note(
+                    "the lease on the model could not be removed, and ends within ten minutes",
+                );
             }
         }
         if is_usable {
-            job.send(self.staged.take().into_iter().map(drop_table)).and_then(|_| job.session.reset()).ok();
+            job.send(self.staged.take().into_iter().map(drop_table))
+                .and_then(|_| job.session.reset())
+                .ok();
         }
     }
 }

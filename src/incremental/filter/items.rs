@@ -12,7 +12,13 @@ const VOLATILE_CALLS: [&str; 17] = [
     "getdate", "random", "gen_random_uuid", "uuid_generate_v1", "uuid_generate_v4", "uuidv4", "uuidv7", "nextval",
     "txid_current", "pg_current_xact_id",
 ];
-const CLOCKS: [&str; 5] = ["current_timestamp", "current_date", "current_time", "localtimestamp", "localtime"];
+const CLOCKS: [&str; 5] = [
+    "current_timestamp",
+    "current_date",
+    "current_time",
+    "localtimestamp",
+    "localtime",
+];
 #[rustfmt::skip]
 const KEY_MAKERS: [&str; 13] = [
     "md5", "md5_hex", "md5_binary", "sha1", "sha2", "sha256", "hash", "hashtext", "digest", "uuid_generate_v5", "concat",
@@ -32,23 +38,38 @@ impl Outline<'_> {
     pub(super) fn items(&self, select: usize) -> Vec<Item> {
         let mut list = self.selects[select].list.clone();
         list.start += usize::from(self.is(list.start, &["distinct", "all"]));
-        self.split(list, &[","]).into_iter().filter(|span| !span.is_empty()).map(|span| self.item(span)).collect()
+        self.split(list, &[","])
+            .into_iter()
+            .filter(|span| !span.is_empty())
+            .map(|span| self.item(span))
+            .collect()
     }
 
     fn item(&self, span: Range<usize>) -> Item {
         let last = span.end - 1;
         let follows_value = span.len() > 1
-            && self
-                .token(last - 1)
-                .is_some_and(|before| before.kind != TokenKind::Symbol || before.is_any(&[")", "]"]));
+            && self.token(last - 1).is_some_and(|before| {
+                before.kind != TokenKind::Symbol || before.is_any(&[")", "]"])
+            });
         if follows_value && self.name(last).is_some() && self.partner(last) == last {
             let end = last - usize::from(self.is_before(last, &["as"]));
-            return Item { expression: span.start..end, name: self.name(last) };
+            return Item {
+                expression: span.start..end,
+                name: self.name(last),
+            };
         }
         // With no alias, a column keeps its name through a qualifier and a cast.
-        let uncast = self.outermost(span.clone()).take_while(|at| !self.is(*at, &["::"])).last();
-        let is_column = |at: &usize| *at == span.start || (*at == span.start + 2 && self.is_before(*at, &["."]));
-        Item { name: uncast.filter(is_column).and_then(|at| self.name(at)), expression: span }
+        let uncast = self
+            .outermost(span.clone())
+            .take_while(|at| !self.is(*at, &["::"]))
+            .last();
+        let is_column = |at: &usize| {
+            *at == span.start || (*at == span.start + 2 && self.is_before(*at, &["."]))
+        };
+        Item {
+            name: uncast.filter(is_column).and_then(|at| self.name(at)),
+            expression: span,
+        }
     }
 
     pub(super) fn calls(&self, at: usize, functions: &[&str]) -> bool {
@@ -62,23 +83,36 @@ impl Outline<'_> {
 
     /// The names in a span that may be those of columns.
     fn columns_in(&self, span: Range<usize>) -> impl Iterator<Item = String> {
-        span.filter(|at| !self.is(at + 1, &["(", "."])).filter_map(|at| self.name(at))
+        span.filter(|at| !self.is(at + 1, &["(", "."]))
+            .filter_map(|at| self.name(at))
     }
 }
 
 /// The named columns of each select in `sql`, the inner ones first. `is_made_now` tells a string that Jinja made from
 /// the clock or from chance.
-pub fn outputs(sql: &str, this: &Relation, dialect: Dialect, is_made_now: &dyn Fn(&str) -> bool) -> Vec<Output> {
+pub fn outputs(
+    sql: &str,
+    this: &Relation,
+    dialect: Dialect,
+    is_made_now: &dyn Fn(&str) -> bool,
+) -> Vec<Output> {
     let outline = Outline::new(sql, this, dialect);
     let is_volatile = |at: usize| {
         outline.calls(at, &VOLATILE_CALLS)
             || outline.is_keyword(at, &CLOCKS)
             || outline.is(at, &["'now'", "'today'", "'yesterday'"]) && outline.is(at + 1, &["::"])
-            || (outline.calls(at, &["age"]) && outline.split(at + 2..outline.partner(at + 1), &[","]).len() == 1)
+            || (outline.calls(at, &["age"])
+                && outline.split(at + 2..outline.partner(at + 1), &[","]).len() == 1)
             || (outline.calls(at, &["uuid_string"]) && outline.is(at + 2, &[")"]))
-            || outline.token(at).is_some_and(|token| token.kind == TokenKind::Text && is_made_now(token.text))
+            || outline
+                .token(at)
+                .is_some_and(|token| token.kind == TokenKind::Text && is_made_now(token.text))
     };
-    let output = |Item { name, expression: span, .. }| {
+    let output = |Item {
+                      name,
+                      expression: span,
+                      ..
+                  }| {
         // Postgres names a bare call after its function.
         let name = name.or_else(|| outline.name(span.start).filter(|_| is_volatile(span.start)))?;
         Some(Output {
@@ -88,7 +122,12 @@ pub fn outputs(sql: &str, this: &Relation, dialect: Dialect, is_made_now: &dyn F
             is_made_like_a_key: span.clone().any(|at| outline.is(at, &KEY_MAKERS)),
         })
     };
-    outline.inner_first().into_iter().flat_map(|select| outline.items(select)).filter_map(output).collect()
+    outline
+        .inner_first()
+        .into_iter()
+        .flat_map(|select| outline.items(select))
+        .filter_map(output)
+        .collect()
 }
 
 /// Adds to `names` the outputs that are made from the clock, from chance, or from a column among `names`.
@@ -115,22 +154,33 @@ pub struct MadeKey {
 pub fn made_key(sql: &str, this: &Relation, dialect: Dialect, column: &str) -> Option<MadeKey> {
     let outline = Outline::new(sql, this, dialect);
     let is_plain = |item: &Item| {
-        item.expression.len() == 1 || (item.expression.len() == 3 && outline.is(item.expression.start + 1, &["."]))
+        item.expression.len() == 1
+            || (item.expression.len() == 3 && outline.is(item.expression.start + 1, &["."]))
     };
-    let items: Vec<_> = outline.inner_first().into_iter().map(|select| outline.items(select)).collect();
+    let items: Vec<_> = outline
+        .inner_first()
+        .into_iter()
+        .map(|select| outline.items(select))
+        .collect();
     let makes_it = |item: &&Item| item.name.as_deref() == Some(column) && !is_plain(item);
-    let (select, key) =
-        items.iter().enumerate().rev().find_map(|(select, items)| Some((select, items.iter().find(makes_it)?)))?;
+    let (select, key) = items
+        .iter()
+        .enumerate()
+        .rev()
+        .find_map(|(select, items)| Some((select, items.iter().find(makes_it)?)))?;
     let span = key.expression.clone();
-    if !span.clone().any(|at| outline.is(at, &KEY_MAKERS)) || span.clone().any(|at| outline.is(at, &["select", "over"]))
+    if !span.clone().any(|at| outline.is(at, &KEY_MAKERS))
+        || span.clone().any(|at| outline.is(at, &["select", "over"]))
     {
         return None;
     }
-    let is_qualifier =
-        |at: usize| outline.name(at).is_some() && outline.is(at + 1, &["."]) && !outline.is(at + 3, &["("]);
+    let is_qualifier = |at: usize| {
+        outline.name(at).is_some() && outline.is(at + 1, &["."]) && !outline.is(at + 3, &["("])
+    };
     let mut text = String::new();
     for at in span.clone() {
-        let is_spaced = at > span.start && outline.bytes(at - 1..at).end < outline.bytes(at..at + 1).start;
+        let is_spaced =
+            at > span.start && outline.bytes(at - 1..at).end < outline.bytes(at..at + 1).start;
         text.extend(is_spaced.then_some(" "));
         if !(is_qualifier(at) || at.checked_sub(1).is_some_and(is_qualifier)) {
             text.push_str(outline.text(at..at + 1));
@@ -138,17 +188,25 @@ pub fn made_key(sql: &str, this: &Relation, dialect: Dialect, column: &str) -> O
     }
     let mut inputs = Vec::new();
     for name in expression::names(&text, dialect) {
-        if !inputs.contains(&name) && !KEYWORDS.iter().any(|keyword| keyword.eq_ignore_ascii_case(&name)) {
+        if !inputs.contains(&name)
+            && !KEYWORDS
+                .iter()
+                .any(|keyword| keyword.eq_ignore_ascii_case(&name))
+        {
             inputs.push(name);
         }
     }
     let redefines = |item: &Item| {
         item.name.as_ref().is_some_and(|name| {
-            inputs.contains(name) && !(is_plain(item) && outline.name(item.expression.end - 1) == item.name)
+            inputs.contains(name)
+                && !(is_plain(item) && outline.name(item.expression.end - 1) == item.name)
         })
     };
     let is_sound = !inputs.is_empty() && !items.iter().skip(select).flatten().any(redefines);
-    is_sound.then_some(MadeKey { expression: text, inputs })
+    is_sound.then_some(MadeKey {
+        expression: text,
+        inputs,
+    })
 }
 
 #[cfg(test)]
@@ -164,8 +222,25 @@ mod tests {
         let sql = "with a as (select id, now() as seen, '2031-01-01' stamp from t where at > now()) \
                    select id, seen::date as day, a.now, random() r, upstream + 1 as later, age(born) years, age(a, b) span, clock_timestamp() from a";
         let mut names = vec!["upstream".to_owned()];
-        add_volatile(&mut names, &outputs(sql, &this(), Dialect::Postgres, &|text| text.contains("2031")));
-        assert_eq!(names, ["upstream", "seen", "stamp", "day", "r", "later", "years", "clock_timestamp"]);
+        add_volatile(
+            &mut names,
+            &outputs(sql, &this(), Dialect::Postgres, &|text| {
+                text.contains("2031")
+            }),
+        );
+        assert_eq!(
+            names,
+            [
+                "upstream",
+                "seen",
+                "stamp",
+                "day",
+                "r",
+                "later",
+                "years",
+                "clock_timestamp"
+            ]
+        );
     }
 
     #[test]
@@ -176,9 +251,15 @@ mod tests {
         );
         assert_eq!(
             found.unwrap(),
-            MadeKey { expression: "md5(cast(shop as text) || id)".into(), inputs: vec!["shop".into(), "id".into()] }
+            MadeKey {
+                expression: "md5(cast(shop as text) || id)".into(),
+                inputs: vec!["shop".into(), "id".into()]
+            }
         );
-        assert_eq!(key("select md5(at::text) as sk, at::date as at from t"), None);
+        assert_eq!(
+            key("select md5(at::text) as sk, at::date as at from t"),
+            None
+        );
         assert_eq!(key("select id + 1 as sk from t"), None);
     }
 }

@@ -15,22 +15,41 @@ const SCALARS: [&str; 14] = [
 
 /// `sql` with those selects reading `stand_in`, which must have the same highest value in a column of that name.
 /// `None` if there is no such select.
-pub fn redirect(sql: &str, this: &Relation, column: &str, stand_in: &str, dialect: Dialect) -> Option<String> {
+pub fn redirect(
+    sql: &str,
+    this: &Relation,
+    column: &str,
+    stand_in: &str,
+    dialect: Dialect,
+) -> Option<String> {
     let outline = Outline::new(sql, this, dialect);
-    let mut tables: Vec<_> =
-        outline.selects.iter().filter_map(|select| table_of_mark(&outline, select, column)).collect();
+    let mut tables: Vec<_> = outline
+        .selects
+        .iter()
+        .filter_map(|select| table_of_mark(&outline, select, column))
+        .collect();
     tables.sort_by_key(|(bytes, _)| bytes.start);
     let (mut redirected, mut copied) = (String::new(), 0);
     for (bytes, alias) in &tables {
-        redirected += &format!("{}{stand_in} as {}", &sql[copied..bytes.start], dialect.quote(alias));
+        redirected += &format!(
+            "{}{stand_in} as {}",
+            &sql[copied..bytes.start],
+            dialect.quote(alias)
+        );
         copied = bytes.end;
     }
     (!tables.is_empty()).then(|| redirected + &sql[copied..])
 }
 
 /// The bytes that name the table, and its alias.
-fn table_of_mark(outline: &Outline, select: &Select, column: &str) -> Option<(Range<usize>, String)> {
-    let [source] = &select.sources[..] else { return None };
+fn table_of_mark(
+    outline: &Outline,
+    select: &Select,
+    column: &str,
+) -> Option<(Range<usize>, String)> {
+    let [source] = &select.sources[..] else {
+        return None;
+    };
     let alias = source.alias.clone()?;
     let reads_every_row = source.aliased_span == select.from && select.from.end == select.span.end;
     if source.target != Target::OwnTable || !reads_every_row {
@@ -40,13 +59,16 @@ fn table_of_mark(outline: &Outline, select: &Select, column: &str) -> Option<(Ra
     while at < select.list.end {
         if outline.calls(at, &["max"]) {
             let close = outline.partner(at + 1);
-            let is_qualified = close == at + 5 && outline.name(at + 2)? == alias && outline.is(at + 3, &["."]);
+            let is_qualified =
+                close == at + 5 && outline.name(at + 2)? == alias && outline.is(at + 3, &["."]);
             if !(close == at + 3 || is_qualified) || outline.name(close - 1)? != column {
                 return None;
             }
             (at, has_max) = (close, true);
         } else if outline.is(at, &["select", "table", "over", "."])
-            || (outline.is(at, &["("]) && outline.name(at - 1).is_some() && !outline.is_before(at, &SCALARS))
+            || (outline.is(at, &["("])
+                && outline.name(at - 1).is_some()
+                && !outline.is_before(at, &SCALARS))
         {
             return None;
         }
@@ -60,7 +82,13 @@ mod tests {
     use super::*;
 
     fn redirected(sql: &str) -> Option<String> {
-        redirect(sql, &Relation::new("shop", "a", "m"), "at", "few", Dialect::Postgres)
+        redirect(
+            sql,
+            &Relation::new("shop", "a", "m"),
+            "at",
+            "few",
+            Dialect::Postgres,
+        )
     }
 
     #[test]
@@ -110,7 +138,11 @@ mod tests {
             "at from a.m order by at desc limit 1",
             "1 from a.m",
         ] {
-            assert_eq!(redirected(&format!("select * from e where at > (select {select})")), None, "{select}");
+            assert_eq!(
+                redirected(&format!("select * from e where at > (select {select})")),
+                None,
+                "{select}"
+            );
         }
     }
 }

@@ -91,18 +91,35 @@ impl Filter {
             FilterKind::AntiJoin => "new rows",
             _ => "unknown",
         };
-        Self { kind, window: Window { text: text.into(), seconds: None }, ..Self::default() }
+        Self {
+            kind,
+            window: Window {
+                text: text.into(),
+                seconds: None,
+            },
+            ..Self::default()
+        }
     }
 }
 
 pub fn analyse(input: Input) -> Filter {
     let outline_of = |sql| Outline::new(sql, input.this, input.dialect);
     let model = outline_of(input.incremental_sql);
-    let sent: Vec<Outline> = input.queries.iter().map(|(sql, _)| outline_of(sql)).collect();
-    let answers = Answers::new(sent.iter().zip(input.queries).filter_map(|(q, (_, cell))| Some((q, cell.as_deref()?))));
+    let sent: Vec<Outline> = input
+        .queries
+        .iter()
+        .map(|(sql, _)| outline_of(sql))
+        .collect();
+    let answers = Answers::new(
+        sent.iter()
+            .zip(input.queries)
+            .filter_map(|(q, (_, cell))| Some((q, cell.as_deref()?))),
+    );
     let full = LazyCell::new(|| input.full_sql.map(outline_of));
     let unconditional: LazyCell<HashSet<_>, _> = LazyCell::new(|| {
-        full.iter().flat_map(|full| comparison::all(full).map(|found| full.plain_text(found.span))).collect()
+        full.iter()
+            .flat_map(|full| comparison::all(full).map(|found| full.plain_text(found.span)))
+            .collect()
     });
 
     // Some models filter in a temporary table that they make while rendering.
@@ -110,13 +127,22 @@ pub fn analyse(input: Input) -> Filter {
     for statement in &sent {
         let bounds = lower_bounds(statement, &answers, &|_| false).into_iter();
         let bounds = bounds.filter(|filter| filter.kind == FilterKind::Watermark);
-        found.extend(bounds.map(|filter| Filter { predicate: None, ..filter }));
+        found.extend(bounds.map(|filter| Filter {
+            predicate: None,
+            ..filter
+        }));
     }
     choose(found).unwrap_or_else(|| {
-        let differs = || full.as_ref().is_some_and(|full| !full.has_same_code(&model));
+        let differs = || {
+            full.as_ref()
+                .is_some_and(|full| !full.has_same_code(&model))
+        };
         Filter::of_kind(match () {
             () if model.has_anti_join() => FilterKind::AntiJoin,
-            () if model.reads_own_table() || sent.iter().any(Outline::reads_own_table) || differs() => {
+            () if model.reads_own_table()
+                || sent.iter().any(Outline::reads_own_table)
+                || differs() =>
+            {
                 FilterKind::Unknown
             }
             () => FilterKind::None,
@@ -125,7 +151,11 @@ pub fn analyse(input: Input) -> Filter {
 }
 
 /// Each comparison that keeps only the input after a watermark or a time on the clock.
-fn lower_bounds(outline: &Outline, answers: &Answers, is_unconditional: &dyn Fn(&str) -> bool) -> Vec<Filter> {
+fn lower_bounds(
+    outline: &Outline,
+    answers: &Answers,
+    is_unconditional: &dyn Fn(&str) -> bool,
+) -> Vec<Filter> {
     let reader = Reader::new(outline, answers);
     let all: Vec<Comparison> = comparison::all(outline).collect();
     let read = |found: &Comparison| {
@@ -136,13 +166,16 @@ fn lower_bounds(outline: &Outline, answers: &Answers, is_unconditional: &dyn Fn(
             _ => return None,
         };
         // A literal may equal an answer by chance, and a condition on the clock may apply in both branches.
-        if (cutoff.is_pasted || kind == FilterKind::Clock) && is_unconditional(&outline.plain_text(found.span.clone()))
+        if (cutoff.is_pasted || kind == FilterKind::Clock)
+            && is_unconditional(&outline.plain_text(found.span.clone()))
         {
             return None;
         }
         // Within another comparison's cutoff, the clock only helps to work that cutoff out.
         if kind == FilterKind::Clock
-            && all.iter().any(|outer| outer.lower.start < found.span.start && found.span.end < outer.lower.end)
+            && all.iter().any(|outer| {
+                outer.lower.start < found.span.start && found.span.end < outer.lower.end
+            })
         {
             return None;
         }
@@ -158,13 +191,18 @@ fn lower_bounds(outline: &Outline, answers: &Answers, is_unconditional: &dyn Fn(
             has_fallback: kind == FilterKind::Clock || cutoff.has_fallback || found.has_alternative,
             predicate: Some(outline.bytes(found.span.clone())),
             cutoff_sql: cutoff::select(outline, found, &cutoff),
-            cte: outline.cte_around(found.span.start).map(|cte| outline.dialect.display_name(&cte.name)),
+            cte: outline
+                .cte_around(found.span.start)
+                .map(|cte| outline.dialect.display_name(&cte.name)),
             watermark,
             input_column,
             input_relation,
         })
     };
-    all.iter().filter(|found| !outline.is_about_own_table(found.select)).filter_map(read).collect()
+    all.iter()
+        .filter(|found| !outline.is_about_own_table(found.select))
+        .filter_map(read)
+        .collect()
 }
 
 /// How far the cutoff lies from its base, as the input's column sees it.
@@ -172,23 +210,47 @@ fn net_shift(input: &Term, cutoff: &Term, watermark: Option<&str>) -> Option<Shi
     let shift = cutoff.shift?.plus(input.shift?.times(-1.0));
     // No types are known, so only a cast or a name can show that a bare number counts days.
     let ends_in_date_word = watermark.is_some_and(|column| {
-        let last_word = column.rsplit('_').next().unwrap_or_default().to_ascii_lowercase();
+        let last_word = column
+            .rsplit('_')
+            .next()
+            .unwrap_or_default()
+            .to_ascii_lowercase();
         ["date", "day", "dt"].contains(&&*last_word)
     });
-    Some(if input.is_date || ends_in_date_word { shift.counting_days() } else { shift })
+    Some(if input.is_date || ends_in_date_word {
+        shift.counting_days()
+    } else {
+        shift
+    })
 }
 
 /// Of several filters: a watermark before the clock, the column that is used most, and then the narrowest window,
 /// since that is the one which late rows miss first.
 fn choose(mut found: Vec<Filter>) -> Option<Filter> {
-    if found.iter().any(|filter| filter.kind == FilterKind::Watermark) {
+    if found
+        .iter()
+        .any(|filter| filter.kind == FilterKind::Watermark)
+    {
         found.retain(|filter| filter.kind == FilterKind::Watermark);
     }
-    let uses = |column: &Option<String>| found.iter().filter(|filter| filter.watermark == *column).count();
-    let column = found.iter().rev().map(|filter| &filter.watermark).max_by_key(|column| uses(column))?.clone();
-    found.into_iter().filter(|filter| filter.watermark == column).min_by_key(|filter| match filter.window.seconds {
-        Some(0) => 0,
-        None => 1,
-        Some(seconds) => seconds.saturating_add(1),
-    })
+    let uses = |column: &Option<String>| {
+        found
+            .iter()
+            .filter(|filter| filter.watermark == *column)
+            .count()
+    };
+    let column = found
+        .iter()
+        .rev()
+        .map(|filter| &filter.watermark)
+        .max_by_key(|column| uses(column))?
+        .clone();
+    found
+        .into_iter()
+        .filter(|filter| filter.watermark == column)
+        .min_by_key(|filter| match filter.window.seconds {
+            Some(0) => 0,
+            None => 1,
+            Some(seconds) => seconds.saturating_add(1),
+        })
 }

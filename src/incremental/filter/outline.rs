@@ -89,13 +89,23 @@ impl<'a> Outline<'a> {
     }
 
     fn find_clauses(&mut self) {
-        let mut level = Level { group: None, select: None, owns_select: false, clause: Clause::Other, is_in_on: false };
+        let mut level = Level {
+            group: None,
+            select: None,
+            owns_select: false,
+            clause: Clause::Other,
+            is_in_on: false,
+        };
         let mut outer = Vec::new();
         for at in 0..self.tokens.len() {
             let token = self.tokens[at];
             if token.is("(") && self.partner(at) > at {
                 self.note_cte(at);
-                let inner = Level { group: Some(at), owns_select: false, ..level };
+                let inner = Level {
+                    group: Some(at),
+                    owns_select: false,
+                    ..level
+                };
                 outer.push(std::mem::replace(&mut level, inner));
             } else if token.is(")") && level.group == Some(self.partner(at)) {
                 self.end_select(&mut level, at);
@@ -103,17 +113,28 @@ impl<'a> Outline<'a> {
             } else if self.is_keyword(at, &["select"]) {
                 self.end_select(&mut level, at);
                 let select = self.selects.len();
-                level =
-                    Level { select: Some(select), owns_select: true, clause: Clause::List, is_in_on: false, ..level };
-                self.selects_by_group.entry(level.group).or_default().push(select);
+                level = Level {
+                    select: Some(select),
+                    owns_select: true,
+                    clause: Clause::List,
+                    is_in_on: false,
+                    ..level
+                };
+                self.selects_by_group
+                    .entry(level.group)
+                    .or_default()
+                    .push(select);
                 self.selects.push(Select {
                     group: level.group,
                     span: at..at,
                     list: at + 1..at + 1,
                     ..Select::default()
                 });
-            } else if token.is_any(&["<", ">", "between"]) && (level.clause == Clause::Condition || level.is_in_on) {
-                self.operators.extend(level.select.map(|select| (at, select)));
+            } else if token.is_any(&["<", ">", "between"])
+                && (level.clause == Clause::Condition || level.is_in_on)
+            {
+                self.operators
+                    .extend(level.select.map(|select| (at, select)));
             } else if level.owns_select {
                 self.follow_clause(&mut level, at);
             }
@@ -123,7 +144,10 @@ impl<'a> Outline<'a> {
 
     fn follow_clause(&mut self, level: &mut Level, at: usize) {
         let is = |words: &[&str]| self.is_keyword(at, words);
-        let next = if is(&["from"]) && level.clause == Clause::List && !self.is_before(at, &["distinct"]) {
+        let next = if is(&["from"])
+            && level.clause == Clause::List
+            && !self.is_before(at, &["distinct"])
+        {
             Clause::From
         } else if is(&["where", "having", "qualify"]) {
             Clause::Condition
@@ -137,14 +161,17 @@ impl<'a> Outline<'a> {
         } else if is(&["union", "intersect", "except", "minus", ";"]) {
             return self.end_select(level, at);
         } else {
-            level.is_in_on = level.clause == Clause::From && (is(&["on"]) || (level.is_in_on && !is(&["join"])));
+            level.is_in_on =
+                level.clause == Clause::From && (is(&["on"]) || (level.is_in_on && !is(&["join"])));
             return;
         };
         self.begin_clause(level, next, at);
     }
 
     fn begin_clause(&mut self, level: &mut Level, next: Clause, at: usize) {
-        let Some(select) = level.select.map(|select| &mut self.selects[select]) else { return };
+        let Some(select) = level.select.map(|select| &mut self.selects[select]) else {
+            return;
+        };
         match level.clause {
             Clause::List => select.list.end = at,
             Clause::From => select.from.end = at,
@@ -168,14 +195,29 @@ impl<'a> Outline<'a> {
 
     /// Notes `name as (` after `with` or a comma.
     fn note_cte(&mut self, body: usize) {
-        let hints =
-            ["materialized", "not"].iter().enumerate().take_while(|(n, hint)| self.is_before(body - n, &[hint]));
-        let Some(name_at) = body.checked_sub(hints.count() + 2).filter(|name| self.is(name + 1, &["as"])) else {
+        let hints = ["materialized", "not"]
+            .iter()
+            .enumerate()
+            .take_while(|(n, hint)| self.is_before(body - n, &[hint]));
+        let Some(name_at) = body
+            .checked_sub(hints.count() + 2)
+            .filter(|name| self.is(name + 1, &["as"]))
+        else {
             return;
         };
-        if let Some(name) = self.name(name_at).filter(|_| self.is_before(name_at, &["with", "recursive", ","])) {
-            self.ctes_by_name.entry(name.clone()).or_default().push(self.ctes.len());
-            self.ctes.push(Cte { name, span: name_at..self.partner(body) + 1, body });
+        if let Some(name) = self
+            .name(name_at)
+            .filter(|_| self.is_before(name_at, &["with", "recursive", ","]))
+        {
+            self.ctes_by_name
+                .entry(name.clone())
+                .or_default()
+                .push(self.ctes.len());
+            self.ctes.push(Cte {
+                name,
+                span: name_at..self.partner(body) + 1,
+                body,
+            });
         }
     }
 
@@ -198,7 +240,9 @@ impl<'a> Outline<'a> {
 
     /// The catalog name that the token spells.
     pub fn name(&self, at: usize) -> Option<String> {
-        self.token(at).filter(|token| token.is_name()).map(|token| self.dialect.stored_name(token.text))
+        self.token(at)
+            .filter(|token| token.is_name())
+            .map(|token| self.dialect.stored_name(token.text))
     }
 
     pub fn partner(&self, at: usize) -> usize {
@@ -213,8 +257,14 @@ impl<'a> Outline<'a> {
 
     /// `span` cut at each outermost token that is one of `separators`.
     pub fn split(&self, span: Range<usize>, separators: &[&str]) -> Vec<Range<usize>> {
-        let ends = self.outermost(span.clone()).filter(|at| self.is_keyword(*at, separators)).chain([span.end]);
-        ends.scan(span.start, |start, end| Some(std::mem::replace(start, end + 1)..end)).collect()
+        let ends = self
+            .outermost(span.clone())
+            .filter(|at| self.is_keyword(*at, separators))
+            .chain([span.end]);
+        ends.scan(span.start, |start, end| {
+            Some(std::mem::replace(start, end + 1)..end)
+        })
+        .collect()
     }
 
     pub fn bytes(&self, span: Range<usize>) -> Range<usize> {
@@ -231,11 +281,19 @@ impl<'a> Outline<'a> {
 
     /// Without comments or layout.
     pub fn plain_text(&self, span: Range<usize>) -> String {
-        self.tokens.get(span).unwrap_or_default().iter().flat_map(|token| [token.text, " "]).collect()
+        self.tokens
+            .get(span)
+            .unwrap_or_default()
+            .iter()
+            .flat_map(|token| [token.text, " "])
+            .collect()
     }
 
     pub fn has_same_code(&self, other: &Self) -> bool {
-        self.tokens.iter().map(|token| token.text).eq(other.tokens.iter().map(|token| token.text))
+        self.tokens
+            .iter()
+            .map(|token| token.text)
+            .eq(other.tokens.iter().map(|token| token.text))
     }
 
     /// The selects, each after those that it can read.
@@ -253,13 +311,22 @@ impl<'a> Outline<'a> {
     /// The group that holds the select, if the parenthesis at `at` is a subquery's, doubled or not.
     pub fn subquery(&self, at: usize) -> Option<usize> {
         const MAX_DOUBLED: usize = 8;
-        let is_doubled = |open: &usize| self.is(*open, &["("]) && self.partner(*open) + (open - at) == self.partner(at);
-        (at..at + MAX_DOUBLED).take_while(is_doubled).find(|open| !self.selects_in(Some(*open)).is_empty())
+        let is_doubled = |open: &usize| {
+            self.is(*open, &["("]) && self.partner(*open) + (open - at) == self.partner(at)
+        };
+        (at..at + MAX_DOUBLED)
+            .take_while(is_doubled)
+            .find(|open| !self.selects_in(Some(*open)).is_empty())
     }
 
     /// The CTE that `name` means at a position.
     pub fn cte(&self, name: &str, at: usize) -> Option<&Cte> {
-        self.ctes_by_name.get(name)?.iter().rev().map(|cte| &self.ctes[*cte]).find(|cte| cte.span.end <= at)
+        self.ctes_by_name
+            .get(name)?
+            .iter()
+            .rev()
+            .map(|cte| &self.ctes[*cte])
+            .find(|cte| cte.span.end <= at)
     }
 
     pub fn cte_around(&self, at: usize) -> Option<&Cte> {
@@ -272,7 +339,8 @@ impl<'a> Outline<'a> {
 }
 
 fn partners(tokens: &[Token]) -> Vec<usize> {
-    let (mut partners, mut open): (Vec<usize>, Vec<usize>) = ((0..tokens.len()).collect(), Vec::new());
+    let (mut partners, mut open): (Vec<usize>, Vec<usize>) =
+        ((0..tokens.len()).collect(), Vec::new());
     for (at, token) in tokens.iter().enumerate() {
         let is_field = at > 0 && tokens[at - 1].is_any(&[".", ":"]);
         let opener = match token.text {

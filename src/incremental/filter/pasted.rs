@@ -22,14 +22,26 @@ impl Answers {
         for (query, cell) in queries {
             let term = Reader::new(query, &answers).first_column(None);
             let term = term.filter(|term| matches!(term.base, Base::Mark(_) | Base::Clock));
-            answers.0.extend(term.map(|term| (cell.to_owned(), Term { is_pasted: true, joined: None, ..term })));
+            answers.0.extend(term.map(|term| {
+                (
+                    cell.to_owned(),
+                    Term {
+                        is_pasted: true,
+                        joined: None,
+                        ..term
+                    },
+                )
+            }));
         }
         answers
     }
 
     /// What a literal stands for, allowing for what Jinja did to the answer before pasting it.
     pub fn behind(&self, literal: &str) -> Option<Term> {
-        let traced = self.0.iter().filter_map(|(cell, term)| Some((distance(cell, literal)?, term)));
+        let traced = self
+            .0
+            .iter()
+            .filter_map(|(cell, term)| Some((distance(cell, literal)?, term)));
         let (shift, term) = traced.min_by_key(|(shift, _)| *shift != Shift::default())?;
         Some(term.clone().shifted(Some(shift)))
     }
@@ -38,15 +50,22 @@ impl Answers {
 /// `None` unless the literal is the answer, or is plainly made from it.
 fn distance(answer: &str, literal: &str) -> Option<Shift> {
     if let (Ok(answer), Ok(literal)) = (answer.parse::<f64>(), literal.parse::<f64>()) {
-        let is_near = stand_in::NUMBERS.contains(&(answer as i64)) && (literal - answer).abs() < NEAR_NUMBERS;
+        let is_near =
+            stand_in::NUMBERS.contains(&(answer as i64)) && (literal - answer).abs() < NEAR_NUMBERS;
         return (literal == answer || is_near).then(|| Shift::of_count(literal - answer));
     }
     // A zone is often dropped on the way, so times are compared as the clock on the wall shows them.
-    let wall = |text: &str| parse_instant(text.get(..19).unwrap_or(text)).map(|instant| instant.as_second());
-    let is_stand_in = answer.get(..4).and_then(|year| year.parse().ok()) >= Some(stand_in::FIRST_YEAR);
+    let wall = |text: &str| {
+        parse_instant(text.get(..19).unwrap_or(text)).map(|instant| instant.as_second())
+    };
+    let is_stand_in =
+        answer.get(..4).and_then(|year| year.parse().ok()) >= Some(stand_in::FIRST_YEAR);
     let (answer, literal) = (wall(answer)?, wall(literal)?);
     // Cutting a time to its day or hour is rounding, not a look-back.
-    let unit = [DAY, 3_600, 60].into_iter().find(|unit| literal % unit == 0).unwrap_or(1);
+    let unit = [DAY, 3_600, 60]
+        .into_iter()
+        .find(|unit| literal % unit == 0)
+        .unwrap_or(1);
     let seconds = literal - (answer - answer.rem_euclid(unit));
     let keeps_its_seconds = unit == 1 && seconds % 60 == 0;
     let is_near = seconds.abs() <= NEAR_SECONDS && (is_stand_in || keeps_its_seconds);

@@ -33,27 +33,45 @@ const NO_ALIAS: [&str; 17] = [
 ];
 
 pub fn read(outline: &Outline, from: Range<usize>, this: &Relation) -> Vec<Source> {
-    let parts = outline.split(from, &[",", "join"]).into_iter().filter(|part| !part.is_empty());
+    let parts = outline
+        .split(from, &[",", "join"])
+        .into_iter()
+        .filter(|part| !part.is_empty());
     parts.map(|part| source(outline, part, this)).collect()
 }
 
 fn source(outline: &Outline, part: Range<usize>, this: &Relation) -> Source {
     let start = part.start + usize::from(outline.is(part.start, &["lateral", "only"]));
-    let dotted = (start..part.end).step_by(2).take_while(|at| *at == start || outline.is_before(*at, &["."]));
+    let dotted = (start..part.end)
+        .step_by(2)
+        .take_while(|at| *at == start || outline.is_before(*at, &["."]));
     let names: Vec<String> = dotted.map_while(|at| outline.name(at)).collect();
-    let end = if names.is_empty() { outline.partner(start).max(start) + 1 } else { start + 2 * names.len() - 1 };
+    let end = if names.is_empty() {
+        outline.partner(start).max(start) + 1
+    } else {
+        start + 2 * names.len() - 1
+    };
     let query = |open| outline.subquery(open).map_or(Target::Other, Target::Query);
     let target = match &names[..] {
         [] => query(start),
         _ if outline.is(end, &["("]) => Target::Other,
-        [name] => outline.cte(name, start).map_or(Target::Table, |cte| query(cte.body)),
-        _ if names.iter().rev().zip([&this.name, &this.schema, &this.database]).all(|(a, b)| a == b) => {
+        [name] => outline
+            .cte(name, start)
+            .map_or(Target::Table, |cte| query(cte.body)),
+        _ if names
+            .iter()
+            .rev()
+            .zip([&this.name, &this.schema, &this.database])
+            .all(|(a, b)| a == b) =>
+        {
             Target::OwnTable
         }
         _ => Target::Table,
     };
     let alias_at = end + usize::from(outline.is(end, &["as"]));
-    let alias = outline.name(alias_at).filter(|_| alias_at < part.end && !outline.is(alias_at, &NO_ALIAS));
+    let alias = outline
+        .name(alias_at)
+        .filter(|_| alias_at < part.end && !outline.is(alias_at, &NO_ALIAS));
     Source {
         target,
         span: start..end,
@@ -68,9 +86,10 @@ impl Source {
     pub fn is_own_table(&self, outline: &Outline) -> bool {
         match self.target {
             Target::OwnTable => true,
-            Target::Query(open) => {
-                outline.selects_in(Some(open)).iter().all(|inner| outline.is_about_own_table(*inner))
-            }
+            Target::Query(open) => outline
+                .selects_in(Some(open))
+                .iter()
+                .all(|inner| outline.is_about_own_table(*inner)),
             Target::Table | Target::Other => false,
         }
     }
@@ -78,26 +97,39 @@ impl Source {
 
 impl Outline<'_> {
     pub fn reads_own_table(&self) -> bool {
-        self.selects.iter().flat_map(|select| &select.sources).any(|source| source.target == Target::OwnTable)
+        self.selects
+            .iter()
+            .flat_map(|select| &select.sources)
+            .any(|source| source.target == Target::OwnTable)
     }
 
     pub fn has_anti_join(&self) -> bool {
-        self.selects.iter().any(|select| self.is_subtracted(select) || self.keeps_unmatched(select))
+        self.selects
+            .iter()
+            .any(|select| self.is_subtracted(select) || self.keeps_unmatched(select))
     }
 
     /// `not in (…)`, `not exists (…)` or `except …`, over the model's own table.
     fn is_subtracted(&self, select: &Select) -> bool {
-        let start = select.group.filter(|open| open + 1 == select.span.start).unwrap_or(select.span.start);
-        let is_negated = self.is_before(start, &["in", "exists"]) && self.is_before(start - 1, &["not"]);
+        let start = select
+            .group
+            .filter(|open| open + 1 == select.span.start)
+            .unwrap_or(select.span.start);
+        let is_negated =
+            self.is_before(start, &["in", "exists"]) && self.is_before(start - 1, &["not"]);
         select.is_about_own_table && (is_negated || self.is_before(start, &["except", "minus"]))
     }
 
     /// `left join` to the model's own table, `where` one of its columns `is null`.
     fn keeps_unmatched(&self, select: &Select) -> bool {
-        let mut joined = select.sources.iter().filter(|source| source.is_outer_joined && source.is_own_table(self));
+        let mut joined = select
+            .sources
+            .iter()
+            .filter(|source| source.is_outer_joined && source.is_own_table(self));
         joined.next().is_some_and(|source| {
             let is_null_test = |at: usize| self.is(at + 3, &["is"]) && self.is(at + 4, &["null"]);
-            (select.from.end..select.span.end).any(|at| is_null_test(at) && self.name(at) == source.alias)
+            (select.from.end..select.span.end)
+                .any(|at| is_null_test(at) && self.name(at) == source.alias)
         })
     }
 }

@@ -23,7 +23,8 @@ impl Site<'_> {
         let span = self.arguments.iter().find_map(|argument| match argument {
             CallArg::Kwarg(name, value) if Some(*name) == keyword => Some(start_of(value)),
             CallArg::Pos(Expr::Map(map)) if keyword.is_some() => {
-                let is_wanted = |key: &&Expr| matches!(key, Expr::Const(key) if key.value.as_str() == keyword);
+                let is_wanted =
+                    |key: &&Expr| matches!(key, Expr::Const(key) if key.value.as_str() == keyword);
                 map.keys.iter().find(is_wanted).map(Expr::span)
             }
             _ => None,
@@ -35,7 +36,9 @@ impl Site<'_> {
 /// Calls the macro that `program` consists of.
 pub fn call_macro(program: &Arc<Program>, args: &Args) -> Result<Value> {
     match program.statements() {
-        [Stmt::Macro(definition)] => Evaluator::new(program, args.context).run_macro(definition, args),
+        [Stmt::Macro(definition)] => {
+            Evaluator::new(program, args.context).run_macro(definition, args)
+        }
         _ => fail("only a macro or a generic test can be called"),
     }
 }
@@ -44,7 +47,11 @@ impl<'a> Evaluator<'a> {
     pub(super) fn arguments(&mut self, arguments: &'a [CallArg<'a>], span: Span) -> Flow<Args<'a>> {
         limits::spend(arguments.len())?;
         let mut args = Args::new(self.context, []);
-        args.site = Some(Site { program: self.program, span, arguments });
+        args.site = Some(Site {
+            program: self.program,
+            span,
+            arguments,
+        });
         for argument in arguments {
             match argument {
                 CallArg::Pos(value) => args.positional.push(self.eval(value)?),
@@ -52,28 +59,49 @@ impl<'a> Evaluator<'a> {
                 CallArg::Kwarg(name, value) => args.named.push(((*name).into(), self.eval(value)?)),
                 CallArg::KwargSplat(mapping) => {
                     let mapping = self.eval(mapping)?;
-                    let entries = mapping.defined()?.entries().map_or_else(|| fail("`**` needs a dict"), Ok)?;
+                    let entries = mapping
+                        .defined()?
+                        .entries()
+                        .map_or_else(|| fail("`**` needs a dict"), Ok)?;
                     limits::items(entries.len())?;
-                    args.named.extend(entries.into_iter().map(|(name, value)| (name.to_string().into(), value)));
+                    args.named.extend(
+                        entries
+                            .into_iter()
+                            .map(|(name, value)| (name.to_string().into(), value)),
+                    );
                 }
             }
         }
         Ok(args)
     }
 
-    pub(super) fn call(&mut self, call: &'a Spanned<ast::Call<'a>>, caller: Option<Value>) -> Flow<Value> {
-        let target = self.eval(if let Expr::GetAttr(get) = &call.expr { &get.expr } else { &call.expr })?;
+    pub(super) fn call(
+        &mut self,
+        call: &'a Spanned<ast::Call<'a>>,
+        caller: Option<Value>,
+    ) -> Flow<Value> {
+        let target = self.eval(if let Expr::GetAttr(get) = &call.expr {
+            &get.expr
+        } else {
+            &call.expr
+        })?;
         let mut args = self.arguments(&call.args, call.span())?;
-        args.named.extend(caller.map(|body| ("caller".into(), body)));
+        args.named
+            .extend(caller.map(|body| ("caller".into(), body)));
         match &call.expr {
             Expr::GetAttr(get) => match target.try_method(get.name, &args)? {
                 Some(result) => Ok(result),
-                None if target.is_mapping() || target.is_undefined() || self.context.is_forgiving() => {
+                None if target.is_mapping()
+                    || target.is_undefined()
+                    || self.context.is_forgiving() =>
+                {
                     Ok(self.missing(&target, &call.expr)?.call(&args)?)
                 }
                 None => Err(target.lacks_method(get.name).into()),
             },
-            Expr::Var(callee) if callee.id == "return" => Err(Stop::Return(args.required(0, "data")?.clone())),
+            Expr::Var(callee) if callee.id == "return" => {
+                Err(Stop::Return(args.required(0, "data")?.clone()))
+            }
             _ => match self.recurse(&target, &args)? {
                 Some(text) => Ok(text),
                 None => Ok(target.call(&args)?),
@@ -84,7 +112,10 @@ impl<'a> Evaluator<'a> {
     fn run_macro(&mut self, definition: &'a Spanned<ast::Macro<'a>>, args: &Args) -> Result<Value> {
         limits::nested(|| {
             self.scope = self.variables.len();
-            match self.bind(definition, args).and_then(|()| self.statements(&definition.body)) {
+            match self
+                .bind(definition, args)
+                .and_then(|()| self.statements(&definition.body))
+            {
                 Err(Stop::Error(error)) => Err(error),
                 Err(Stop::Return(value)) => Ok(value),
                 _ => Ok(std::mem::take(&mut self.out).into()),
@@ -97,13 +128,24 @@ impl<'a> Evaluator<'a> {
         // Jinja2 lets a macro take extra arguments only if its body names them.
         let source = self.program.source(definition.span());
         limits::touch(source.len() / 8);
-        let mentions = |word: &str| memchr::memmem::find(source.as_bytes(), word.as_bytes()).is_some();
-        let parameters = definition.args.iter().map(|arg| if let Expr::Var(var) = arg { var.id } else { "" });
-        let extra = args.positional.get(definition.args.len()..).unwrap_or_default();
+        let mentions =
+            |word: &str| memchr::memmem::find(source.as_bytes(), word.as_bytes()).is_some();
+        let parameters = definition
+            .args
+            .iter()
+            .map(|arg| if let Expr::Var(var) = arg { var.id } else { "" });
+        let extra = args
+            .positional
+            .get(definition.args.len()..)
+            .unwrap_or_default();
         if mentions("varargs") {
             self.define("varargs", Value::tuple(extra));
         } else if !extra.is_empty() {
-            fail(format!("`{name}` takes at most {} arguments, not {}", definition.args.len(), args.positional.len()))?;
+            fail(format!(
+                "`{name}` takes at most {} arguments, not {}",
+                definition.args.len(),
+                args.positional.len()
+            ))?;
         }
         let kwargs = mentions("kwargs").then(Dict::default);
         for (key, value) in &args.named {
@@ -113,20 +155,32 @@ impl<'a> Evaluator<'a> {
                 _ if &**key == "caller" => self.define("caller", value.clone()),
                 (_, Some(kwargs)) => kwargs.insert(key.clone(), value),
                 (Some(_), None) => fail(format!("`{name}` is given `{key}` twice"))?,
-                (None, None) => {
-                    Err(Diagnostic::project(format!("`{name}` takes no argument `{key}`"))
-                        .suggest(key, parameters.clone()))?
-                }
+                (None, None) => Err(Diagnostic::project(format!(
+                    "`{name}` takes no argument `{key}`"
+                ))
+                .suggest(key, parameters.clone()))?,
             }
         }
         if let Some(kwargs) = kwargs {
             self.define("kwargs", kwargs.into());
         }
         for (index, parameter) in parameters.clone().enumerate() {
-            self.define(parameter, args.get(index, parameter).cloned().unwrap_or_else(|| Value::undefined(parameter)));
+            self.define(
+                parameter,
+                args.get(index, parameter)
+                    .cloned()
+                    .unwrap_or_else(|| Value::undefined(parameter)),
+            );
         }
-        let first_default = definition.args.len().saturating_sub(definition.defaults.len());
-        for ((index, parameter), default) in parameters.enumerate().skip(first_default).zip(&definition.defaults) {
+        let first_default = definition
+            .args
+            .len()
+            .saturating_sub(definition.defaults.len());
+        for ((index, parameter), default) in parameters
+            .enumerate()
+            .skip(first_default)
+            .zip(&definition.defaults)
+        {
             if args.get(index, parameter).is_none() {
                 let value = self.eval(default)?;
                 self.define(parameter, value);
@@ -139,8 +193,16 @@ impl<'a> Evaluator<'a> {
     pub(super) fn closure(&mut self, definition: &'a Spanned<ast::Macro<'a>>) -> Flow<Value> {
         self.show_loops_to(self.program.source(definition.span()))?;
         limits::spend(self.variables.len())?;
-        let variables = self.variables.iter().map(|(name, value)| (Value::from(*name), value.clone())).collect();
-        Ok(Value::object(Closure { program: self.program.clone(), offset: definition.span().start_offset, variables }))
+        let variables = self
+            .variables
+            .iter()
+            .map(|(name, value)| (Value::from(*name), value.clone()))
+            .collect();
+        Ok(Value::object(Closure {
+            program: self.program.clone(),
+            offset: definition.span().start_offset,
+            variables,
+        }))
     }
 }
 
@@ -167,7 +229,11 @@ impl Object for Closure {
         };
         let variables = self.variables.entries();
         let mut evaluator = Evaluator::new(&self.program, args.context);
-        evaluator.variables.extend(variables.iter().filter_map(|(name, value)| Some((name.as_str()?, value.clone()))));
+        evaluator.variables.extend(
+            variables
+                .iter()
+                .filter_map(|(name, value)| Some((name.as_str()?, value.clone()))),
+        );
         if definition.name != "caller" {
             evaluator.define(definition.name, Value::object(self.clone()));
         }
@@ -175,7 +241,10 @@ impl Object for Closure {
     }
 }
 
-fn definition_at<'a>(statements: &'a [Stmt<'a>], offset: u32) -> Option<&'a Spanned<ast::Macro<'a>>> {
+fn definition_at<'a>(
+    statements: &'a [Stmt<'a>],
+    offset: u32,
+) -> Option<&'a Spanned<ast::Macro<'a>>> {
     let mut pending = vec![statements];
     while let Some(statements) = pending.pop() {
         limits::touch(size_of_val(statements));
@@ -186,9 +255,13 @@ fn definition_at<'a>(statements: &'a [Stmt<'a>], offset: u32) -> Option<&'a Span
                 _ => None,
             };
             match (definition, statement) {
-                (Some(definition), _) if definition.span().start_offset == offset => return Some(definition),
+                (Some(definition), _) if definition.span().start_offset == offset => {
+                    return Some(definition);
+                }
                 (Some(definition), _) => pending.push(&definition.body),
-                (_, Stmt::IfCond(branch)) => pending.extend([&branch.true_body[..], &branch.false_body]),
+                (_, Stmt::IfCond(branch)) => {
+                    pending.extend([&branch.true_body[..], &branch.false_body])
+                }
                 (_, Stmt::ForLoop(each)) => pending.extend([&each.body[..], &each.else_body]),
                 (_, Stmt::WithBlock(block)) => pending.push(&block.body),
                 (_, Stmt::SetBlock(block)) => pending.push(&block.body),

@@ -29,29 +29,49 @@ impl<'a> Evaluator<'a> {
             Expr::GetAttr(get) => {
                 let owner = self.eval(&get.expr)?;
                 self.look_ahead_for(&owner, get.name)?;
-                owner.attribute(get.name).map_or_else(|| self.missing(&owner, expr), Ok)?
+                owner
+                    .attribute(get.name)
+                    .map_or_else(|| self.missing(&owner, expr), Ok)?
             }
             Expr::GetItem(get) => {
                 let (owner, key) = (self.eval(&get.expr)?, self.eval(&get.subscript_expr)?);
                 self.look_ahead_for(&owner, key.as_str().unwrap_or_default())?;
                 limits::text(owner.as_str().map_or(0, str::len))?;
-                owner.item(&key).map_or_else(|| self.missing(&owner, expr), Ok)?
+                owner
+                    .item(&key)
+                    .map_or_else(|| self.missing(&owner, expr), Ok)?
             }
             Expr::Slice(slice) => {
                 let whole = self.eval(&slice.expr)?;
-                let mut part = |part: &'a Option<Expr>| part.as_ref().map_or(Ok(Value::None), |part| self.eval(part));
-                let (start, stop, step) = (part(&slice.start)?, part(&slice.stop)?, part(&slice.step)?);
+                let mut part = |part: &'a Option<Expr>| {
+                    part.as_ref()
+                        .map_or(Ok(Value::None), |part| self.eval(part))
+                };
+                let (start, stop, step) =
+                    (part(&slice.start)?, part(&slice.stop)?, part(&slice.step)?);
                 let is_forgiven = whole.is_undefined() && self.context.is_forgiving();
-                if is_forgiven { whole } else { whole.slice(&start, &stop, &step)? }
+                if is_forgiven {
+                    whole
+                } else {
+                    whole.slice(&start, &stop, &step)?
+                }
             }
             Expr::Call(call) => self.call(call, None)?,
             Expr::Filter(filter) => {
-                let input = filter.expr.as_ref().map_or(Ok(Value::UNDEFINED), |input| self.eval(input))?;
+                let input = filter
+                    .expr
+                    .as_ref()
+                    .map_or(Ok(Value::UNDEFINED), |input| self.eval(input))?;
                 self.apply_filter(filter, input)?
             }
             Expr::Test(test) => {
                 let subject = self.eval(&test.expr)?;
-                library::test(test.name, &subject, &self.arguments(&test.args, test.span())?)?.into()
+                library::test(
+                    test.name,
+                    &subject,
+                    &self.arguments(&test.args, test.span())?,
+                )?
+                .into()
             }
             Expr::UnaryOp(unary) => match unary.op {
                 UnaryOpKind::Not => (!self.eval(&unary.expr)?.is_true()).into(),
@@ -59,17 +79,25 @@ impl<'a> Evaluator<'a> {
             },
             Expr::BinOp(binary) => self.binary(binary)?,
             Expr::Compare(chain) => self.comparisons(chain)?.into(),
-            Expr::IfExpr(choice) => match (self.eval(&choice.test_expr)?.is_true(), &choice.false_expr) {
-                (true, _) => self.eval(&choice.true_expr)?,
-                (false, Some(otherwise)) => self.eval(otherwise)?,
-                (false, None) => Value::UNDEFINED,
-            },
+            Expr::IfExpr(choice) => {
+                match (self.eval(&choice.test_expr)?.is_true(), &choice.false_expr) {
+                    (true, _) => self.eval(&choice.true_expr)?,
+                    (false, Some(otherwise)) => self.eval(otherwise)?,
+                    (false, None) => Value::UNDEFINED,
+                }
+            }
             Expr::List(list) => Value::List(self.eval_all(&list.items)?),
             Expr::Tuple(tuple) => Value::Tuple(self.eval_all(&tuple.items)?),
             Expr::Map(map) => {
                 limits::items(map.keys.len())?;
                 let entry = |(key, value)| Ok((self.eval(key)?.hashable()?, self.eval(value)?));
-                Value::Dict(map.keys.iter().zip(&map.values).map(entry).collect::<Flow<_>>()?)
+                Value::Dict(
+                    map.keys
+                        .iter()
+                        .zip(&map.values)
+                        .map(entry)
+                        .collect::<Flow<_>>()?,
+                )
             }
         })
     }
@@ -85,17 +113,34 @@ impl<'a> Evaluator<'a> {
             Value::Undefined(_) if self.context.is_forgiving() => Ok(owner.clone()),
             Value::Undefined(undefined) => Err(undefined.error()),
             _ => {
-                let source = self.program.source(Span { start_offset: start_of(expr).start_offset, ..expr.span() });
-                Ok(Value::undefined(source.lines().last().unwrap_or_default().trim()))
+                let source = self.program.source(Span {
+                    start_offset: start_of(expr).start_offset,
+                    ..expr.span()
+                });
+                Ok(Value::undefined(
+                    source.lines().last().unwrap_or_default().trim(),
+                ))
             }
         }
     }
 
-    pub(super) fn apply_filter(&mut self, filter: &'a ast::Spanned<ast::Filter<'a>>, input: Value) -> Flow<Value> {
-        if let Some(marked) = self.native.as_mut().and_then(|native| native.mark(filter.name, &input)) {
+    pub(super) fn apply_filter(
+        &mut self,
+        filter: &'a ast::Spanned<ast::Filter<'a>>,
+        input: Value,
+    ) -> Flow<Value> {
+        if let Some(marked) = self
+            .native
+            .as_mut()
+            .and_then(|native| native.mark(filter.name, &input))
+        {
             return Ok(marked);
         }
-        Ok(library::filter(filter.name, &input, &self.arguments(&filter.args, filter.span())?)?)
+        Ok(library::filter(
+            filter.name,
+            &input,
+            &self.arguments(&filter.args, filter.span())?,
+        )?)
     }
 
     fn binary(&mut self, binary: &'a ast::BinOp<'a>) -> Flow<Value> {

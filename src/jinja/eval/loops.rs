@@ -37,26 +37,48 @@ struct Progress {
 }
 
 impl<'a> Evaluator<'a> {
-    pub(super) fn run_loop(&mut self, syntax: &'a ast::ForLoop<'a>, items: &Value, depth: usize) -> Flow<()> {
+    pub(super) fn run_loop(
+        &mut self,
+        syntax: &'a ast::ForLoop<'a>,
+        items: &Value,
+        depth: usize,
+    ) -> Flow<()> {
         let source = match items {
             Value::List(list) | Value::Tuple(list) => list.clone(),
             _ => items.iterate()?.into_iter().collect(),
         };
-        let state =
-            Loop { source, taken: List::default(), depth, progress: Mutex::default(), last_seen: List::default() };
-        let running = Running { syntax, variable: Value::object(state), outer_variables: self.variables.len() };
+        let state = Loop {
+            source,
+            taken: List::default(),
+            depth,
+            progress: Mutex::default(),
+            last_seen: List::default(),
+        };
+        let running = Running {
+            syntax,
+            variable: Value::object(state),
+            outer_variables: self.variables.len(),
+        };
         self.loops.push(running.clone());
         let has_finished_a_turn = self.take_turns(&running);
         self.loops.pop();
-        if has_finished_a_turn? { Ok(()) } else { self.scoped(|inner| inner.statements(&syntax.else_body)) }
+        if has_finished_a_turn? {
+            Ok(())
+        } else {
+            self.scoped(|inner| inner.statements(&syntax.else_body))
+        }
     }
 
     fn take_turns(&mut self, running: &Running<'a>) -> Flow<bool> {
-        let Some(state) = running.variable.downcast::<Loop>() else { return Ok(false) };
+        let Some(state) = running.variable.downcast::<Loop>() else {
+            return Ok(false);
+        };
         let mut has_finished_a_turn = false;
         for index in 0.. {
             self.fetch(running, index + 1)?;
-            let Some(item) = state.taken.get(index) else { break };
+            let Some(item) = state.taken.get(index) else {
+                break;
+            };
             state.progress.lock().index = index;
             let turn = self.scoped(|inner| {
                 inner.assign(&running.syntax.target, item)?;
@@ -75,10 +97,14 @@ impl<'a> Evaluator<'a> {
 
     /// Takes items from the source until `wanted` have passed the filter, or there are no more.
     fn fetch(&mut self, running: &Running<'a>, wanted: usize) -> Flow<()> {
-        let Some(state) = running.variable.downcast::<Loop>() else { return Ok(()) };
+        let Some(state) = running.variable.downcast::<Loop>() else {
+            return Ok(());
+        };
         while state.taken.len() < wanted {
             let fetched = state.progress.lock().fetched;
-            let Some(item) = state.source.get(fetched) else { break };
+            let Some(item) = state.source.get(fetched) else {
+                break;
+            };
             state.progress.lock().fetched += 1;
             limits::spend(1)?;
             if self.passes_filter(running, &item)? {
@@ -89,8 +115,12 @@ impl<'a> Evaluator<'a> {
     }
 
     fn passes_filter(&mut self, running: &Running<'a>, item: &Value) -> Flow<bool> {
-        let Some(filter) = &running.syntax.filter_expr else { return Ok(true) };
-        let hidden = self.variables.split_off(running.outer_variables.min(self.variables.len()));
+        let Some(filter) = &running.syntax.filter_expr else {
+            return Ok(true);
+        };
+        let hidden = self
+            .variables
+            .split_off(running.outer_variables.min(self.variables.len()));
         let verdict = self.scoped(|inner| {
             inner.assign(&running.syntax.target, item.clone())?;
             limits::nested(|| Ok(inner.eval(filter)))?
@@ -100,7 +130,11 @@ impl<'a> Evaluator<'a> {
     }
 
     fn running(&self, variable: &Value) -> Option<Running<'a>> {
-        self.loops.iter().rev().find(|running| running.variable.is(variable)).cloned()
+        self.loops
+            .iter()
+            .rev()
+            .find(|running| running.variable.is(variable))
+            .cloned()
     }
 
     /// If `owner` is a `loop`, fetches the items that its attribute depends on.
@@ -110,7 +144,8 @@ impl<'a> Evaluator<'a> {
             (Some(_), "length" | "revindex" | "revindex0") => usize::MAX,
             _ => return Ok(()),
         };
-        self.running(owner).map_or(Ok(()), |running| self.fetch(&running, wanted))
+        self.running(owner)
+            .map_or(Ok(()), |running| self.fetch(&running, wanted))
     }
 
     /// Code that runs elsewhere cannot fetch for this evaluator's loops, so if it may need to, all is fetched now.
@@ -118,15 +153,28 @@ impl<'a> Evaluator<'a> {
         if !source.contains("loop") {
             return Ok(());
         }
-        self.loops.clone().iter().try_for_each(|running| self.fetch(running, usize::MAX))
+        self.loops
+            .clone()
+            .iter()
+            .try_for_each(|running| self.fetch(running, usize::MAX))
     }
 
     /// `loop(items)` in a recursive loop. `None` if `callee` is anything else.
     pub(super) fn recurse(&mut self, callee: &Value, args: &Args) -> Flow<Option<Value>> {
-        let Some(state) = callee.downcast::<Loop>() else { return Ok(None) };
-        let Some(running) = self.running(callee).filter(|running| running.syntax.recursive) else { return Ok(None) };
+        let Some(state) = callee.downcast::<Loop>() else {
+            return Ok(None);
+        };
+        let Some(running) = self
+            .running(callee)
+            .filter(|running| running.syntax.recursive)
+        else {
+            return Ok(None);
+        };
         let items = args.required(0, "iterable")?;
-        limits::nested(|| Ok(self.captured(|inner| inner.run_loop(running.syntax, items, state.depth + 1))))?.map(Some)
+        limits::nested(|| {
+            Ok(self.captured(|inner| inner.run_loop(running.syntax, items, state.depth + 1)))
+        })?
+        .map(Some)
     }
 }
 
@@ -150,18 +198,28 @@ impl Object for Loop {
             "depth" => (self.depth + 1).into(),
             "depth0" => self.depth.into(),
             "previtem" => self.taken.get(index.checked_sub(1)?)?,
-            "nextitem" => self.taken.get(index + 1).or_else(|| self.source.get(fetched))?,
+            "nextitem" => self
+                .taken
+                .get(index + 1)
+                .or_else(|| self.source.get(fetched))?,
             _ => return None,
         })
     }
 
     fn method(&self, name: &str, args: &Args) -> Result<Option<Value>> {
         match name {
-            "cycle" if args.positional.is_empty() => fail("`loop.cycle` needs something to cycle through"),
-            "cycle" => Ok(args.positional.get(self.progress.lock().index % args.positional.len()).cloned()),
+            "cycle" if args.positional.is_empty() => {
+                fail("`loop.cycle` needs something to cycle through")
+            }
+            "cycle" => Ok(args
+                .positional
+                .get(self.progress.lock().index % args.positional.len())
+                .cloned()),
             "changed" => {
                 let now = Value::tuple(&args.positional);
-                let before = self.last_seen.edit(|seen| std::mem::replace(seen, vec![now.clone()]));
+                let before = self
+                    .last_seen
+                    .edit(|seen| std::mem::replace(seen, vec![now.clone()]));
                 Ok(Some((before != [now]).into()))
             }
             _ => Ok(None),

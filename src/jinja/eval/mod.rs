@@ -53,7 +53,15 @@ pub fn text(program: &Arc<Program>, context: &dyn Context) -> Result<String> {
 
 impl<'a> Evaluator<'a> {
     fn new(program: &'a Arc<Program>, context: &'a dyn Context) -> Self {
-        Self { program, context, variables: Vec::new(), scope: 0, loops: Vec::new(), out: String::new(), native: None }
+        Self {
+            program,
+            context,
+            variables: Vec::new(),
+            scope: 0,
+            loops: Vec::new(),
+            out: String::new(),
+            native: None,
+        }
     }
 
     fn run_text(&mut self) -> Result<()> {
@@ -67,17 +75,31 @@ impl<'a> Evaluator<'a> {
 
     fn variable(&self, name: &str) -> Option<&Value> {
         limits::touch(self.variables.len());
-        self.variables.iter().rev().find(|(known, _)| *known == name).map(|(_, value)| value)
+        self.variables
+            .iter()
+            .rev()
+            .find(|(known, _)| *known == name)
+            .map(|(_, value)| value)
     }
 
     fn lookup(&self, name: &str) -> Value {
-        let known = self.variable(name).cloned().or_else(|| self.context.lookup(name));
-        known.or_else(|| library::global(name)).unwrap_or_else(|| Value::undefined(name))
+        let known = self
+            .variable(name)
+            .cloned()
+            .or_else(|| self.context.lookup(name));
+        known
+            .or_else(|| library::global(name))
+            .unwrap_or_else(|| Value::undefined(name))
     }
 
     fn define(&mut self, name: &'a str, value: Value) {
         limits::touch(self.variables.len());
-        match self.variables.iter_mut().skip(self.scope).find(|(known, _)| *known == name) {
+        match self
+            .variables
+            .iter_mut()
+            .skip(self.scope)
+            .find(|(known, _)| *known == name)
+        {
             Some((_, slot)) => *slot = value,
             None => self.variables.push((name, value)),
         }
@@ -110,7 +132,9 @@ impl<'a> Evaluator<'a> {
 
     fn located<T>(&self, outcome: Flow<T>, span: Span) -> Flow<T> {
         match outcome {
-            Err(Stop::Error(error)) if error.place.is_none() => Err(self.locate(error, span).into()),
+            Err(Stop::Error(error)) if error.place.is_none() => {
+                Err(self.locate(error, span).into())
+            }
             other => other,
         }
     }

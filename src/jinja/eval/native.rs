@@ -56,12 +56,24 @@ pub fn native(program: &Arc<Program>, context: &dyn Context) -> Result<Value> {
     let mut evaluator = Evaluator::new(program, context);
     evaluator.native = Some(Output::default());
     evaluator.run_text()?;
-    let Some(Output { pieces: 1, last, marked }) = evaluator.native else { return Ok(evaluator.out.into()) };
+    let Some(Output {
+        pieces: 1,
+        last,
+        marked,
+    }) = evaluator.native
+    else {
+        return Ok(evaluator.out.into());
+    };
     let is_last = |(text, _): &&(Arc<str>, Marker)| matches!(&last, Value::Str(last) if Arc::ptr_eq(last, text));
-    let Some((text, marker)) = marked.iter().find(is_last) else { return Ok(last) };
+    let Some((text, marker)) = marked.iter().find(is_last) else {
+        return Ok(last);
+    };
     // The text may be a secret, so it is not quoted.
-    let refuse =
-        |filter, wanted| Err(Diagnostic::project(format!("`{filter}` is given something other than {wanted}")));
+    let refuse = |filter, wanted| {
+        Err(Diagnostic::project(format!(
+            "`{filter}` is given something other than {wanted}"
+        )))
+    };
     match (marker, literal(text)) {
         (Marker::Bool, Some(value @ Value::Bool(_)))
         | (Marker::Number, Some(value @ (Value::Int(_) | Value::Float(_))))
@@ -77,7 +89,9 @@ fn literal(text: &str) -> Option<Value> {
     let text = text.trim();
     if !text.ends_with(['\'', '"', ')', ']', '}']) && text.contains(|c: char| c.is_ascii_digit()) {
         let digits = text.trim_start_matches(['-', '+']);
-        if digits.starts_with('0') && digits.bytes().all(|b| b.is_ascii_digit()) && !digits.trim_matches('0').is_empty()
+        if digits.starts_with('0')
+            && digits.bytes().all(|b| b.is_ascii_digit())
+            && !digits.trim_matches('0').is_empty()
         {
             return None;
         }
@@ -86,22 +100,33 @@ fn literal(text: &str) -> Option<Value> {
         }
     }
     let program = Program::parse(&format!("{{{{ {text} }}}}"), Origin(None)).ok()?;
-    let [Stmt::EmitExpr(emit)] = program.statements() else { return None };
+    let [Stmt::EmitExpr(emit)] = program.statements() else {
+        return None;
+    };
     value_of_literal(&emit.expr, &program)
 }
 
 fn value_of_literal(expr: &Expr, program: &Program) -> Option<Value> {
-    let all = |items: &[Expr]| items.iter().map(|item| value_of_literal(item, program)).collect::<Option<Vec<_>>>();
+    let all = |items: &[Expr]| {
+        items
+            .iter()
+            .map(|item| value_of_literal(item, program))
+            .collect::<Option<Vec<_>>>()
+    };
     match expr {
         Expr::Const(_) if matches!(program.source(expr.span()), "true" | "false" | "none") => None,
         Expr::Const(constant) => Some(from_literal(&constant.value)),
         Expr::UnaryOp(unary) => match (&unary.op, &unary.expr) {
-            (UnaryOpKind::Neg, Expr::Const(constant)) => from_literal(&constant.value).negate().ok(),
+            (UnaryOpKind::Neg, Expr::Const(constant)) => {
+                from_literal(&constant.value).negate().ok()
+            }
             _ => None,
         },
         Expr::List(list) => all(&list.items).map(Value::list),
         Expr::Tuple(tuple) => all(&tuple.items).map(Value::tuple),
-        Expr::Map(map) => Some(Value::dict(all(&map.keys)?.into_iter().zip(all(&map.values)?))),
+        Expr::Map(map) => Some(Value::dict(
+            all(&map.keys)?.into_iter().zip(all(&map.values)?),
+        )),
         _ => None,
     }
 }
@@ -125,7 +150,9 @@ pub fn is_constant(expr: &Expr) -> bool {
                 && choice.false_expr.iter().all(is_constant)
         }
         Expr::Filter(filter) => {
-            Marker::named(filter.name).is_none() && filter.expr.iter().all(is_constant) && all_arguments(&filter.args)
+            Marker::named(filter.name).is_none()
+                && filter.expr.iter().all(is_constant)
+                && all_arguments(&filter.args)
         }
         _ => false,
     })

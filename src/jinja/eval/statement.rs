@@ -12,7 +12,11 @@ use crate::jinja::{Value, fail, limits};
 impl<'a> Evaluator<'a> {
     pub(super) fn statements(&mut self, statements: &'a [Stmt<'a>]) -> Flow<()> {
         limits::spend(statements.len())?;
-        limits::with_stack(|| statements.iter().try_for_each(|statement| self.statement(statement)))
+        limits::with_stack(|| {
+            statements
+                .iter()
+                .try_for_each(|statement| self.statement(statement))
+        })
     }
 
     fn statement(&mut self, statement: &'a Stmt<'a>) -> Flow<()> {
@@ -20,7 +24,11 @@ impl<'a> Evaluator<'a> {
             Stmt::EmitRaw(raw) => (self.print_raw(raw.raw).map_err(Stop::from), raw.span()),
             Stmt::EmitExpr(emit) => (self.print_expression(&emit.expr), emit.span()),
             Stmt::IfCond(branch) => {
-                let body = if self.eval(&branch.expr)?.is_true() { &branch.true_body } else { &branch.false_body };
+                let body = if self.eval(&branch.expr)?.is_true() {
+                    &branch.true_body
+                } else {
+                    &branch.false_body
+                };
                 return self.statements(body);
             }
             Stmt::ForLoop(each) => {
@@ -33,13 +41,22 @@ impl<'a> Evaluator<'a> {
             }
             Stmt::SetBlock(set) => {
                 let value = self.filtered_block(&set.body, set.filter.as_ref());
-                (value.and_then(|value| self.assign(&set.target, value)), set.span())
+                (
+                    value.and_then(|value| self.assign(&set.target, value)),
+                    set.span(),
+                )
             }
-            Stmt::FilterBlock(block) => {
-                (self.filtered_block(&block.body, Some(&block.filter)).and_then(|text| self.print(text)), block.span())
-            }
+            Stmt::FilterBlock(block) => (
+                self.filtered_block(&block.body, Some(&block.filter))
+                    .and_then(|text| self.print(text)),
+                block.span(),
+            ),
             Stmt::WithBlock(with) => {
-                let values = with.assignments.iter().map(|(_, value)| self.eval(value)).collect::<Flow<Vec<_>>>()?;
+                let values = with
+                    .assignments
+                    .iter()
+                    .map(|(_, value)| self.eval(value))
+                    .collect::<Flow<Vec<_>>>()?;
                 let outcome = self.scoped(|inner| {
                     let mut pairs = with.assignments.iter().zip(values);
                     pairs.try_for_each(|((target, _), value)| inner.assign(target, value))?;
@@ -54,7 +71,11 @@ impl<'a> Evaluator<'a> {
             }
             Stmt::CallBlock(block) => {
                 let body = self.closure(&block.macro_decl)?;
-                (self.call(&block.call, Some(body)).and_then(|text| self.print(text)), block.call.span())
+                (
+                    self.call(&block.call, Some(body))
+                        .and_then(|text| self.print(text)),
+                    block.call.span(),
+                )
             }
             Stmt::Do(run) => (self.call(&run.call, None).map(drop), run.span()),
             Stmt::Break(_) => return Err(Stop::Break),
@@ -81,7 +102,11 @@ impl<'a> Evaluator<'a> {
     fn print_expression(&mut self, expr: &'a Expr<'a>) -> Flow<()> {
         let value = self.eval(expr)?;
         let is_folded = self.native.is_some() && super::native::is_constant(expr);
-        self.print(if is_folded { value.to_string().into() } else { value })
+        self.print(if is_folded {
+            value.to_string().into()
+        } else {
+            value
+        })
     }
 
     fn print(&mut self, value: Value) -> Flow<()> {
@@ -98,7 +123,11 @@ impl<'a> Evaluator<'a> {
         limits::text(printed)
     }
 
-    fn filtered_block(&mut self, body: &'a [Stmt<'a>], filters: Option<&'a Expr<'a>>) -> Flow<Value> {
+    fn filtered_block(
+        &mut self,
+        body: &'a [Stmt<'a>],
+        filters: Option<&'a Expr<'a>>,
+    ) -> Flow<Value> {
         let mut value = self.captured(|inner| inner.statements(body))?;
         let (mut chain, mut next) = (Vec::new(), filters);
         while let Some(Expr::Filter(filter)) = next {
@@ -133,7 +162,9 @@ impl<'a> Evaluator<'a> {
 }
 
 fn unsupported(tag: &str) -> Flow<()> {
-    Err(Diagnostic::project(format!("`{{% {tag} %}}` is not supported"))
-        .hint("every macro of the project and its packages can be called without importing it")
-        .into())
+    Err(
+        Diagnostic::project(format!("`{{% {tag} %}}` is not supported"))
+            .hint("every macro of the project and its packages can be called without importing it")
+            .into(),
+    )
 }

@@ -8,22 +8,39 @@ use crate::jinja::{Args, Value, fail, limits};
 const MAX_WIDTH: usize = 10_000;
 
 pub fn percent_format(format: &str, values: &Value) -> Result<String> {
-    let mut pending = if let Value::Tuple(items) = values { items.to_vec() } else { vec![values.clone()] }.into_iter();
+    let mut pending = if let Value::Tuple(items) = values {
+        items.to_vec()
+    } else {
+        vec![values.clone()]
+    }
+    .into_iter();
     let (mut out, mut rest) = (String::new(), format);
     while let Some((before, field)) = rest.split_once('%') {
         out.push_str(before);
-        let named = field.strip_prefix('(').and_then(|field| field.split_once(')'));
+        let named = field
+            .strip_prefix('(')
+            .and_then(|field| field.split_once(')'));
         let field = named.map_or(field, |(_, spec)| spec);
-        let (options, after) = field.split_at(field.find(|c| !"#0123456789-+ .".contains(c)).unwrap_or(field.len()));
-        let Some(conversion) = after.chars().next() else { return fail("the format string ends in a lone `%`") };
+        let (options, after) = field.split_at(
+            field
+                .find(|c| !"#0123456789-+ .".contains(c))
+                .unwrap_or(field.len()),
+        );
+        let Some(conversion) = after.chars().next() else {
+            return fail("the format string ends in a lone `%`");
+        };
         rest = &after[conversion.len_utf8()..];
         if conversion == '%' {
             out.push('%');
             continue;
         }
         let value = match named {
-            Some((key, _)) => values.item(&key.into()).map_or_else(|| fail(format!("no value for `%({key})`")), Ok)?,
-            None => pending.next().map_or_else(|| fail("the format string has more fields than values"), Ok)?,
+            Some((key, _)) => values
+                .item(&key.into())
+                .map_or_else(|| fail(format!("no value for `%({key})`")), Ok)?,
+            None => pending
+                .next()
+                .map_or_else(|| fail("the format string has more fields than values"), Ok)?,
         };
         let (value, conversion) = match (conversion, value.as_int(), value.as_float()) {
             ('s', ..) => (value.to_string().into(), 's'),
@@ -31,10 +48,17 @@ pub fn percent_format(format: &str, values: &Value) -> Result<String> {
             ('d' | 'i' | 'u', int, Some(float)) => (Value::Int(int.unwrap_or(float as i128)), 'd'),
             _ => (value, conversion),
         };
-        out.push_str(&lay_out(FormatStyle::Printf, &format!("%{options}{conversion}"), &value)?);
+        out.push_str(&lay_out(
+            FormatStyle::Printf,
+            &format!("%{options}{conversion}"),
+            &value,
+        )?);
         limits::fits(out.len())?;
     }
-    if pending.len() > 0 && !values.is_mapping() && !matches!(values, Value::List(_) | Value::Undefined(_)) {
+    if pending.len() > 0
+        && !values.is_mapping()
+        && !matches!(values, Value::List(_) | Value::Undefined(_))
+    {
         return fail("the format string has fewer fields than values");
     }
     out.push_str(rest);
@@ -60,14 +84,22 @@ fn fill_fields(format: &str, args: &Args, next: &mut usize) -> Result<String> {
             depth += i32::from(byte == b'{') - i32::from(byte == b'}');
             depth <= 0
         });
-        let Some(end) = end.filter(|end| *end > 0) else { return fail("the format string has a lone brace") };
-        let (name, spec) = field[1..end].split_once(':').unwrap_or((&field[1..end], ""));
+        let Some(end) = end.filter(|end| *end > 0) else {
+            return fail("the format string has a lone brace");
+        };
+        let (name, spec) = field[1..end]
+            .split_once(':')
+            .unwrap_or((&field[1..end], ""));
         let value = match name.split_once('!') {
             Some((name, "s")) => field_value(name, args, next)?.to_string().into(),
             Some((name, _)) => field_value(name, args, next)?.repr().into(),
             None => field_value(name, args, next)?,
         };
-        out.push_str(&formatted(&value, &limits::nested(|| fill_fields(spec, args, next))?, args)?);
+        out.push_str(&formatted(
+            &value,
+            &limits::nested(|| fill_fields(spec, args, next))?,
+            args,
+        )?);
         limits::fits(out.len())?;
         rest = &field[end + 1..];
     }
@@ -76,40 +108,76 @@ fn fill_fields(format: &str, args: &Args, next: &mut usize) -> Result<String> {
 }
 
 fn field_value(field: &str, args: &Args, next: &mut usize) -> Result<Value> {
-    let mut path = field.split(['.', '[']).map(|step| step.trim_end_matches(']'));
+    let mut path = field
+        .split(['.', '['])
+        .map(|step| step.trim_end_matches(']'));
     let root = match path.next().unwrap_or_default() {
         "" => args.positional.get(std::mem::replace(next, *next + 1)),
-        name => name.parse().map_or_else(|_| args.keyword(name), |index: usize| args.positional.get(index)),
+        name => name.parse().map_or_else(
+            |_| args.keyword(name),
+            |index: usize| args.positional.get(index),
+        ),
     };
-    let step = |value: Value, step: &str| value.item(&step.parse::<usize>().map_or_else(|_| step.into(), Value::from));
+    let step = |value: Value, step: &str| {
+        value.item(
+            &step
+                .parse::<usize>()
+                .map_or_else(|_| step.into(), Value::from),
+        )
+    };
     let value = root.and_then(|root| path.try_fold(root.clone(), step));
-    value.map_or_else(|| fail(format!("the format string's field `{{{field}}}` has no value")), Ok)
+    value.map_or_else(
+        || {
+            fail(format!(
+                "the format string's field `{{{field}}}` has no value"
+            ))
+        },
+        Ok,
+    )
 }
 
 fn formatted(value: &Value, spec: &str, args: &Args) -> Result<String> {
     if spec.is_empty() {
         return Ok(value.to_string());
     }
-    match (value.try_method("strftime", &Args::new(args.context, [spec.into()]))?, value.as_float()) {
+    match (
+        value.try_method("strftime", &Args::new(args.context, [spec.into()]))?,
+        value.as_float(),
+    ) {
         (Some(date), _) => Ok(date.to_string()),
-        (_, Some(share)) if spec.ends_with('%') => {
-            Ok(formatted(&(share * 100.0).into(), &format!("{}f", spec.trim_end_matches('%')), args)? + "%")
-        }
+        (_, Some(share)) if spec.ends_with('%') => Ok(formatted(
+            &(share * 100.0).into(),
+            &format!("{}f", spec.trim_end_matches('%')),
+            args,
+        )? + "%"),
         // A decimal keeps its places.
         (_, Some(_))
-            if matches!(value, Value::Object(_)) && !spec.contains('.') && !spec.ends_with(char::is_alphabetic) =>
+            if matches!(value, Value::Object(_))
+                && !spec.contains('.')
+                && !spec.ends_with(char::is_alphabetic) =>
         {
-            let places = value.to_string().split_once('.').map_or(0, |(_, places)| places.len());
-            lay_out(FormatStyle::StrFormat, &format!("{{:{spec}.{places}f}}"), value)
+            let places = value
+                .to_string()
+                .split_once('.')
+                .map_or(0, |(_, places)| places.len());
+            lay_out(
+                FormatStyle::StrFormat,
+                &format!("{{:{spec}.{places}f}}"),
+                value,
+            )
         }
         _ => lay_out(FormatStyle::StrFormat, &format!("{{:{spec}}}"), value),
     }
 }
 
 fn lay_out(style: FormatStyle, field: &str, value: &Value) -> Result<String> {
-    let is_huge = |digits: &str| !digits.is_empty() && digits.parse().map_or(true, |size: usize| size > MAX_WIDTH);
+    let is_huge = |digits: &str| {
+        !digits.is_empty() && digits.parse().map_or(true, |size: usize| size > MAX_WIDTH)
+    };
     if field.split(|c: char| !c.is_ascii_digit()).any(is_huge) {
-        return fail(format!("the width or precision in `{field}` is over {MAX_WIDTH}"));
+        return fail(format!(
+            "the width or precision in `{field}` is over {MAX_WIDTH}"
+        ));
     }
     let plain = match (value.as_int(), value.as_float()) {
         (Some(int), _) => i64::try_from(int).map_or_else(|_| int.into(), minijinja::Value::from),
@@ -124,11 +192,18 @@ fn lay_out(style: FormatStyle, field: &str, value: &Value) -> Result<String> {
 fn lay_out_text(style: FormatStyle, field: &str, value: &Value) -> Result<String> {
     let text = value.to_string();
     let stand_in = "\0".repeat(text.chars().count());
-    let laid_out = formatting::format(style, field, &[stand_in.into()]).or_else(|_| unfit(field, value))?;
+    let laid_out =
+        formatting::format(style, field, &[stand_in.into()]).or_else(|_| unfit(field, value))?;
     let mut chars = text.chars();
-    Ok(laid_out.chars().filter_map(|c| if c == '\0' { chars.next() } else { Some(c) }).collect())
+    Ok(laid_out
+        .chars()
+        .filter_map(|c| if c == '\0' { chars.next() } else { Some(c) })
+        .collect())
 }
 
 fn unfit(field: &str, value: &Value) -> Result<String> {
-    fail(format!("cannot format a value of type {} as `{field}`", value.defined()?.type_name()))
+    fail(format!(
+        "cannot format a value of type {} as `{field}`",
+        value.defined()?.type_name()
+    ))
 }

@@ -18,23 +18,46 @@ type Function = fn(&Args) -> Result<Value>;
 const FUNCTIONS: &[(&str, Function)] = &[
     ("range", range),
     ("dict", |args| given_entries(args).map(Value::dict)),
-    ("namespace", |args| Ok(Value::object(Namespace(given_entries(args)?.into_iter().collect())))),
+    ("namespace", |args| {
+        Ok(Value::object(Namespace(
+            given_entries(args)?.into_iter().collect(),
+        )))
+    }),
     ("cycler", |args| {
         args.required(0, "items")?;
-        Ok(Value::object(Cycler { items: args.positional.iter().cloned().collect(), turns: AtomicUsize::new(0) }))
+        Ok(Value::object(Cycler {
+            items: args.positional.iter().cloned().collect(),
+            turns: AtomicUsize::new(0),
+        }))
     }),
     ("joiner", |args| {
         let separator = args.optional_text(0, "sep").unwrap_or_else(|| ", ".into());
         let has_begun = AtomicBool::new(false);
-        Ok(Value::function(move |_| Ok(if has_begun.swap(true, Relaxed) { &*separator } else { "" }.into())))
+        Ok(Value::function(move |_| {
+            Ok(if has_begun.swap(true, Relaxed) {
+                &*separator
+            } else {
+                ""
+            }
+            .into())
+        }))
     }),
-    ("return", |_| fail("`return` can only be called by its own name")),
-    ("set", |args| Ok(to_set(args).unwrap_or_else(|_| args.or_none(1, "default")))),
+    ("return", |_| {
+        fail("`return` can only be called by its own name")
+    }),
+    ("set", |args| {
+        Ok(to_set(args).unwrap_or_else(|_| args.or_none(1, "default")))
+    }),
     ("set_strict", to_set),
-    ("zip", |args| Ok(zip(args).unwrap_or_else(|_| args.keyword("default").into()))),
+    ("zip", |args| {
+        Ok(zip(args).unwrap_or_else(|_| args.keyword("default").into()))
+    }),
     ("zip_strict", zip),
     ("tojson", |args| {
-        let style = json::Style { sort_keys: args.flag(2, "sort_keys", false), indent: None };
+        let style = json::Style {
+            sort_keys: args.flag(2, "sort_keys", false),
+            indent: None,
+        };
         match json::dumps(args.required(0, "value")?, style) {
             // While dbt parses, it may be given what is still undefined.
             Err(_) if args.context.is_forgiving() => Ok(args.or_none(1, "default")),
@@ -56,13 +79,17 @@ const FUNCTIONS: &[(&str, Function)] = &[
         let parsed = yaml::parse(args.text(0, "value")?, &"fromyaml".into());
         Ok(parsed.map_or_else(|_| args.or_none(1, "default"), |data| data.to_json().into()))
     }),
-    ("local_md5", |args| Ok(hex::encode(Md5::digest(args.text(0, "value")?)).into())),
+    ("local_md5", |args| {
+        Ok(hex::encode(Md5::digest(args.text(0, "value")?)).into())
+    }),
     ("diff_of_two_dicts", diff_of_two_dicts),
 ];
 
 pub fn global(name: &str) -> Option<Value> {
     static GLOBALS: LazyLock<HashMap<&str, Value>> = LazyLock::new(|| {
-        let functions = FUNCTIONS.iter().map(|(name, function)| (*name, Value::function(function)));
+        let functions = FUNCTIONS
+            .iter()
+            .map(|(name, function)| (*name, Value::function(function)));
         functions.chain([("modules", modules::all())]).collect()
     });
     GLOBALS.get(name).cloned()
@@ -80,7 +107,13 @@ fn range(args: &Args) -> Result<Value> {
         return fail("the step of a range cannot be zero");
     }
     let numbers = std::iter::successors(Some(start), |number| number.checked_add(step));
-    let numbers = numbers.take_while(|number| if step > 0 { *number < stop } else { *number > stop });
+    let numbers = numbers.take_while(|number| {
+        if step > 0 {
+            *number < stop
+        } else {
+            *number > stop
+        }
+    });
     let numbers: List = numbers.take(MAX_LENGTH + 1).map(Value::from).collect();
     if numbers.len() > MAX_LENGTH {
         return fail(format!("a range can have at most {MAX_LENGTH} numbers"));
@@ -93,9 +126,17 @@ fn to_set(args: &Args) -> Result<Value> {
 }
 
 fn zip(args: &Args) -> Result<Value> {
-    let lists = args.positional.iter().map(Value::iterate).collect::<Result<Vec<_>>>()?;
+    let lists = args
+        .positional
+        .iter()
+        .map(Value::iterate)
+        .collect::<Result<Vec<_>>>()?;
     let length = lists.iter().map(Vec::len).min().unwrap_or(0);
-    Ok(Generator::of((0..length).map(|index| Value::tuple(lists.iter().filter_map(|list| list.get(index)))).collect()))
+    Ok(Generator::of(
+        (0..length)
+            .map(|index| Value::tuple(lists.iter().filter_map(|list| list.get(index))))
+            .collect(),
+    ))
 }
 
 /// What the lists of the first dict have and those of the second lack, whatever the letter case.
@@ -146,12 +187,17 @@ impl Object for Cycler {
     }
 
     fn attribute(&self, name: &str) -> Option<Value> {
-        self.items.get(self.turns.load(Relaxed).checked_rem(self.items.len())?).filter(|_| name == "current")
+        self.items
+            .get(self.turns.load(Relaxed).checked_rem(self.items.len())?)
+            .filter(|_| name == "current")
     }
 
     fn method(&self, name: &str, _args: &Args) -> Result<Option<Value>> {
         let (result, turns) = match name {
-            "next" => (self.attribute("current").unwrap_or_default(), self.turns.load(Relaxed) + 1),
+            "next" => (
+                self.attribute("current").unwrap_or_default(),
+                self.turns.load(Relaxed) + 1,
+            ),
             "reset" => (Value::None, 0),
             _ => return Ok(None),
         };

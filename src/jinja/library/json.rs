@@ -24,12 +24,20 @@ fn write(value: &Value, style: Style, depth: usize, out: &mut String) -> Result<
     match value.defined()? {
         Value::None | Value::Bool(_) => out.push_str(&value.to_json()?.to_string()),
         Value::Int(int) => out.push_str(&int.to_string()),
-        Value::Float(float) => out.push_str(&float_text(*float).replace("nan", "NaN").replace("inf", "Infinity")),
+        Value::Float(float) => out.push_str(
+            &float_text(*float)
+                .replace("nan", "NaN")
+                .replace("inf", "Infinity"),
+        ),
         Value::Str(text) => write_string(text, out),
         Value::List(items) | Value::Tuple(items) => {
             write_members(
                 ['[', ']'],
-                items.to_vec().into_iter().map(|item| (None, item)).collect(),
+                items
+                    .to_vec()
+                    .into_iter()
+                    .map(|item| (None, item))
+                    .collect(),
                 style,
                 depth,
                 out,
@@ -37,10 +45,23 @@ fn write(value: &Value, style: Style, depth: usize, out: &mut String) -> Result<
         }
         _ => {
             let Some(entries) = value.entries() else {
-                return fail(format!("a value of type {} cannot be written as JSON", value.type_name()));
+                return fail(format!(
+                    "a value of type {} cannot be written as JSON",
+                    value.type_name()
+                ));
             };
-            let entries = if style.sort_keys { Value::sort_by_keys(entries, false)? } else { entries };
-            write_members(['{', '}'], entries.into_iter().map(|(k, v)| (Some(k), v)).collect(), style, depth, out)?;
+            let entries = if style.sort_keys {
+                Value::sort_by_keys(entries, false)?
+            } else {
+                entries
+            };
+            write_members(
+                ['{', '}'],
+                entries.into_iter().map(|(k, v)| (Some(k), v)).collect(),
+                style,
+                depth,
+                out,
+            )?;
         }
     }
     limits::fits(out.len())
@@ -55,13 +76,25 @@ fn write_members(
 ) -> Result<()> {
     limits::spend(members.len())?;
     limits::fits(style.indent.unwrap_or(0).saturating_mul(depth + 1))?;
-    let new_line = |depth: usize| style.indent.map(|width| format!("\n{}", " ".repeat(width * depth)));
+    let new_line = |depth: usize| {
+        style
+            .indent
+            .map(|width| format!("\n{}", " ".repeat(width * depth)))
+    };
     out.push(open);
     for (index, (key, value)) in members.iter().enumerate() {
         out.push_str(if index == 0 { "" } else { "," });
-        out.push_str(new_line(depth + 1).as_deref().unwrap_or(if index == 0 { "" } else { " " }));
+        out.push_str(
+            new_line(depth + 1)
+                .as_deref()
+                .unwrap_or(if index == 0 { "" } else { " " }),
+        );
         if let Some(key) = key {
-            write_string(&key.as_str().map_or_else(|| json_text(key), |key| Ok(key.to_owned()))?, out);
+            write_string(
+                &key.as_str()
+                    .map_or_else(|| json_text(key), |key| Ok(key.to_owned()))?,
+                out,
+            );
             out.push_str(": ");
         }
         limits::nested(|| write(value, style, depth + 1, out))?;
@@ -76,7 +109,11 @@ fn write_string(text: &str, out: &mut String) {
         if c.is_ascii() {
             out.push(c);
         } else {
-            out.extend(c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")));
+            out.extend(
+                c.encode_utf16(&mut [0; 2])
+                    .iter()
+                    .map(|unit| format!("\\u{unit:04x}")),
+            );
         }
     }
 }

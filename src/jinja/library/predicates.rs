@@ -15,9 +15,19 @@ const NAMES: [&str; 32] = [
 
 pub fn test(name: &str, value: &Value, args: &Args) -> Result<bool> {
     let other = || args.required(0, "other");
-    let order = |holds: fn(Ordering) -> bool| Ok::<_, Diagnostic>(value.order(other()?)?.is_some_and(holds));
-    let leaves = |divisor: &Value, rest| value.operate(Operator::Remainder, divisor).map(|r| r == Value::Int(rest));
-    let is_case = |method| Value::from(value.to_string()).call_method(method, args).map(|answer| answer.is_true());
+    let order = |holds: fn(Ordering) -> bool| {
+        Ok::<_, Diagnostic>(value.order(other()?)?.is_some_and(holds))
+    };
+    let leaves = |divisor: &Value, rest| {
+        value
+            .operate(Operator::Remainder, divisor)
+            .map(|r| r == Value::Int(rest))
+    };
+    let is_case = |method| {
+        Value::from(value.to_string())
+            .call_method(method, args)
+            .map(|answer| answer.is_true())
+    };
     Ok(match name {
         "defined" => !value.is_undefined(),
         "undefined" => value.is_undefined(),
@@ -32,9 +42,13 @@ pub fn test(name: &str, value: &Value, args: &Args) -> Result<bool> {
         "mapping" => value.is_mapping(),
         "iterable" => value.length().is_some() || value.type_name() == "generator",
         "sequence" => {
-            value.length().is_some() && !matches!(value, Value::Set(_)) && !value.type_name().starts_with("dict_")
+            value.length().is_some()
+                && !matches!(value, Value::Set(_))
+                && !value.type_name().starts_with("dict_")
         }
-        "callable" => value.is_undefined() || matches!(value, Value::Object(object) if object.is_callable()),
+        "callable" => {
+            value.is_undefined() || matches!(value, Value::Object(object) if object.is_callable())
+        }
         "escaped" => false,
         "odd" => leaves(&Value::Int(2), 1)?,
         "even" => leaves(&Value::Int(2), 0)?,
@@ -49,8 +63,15 @@ pub fn test(name: &str, value: &Value, args: &Args) -> Result<bool> {
         "le" | "<=" => order(Ordering::is_le)?,
         "gt" | "greaterthan" | ">" => order(Ordering::is_gt)?,
         "ge" | ">=" => order(Ordering::is_ge)?,
-        "filter" => value.as_str().is_some_and(|name| filters::NAMES.contains(&name)),
+        "filter" => value
+            .as_str()
+            .is_some_and(|name| filters::NAMES.contains(&name)),
         "test" => value.as_str().is_some_and(|name| NAMES.contains(&name)),
-        _ => return Err(Diagnostic::project(format!("Jinja has no test named `{name}`")).suggest(name, NAMES)),
+        _ => {
+            return Err(
+                Diagnostic::project(format!("Jinja has no test named `{name}`"))
+                    .suggest(name, NAMES),
+            );
+        }
     })
 }

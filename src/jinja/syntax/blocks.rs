@@ -43,17 +43,24 @@ pub struct Block<'a> {
 
 /// The blocks of a file, in order. What lies between them is ignored, as dbt ignores it.
 pub fn blocks<'a>(text: &'a str, file: &Arc<str>) -> Result<Vec<Block<'a>>> {
-    find(text).map_err(|fault| Origin(Some(Place::file(file.clone()))).syntax_error(fault.line(text), &fault.reason))
+    find(text).map_err(|fault| {
+        Origin(Some(Place::file(file.clone()))).syntax_error(fault.line(text), &fault.reason)
+    })
 }
 
 fn find(text: &str) -> Result<Vec<Block<'_>>, Fault> {
     let (mut found, mut tags) = (Vec::new(), tags(text));
     let (mut line, mut counted) = (1, 0);
     while let Some(opener) = tags.next().transpose()? {
-        let Some(kind) = BlockKind::opened_by(opener.keyword()) else { continue };
+        let Some(kind) = BlockKind::opened_by(opener.keyword()) else {
+            continue;
+        };
         let (name, header) = first_word(first_word(opener.inner).1);
         if name.is_empty() {
-            return Err(Fault::new(opener.outer.start, format!("this {} has no name", opener.keyword())));
+            return Err(Fault::new(
+                opener.outer.start,
+                format!("this {} has no name", opener.keyword()),
+            ));
         }
         let closer = closer(&opener, &mut tags)?;
         line += line_breaks(&text[counted..opener.outer.start]);
@@ -71,7 +78,10 @@ fn find(text: &str) -> Result<Vec<Block<'_>>, Fault> {
     Ok(found)
 }
 
-fn closer<'a>(opener: &Tag, tags: &mut impl Iterator<Item = Result<Tag<'a>, Fault>>) -> Result<Tag<'a>, Fault> {
+fn closer<'a>(
+    opener: &Tag,
+    tags: &mut impl Iterator<Item = Result<Tag<'a>, Fault>>,
+) -> Result<Tag<'a>, Fault> {
     let keyword = opener.keyword();
     while let Some(tag) = tags.next().transpose()? {
         if tag.keyword().strip_prefix("end") == Some(keyword) {
@@ -81,5 +91,8 @@ fn closer<'a>(opener: &Tag, tags: &mut impl Iterator<Item = Result<Tag<'a>, Faul
             break;
         }
     }
-    Err(Fault::new(opener.outer.start, format!("this {keyword} is never closed by `{{% end{keyword} %}}`")))
+    Err(Fault::new(
+        opener.outer.start,
+        format!("this {keyword} is never closed by `{{% end{keyword} %}}`"),
+    ))
 }

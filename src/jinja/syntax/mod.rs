@@ -33,7 +33,10 @@ pub struct Origin(pub Option<Place>);
 impl Origin {
     fn place(&self, line: usize) -> Option<Place> {
         let start = self.0.as_ref()?;
-        Some(Place::line(start.file.clone(), start.line.unwrap_or(1) + line.saturating_sub(1)))
+        Some(Place::line(
+            start.file.clone(),
+            start.line.unwrap_or(1) + line.saturating_sub(1),
+        ))
     }
 
     fn syntax_error(&self, line: usize, reason: &str) -> Diagnostic {
@@ -49,20 +52,34 @@ impl Origin {
 }
 
 /// The parser recurses, and so does dropping its tree.
-const STACK_BYTES_PER_LEVEL: usize = if cfg!(debug_assertions) { 32 << 10 } else { 4 << 10 };
+const STACK_BYTES_PER_LEVEL: usize = if cfg!(debug_assertions) {
+    32 << 10
+} else {
+    4 << 10
+};
 
 impl Program {
     pub fn parse(text: &str, origin: Origin) -> Result<Self> {
         super::limits::touch(text.len() * 16);
         let text = rewrite::with_plain_line_ends(text);
-        let rewritten =
-            rewrite::rewrite(&text).map_err(|fault| origin.syntax_error(fault.line(&text), &fault.reason))?;
+        let rewritten = rewrite::rewrite(&text)
+            .map_err(|fault| origin.syntax_error(fault.line(&text), &fault.reason))?;
         let stack_bytes = (rewritten.depth + 8) * STACK_BYTES_PER_LEVEL;
-        let parse = || Parsed::try_new(rewritten.text, |text| machinery::parse(text, "", Default::default()));
+        let parse = || {
+            Parsed::try_new(rewritten.text, |text| {
+                machinery::parse(text, "", Default::default())
+            })
+        };
         match stacker::maybe_grow(stack_bytes, stack_bytes, parse) {
-            Ok(parsed) => Ok(Self { parsed: Some(parsed), origin, stack_bytes }),
+            Ok(parsed) => Ok(Self {
+                parsed: Some(parsed),
+                origin,
+                stack_bytes,
+            }),
             Err(error) => {
-                let reason = error.detail().map_or_else(|| error.kind().to_string(), str::to_owned);
+                let reason = error
+                    .detail()
+                    .map_or_else(|| error.kind().to_string(), str::to_owned);
                 Err(origin.syntax_error(error.line().unwrap_or(1), &reason))
             }
         }
@@ -77,7 +94,10 @@ impl Program {
 
     pub fn source(&self, span: Span) -> &str {
         let range = span.start_offset as usize..span.end_offset as usize;
-        self.parsed.as_ref().and_then(|parsed| parsed.borrow_owner().get(range)).unwrap_or_default()
+        self.parsed
+            .as_ref()
+            .and_then(|parsed| parsed.borrow_owner().get(range))
+            .unwrap_or_default()
     }
 
     pub fn place(&self, span: Span) -> Option<Place> {

@@ -15,11 +15,18 @@ pub struct Rewritten {
 
 /// Jinja2 reads every kind of line end as `\n`.
 pub fn with_plain_line_ends(text: &str) -> Cow<'_, str> {
-    if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n").into() } else { text.into() }
+    if text.contains('\r') {
+        text.replace("\r\n", "\n").replace('\r', "\n").into()
+    } else {
+        text.into()
+    }
 }
 
 pub fn rewrite(text: &str) -> Result<Rewritten, Fault> {
-    let mut out = Rewritten { text: String::with_capacity(text.len() + 32), depth: 0 };
+    let mut out = Rewritten {
+        text: String::with_capacity(text.len() + 32),
+        depth: 0,
+    };
     let (mut copied, mut open_blocks, mut parts) = (0, OpenBlocks::default(), Vec::new());
     for tag in tags(text) {
         let tag = tag?;
@@ -28,14 +35,20 @@ pub fn rewrite(text: &str) -> Result<Rewritten, Fault> {
         open_blocks.meet(&tag, &parts);
         out.depth = out.depth.max(open_blocks.depth + expression_depth(&parts));
         if out.depth > MAX_DEPTH {
-            return Err(Fault::new(tag.outer.start, format!("it is nested or chained over {MAX_DEPTH} deep")));
+            return Err(Fault::new(
+                tag.outer.start,
+                format!("it is nested or chained over {MAX_DEPTH} deep"),
+            ));
         }
         out.text.push_str(&text[copied..tag.inner_start]);
         rewrite_tag(&tag, &parts, &mut out.text);
         copied = tag.inner_start + tag.inner.len();
     }
     if let Some((keyword, offset, _)) = open_blocks.stack.pop() {
-        return Err(Fault::new(offset, format!("this `{keyword}` is never closed by `{{% end{keyword} %}}`")));
+        return Err(Fault::new(
+            offset,
+            format!("this `{keyword}` is never closed by `{{% end{keyword} %}}`"),
+        ));
     }
     out.text.push_str(&text[copied..]);
     Ok(out)
@@ -52,13 +65,27 @@ impl<'a> OpenBlocks<'a> {
     fn meet(&mut self, tag: &Tag<'a>, parts: &[&str]) {
         let keyword = tag.keyword();
         let is_set_block = || parts.iter().find(|part| matches!(**part, "=" | "|")) != Some(&"=");
-        let opens = ["if", "for", "macro", "test", "data_test", "call", "filter", "with", "block", "autoescape"];
+        let opens = [
+            "if",
+            "for",
+            "macro",
+            "test",
+            "data_test",
+            "call",
+            "filter",
+            "with",
+            "block",
+            "autoescape",
+        ];
         if opens.contains(&keyword) || (keyword == "set" && is_set_block()) {
             self.stack.push((keyword, tag.outer.start, self.depth));
             self.depth += 1;
         } else if keyword == "elif" {
             self.depth += 1;
-        } else if let Some((_, _, outside)) = self.stack.pop_if(|open| keyword.strip_prefix("end") == Some(open.0)) {
+        } else if let Some((_, _, outside)) = self
+            .stack
+            .pop_if(|open| keyword.strip_prefix("end") == Some(open.0))
+        {
             self.depth = outside;
         }
     }
@@ -88,12 +115,19 @@ fn expression_depth(parts: &[&str]) -> usize {
                 level.run += 1;
                 level.deepest_inside = level.deepest_inside.max(inside);
             }
-            "," => level = Level { longest: level.depth(), ..Level::default() },
+            "," => {
+                level = Level {
+                    longest: level.depth(),
+                    ..Level::default()
+                }
+            }
             _ if is_space(part) || part.starts_with(['\'', '"']) => {}
             _ => level.run += 1,
         }
     }
-    outer.iter().fold(level.depth(), |depth, unclosed| depth + unclosed.depth() + 1)
+    outer.iter().fold(level.depth(), |depth, unclosed| {
+        depth + unclosed.depth() + 1
+    })
 }
 
 fn is_space(part: &str) -> bool {
@@ -113,7 +147,8 @@ fn rewrite_tag(tag: &Tag, parts: &[&str], out: &mut String) {
             out.extend(part.chars().map(|c| if c == '\n' { c } else { ' ' }));
             continue;
         }
-        annotation_at = annotation_at.filter(|at| *at != brackets || !matches!(part, "," | "=" | ")"));
+        annotation_at =
+            annotation_at.filter(|at| *at != brackets || !matches!(part, "," | "=" | ")"));
         match part {
             "(" | "[" | "{" => brackets += 1,
             ")" | "]" | "}" => brackets = brackets.saturating_sub(1),
@@ -170,7 +205,11 @@ fn rewrite_string(literal: &str, out: &mut String) {
         }
         let long_code = || char::from_u32(u32::from_str_radix(chars.as_str().get(1..9)?, 16).ok()?);
         if let Some(wide) = chars.as_str().starts_with('U').then(long_code).flatten() {
-            out.extend(wide.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")));
+            out.extend(
+                wide.encode_utf16(&mut [0; 2])
+                    .iter()
+                    .map(|unit| format!("\\u{unit:04x}")),
+            );
             chars.nth(8);
             continue;
         }

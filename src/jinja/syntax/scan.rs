@@ -17,7 +17,11 @@ pub struct Tag<'a> {
 impl<'a> Tag<'a> {
     /// The word that opens a statement.
     pub fn keyword(&self) -> &'a str {
-        if self.is_statement { first_word(self.inner).0 } else { "" }
+        if self.is_statement {
+            first_word(self.inner).0
+        } else {
+            ""
+        }
     }
 }
 
@@ -28,7 +32,10 @@ pub struct Fault {
 
 impl Fault {
     pub fn new(offset: usize, reason: impl Into<String>) -> Self {
-        Self { offset, reason: reason.into() }
+        Self {
+            offset,
+            reason: reason.into(),
+        }
     }
 
     pub fn line(&self, text: &str) -> usize {
@@ -65,9 +72,14 @@ fn next_tag(text: &str, mut at: usize) -> Result<Option<Tag<'_>>, Fault> {
     while let Some(start) = memchr(b'{', &bytes[at..]).map(|found| at + found) {
         let unclosed = |what: &str| Fault::new(start, format!("this {what} is never closed"));
         at = match bytes.get(start + 1) {
-            Some(b'#') => start + 4 + memmem::find(&bytes[start + 2..], b"#}").ok_or_else(|| unclosed("comment"))?,
+            Some(b'#') => {
+                start
+                    + 4
+                    + memmem::find(&bytes[start + 2..], b"#}").ok_or_else(|| unclosed("comment"))?
+            }
             Some(&opener @ (b'{' | b'%')) => {
-                let tag = tag_at(text, start, opener == b'%').ok_or_else(|| unclosed("tag, or a quote in it,"))?;
+                let tag = tag_at(text, start, opener == b'%')
+                    .ok_or_else(|| unclosed("tag, or a quote in it,"))?;
                 if !tag.is_statement || tag.inner.trim() != "raw" {
                     return Ok(Some(tag));
                 }
@@ -96,7 +108,12 @@ fn tag_at(text: &str, start: usize, is_statement: bool) -> Option<Tag<'_>> {
     }
     let inner = &text[inner_start..at];
     let inner = inner.strip_suffix(['-', '+']).unwrap_or(inner);
-    Some(Tag { is_statement, outer: start..at + 2, inner, inner_start })
+    Some(Tag {
+        is_statement,
+        outer: start..at + 2,
+        inner,
+        inner_start,
+    })
 }
 
 fn string_length(bytes: &[u8]) -> Option<usize> {
@@ -109,8 +126,14 @@ fn string_length(bytes: &[u8]) -> Option<usize> {
 
 fn raw_end(text: &str, from: usize) -> Option<usize> {
     memmem::find_iter(&text.as_bytes()[from..], b"{%").find_map(|found| {
-        let rest = text[from + found + 2..].trim_start_matches(['-', '+']).trim_start().strip_prefix("endraw")?;
-        let rest = rest.trim_start().trim_start_matches(['-', '+']).strip_prefix("%}")?;
+        let rest = text[from + found + 2..]
+            .trim_start_matches(['-', '+'])
+            .trim_start()
+            .strip_prefix("endraw")?;
+        let rest = rest
+            .trim_start()
+            .trim_start_matches(['-', '+'])
+            .strip_prefix("%}")?;
         Some(text.len() - rest.len())
     })
 }

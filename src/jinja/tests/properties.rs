@@ -31,15 +31,29 @@ const REWRITTEN: [&str; 7] = [
 fn crossed_case() -> impl Strategy<Value = String> {
     let split = |text: &str| -> Vec<String> {
         let word = regex::Regex::new(r"'[^']*'|\w+|\{[{%]|[%}]\}|(?s).").unwrap();
-        word.find_iter(text).map(|found| found.as_str().to_owned()).collect()
+        word.find_iter(text)
+            .map(|found| found.as_str().to_owned())
+            .collect()
     };
     let texts: Vec<_> = cases().map(|(text, _)| split(&text)).collect();
-    let extremes = ["-1", "0", "(2 ** 126)", "(-2 ** 63)", "1e308", "none", "''", "'é'", "[]"].map(String::from);
+    let extremes = [
+        "-1",
+        "0",
+        "(2 ** 126)",
+        "(-2 ** 63)",
+        "1e308",
+        "none",
+        "''",
+        "'é'",
+        "[]",
+    ]
+    .map(String::from);
     let word = prop_oneof![select(texts.concat()), select(extremes.to_vec())];
     let swaps = prop::collection::vec((any::<prop::sample::Index>(), word), 1..4);
     (select(texts), swaps).prop_map(|(mut words, swaps)| {
-        let operands: Vec<_> =
-            (0..words.len()).filter(|at| words[*at].ends_with(|c: char| c == '\'' || c.is_alphanumeric())).collect();
+        let operands: Vec<_> = (0..words.len())
+            .filter(|at| words[*at].ends_with(|c: char| c == '\'' || c.is_alphanumeric()))
+            .collect();
         for (place, word) in swaps {
             words[*place.get(&operands)] = word;
         }

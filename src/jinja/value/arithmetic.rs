@@ -32,7 +32,11 @@ impl Operator {
     /// Refuses a division by zero.
     pub fn check_divisor(self, is_zero: bool) -> Result<()> {
         let divides = matches!(self, Self::Divide | Self::FloorDivide | Self::Remainder);
-        if divides && is_zero { fail("division by zero") } else { Ok(()) }
+        if divides && is_zero {
+            fail("division by zero")
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -47,25 +51,37 @@ impl Value {
                 limits::text(a.len() + b.len())?;
                 Some([&**a, &**b].concat().into())
             }
-            (Self::List(_), Add, Self::List(_)) => Some(Self::list([self.iterate()?, other.iterate()?].concat())),
-            (Self::Tuple(_), Add, Self::Tuple(_)) => Some(Self::tuple([self.iterate()?, other.iterate()?].concat())),
-            (Self::Set(_), Subtract, Self::Set(taken)) => {
-                Some(Self::set(self.iterate()?.into_iter().filter(|member| taken.get(member).is_none()))?)
+            (Self::List(_), Add, Self::List(_)) => {
+                Some(Self::list([self.iterate()?, other.iterate()?].concat()))
             }
+            (Self::Tuple(_), Add, Self::Tuple(_)) => {
+                Some(Self::tuple([self.iterate()?, other.iterate()?].concat()))
+            }
+            (Self::Set(_), Subtract, Self::Set(taken)) => Some(Self::set(
+                self.iterate()?
+                    .into_iter()
+                    .filter(|member| taken.get(member).is_none()),
+            )?),
             (Self::Object(_), ..) | (.., Self::Object(_)) => operate_on_objects(self, op, other)?,
             (whole @ (Self::Str(_) | Self::List(_) | Self::Tuple(_)), Multiply, times)
-            | (times, Multiply, whole @ (Self::Str(_) | Self::List(_) | Self::Tuple(_))) => {
-                times.as_int().map(|times| repeat(whole, times)).transpose()?
-            }
+            | (times, Multiply, whole @ (Self::Str(_) | Self::List(_) | Self::Tuple(_))) => times
+                .as_int()
+                .map(|times| repeat(whole, times))
+                .transpose()?,
             _ => operate_on_numbers(self, op, other)?,
         };
         let (a, b) = (self.type_name(), other.type_name());
-        result.map_or_else(|| fail(format!("cannot work out {a} {} {b}", op.symbol())), Ok)
+        result.map_or_else(
+            || fail(format!("cannot work out {a} {} {b}", op.symbol())),
+            Ok,
+        )
     }
 
     pub fn negate(&self) -> Result<Self> {
         match self.defined()? {
-            Self::Str(_) | Self::List(_) | Self::Tuple(_) => fail(format!("cannot negate a {}", self.type_name())),
+            Self::Str(_) | Self::List(_) | Self::Tuple(_) => {
+                fail(format!("cannot negate a {}", self.type_name()))
+            }
             _ => self.operate(Operator::Multiply, &Self::Int(-1)),
         }
     }
@@ -92,29 +108,52 @@ fn repeat(whole: &Value, times: i128) -> Result<Value> {
     let count = items.len().saturating_mul(times);
     limits::items(count)?;
     let repeated = items.iter().cycle().take(count);
-    Ok(if matches!(whole, Value::Tuple(_)) { Value::tuple(repeated) } else { Value::list(repeated) })
+    Ok(if matches!(whole, Value::Tuple(_)) {
+        Value::tuple(repeated)
+    } else {
+        Value::list(repeated)
+    })
 }
 
 fn operate_on_numbers(left: &Value, op: Operator, right: &Value) -> Result<Option<Value>> {
-    let (Some(x), Some(y)) = (left.as_float(), right.as_float()) else { return Ok(None) };
+    let (Some(x), Some(y)) = (left.as_float(), right.as_float()) else {
+        return Ok(None);
+    };
     op.check_divisor(y == 0.0)?;
     if let (Some(a), Some(b)) = (left.as_int(), right.as_int())
         && op != Operator::Divide
         && (op != Operator::Power || b >= 0)
     {
         // Python rounds a quotient down, so a remainder has the divisor's sign.
-        let overshoots = a.checked_rem(b).is_some_and(|rest| rest != 0 && (rest < 0) != (b < 0));
+        let overshoots = a
+            .checked_rem(b)
+            .is_some_and(|rest| rest != 0 && (rest < 0) != (b < 0));
         let result = match op {
             Operator::Add => a.checked_add(b),
             Operator::Subtract => a.checked_sub(b),
             Operator::Multiply => a.checked_mul(b),
-            Operator::Divide | Operator::FloorDivide => a.checked_div(b).map(|whole| whole - i128::from(overshoots)),
-            Operator::Remainder => a.checked_rem(b).map(|rest| if overshoots { rest + b } else { rest }),
+            Operator::Divide | Operator::FloorDivide => {
+                a.checked_div(b).map(|whole| whole - i128::from(overshoots))
+            }
+            Operator::Remainder => a
+                .checked_rem(b)
+                .map(|rest| if overshoots { rest + b } else { rest }),
             Operator::Power => u32::try_from(b).ok().and_then(|b| a.checked_pow(b)),
         };
-        return result.map_or_else(|| fail("this integer needs over 128 bits"), |int| Ok(Some(Value::Int(int))));
+        return result.map_or_else(
+            || fail("this integer needs over 128 bits"),
+            |int| Ok(Some(Value::Int(int))),
+        );
     }
-    let remainder = || Some(x % y).map(|rest| if rest != 0.0 && (rest < 0.0) != (y < 0.0) { rest + y } else { rest });
+    let remainder = || {
+        Some(x % y).map(|rest| {
+            if rest != 0.0 && (rest < 0.0) != (y < 0.0) {
+                rest + y
+            } else {
+                rest
+            }
+        })
+    };
     Ok(match op {
         Operator::Add => Some(x + y),
         Operator::Subtract => Some(x - y),

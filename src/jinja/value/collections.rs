@@ -103,7 +103,12 @@ impl Dict {
     }
 
     pub fn entries(&self) -> Vec<(Value, Value)> {
-        self.0.0.read().iter().map(|(key, value)| (key.clone(), value.clone())).collect()
+        self.0
+            .0
+            .read()
+            .iter()
+            .map(|(key, value)| (key.clone(), value.clone()))
+            .collect()
     }
 
     pub(super) fn is(&self, other: &Self) -> bool {

@@ -10,7 +10,9 @@ use crate::jinja::{fail, limits};
 
 impl PartialEq for Value {
     fn eq(&self, other: &Self) -> bool {
-        let deeper = |equal: &dyn Fn() -> bool, size| limits::nested(|| limits::spend(size).map(|()| equal()));
+        let deeper = |equal: &dyn Fn() -> bool, size| {
+            limits::nested(|| limits::spend(size).map(|()| equal()))
+        };
         match (self, other) {
             (Self::Str(a), Self::Str(b)) => {
                 limits::touch(a.len().min(b.len()));
@@ -22,7 +24,11 @@ impl PartialEq for Value {
                 a.len() == b.len() && deeper(&|| a.to_vec() == b.to_vec(), a.len()).unwrap_or(false)
             }
             (Self::Dict(a), Self::Dict(b)) | (Self::Set(a), Self::Set(b)) => {
-                let equal = || a.entries().iter().all(|(key, value)| b.get(key).as_ref() == Some(value));
+                let equal = || {
+                    a.entries()
+                        .iter()
+                        .all(|(key, value)| b.get(key).as_ref() == Some(value))
+                };
                 a.len() == b.len() && deeper(&equal, a.len()).unwrap_or(false)
             }
             (Self::Object(object), other) | (other, Self::Object(object)) => {
@@ -46,7 +52,10 @@ impl Hash for Value {
             (_, Some(number)) => (number + 0.0).to_bits().hash(hasher),
             (Self::Tuple(items), _) => {
                 limits::touch(items.len() * size_of::<Self>());
-                let flat = items.to_vec().into_iter().filter(|item| !matches!(item, Self::Tuple(_)));
+                let flat = items
+                    .to_vec()
+                    .into_iter()
+                    .filter(|item| !matches!(item, Self::Tuple(_)));
                 flat.for_each(|item| item.hash(hasher));
             }
             (Self::Object(object), _) => object.hash_code().hash(hasher),
@@ -80,7 +89,9 @@ impl Value {
     /// `None` if neither comes first and they differ, as with NaN.
     pub fn order(&self, other: &Self) -> Result<Option<Ordering>> {
         let order = match (self.defined()?, other.defined()?) {
-            (Self::Str(a), Self::Str(b)) => limits::text(a.len().min(b.len())).map(|()| Some(a.cmp(b)))?,
+            (Self::Str(a), Self::Str(b)) => {
+                limits::text(a.len().min(b.len())).map(|()| Some(a.cmp(b)))?
+            }
             (Self::List(a), Self::List(b)) | (Self::Tuple(a), Self::Tuple(b)) => {
                 limits::spend(a.len() + b.len())?;
                 return match a.to_vec().iter().zip(&b.to_vec()).find(|(a, b)| a != b) {
@@ -91,15 +102,25 @@ impl Value {
             (Self::Set(a), Self::Set(b)) => {
                 let (small, large) = if a.len() < b.len() { (a, b) } else { (b, a) };
                 limits::spend(small.len())?;
-                return Ok(small.keys().iter().all(|key| large.get(key).is_some()).then(|| a.len().cmp(&b.len())));
+                return Ok(small
+                    .keys()
+                    .iter()
+                    .all(|key| large.get(key).is_some())
+                    .then(|| a.len().cmp(&b.len())));
             }
             (Self::Object(object), _) => object.compare(other),
             (_, Self::Object(object)) => object.compare(self).map(Ordering::reverse),
-            _ if self.as_float().is_some() && other.as_float().is_some() => return Ok(compare_numbers(self, other)),
+            _ if self.as_float().is_some() && other.as_float().is_some() => {
+                return Ok(compare_numbers(self, other));
+            }
             _ => None,
         };
         match order {
-            None => fail(format!("cannot compare {} with {}", self.type_name(), other.type_name())),
+            None => fail(format!(
+                "cannot compare {} with {}",
+                self.type_name(),
+                other.type_name()
+            )),
             order => Ok(order),
         }
     }
@@ -109,16 +130,23 @@ impl Value {
         match self {
             Self::Str(text) => match member.defined()? {
                 Self::Str(part) => limits::text(text.len()).map(|()| text.contains(&**part)),
-                _ => fail(format!("cannot look for a value of type {} in a string", member.type_name())),
+                _ => fail(format!(
+                    "cannot look for a value of type {} in a string",
+                    member.type_name()
+                )),
             },
             Self::Dict(dict) | Self::Set(dict) => Ok(dict.get(member).is_some()),
             Self::List(list) | Self::Tuple(list) => {
                 limits::spend(list.len() / 8)?;
-                Ok((0..).map_while(|index| list.get(index)).any(|item| item == *member))
+                Ok((0..)
+                    .map_while(|index| list.get(index))
+                    .any(|item| item == *member))
             }
             Self::Object(object) if object.is_mapping() => Ok(self.item(member).is_some()),
             _ => match self.downcast::<Generator>() {
-                Some(generator) => Ok(std::iter::from_fn(|| generator.next()).any(|item| item == *member)),
+                Some(generator) => {
+                    Ok(std::iter::from_fn(|| generator.next()).any(|item| item == *member))
+                }
                 None => Ok(self.iterate()?.contains(member)),
             },
         }
@@ -130,8 +158,14 @@ impl Value {
             return Ok(keyed);
         }
         limits::spend(keyed.len())?;
-        let overtakes = Some(if reverse { Ordering::Greater } else { Ordering::Less });
-        let mut late = Self::sort_by_keys(keyed.split_off(keyed.len() / 2), reverse)?.into_iter().peekable();
+        let overtakes = Some(if reverse {
+            Ordering::Greater
+        } else {
+            Ordering::Less
+        });
+        let mut late = Self::sort_by_keys(keyed.split_off(keyed.len() / 2), reverse)?
+            .into_iter()
+            .peekable();
         let mut merged = Vec::with_capacity(keyed.len() + late.len());
         for early in Self::sort_by_keys(keyed, reverse)? {
             while let Some(next) = late.peek()

@@ -11,7 +11,9 @@ impl fmt::Display for Value {
         match self {
             Self::Undefined(_) => Ok(()),
             Self::Str(text) => f.write_str(text),
-            Self::Object(object) => f.write_str(&limits::nested(|| Ok(object.text())).unwrap_or_default()),
+            Self::Object(object) => {
+                f.write_str(&limits::nested(|| Ok(object.text())).unwrap_or_default())
+            }
             _ => f.write_str(&self.repr()),
         }
     }
@@ -44,15 +46,22 @@ impl Value {
             Self::Str(text) => write_quoted(text, out),
             Self::List(list) => write_each(out, ["[", "]"], &list.to_vec(), Self::write_repr)?,
             Self::Tuple(items) => {
-                write_each(out, ["(", if items.len() == 1 { ",)" } else { ")" }], &items.to_vec(), Self::write_repr)?;
+                write_each(
+                    out,
+                    ["(", if items.len() == 1 { ",)" } else { ")" }],
+                    &items.to_vec(),
+                    Self::write_repr,
+                )?;
             }
             Self::Set(set) if set.is_empty() => out.push_str("set()"),
             Self::Set(_) => write_each(out, ["{", "}"], &self.iterate()?, Self::write_repr)?,
-            Self::Dict(dict) => write_each(out, ["{", "}"], &dict.entries(), |(key, value), out| {
-                key.write_repr(out)?;
-                out.push_str(": ");
-                value.write_repr(out)
-            })?,
+            Self::Dict(dict) => {
+                write_each(out, ["{", "}"], &dict.entries(), |(key, value), out| {
+                    key.write_repr(out)?;
+                    out.push_str(": ");
+                    value.write_repr(out)
+                })?
+            }
             Self::Object(object) => out.push_str(&limits::nested(|| Ok(object.repr()))?),
         }
         limits::fits(out.len())
@@ -78,7 +87,11 @@ fn write_each<T>(
 }
 
 fn write_quoted(text: &str, out: &mut String) {
-    let quote = if text.contains('\'') && !text.contains('"') { '"' } else { '\'' };
+    let quote = if text.contains('\'') && !text.contains('"') {
+        '"'
+    } else {
+        '\''
+    };
     out.push(quote);
     for c in text.chars() {
         match c {
@@ -95,7 +108,10 @@ fn write_quoted(text: &str, out: &mut String) {
 pub fn float_text(float: f64) -> String {
     // Rust's `Debug` changes to an exponent at the same sizes, and only spells it differently.
     let text = format!("{float:?}").to_lowercase();
-    match text.split_once('e').and_then(|(digits, exponent)| Some((digits, exponent.parse::<i32>().ok()?))) {
+    match text
+        .split_once('e')
+        .and_then(|(digits, exponent)| Some((digits, exponent.parse::<i32>().ok()?)))
+    {
         Some((digits, exponent)) => format!("{digits}e{exponent:+03}"),
         None => text,
     }

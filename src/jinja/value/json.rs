@@ -11,7 +11,9 @@ impl From<&Json> for Value {
         match json {
             Json::Null => Self::None,
             Json::Bool(flag) => Self::Bool(*flag),
-            Json::Number(number) => number.as_i128().map_or_else(|| number.as_f64().into(), Self::Int),
+            Json::Number(number) => number
+                .as_i128()
+                .map_or_else(|| number.as_f64().into(), Self::Int),
             Json::String(text) => text.into(),
             Json::Array(items) => Self::list(items),
             Json::Object(entries) => Self::dict(entries),
@@ -31,7 +33,8 @@ impl Value {
         Ok(match self {
             Self::Undefined(_) | Self::None => Json::Null,
             Self::Bool(flag) => (*flag).into(),
-            Self::Int(int) => serde_json::Number::from_i128(*int).map_or_else(|| (*int as f64).into(), Json::Number),
+            Self::Int(int) => serde_json::Number::from_i128(*int)
+                .map_or_else(|| (*int as f64).into(), Json::Number),
             Self::Float(float) => (*float).into(),
             Self::Str(text) => limits::text(text.len()).map(|()| (&**text).into())?,
             Self::List(_) | Self::Tuple(_) | Self::Set(_) => {
@@ -39,7 +42,10 @@ impl Value {
             }
             Self::Dict(dict) => limits::nested(|| {
                 limits::spend(dict.len())?;
-                dict.entries().iter().map(|(key, value)| Ok((key.to_string(), value.to_json()?))).collect()
+                dict.entries()
+                    .iter()
+                    .map(|(key, value)| Ok((key.to_string(), value.to_json()?)))
+                    .collect()
             })?,
             Self::Object(object) => limits::nested(|| Ok(object.to_json()))?,
         })

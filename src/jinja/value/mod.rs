@@ -58,7 +58,9 @@ impl Value {
     pub const UNDEFINED: Self = Self::Undefined(Undefined { name: None });
 
     pub fn undefined(name: &str) -> Self {
-        Self::Undefined(Undefined { name: Some(name.into()) })
+        Self::Undefined(Undefined {
+            name: Some(name.into()),
+        })
     }
 
     pub fn list<T: Into<Self>>(items: impl IntoIterator<Item = T>) -> Self {
@@ -70,11 +72,18 @@ impl Value {
     }
 
     pub fn dict<K: Into<Self>, V: Into<Self>>(entries: impl IntoIterator<Item = (K, V)>) -> Self {
-        Self::Dict(entries.into_iter().map(|(key, value)| (key.into(), value.into())).collect())
+        Self::Dict(
+            entries
+                .into_iter()
+                .map(|(key, value)| (key.into(), value.into()))
+                .collect(),
+        )
     }
 
     pub fn set(members: impl IntoIterator<Item = Self>) -> Result<Self> {
-        let entries = members.into_iter().map(|member| Ok((member.hashable()?, Self::None)));
+        let entries = members
+            .into_iter()
+            .map(|member| Ok((member.hashable()?, Self::None)));
         entries.collect::<Result<_>>().map(Self::Set)
     }
 
@@ -87,7 +96,11 @@ impl Value {
     }
 
     pub fn as_str(&self) -> Option<&str> {
-        if let Self::Str(text) = self { Some(text) } else { None }
+        if let Self::Str(text) = self {
+            Some(text)
+        } else {
+            None
+        }
     }
 
     /// As in Python, a boolean is an integer.
@@ -109,11 +122,19 @@ impl Value {
     }
 
     pub fn as_dict(&self) -> Option<&Dict> {
-        if let Self::Dict(dict) = self { Some(dict) } else { None }
+        if let Self::Dict(dict) = self {
+            Some(dict)
+        } else {
+            None
+        }
     }
 
     pub fn downcast<T: Object>(&self) -> Option<&T> {
-        if let Self::Object(object) = self { (&**object as &dyn Any).downcast_ref() } else { None }
+        if let Self::Object(object) = self {
+            (&**object as &dyn Any).downcast_ref()
+        } else {
+            None
+        }
     }
 
     pub fn is_none(&self) -> bool {
@@ -163,19 +184,26 @@ impl Value {
 
     /// This value, or the error that names it if it is undefined.
     pub fn defined(&self) -> Result<&Self> {
-        if let Self::Undefined(undefined) = self { Err(undefined.error()) } else { Ok(self) }
+        if let Self::Undefined(undefined) = self {
+            Err(undefined.error())
+        } else {
+            Ok(self)
+        }
     }
 
     /// This value, if it may be a key.
     pub fn hashable(self) -> Result<Self> {
         match self {
-            Self::List(_) | Self::Dict(_) | Self::Set(_) => {
-                fail(format!("a {} cannot be a key or a member of a set", self.type_name()))
-            }
-            Self::Tuple(_) => {
-                limits::nested(|| self.iterate()?.into_iter().try_for_each(|item| item.hashable().map(drop)))
-                    .map(|()| self)
-            }
+            Self::List(_) | Self::Dict(_) | Self::Set(_) => fail(format!(
+                "a {} cannot be a key or a member of a set",
+                self.type_name()
+            )),
+            Self::Tuple(_) => limits::nested(|| {
+                self.iterate()?
+                    .into_iter()
+                    .try_for_each(|item| item.hashable().map(drop))
+            })
+            .map(|()| self),
             _ => Ok(self),
         }
     }
@@ -213,7 +241,12 @@ impl Value {
             Self::Object(object) => object.iterate(),
             _ => None,
         };
-        let Some(items) = items else { return fail(format!("cannot loop over a value of type {}", self.type_name())) };
+        let Some(items) = items else {
+            return fail(format!(
+                "cannot loop over a value of type {}",
+                self.type_name()
+            ));
+        };
         limits::items(items.len()).map(|()| items)
     }
 
@@ -233,7 +266,10 @@ impl Value {
         match self {
             Self::Object(object) => object.call(args),
             Self::Undefined(_) if args.context.is_forgiving() => Ok(self.clone()),
-            _ => fail(format!("a value of type {} cannot be called", self.defined()?.type_name())),
+            _ => fail(format!(
+                "a value of type {} cannot be called",
+                self.defined()?.type_name()
+            )),
         }
     }
 }

@@ -22,7 +22,10 @@ pub trait Object: Any + Send + Sync {
     }
 
     fn call(&self, _args: &Args) -> Result<Value> {
-        fail(format!("a value of type {} cannot be called", self.type_name()))
+        fail(format!(
+            "a value of type {} cannot be called",
+            self.type_name()
+        ))
     }
 
     fn is_callable(&self) -> bool {
@@ -105,7 +108,10 @@ impl<F: Fn(&Args) -> Result<Value> + Send + Sync + 'static> Object for Function<
     }
 
     fn call(&self, args: &Args) -> Result<Value> {
-        args.positional.iter().filter_map(Value::as_str).for_each(|text| limits::touch(text.len()));
+        args.positional
+            .iter()
+            .filter_map(Value::as_str)
+            .for_each(|text| limits::touch(text.len()));
         self.0(args)
     }
 }
@@ -162,7 +168,10 @@ impl Object for View {
 
     fn equals(&self, other: &Value) -> bool {
         let members = |view: &Self| Value::set(view.items.to_vec()).ok();
-        let other = other.downcast().and_then(members).unwrap_or_else(|| other.clone());
+        let other = other
+            .downcast()
+            .and_then(members)
+            .unwrap_or_else(|| other.clone());
         members(self).is_some_and(|set| set == other)
     }
 
@@ -170,11 +179,21 @@ impl Object for View {
         if op != Operator::Subtract {
             return Ok(None);
         }
-        let (this, other) = (Value::set(self.items.to_vec())?, Value::set(other.iterate()?)?);
-        if reflected { other.operate(op, &this) } else { this.operate(op, &other) }.map(Some)
+        let (this, other) = (
+            Value::set(self.items.to_vec())?,
+            Value::set(other.iterate()?)?,
+        );
+        if reflected {
+            other.operate(op, &this)
+        } else {
+            this.operate(op, &other)
+        }
+        .map(Some)
     }
 
     fn to_json(&self) -> serde_json::Value {
-        Value::List(self.items.clone()).to_json().unwrap_or_default()
+        Value::List(self.items.clone())
+            .to_json()
+            .unwrap_or_default()
     }
 }

@@ -57,21 +57,31 @@ pub fn measure(
     cancel: &Cancel,
 ) -> Result<Option<HashedKey>> {
     let is_postgres = workspace.dialect() == Dialect::Postgres;
-    let limit = Some(if is_postgres { POSTGRES_LIMIT } else { SNOWFLAKE_LIMIT });
+    let limit = Some(if is_postgres {
+        POSTGRES_LIMIT
+    } else {
+        SNOWFLAKE_LIMIT
+    });
     facts.measured.server_version = is_postgres.then(|| session.server_version());
     let subject = match Subject::open(workspace, session, facts.id, limit) {
         Err(error) if error.code.as_deref() == Some(NOT_BUILT) => {
             notes.push("it is not built, so the rules that look at rows are silent".into());
             let preview = workspace.preview(Some(session), facts.id, Branch::Full, limit);
-            facts.measured.columns =
-                preview.and_then(|preview| session.describe(&preview.rendered.sql, &preview.read_options)).ok();
+            facts.measured.columns = preview
+                .and_then(|preview| session.describe(&preview.rendered.sql, &preview.read_options))
+                .ok();
             return Ok(None);
         }
         subject => subject?,
     };
     facts.measured.table = Some(subject.table.clone());
     let batch = match subject.preview(Branch::Incremental, Between::default()) {
-        Err(error) if matches!(error.kind, Kind::Refused | Kind::NotNative | Kind::Cancelled) => {
+        Err(error)
+            if matches!(
+                error.kind,
+                Kind::Refused | Kind::NotNative | Kind::Cancelled
+            ) =>
+        {
             notes.push(format!("its rows were not looked at: {}", error.message));
             return Ok(None);
         }
@@ -80,7 +90,12 @@ pub fn measure(
     facts.measured.columns = Some(subject.describe(&batch)?);
     let hashed = HashedKey::of(workspace, facts.id, &subject.settings.key)
         .filter(|key| key.can_be_read_on(session.as_ref(), &subject.table));
-    let doctor = Doctor { subject, batch, hashed, views };
+    let doctor = Doctor {
+        subject,
+        batch,
+        hashed,
+        views,
+    };
     let looks: [(&str, Look<'_>); 7] = [
         ("its watermark", Doctor::watermark),
         ("its keys", Doctor::keys),
@@ -94,7 +109,9 @@ pub fn measure(
         cancel.check()?;
         match look(&doctor, facts) {
             Err(error) if error.kind == Kind::Connection => return Err(error),
-            Err(error) if error.kind == Kind::Cancelled => notes.push(format!("{what} could not be measured in time")),
+            Err(error) if error.kind == Kind::Cancelled => {
+                notes.push(format!("{what} could not be measured in time"))
+            }
             // The project's own faults are for the rules to name, and a column that cannot be chosen is no fault.
             Err(error) if error.kind == Kind::Database => {
                 notes.push(format!("{what} could not be measured: {}", error.message))
@@ -113,14 +130,20 @@ impl Doctor<'_> {
                 .read_with(&self.batch, &format!("select 1 from {rows} as t limit 1"))
                 .map(|reply| reply.rows.is_empty())
         };
-        facts.measured.is_stalled = is_empty(subject.relation())? && is_empty(enclosed(&self.batch.rendered.sql))?;
-        facts.measured.rows_ahead =
-            status::ahead(subject)?.filter(|ahead| ahead.is_poison).map_or(0, |ahead| ahead.rows);
+        facts.measured.is_stalled =
+            is_empty(subject.relation())? && is_empty(enclosed(&self.batch.rendered.sql))?;
+        facts.measured.rows_ahead = status::ahead(subject)?
+            .filter(|ahead| ahead.is_poison)
+            .map_or(0, |ahead| ahead.rows);
         Ok(())
     }
 
     fn keys(&self, facts: &mut Facts) -> Result<()> {
-        let (subject, key, measured) = (&self.subject, &self.subject.settings.key, &mut facts.measured);
+        let (subject, key, measured) = (
+            &self.subject,
+            &self.subject.settings.key,
+            &mut facts.measured,
+        );
         if key.is_empty() {
             return Ok(());
         }
@@ -128,38 +151,67 @@ impl Doctor<'_> {
         measured.duplicates = next.census.duplicates;
         let batch = enclosed(&self.batch.rendered.sql);
         for rows in [subject.relation(), batch.clone()] {
-            measured.null_keys =
-                measured.null_keys.max(subject.read_with(&self.batch, &null_keys_query(&rows, key))?.count(0, 0));
+            measured.null_keys = measured.null_keys.max(
+                subject
+                    .read_with(&self.batch, &null_keys_query(&rows, key))?
+                    .count(0, 0),
+            );
         }
-        let mut rekeyed = guard::rekeyed(next.rekeyed, "", &subject.settings).err().map(|_| next.rekeyed.returning);
+        let mut rekeyed = guard::rekeyed(next.rekeyed, "", &subject.settings)
+            .err()
+            .map(|_| next.rekeyed.returning);
         if let Some(key) = &self.hashed {
-            let stale =
-                |rows: &str| subject.read_with(&self.batch, &stale_keys_query(rows, &key.column, &key.made.expression));
+            let stale = |rows: &str| {
+                subject.read_with(
+                    &self.batch,
+                    &stale_keys_query(rows, &key.column, &key.made.expression),
+                )
+            };
             // The model's own rows must bear the expression out, or it has been misread.
             let (stored, incoming) = (stale(&subject.relation())?, stale(&batch)?);
             let is_borne_out = incoming.count(0, 0) > 0 && incoming.count(0, 1) == 0;
-            rekeyed = Some(stored.count(0, 1)).filter(|rows| *rows > 0 && is_borne_out).or(rekeyed);
+            rekeyed = Some(stored.count(0, 1))
+                .filter(|rows| *rows > 0 && is_borne_out)
+                .or(rekeyed);
         }
         measured.rekeyed = rekeyed.map(|rows| {
-            let (place, commit) = self.hashed.as_ref().map(|key| key.origin(facts.project)).unzip();
-            KeyChange { rows, place, commit: commit.flatten().map(|commit| commit.label()) }
+            let (place, commit) = self
+                .hashed
+                .as_ref()
+                .map(|key| key.origin(facts.project))
+                .unzip();
+            KeyChange {
+                rows,
+                place,
+                commit: commit.flatten().map(|commit| commit.label()),
+            }
         });
         Ok(())
     }
 
     fn delays(&self, facts: &mut Facts) -> Result<()> {
         let subject = &self.subject;
-        if !matches!(subject.filter.kind, FilterKind::Watermark | FilterKind::Clock) {
+        if !matches!(
+            subject.filter.kind,
+            FilterKind::Watermark | FilterKind::Clock
+        ) {
             return Ok(());
         }
         let inputs = lateness::inputs(subject)?;
-        if let Some((input, filtered)) =
-            inputs.iter().find(|input| input.is_filtered).zip(subject.filter.input_column.as_ref())
+        if let Some((input, filtered)) = inputs
+            .iter()
+            .find(|input| input.is_filtered)
+            .zip(subject.filter.input_column.as_ref())
         {
             let is_business_time = !only_rises(filtered)
-                && input.columns.iter().any(|column| column.name == *filtered && column.kind.is_instant());
-            facts.measured.unused_load_time =
-                input.load_time(subject).map(|time| time.name).filter(|name| is_business_time && name != filtered);
+                && input
+                    .columns
+                    .iter()
+                    .any(|column| column.name == *filtered && column.kind.is_instant());
+            facts.measured.unused_load_time = input
+                .load_time(subject)
+                .map(|time| time.name)
+                .filter(|name| is_business_time && name != filtered);
         }
         let found = lateness::measure(subject, &inputs, &lateness::Request::default())?;
         facts.measured.p99 = found.p99_seconds.map(|p99| (p99, found.outage.is_some()));
@@ -178,7 +230,11 @@ impl Doctor<'_> {
         {
             return Ok(());
         }
-        let Compared { mut comparison, preview, .. } = Compared::new(subject, &drift::Request::default())?;
+        let Compared {
+            mut comparison,
+            preview,
+            ..
+        } = Compared::new(subject, &drift::Request::default())?;
         comparison.table = format!("{} as batch", comparison.fresh(&self.batch.rendered.sql));
         let query = comparison.query(&preview.rendered.sql, &Default::default())?;
         let (periods, _) = comparison.read(&subject.read_with(&self.batch, &query)?);
@@ -188,32 +244,58 @@ impl Doctor<'_> {
 
     fn history(&self, facts: &mut Facts) -> Result<()> {
         let subject = &self.subject;
-        let Some(time) = subject.time_column(None)? else { return Ok(()) };
+        let Some(time) = subject.time_column(None)? else {
+            return Ok(());
+        };
         let full = subject.preview(Branch::Full, Between::default())?;
-        if subject.volatile_columns(&full.rendered.sql).contains(&time.name) {
+        if subject
+            .volatile_columns(&full.rendered.sql)
+            .contains(&time.name)
+        {
             return Ok(());
         }
-        let reply = subject.read_with(&full, &history_query(&subject.relation(), &full.rendered.sql, &time.sql()))?;
-        let [first, last, input_starts] = [1, 2, 3].map(|column| reply.cell(0, column).and_then(parse_instant));
+        let reply = subject.read_with(
+            &full,
+            &history_query(&subject.relation(), &full.rendered.sql, &time.sql()),
+        )?;
+        let [first, last, input_starts] =
+            [1, 2, 3].map(|column| reply.cell(0, column).and_then(parse_instant));
         // A few old rows that have since been updated, or deleted on purpose, are no history.
         let rows = reply.count(0, 0);
         let is_days = |first: &jiff::Timestamp| {
             input_starts.is_none_or(|start| Period::Day.floor(*first) < Period::Day.floor(start))
         };
-        let Some((first, last)) = first.filter(is_days).zip(last) else { return Ok(()) };
-        let scope = crate::ops::Scope { to: input_starts, ..Default::default() };
-        let gone = Compared::new(subject, &drift::Request { scope, ..Default::default() })?
-            .measure(subject)
-            .map(|drift| drift.extra);
-        facts.measured.history =
-            Some(History { rows: gone.unwrap_or(rows), first, last }).filter(|history| history.rows * 2 > rows);
+        let Some((first, last)) = first.filter(is_days).zip(last) else {
+            return Ok(());
+        };
+        let scope = crate::ops::Scope {
+            to: input_starts,
+            ..Default::default()
+        };
+        let gone = Compared::new(
+            subject,
+            &drift::Request {
+                scope,
+                ..Default::default()
+            },
+        )?
+        .measure(subject)
+        .map(|drift| drift.extra);
+        facts.measured.history = Some(History {
+            rows: gone.unwrap_or(rows),
+            first,
+            last,
+        })
+        .filter(|history| history.rows * 2 > rows);
         Ok(())
     }
 
     fn logic(&self, facts: &mut Facts) -> Result<()> {
         let workspace = self.subject.workspace;
         let mut change = LogicChange::default();
-        for id in logic_of(facts.project, facts.id).into_iter().filter(|&id| facts.project[id].materialized() == "view")
+        for id in logic_of(facts.project, facts.id)
+            .into_iter()
+            .filter(|&id| facts.project[id].materialized() == "view")
         {
             if self.view_differs(id)? {
                 change.views.push(id);
@@ -222,7 +304,9 @@ impl Doctor<'_> {
         let rows = self.rows_of_old_logic(facts);
         change.rows = rows.clone().unwrap_or_default();
         if !change.views.is_empty() || change.rows.is_some() {
-            change.commit = git::commits(workspace, facts.id).first().map(git::Commit::label);
+            change.commit = git::commits(workspace, facts.id)
+                .first()
+                .map(git::Commit::label);
             facts.measured.logic_change = Some(change);
         }
         rows.map(drop)
@@ -232,9 +316,18 @@ impl Doctor<'_> {
         if let Some(&differs) = self.views.0.lock().get(&id) {
             return Ok(differs);
         }
-        let Subject { workspace, session, timeout, .. } = self.subject;
+        let Subject {
+            workspace,
+            session,
+            timeout,
+            ..
+        } = self.subject;
         let view = workspace.preview(Some(session), id, Branch::Full, timeout)?;
-        let differs = preflight::view_differs(session.as_ref(), &workspace.project()[id].relation, &view.rendered.sql)?;
+        let differs = preflight::view_differs(
+            session.as_ref(),
+            &workspace.project()[id].relation,
+            &view.rendered.sql,
+        )?;
         self.views.0.lock().insert(id, differs);
         Ok(differs)
     }
@@ -243,41 +336,75 @@ impl Doctor<'_> {
     /// be, since a few may be late updates. So an edit that changes no row raises no alarm.
     fn rows_of_old_logic(&self, facts: &Facts) -> Result<Option<String>, Diagnostic> {
         let subject = &self.subject;
-        let checksum = history::last_full_build(subject.workspace, subject.node).and_then(|entry| entry.checksum);
-        let is_edited = checksum.is_some_and(|checksum| checksum != history::checksum(subject.node));
+        let checksum = history::last_full_build(subject.workspace, subject.node)
+            .and_then(|entry| entry.checksum);
+        let is_edited =
+            checksum.is_some_and(|checksum| checksum != history::checksum(subject.node));
         // Such a model's rows may depend on its earlier runs or its hooks, and then differ from a rebuild by design.
-        let has_hooks = !self.batch.rendering.hooks(crate::render::HookTime::Post)?.is_empty();
+        let has_hooks = !self
+            .batch
+            .rendering
+            .hooks(crate::render::HookTime::Post)?
+            .is_empty();
         if facts.measured.rekeyed.is_some()
-            || (!is_edited && (facts.shape.reads_stored_rows || has_hooks || facts.shape.cut.is_some()))
+            || (!is_edited
+                && (facts.shape.reads_stored_rows || has_hooks || facts.shape.cut.is_some()))
         {
             return Ok(None);
         }
         let mut request = drift::Request::default();
         if !is_edited {
-            let Some(time) = subject.time_column(None)? else { return Ok(None) };
-            let until_now = Between { from: None, to: Some(facts.now) };
+            let Some(time) = subject.time_column(None)? else {
+                return Ok(None);
+            };
+            let until_now = Between {
+                from: None,
+                to: Some(facts.now),
+            };
             let newest = subject.read(&format!(
                 "select max({}) from {} as t where {}",
                 time.sql(),
                 subject.relation(),
                 time.within(until_now)
             ))?;
-            let Some(newest) = newest.cell(0, 0).and_then(parse_instant) else { return Ok(None) };
-            let end =
-                Period::Day.add(Period::Day.floor(newest), -(subject.filter.window.seconds.unwrap_or(0) / 86_400) - 1);
-            (request.scope.from, request.scope.to) = (Some(Period::Day.add(end, -SAMPLE_DAYS)), Some(end));
+            let Some(newest) = newest.cell(0, 0).and_then(parse_instant) else {
+                return Ok(None);
+            };
+            let end = Period::Day.add(
+                Period::Day.floor(newest),
+                -(subject.filter.window.seconds.unwrap_or(0) / 86_400) - 1,
+            );
+            (request.scope.from, request.scope.to) =
+                (Some(Period::Day.add(end, -SAMPLE_DAYS)), Some(end));
         }
         let drift = Compared::new(subject, &request)?.measure(subject)?;
-        let changed = if drift.key.is_empty() { drift.missing.min(drift.extra) } else { drift.changed };
-        let dropped = if is_edited && facts.measured.history.is_none() { drift.extra } else { 0 };
+        let changed = if drift.key.is_empty() {
+            drift.missing.min(drift.extra)
+        } else {
+            drift.changed
+        };
+        let dropped = if is_edited && facts.measured.history.is_none() {
+            drift.extra
+        } else {
+            0
+        };
         let is_sign = if is_edited {
             changed + dropped > 0
         } else {
-            changed * 2 > drift.rows && (drift.missing == 0 || drift.key.is_empty() || changed > drift.missing)
+            changed * 2 > drift.rows
+                && (drift.missing == 0 || drift.key.is_empty() || changed > drift.missing)
         };
         let columns = list(drift.columns.iter().map(|column| &column.name));
-        let columns = if columns.is_empty() { columns } else { format!(", in {columns}") };
-        let sample = if is_edited { "stored row" } else { "sampled row" };
+        let columns = if columns.is_empty() {
+            columns
+        } else {
+            format!(", in {columns}")
+        };
+        let sample = if is_edited {
+            "stored row"
+        } else {
+            "sampled row"
+        };
         Ok(is_sign.then(|| {
             format!(
                 "{} of {} differ from what it gives now{columns}",

@@ -54,7 +54,10 @@ pub struct Finding {
 
 impl Examined {
     pub fn count(&self, level: Level) -> usize {
-        self.findings.iter().filter(|finding| finding.level == level).count()
+        self.findings
+            .iter()
+            .filter(|finding| finding.level == level)
+            .count()
     }
 
     pub fn has_error(&self) -> bool {
@@ -62,7 +65,9 @@ impl Examined {
     }
 
     pub fn holds_only_copy(&self) -> bool {
-        self.findings.iter().any(|finding| finding.name == "only-copy-of-history")
+        self.findings
+            .iter()
+            .any(|finding| finding.name == "only-copy-of-history")
     }
 }
 
@@ -76,12 +81,29 @@ pub fn examine_all(
     use rayon::prelude::*;
     let views = Views::default();
     let mut examined = match is_offline {
-        true => models.par_iter().map(|&id| examine(workspace, None, id, &views, cancel)).collect(),
-        false => workspace
-            .in_parallel(models, cancel, |session, &id| examine(workspace, Some(session), id, &views, cancel))?,
+        true => models
+            .par_iter()
+            .map(|&id| examine(workspace, None, id, &views, cancel))
+            .collect(),
+        false => workspace.in_parallel(models, cancel, |session, &id| {
+            examine(workspace, Some(session), id, &views, cancel)
+        })?,
     };
-    let rank = |finding: &Finding| (finding.level, doctor::RULES.iter().position(|rule| rule.id == finding.name));
-    examined.sort_by_key(|model| (model.error.is_none(), model.findings.is_empty(), model.findings.first().map(rank)));
+    let rank = |finding: &Finding| {
+        (
+            finding.level,
+            doctor::RULES
+                .iter()
+                .position(|rule| rule.id == finding.name),
+        )
+    };
+    examined.sort_by_key(|model| {
+        (
+            model.error.is_none(),
+            model.findings.is_empty(),
+            model.findings.first().map(rank),
+        )
+    });
     Ok(examined)
 }
 
@@ -94,24 +116,48 @@ pub fn examine(
     cancel: &Cancel,
 ) -> Examined {
     let node = &workspace.project()[id];
-    let mut examined =
-        Examined { name: node.name.clone(), findings: Vec::new(), notes: Vec::new(), error: node.error.clone() };
+    let mut examined = Examined {
+        name: node.name.clone(),
+        findings: Vec::new(),
+        notes: Vec::new(),
+        error: node.error.clone(),
+    };
     if examined.error.is_some() {
         return examined;
     }
     let (mut facts, unrendered) = from_files(workspace, id);
     let mut hashed = None;
-    match session.map(|session| measure::measure(workspace, session, &mut facts, &mut examined.notes, views, cancel)) {
+    match session.map(|session| {
+        measure::measure(
+            workspace,
+            session,
+            &mut facts,
+            &mut examined.notes,
+            views,
+            cancel,
+        )
+    }) {
         Some(Ok(key)) => hashed = key,
         Some(Err(error)) => examined.error = Some(error.at(node.place.clone())),
-        None => examined.notes.extend(unrendered.map(|error| format!("its SQL was not looked at: {}", error.message))),
+        None => examined.notes.extend(
+            unrendered.map(|error| format!("its SQL was not looked at: {}", error.message)),
+        ),
     }
-    let unknown = facts.ignored_rules().into_iter().filter(|id| doctor::RULES.iter().all(|rule| rule.id != *id));
-    examined.notes.extend(unknown.map(|id| format!("its meta ignores `{id}`, which is no rule")));
+    let unknown = facts
+        .ignored_rules()
+        .into_iter()
+        .filter(|id| doctor::RULES.iter().all(|rule| rule.id != *id));
+    examined
+        .notes
+        .extend(unknown.map(|id| format!("its meta ignores `{id}`, which is no rule")));
     for (name, level, fault) in doctor::findings(&facts) {
         let command = match name {
             "key-changed" => hashed.as_ref().map(|key: &HashedKey| {
-                Fix::new(workspace, "recompute the stored keys", key.dedupe(id, workspace.dialect()))
+                Fix::new(
+                    workspace,
+                    "recompute the stored keys",
+                    key.dedupe(id, workspace.dialect()),
+                )
             }),
             "needs-full-refresh" => Some(rebuild(workspace, &facts)),
             _ => None,
@@ -133,14 +179,18 @@ fn from_files(workspace: &Workspace, id: NodeId) -> (Facts<'_>, Option<Diagnosti
     let (project, dialect) = (workspace.project(), workspace.dialect());
     let (node, settings) = (&project[id], Settings::of(&project[id], dialect));
     let past = history::local(workspace, node).unwrap_or_default();
-    let reconciled = past
-        .iter()
-        .rfind(|entry| entry.status == Status::Success && (entry.is_full_build || entry.operation == Operation::Drift));
+    let reconciled = past.iter().rfind(|entry| {
+        entry.status == Status::Success
+            && (entry.is_full_build || entry.operation == Operation::Drift)
+    });
     let mut facts = Facts {
         project,
         id,
         grains: Grain::all(project, id, &settings),
-        filter: Filter { kind: FilterKind::Unknown, ..Filter::default() },
+        filter: Filter {
+            kind: FilterKind::Unknown,
+            ..Filter::default()
+        },
         shape: aggregate::Shape::default(),
         has_own_strategy: matches!(settings.strategy, Strategy::Custom(_)),
         has_deleting_hook: false,
@@ -148,37 +198,56 @@ fn from_files(workspace: &Workspace, id: NodeId) -> (Facts<'_>, Option<Diagnosti
         fetches_watermark: false,
         has_byte_order_mark: starts_with_mark(workspace, node),
         now: Timestamp::now(),
-        full_build_seconds: history::last_full_build(workspace, node).and_then(|entry| entry.seconds),
+        full_build_seconds: history::last_full_build(workspace, node)
+            .and_then(|entry| entry.seconds),
         unreconciled_since: reconciled.or(past.first()).map(|entry| entry.at),
         measured: Measured::default(),
         settings,
     };
     if node.is_python() {
-        return (facts, Some(Diagnostic::new(Kind::NotNative, "it is a Python model")));
+        return (
+            facts,
+            Some(Diagnostic::new(Kind::NotNative, "it is a Python model")),
+        );
     }
     let preview = match workspace.preview(None, id, Branch::Incremental, None) {
         Ok(preview) => preview,
         Err(error) => return (facts, Some(error)),
     };
-    let Ok(full) = workspace.preview(None, id, Branch::Full, None) else { return (facts, None) };
-    facts.filter = incremental::filter_in(node, &preview.rendered, Some(&full.rendered.sql), dialect);
-    facts.shape = aggregate::shape(&preview.rendered.sql, &facts.filter, &node.relation, dialect);
-    facts.has_own_strategy |= preview.rendering.custom_strategy(facts.settings.strategy.name()).is_some()
+    let Ok(full) = workspace.preview(None, id, Branch::Full, None) else {
+        return (facts, None);
+    };
+    facts.filter =
+        incremental::filter_in(node, &preview.rendered, Some(&full.rendered.sql), dialect);
+    facts.shape = aggregate::shape(
+        &preview.rendered.sql,
+        &facts.filter,
+        &node.relation,
+        dialect,
+    );
+    facts.has_own_strategy |= preview
+        .rendering
+        .custom_strategy(facts.settings.strategy.name())
+        .is_some()
         || node.custom_materialization.is_some();
     facts.fetches_watermark = !preview.rendered.queries.is_empty();
-    let hooks =
-        [HookTime::Pre, HookTime::Post].into_iter().flat_map(|time| preview.rendering.hooks(time).unwrap_or_default());
+    let hooks = [HookTime::Pre, HookTime::Post]
+        .into_iter()
+        .flat_map(|time| preview.rendering.hooks(time).unwrap_or_default());
     let sent = preview.rendered.queries.iter().map(|(sql, _)| sql.clone());
-    let mut scripts = hooks.map(|hook| preview.rendering.text(&hook.sql).unwrap_or(hook.sql)).chain(sent);
-    facts.has_deleting_hook =
-        scripts.any(|sql| crate::sql::token::code(&sql, dialect).any(|token| token.is_any(&["delete", "truncate"])));
+    let mut scripts = hooks
+        .map(|hook| preview.rendering.text(&hook.sql).unwrap_or(hook.sql))
+        .chain(sent);
+    facts.has_deleting_hook = scripts.any(|sql| {
+        crate::sql::token::code(&sql, dialect).any(|token| token.is_any(&["delete", "truncate"]))
+    });
     // A package that keeps its own state stages each run's rows in a table, by reading an incremental one.
     let is_staging = |parent: NodeId| {
         project[parent].materialized() == "table"
             && ancestors(project, parent).any(|above| project[above].is_incremental())
     };
-    facts.has_filter_above =
-        facts.filter.kind == FilterKind::None && node.parents.iter().any(|&parent| is_staging(parent));
+    facts.has_filter_above = facts.filter.kind == FilterKind::None
+        && node.parents.iter().any(|&parent| is_staging(parent));
     (facts, None)
 }
 
@@ -193,15 +262,30 @@ fn starts_with_mark(workspace: &Workspace, node: &Node) -> bool {
 /// history is repaired instead, once the views are right.
 fn rebuild(workspace: &Workspace, facts: &Facts) -> Fix {
     let project = workspace.project();
-    let names = |ids: Vec<NodeId>| ids.into_iter().map(|id| project[id].name.clone()).collect::<Vec<_>>();
-    let views = facts.measured.logic_change.as_ref().map(|change| change.views.clone()).unwrap_or_default();
+    let names = |ids: Vec<NodeId>| {
+        ids.into_iter()
+            .map(|id| project[id].name.clone())
+            .collect::<Vec<_>>()
+    };
+    let views = facts
+        .measured
+        .logic_change
+        .as_ref()
+        .map(|change| change.views.clone())
+        .unwrap_or_default();
     if facts.measured.history.is_some() {
         let (label, action) = match views.is_empty() {
             true => (
                 "mend the rows that its input still has",
-                Action::Repair(repair::Request { downstream: true, ..repair::Request::new(facts.id) }),
+                Action::Repair(repair::Request {
+                    downstream: true,
+                    ..repair::Request::new(facts.id)
+                }),
             ),
-            false => ("replace the views, before a repair", Action::run(names(views), Options::default())),
+            false => (
+                "replace the views, before a repair",
+                Action::run(names(views), Options::default()),
+            ),
         };
         return Fix::new(workspace, label, action);
     }
@@ -211,15 +295,28 @@ fn rebuild(workspace: &Workspace, facts: &Facts) -> Fix {
         .chain(below)
         .filter(|&id| ["incremental", "table"].contains(&project[id].materialized()))
         .collect();
-    let force_refresh =
-        names(tables.iter().copied().filter(|&id| project[id].config.flag("full_refresh") == Some(false)).collect());
-    let label = if tables.len() > 1 { "rebuild it and the tables below it" } else { "rebuild it" };
+    let force_refresh = names(
+        tables
+            .iter()
+            .copied()
+            .filter(|&id| project[id].config.flag("full_refresh") == Some(false))
+            .collect(),
+    );
+    let label = if tables.len() > 1 {
+        "rebuild it and the tables below it"
+    } else {
+        "rebuild it"
+    };
     Fix::new(
         workspace,
         label,
         Action::run(
             names([views, tables].concat()),
-            Options { full_refresh: true, force_refresh, ..Options::default() },
+            Options {
+                full_refresh: true,
+                force_refresh,
+                ..Options::default()
+            },
         ),
     )
 }

@@ -30,12 +30,18 @@ impl Dbt {
     ) -> Result<String> {
         let _turn = self.0.lock();
         let cannot_start = |error: io::Error| {
-            Diagnostic::new(Kind::NotNative, format!("cannot start {}: {error}", program.display()))
-                .hint("name your dbt with --with-dbt=PATH")
+            Diagnostic::new(
+                Kind::NotNative,
+                format!("cannot start {}: {error}", program.display()),
+            )
+            .hint("name your dbt with --with-dbt=PATH")
         };
         let (output, writer) = io::pipe().map_err(cannot_start)?;
         let mut command = command(program, workspace, node, request);
-        command.stdin(Stdio::null()).stdout(writer.try_clone().map_err(cannot_start)?).stderr(writer);
+        command
+            .stdin(Stdio::null())
+            .stdout(writer.try_clone().map_err(cannot_start)?)
+            .stderr(writer);
         let mut child = command.spawn().map_err(cannot_start)?;
         // The command holds the pipe's other end, and the reader would never see it close.
         drop(command);
@@ -61,9 +67,10 @@ impl Dbt {
         cancel.check()?;
         match status.map_err(cannot_start)? {
             status if status.success() => Ok("built by dbt".into()),
-            status => {
-                Err(Diagnostic::new(Kind::Database, format!("dbt failed ({status})")).hint("its output says why"))
-            }
+            status => Err(
+                Diagnostic::new(Kind::Database, format!("dbt failed ({status})"))
+                    .hint("its output says why"),
+            ),
         }
     }
 }
@@ -79,16 +86,40 @@ fn command(program: &Path, workspace: &Workspace, node: &Node, request: &Request
     };
     // dbt looks for profiles in its working folder, so it runs in the project's, and paths must hold from there.
     let absolute = |path: &Path| std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
-    let mut command =
-        Command::new(if program.components().count() > 1 { absolute(program) } else { program.to_owned() });
+    let mut command = Command::new(if program.components().count() > 1 {
+        absolute(program)
+    } else {
+        program.to_owned()
+    });
     command.current_dir(&project.root);
     // These would lead dbt to another project, or to a full refresh that nobody confirmed.
-    for variable in ["DBT_PROJECT_DIR", "DBT_ENGINE_PROJECT_DIR", "DBT_FULL_REFRESH", "DBT_ENGINE_FULL_REFRESH"] {
+    for variable in [
+        "DBT_PROJECT_DIR",
+        "DBT_ENGINE_PROJECT_DIR",
+        "DBT_FULL_REFRESH",
+        "DBT_ENGINE_FULL_REFRESH",
+    ] {
         command.env_remove(variable);
     }
-    let only = format!("fqn:{},resource_type:{}", crate::plan::joined(&node.fqn, "."), node.kind.name());
-    command.args([verb, "--no-use-colors", "--indirect-selection", "empty", "--select", &only]);
-    command.args(["--profile", &project.target.profile, "--target", &project.target.name]);
+    let only = format!(
+        "fqn:{},resource_type:{}",
+        crate::plan::joined(&node.fqn, "."),
+        node.kind.name()
+    );
+    command.args([
+        verb,
+        "--no-use-colors",
+        "--indirect-selection",
+        "empty",
+        "--select",
+        &only,
+    ]);
+    command.args([
+        "--profile",
+        &project.target.profile,
+        "--target",
+        &project.target.name,
+    ]);
     if let Some(folder) = &options.profiles_dir {
         command.arg("--profiles-dir").arg(absolute(folder));
     }

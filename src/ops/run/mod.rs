@@ -59,11 +59,28 @@ pub struct RunReport {
 impl RunReport {
     /// `3 success, 1 error`.
     pub fn tally(&self) -> String {
-        let statuses = [Status::Success, Status::Pass, Status::Warn, Status::Fail, Status::Error, Status::Skipped];
-        let counts = statuses
-            .map(|status| (self.results.iter().filter(|result| result.status == status).count(), status.name()));
+        let statuses = [
+            Status::Success,
+            Status::Pass,
+            Status::Warn,
+            Status::Fail,
+            Status::Error,
+            Status::Skipped,
+        ];
+        let counts = statuses.map(|status| {
+            (
+                self.results
+                    .iter()
+                    .filter(|result| result.status == status)
+                    .count(),
+                status.name(),
+            )
+        });
         crate::plan::list(
-            counts.iter().filter(|(count, _)| *count > 0).map(|(count, status)| format!("{count} {status}")),
+            counts
+                .iter()
+                .filter(|(count, _)| *count > 0)
+                .map(|(count, status)| format!("{count} {status}")),
         )
     }
 
@@ -74,36 +91,51 @@ impl RunReport {
 
 impl Request {
     pub fn refreshes(&self) -> bool {
-        self.task != Task::Test && (self.options.full_refresh || !self.options.force_refresh.is_empty())
+        self.task != Task::Test
+            && (self.options.full_refresh || !self.options.force_refresh.is_empty())
     }
 
     /// The nodes that it acts on, parents first.
     pub fn nodes(&self, workspace: &Workspace) -> Result<Vec<NodeId>> {
         let (project, options) = (workspace.project(), &self.options);
-        let allowed =
-            [&options.allow_duplicates, &options.allow_loss].into_iter().flat_map(|allowance| match allowance {
+        let allowed = [&options.allow_duplicates, &options.allow_loss]
+            .into_iter()
+            .flat_map(|allowance| match allowance {
                 Allowance::Only(names) => names.as_slice(),
                 _ => &[],
             });
-        allowed.chain(&options.force_refresh).try_for_each(|name| project.find_model(name).map(drop))?;
+        allowed
+            .chain(&options.force_refresh)
+            .try_for_each(|name| project.find_model(name).map(drop))?;
         let is_wanted = |node: &Node| match node.kind {
             NodeKind::Model => self.task != Task::Test && !node.is_ephemeral(),
             NodeKind::Test | NodeKind::UnitTest => self.task != Task::Run,
             NodeKind::Seed | NodeKind::Snapshot | NodeKind::Function => self.task == Task::Build,
             _ => false,
         };
-        Ok(project.select(&self.selection)?.into_iter().filter(|&id| is_wanted(&project[id])).collect())
+        Ok(project
+            .select(&self.selection)?
+            .into_iter()
+            .filter(|&id| is_wanted(&project[id]))
+            .collect())
     }
 
     /// The flags that were given and change nothing for these nodes.
     fn idle_flags(&self, workspace: &Workspace, nodes: &[NodeId]) -> Vec<String> {
-        let mut models = nodes.iter().map(|&id| &workspace.project()[id]).filter(|node| node.is_incremental());
-        let unselected =
-            self.options.force_refresh.iter().filter(|name| !models.clone().any(|node| node.name == **name));
+        let mut models = nodes
+            .iter()
+            .map(|&id| &workspace.project()[id])
+            .filter(|node| node.is_incremental());
+        let unselected = self
+            .options
+            .force_refresh
+            .iter()
+            .filter(|name| !models.clone().any(|node| node.name == **name));
         let mut notes: Vec<_> = unselected
             .map(|name| format!("--force-refresh={name} has no effect: no selected incremental model has that name"))
             .collect();
-        let is_microbatch = |node: &Node| Settings::of(node, workspace.dialect()).strategy == Strategy::Microbatch;
+        let is_microbatch =
+            |node: &Node| Settings::of(node, workspace.dialect()).strategy == Strategy::Microbatch;
         if self.options.event_times != EventTimes::default() && !models.any(is_microbatch) {
             notes
                 .push("--event-time-start and --event-time-end have no effect: no microbatch model is selected".into());
@@ -113,28 +145,61 @@ impl Request {
 }
 
 /// An error means that nothing was started.
-pub fn run(workspace: &Workspace, request: &Request, listener: &dyn Listener, cancel: &Cancel) -> Result<RunReport> {
+pub fn run(
+    workspace: &Workspace,
+    request: &Request,
+    listener: &dyn Listener,
+    cancel: &Cancel,
+) -> Result<RunReport> {
     let nodes = request.nodes(workspace)?;
-    let mut report = RunReport { results: Vec::new(), notes: request.idle_flags(workspace, &nodes) };
+    let mut report = RunReport {
+        results: Vec::new(),
+        notes: request.idle_flags(workspace, &nodes),
+    };
     if nodes.is_empty() {
         report.notes.push("nothing is selected".into());
         return Ok(report);
     }
     let workspace = &workspace.for_run(&nodes);
     if request.refreshes() {
-        report.notes.extend(plan::advice(workspace, request, &nodes, cancel)?);
+        report
+            .notes
+            .extend(plan::advice(workspace, request, &nodes, cancel)?);
     }
-    let writing = Writing::start(workspace, &nodes, request.refreshes(), &request.options, listener, cancel)?;
-    let runner = Runner { writing, request, listener, dbt: dbt::Dbt::default() };
-    report.results.extend(runner.project_hooks(HookTime::Pre, &[]));
+    let writing = Writing::start(
+        workspace,
+        &nodes,
+        request.refreshes(),
+        &request.options,
+        listener,
+        cancel,
+    )?;
+    let runner = Runner {
+        writing,
+        request,
+        listener,
+        dbt: dbt::Dbt::default(),
+    };
+    report
+        .results
+        .extend(runner.project_hooks(HookTime::Pre, &[]));
     if report.has_failure() {
         return Ok(report);
     }
-    let finished = schedule::run(workspace, &nodes, request, cancel, listener, |id| runner.run_node(id))?;
-    let results: Vec<_> = finished.iter().map(|(id, report)| as_dbt_result(*id, report)).collect();
-    report.results.extend(finished.into_iter().map(|(_, report)| report));
+    let finished = schedule::run(workspace, &nodes, request, cancel, listener, |id| {
+        runner.run_node(id)
+    })?;
+    let results: Vec<_> = finished
+        .iter()
+        .map(|(id, report)| as_dbt_result(*id, report))
+        .collect();
+    report
+        .results
+        .extend(finished.into_iter().map(|(_, report)| report));
     if !cancel.is_cancelled() {
-        report.results.extend(runner.project_hooks(HookTime::Post, &results));
+        report
+            .results
+            .extend(runner.project_hooks(HookTime::Post, &results));
     }
     Ok(report)
 }
@@ -148,12 +213,21 @@ struct Runner<'a> {
 
 impl Runner<'_> {
     fn run_node(&self, id: NodeId) -> Report {
-        let Writing { workspace, cancel, .. } = self.writing;
+        let Writing {
+            workspace, cancel, ..
+        } = self.writing;
         let node = &workspace.project()[id];
         let hand_over = |program| {
             Report::timed(node, |report| {
                 self.dbt
-                    .run(program, workspace, node, self.request, self.listener, cancel)
+                    .run(
+                        program,
+                        workspace,
+                        node,
+                        self.request,
+                        self.listener,
+                        cancel,
+                    )
                     .map(|said| report.message = said)
             })
         };
@@ -180,7 +254,9 @@ impl Runner<'_> {
     /// Runs `on-run-start` or `on-run-end`, and gives a report of the hook that failed, if one did.
     /// Tests alone only read, so they run none.
     fn project_hooks(&self, time: HookTime, results: &[NodeResult]) -> Option<Report> {
-        let Writing { workspace, cancel, .. } = self.writing;
+        let Writing {
+            workspace, cancel, ..
+        } = self.writing;
         let hooks = workspace.renderer.project_hooks(time);
         if hooks.is_empty() || self.request.task == Task::Test {
             return None;
@@ -194,14 +270,21 @@ impl Runner<'_> {
                     ..Default::default()
                 };
                 let (sql, messages) = workspace.renderer.project_hook(hook, request, results)?;
-                messages.iter().for_each(|message| self.listener.output(&hook.name, message));
-                execute::run_script(session.as_ref(), &sql).map_err(|error| error.at(hook.place.clone()))?;
+                messages
+                    .iter()
+                    .for_each(|message| self.listener.output(&hook.name, message));
+                execute::run_script(session.as_ref(), &sql)
+                    .map_err(|error| error.at(hook.place.clone()))?;
             }
             session.reset()
         };
         let error = run_all().err()?;
         let mut report = Report::new(
-            if time == HookTime::Pre { "on-run-start" } else { "on-run-end" },
+            if time == HookTime::Pre {
+                "on-run-start"
+            } else {
+                "on-run-end"
+            },
             NodeKind::Operation,
             Status::Error,
             "",
@@ -218,7 +301,10 @@ fn as_dbt_result(node: NodeId, report: &Report) -> NodeResult {
         status: report.status.name().into(),
         message: report.message.clone(),
         seconds: report.seconds,
-        rows_affected: report.outcome.as_ref().map_or(0, |outcome| outcome.rows_affected),
+        rows_affected: report
+            .outcome
+            .as_ref()
+            .map_or(0, |outcome| outcome.rows_affected),
         started: report.started,
         finished: report
             .started

@@ -36,7 +36,10 @@ pub(super) fn run(
     work: impl Fn(NodeId) -> Report + Sync,
 ) -> Result<Vec<(NodeId, Report)>> {
     let project = workspace.project();
-    let (queue, changed) = (Mutex::new(Queue::new(project, nodes, request.task)), Condvar::new());
+    let (queue, changed) = (
+        Mutex::new(Queue::new(project, nodes, request.task)),
+        Condvar::new(),
+    );
     let worker = || {
         let mut queue = queue.lock();
         loop {
@@ -58,9 +61,14 @@ pub(super) fn run(
                     None => {
                         listener.started(&node.name);
                         // The other workers would wait for ever on a node that never finishes.
-                        std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| work(id))).unwrap_or_else(|_| {
-                            Report::timed(node, |_| Err(Diagnostic::refused("stopped by a fault in highwater itself")))
-                        })
+                        std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| work(id)))
+                            .unwrap_or_else(|_| {
+                                Report::timed(node, |_| {
+                                    Err(Diagnostic::refused(
+                                        "stopped by a fault in highwater itself",
+                                    ))
+                                })
+                            })
                     }
                 };
                 listener.finished(&report);
@@ -68,7 +76,14 @@ pub(super) fn run(
             });
             queue.running -= 1;
             queue.is_stopped |= request.fail_fast && report.status.is_failure();
-            queue.complete(id, if report.status.is_failure() { Some(id) } else { blocker });
+            queue.complete(
+                id,
+                if report.status.is_failure() {
+                    Some(id)
+                } else {
+                    blocker
+                },
+            );
             queue.finished.push((id, report));
             changed.notify_all();
         }
@@ -82,7 +97,10 @@ pub(super) fn run(
     for &id in nodes.iter().filter(|id| !done.contains(id)) {
         let node = &project[id];
         let report = Report::timed(node, |_| {
-            Err(node.error.clone().unwrap_or_else(|| Diagnostic::project("it depends on a cycle of refs")))
+            Err(node
+                .error
+                .clone()
+                .unwrap_or_else(|| Diagnostic::project("it depends on a cycle of refs")))
         });
         listener.finished(&report);
         finished.push((id, report));
@@ -93,12 +111,21 @@ pub(super) fn run(
 impl Queue {
     fn new(project: &Project, nodes: &[NodeId], task: Task) -> Self {
         let count = project.nodes.len();
-        let mut followers: Vec<Vec<NodeId>> = project.ids().map(|id| project.children(id).to_vec()).collect();
-        for &test in nodes.iter().filter(|&&id| task == Task::Build && project[id].kind == NodeKind::Test) {
+        let mut followers: Vec<Vec<NodeId>> = project
+            .ids()
+            .map(|id| project.children(id).to_vec())
+            .collect();
+        for &test in nodes
+            .iter()
+            .filter(|&&id| task == Task::Build && project[id].kind == NodeKind::Test)
+        {
             followers[test.0] = gated_by(project, test);
         }
         let (mut waiting_for, mut is_selected) = (vec![0; count], vec![false; count]);
-        followers.iter().flatten().for_each(|id| waiting_for[id.0] += 1);
+        followers
+            .iter()
+            .flatten()
+            .for_each(|id| waiting_for[id.0] += 1);
         nodes.iter().for_each(|id| is_selected[id.0] = true);
         let roots: Vec<_> = project.ids().filter(|id| waiting_for[id.0] == 0).collect();
         let blocked_by = vec![None; count];
@@ -128,7 +155,8 @@ impl Queue {
         while let Some((id, failure)) = completed.pop() {
             for next in std::mem::take(&mut self.followers[id.0]) {
                 self.blocked_by[next.0] = self.blocked_by[next.0].or(failure);
-                self.depths[next.0] = self.depths[next.0].max(self.depths[id.0] + usize::from(self.is_selected[id.0]));
+                self.depths[next.0] = self.depths[next.0]
+                    .max(self.depths[id.0] + usize::from(self.is_selected[id.0]));
                 self.waiting_for[next.0] -= 1;
                 match (self.waiting_for[next.0], self.is_selected[next.0]) {
                     (0, true) => drop(self.ready.insert((self.depths[next.0], next))),
@@ -145,8 +173,14 @@ fn gated_by(project: &Project, test: NodeId) -> Vec<NodeId> {
     let mut gated: Vec<NodeId> = match project[test].parents.as_slice() {
         [only] => project.children(*only).to_vec(),
         parents => {
-            let below = parents.iter().map(|&parent| crate::project::reachable(&[parent], |id| project.children(id)));
-            below.reduce(|common, next| &common & &next).unwrap_or_default().into_iter().collect()
+            let below = parents
+                .iter()
+                .map(|&parent| crate::project::reachable(&[parent], |id| project.children(id)));
+            below
+                .reduce(|common, next| &common & &next)
+                .unwrap_or_default()
+                .into_iter()
+                .collect()
         }
     };
     gated.retain(|&id| !matches!(project[id].kind, NodeKind::Test | NodeKind::UnitTest));

@@ -34,7 +34,10 @@ pub enum Repeats {
 
 pub fn recent_since(model: &list::Model) -> Option<Timestamp> {
     let window_days = model.window.seconds.unwrap_or(0) / 86_400;
-    Some(Period::Day.add(model.watermark.instant?.min(Timestamp::now()), -RECENT_DAYS - window_days))
+    Some(Period::Day.add(
+        model.watermark.instant?.min(Timestamp::now()),
+        -RECENT_DAYS - window_days,
+    ))
 }
 
 /// One query for all of a batch. For a model on its own, the catalog first says what need not or cannot be asked.
@@ -44,70 +47,122 @@ pub fn count(session: &Arc<dyn Session>, batch: &[Look]) -> Result<Vec<Repeats>>
         let (project, dialect) = (look.workspace.project(), look.probe.dialect);
         let settings = Settings::of(look.node, dialect);
         let mut grains = Grain::all(project, look.model.id, &settings);
-        let key = Grain::of_key(settings.key.clone(), GrainSource::UniqueKey, look.node.config.place("unique_key"));
-        let is_untested = !key.columns.is_empty() && !grains.iter().any(|grain| grain.condition.is_none());
+        let key = Grain::of_key(
+            settings.key.clone(),
+            GrainSource::UniqueKey,
+            look.node.config.place("unique_key"),
+        );
+        let is_untested =
+            !key.columns.is_empty() && !grains.iter().any(|grain| grain.condition.is_none());
         let untested = is_untested.then_some(key);
         grains.extend(untested.clone());
         let mut hashed = look.hashed.as_ref();
-        if let Some(table) = (batch.len() == 1).then(|| session.table(&look.node.relation)).transpose()?.flatten() {
+        if let Some(table) = (batch.len() == 1)
+            .then(|| session.table(&look.node.relation))
+            .transpose()?
+            .flatten()
+        {
             let describe = |select: &str| session.describe(select, look.options);
-            grains = readable_grains(grains, &Layout::of(&table.columns, dialect), describe, &mut Vec::new())?;
+            grains = readable_grains(
+                grains,
+                &Layout::of(&table.columns, dialect),
+                describe,
+                &mut Vec::new(),
+            )?;
             grains.retain(|grain| {
-                let names: Vec<_> = grain.columns.iter().filter_map(|sql| expression::as_name(sql, dialect)).collect();
+                let names: Vec<_> = grain
+                    .columns
+                    .iter()
+                    .filter_map(|sql| expression::as_name(sql, dialect))
+                    .collect();
                 grain.nulls_collide || !table.is_unique_within(&names)
             });
             hashed = hashed.filter(|key| key.can_be_read_on(session.as_ref(), &table));
         }
         let twins = hashed.map(|key| {
             let inputs = Grain::of_key(key.inputs(dialect), GrainSource::Request, None);
-            (look.probe.twins(&inputs, &key.column, &key.made.expression), Repeats::Twins(inputs))
+            (
+                look.probe.twins(&inputs, &key.column, &key.made.expression),
+                Repeats::Twins(inputs),
+            )
         });
         let repeats = grains.into_iter().map(|grain| {
             (
                 look.probe.repeats(&grain),
-                if untested.as_ref() == Some(&grain) { Repeats::OfUntestedKey(grain) } else { Repeats::Of(grain) },
+                if untested.as_ref() == Some(&grain) {
+                    Repeats::OfUntestedKey(grain)
+                } else {
+                    Repeats::Of(grain)
+                },
             )
         });
         questions.push(twins.into_iter().chain(repeats).collect::<Vec<_>>());
     }
     let scalars = listed(questions.iter().flatten().map(|(scalar, _)| scalar));
     let ask = batch.first().filter(|_| !scalars.is_empty()).map(|look| {
-        let options = ReadOptions { settings: tuned(look.probe.dialect, &[]), timeout: look.options.timeout };
+        let options = ReadOptions {
+            settings: tuned(look.probe.dialect, &[]),
+            timeout: look.options.timeout,
+        };
         session.read(&format!("select {scalars}"), &options)
     });
     let reply = ask.transpose()?.unwrap_or_default();
     let mut columns = 0..;
     let first_found = |questions: Vec<(String, Repeats)>| {
-        let found: Vec<_> =
-            questions.into_iter().zip(columns.by_ref()).filter(|(_, column)| reply.count(0, *column) > 0).collect();
-        found.into_iter().next().map_or(Repeats::None, |((_, repeats), _)| repeats)
+        let found: Vec<_> = questions
+            .into_iter()
+            .zip(columns.by_ref())
+            .filter(|(_, column)| reply.count(0, *column) > 0)
+            .collect();
+        found
+            .into_iter()
+            .next()
+            .map_or(Repeats::None, |((_, repeats), _)| repeats)
     };
     Ok(questions.into_iter().map(first_found).collect())
 }
 
-pub fn verdict(look: &Look, session: &Arc<dyn Session>, repeats: &Repeats) -> Result<Option<Verdict>> {
+pub fn verdict(
+    look: &Look,
+    session: &Arc<dyn Session>,
+    repeats: &Repeats,
+) -> Result<Option<Verdict>> {
     let grain = match repeats {
         Repeats::OfUntestedKey(key) if names_rows(look, session, key)? => key,
         Repeats::Of(grain) | Repeats::Twins(grain) => grain,
         Repeats::OfUntestedKey(_) | Repeats::None => return Ok(None),
     };
     let reply = session.read(&look.probe.repeats_in_detail(grain), look.options)?;
-    let (values, surplus) = (words::count(reply.count(0, 0), "value"), words::count(reply.count(0, 1), "row"));
+    let (values, surplus) = (
+        words::count(reply.count(0, 0), "value"),
+        words::count(reply.count(0, 1), "row"),
+    );
     let mut evidence = vec![
-        Evidence::new("repeated", format!("{values} of {}, with {surplus} too many", grain.label()))
-            .at(grain.place.clone()),
+        Evidence::new(
+            "repeated",
+            format!("{values} of {}, with {surplus} too many", grain.label()),
+        )
+        .at(grain.place.clone()),
     ];
-    if let [Some(first), Some(last)] =
-        [2, 3].map(|column| reply.cell(0, column).and_then(parse_instant).map(short_instant))
-    {
+    if let [Some(first), Some(last)] = [2, 3].map(|column| {
+        reply
+            .cell(0, column)
+            .and_then(parse_instant)
+            .map(short_instant)
+    }) {
         let column = look.model.watermark.column.as_deref().unwrap_or_default();
-        evidence.push(Evidence::new("since", format!("{first}, and until {last}, by {column}")));
+        evidence.push(Evidence::new(
+            "since",
+            format!("{first}, and until {last}, by {column}"),
+        ));
     }
     let (summary, action) = match (repeats, &look.hashed) {
         (Repeats::Twins(_), Some(key)) => {
             evidence.extend(twins_evidence(look.workspace.project(), key));
-            let summary =
-                format!("Rows are stored twice, under two spellings of {}, so a unique test on it passes.", key.column);
+            let summary = format!(
+                "Rows are stored twice, under two spellings of {}, so a unique test on it passes.",
+                key.column
+            );
             (summary, key.dedupe(look.model.id, look.probe.dialect))
         }
         _ if repeats_in_select(look, session, grain)? => {
@@ -116,30 +171,69 @@ pub fn verdict(look: &Look, session: &Arc<dyn Session>, repeats: &Repeats) -> Re
                 look.model.name
             );
             evidence.push(Evidence::new("to mend it", advice).at(Some(look.node.place.clone())));
-            let summary = format!("The model's own select gives several rows for one {}.", grain.label());
-            return Ok(Some(Verdict { evidence, ..Verdict::new(State::Duplicates, summary) }));
+            let summary = format!(
+                "The model's own select gives several rows for one {}.",
+                grain.label()
+            );
+            return Ok(Some(Verdict {
+                evidence,
+                ..Verdict::new(State::Duplicates, summary)
+            }));
         }
         _ => {
-            let by = if grain.condition.is_none() { grain.columns.clone() } else { Vec::new() };
-            let request = dedupe::Request { by, ..dedupe::Request::new(look.model.id) };
-            (format!("Its recent rows repeat {}.", grain.label()), Action::Dedupe(request))
+            let by = if grain.condition.is_none() {
+                grain.columns.clone()
+            } else {
+                Vec::new()
+            };
+            let request = dedupe::Request {
+                by,
+                ..dedupe::Request::new(look.model.id)
+            };
+            (
+                format!("Its recent rows repeat {}.", grain.label()),
+                Action::Dedupe(request),
+            )
         }
     };
-    let fix = Some(Fix::new(look.workspace, format!("remove the {surplus}"), action));
-    Ok(Some(Verdict { state: State::Duplicates, summary, evidence, fix }))
+    let fix = Some(Fix::new(
+        look.workspace,
+        format!("remove the {surplus}"),
+        action,
+    ));
+    Ok(Some(Verdict {
+        state: State::Duplicates,
+        summary,
+        evidence,
+        fix,
+    }))
 }
 
 /// Whether the next batch holds rows that share the grain and are no mere copies.
 fn repeats_in_select(look: &Look, session: &Arc<dyn Session>, grain: &Grain) -> Result<bool> {
     holds(look, session, Branch::Incremental, |rows| {
         let table = format!("(select distinct * from {rows} as b)");
-        format!("{} > 0", Probe { table, since: None, ..look.probe.clone() }.repeats(grain))
+        format!(
+            "{} > 0",
+            Probe {
+                table,
+                since: None,
+                ..look.probe.clone()
+            }
+            .repeats(grain)
+        )
     })
 }
 
 /// Whether the full select gives recent rows, and each value of the key once among them.
 fn names_rows(look: &Look, session: &Arc<dyn Session>, key: &Grain) -> Result<bool> {
-    holds(look, session, Branch::Full, |table| Probe { table, ..look.probe.clone() }.is_unique(key))
+    holds(look, session, Branch::Full, |table| {
+        Probe {
+            table,
+            ..look.probe.clone()
+        }
+        .is_unique(key)
+    })
 }
 
 /// Asks a condition about the rows of a branch. What cannot be read in time does not hold.
@@ -149,9 +243,14 @@ fn holds(
     branch: Branch,
     condition: impl Fn(String) -> String,
 ) -> Result<bool> {
-    let preview = look.workspace.preview(Some(session), look.model.id, branch, look.options.timeout);
+    let preview =
+        look.workspace
+            .preview(Some(session), look.model.id, branch, look.options.timeout);
     let ask = |preview: Preview| {
-        session.read(&format!("select {}", condition(enclosed(&preview.rendered.sql))), &preview.read_options)
+        session.read(
+            &format!("select {}", condition(enclosed(&preview.rendered.sql))),
+            &preview.read_options,
+        )
     };
     match preview.and_then(ask) {
         Err(error) if error.kind == Kind::Connection => Err(error),
@@ -162,6 +261,10 @@ fn holds(
 /// How a hashed key is made now, and the commit that last changed that.
 fn twins_evidence(project: &Project, key: &HashedKey) -> Vec<Evidence> {
     let (place, commit) = key.origin(project);
-    let made = Evidence::new("key", format!("{} = {}", key.column, key.made.expression)).at(Some(place));
-    [made].into_iter().chain(commit.map(|commit| Evidence::new("changed in", commit.label()))).collect()
+    let made =
+        Evidence::new("key", format!("{} = {}", key.column, key.made.expression)).at(Some(place));
+    [made]
+        .into_iter()
+        .chain(commit.map(|commit| Evidence::new("changed in", commit.label())))
+        .collect()
 }

@@ -50,23 +50,50 @@ fn horizon() -> Timestamp {
 
 /// The last day of the calendar, and Postgres' infinity, are past what an instant can hold.
 fn is_past_horizon(text: &str) -> bool {
-    parse_instant(text).map_or(text == "infinity" || text.starts_with("9999-"), |instant| instant > horizon())
+    parse_instant(text).map_or(text == "infinity" || text.starts_with("9999-"), |instant| {
+        instant > horizon()
+    })
 }
 
 pub fn is_ahead(watermark: &list::Watermark) -> bool {
     match watermark.instant {
         Some(instant) => instant > horizon(),
-        None => watermark.value.as_deref().is_some_and(|text| parse_instant(text).is_none() && is_past_horizon(text)),
+        None => watermark
+            .value
+            .as_deref()
+            .is_some_and(|text| parse_instant(text).is_none() && is_past_horizon(text)),
     }
 }
 
 pub fn ahead(subject: &Subject) -> Result<Option<Ahead>> {
     let time = subject.watermark().map(|time| time.sql());
-    let probe = Probe { table: subject.relation(), time, since: None, dialect: subject.dialect };
-    let Some(reply) = probe.ahead(horizon()).map(|query| subject.read(&query)).transpose()? else { return Ok(None) };
-    let (rows, [first, rest]) = (reply.count(0, 0), [1, 2].map(|column| reply.cell(0, column).and_then(parse_instant)));
-    let mut ahead = Ahead { rows, rest, is_poison: false, predicate: None };
-    if rows == 0 || rows > FEW_ROWS.max(reply.count(0, 3) / 100) || subject.filter.kind != FilterKind::Watermark {
+    let probe = Probe {
+        table: subject.relation(),
+        time,
+        since: None,
+        dialect: subject.dialect,
+    };
+    let Some(reply) = probe
+        .ahead(horizon())
+        .map(|query| subject.read(&query))
+        .transpose()?
+    else {
+        return Ok(None);
+    };
+    let (rows, [first, rest]) = (
+        reply.count(0, 0),
+        [1, 2].map(|column| reply.cell(0, column).and_then(parse_instant)),
+    );
+    let mut ahead = Ahead {
+        rows,
+        rest,
+        is_poison: false,
+        predicate: None,
+    };
+    if rows == 0
+        || rows > FEW_ROWS.max(reply.count(0, 3) / 100)
+        || subject.filter.kind != FilterKind::Watermark
+    {
         return Ok(Some(ahead));
     }
     // A calendar or a forecast runs on into the future at its usual pace.
@@ -78,16 +105,27 @@ pub fn ahead(subject: &Subject) -> Result<Option<Ahead>> {
     }
     let preview = subject.preview(Branch::Incremental, Between::default())?;
     let filter = incremental::filter_in(subject.node, &preview.rendered, None, subject.dialect);
-    let cutoff = filter.cutoff_sql.and_then(|query| subject.read_with(&preview, &query).ok());
+    let cutoff = filter
+        .cutoff_sql
+        .and_then(|query| subject.read_with(&preview, &query).ok());
     let is_capped = cutoff
         .as_ref()
         .and_then(|reply| parse_instant(reply.cell(0, 0)?))
         .is_some_and(|cutoff| cutoff <= Timestamp::now());
-    let predicate = filter.predicate.and_then(|bytes| preview.rendered.sql.get(bytes));
+    let predicate = filter
+        .predicate
+        .and_then(|bytes| preview.rendered.sql.get(bytes));
     let own = subject.node.written.sql(subject.dialect);
-    ahead.predicate =
-        predicate.map(|sql| sql.replace(&own, "{{ this }}").split_whitespace().collect::<Vec<_>>().join(" "));
-    Ok(Some(Ahead { is_poison: !is_capped, ..ahead }))
+    ahead.predicate = predicate.map(|sql| {
+        sql.replace(&own, "{{ this }}")
+            .split_whitespace()
+            .collect::<Vec<_>>()
+            .join(" ")
+    });
+    Ok(Some(Ahead {
+        is_poison: !is_capped,
+        ..ahead
+    }))
 }
 
 pub fn verdict(look: &Look, session: &Arc<dyn Session>) -> Result<Outcome> {
@@ -106,44 +144,85 @@ pub fn verdict(look: &Look, session: &Arc<dyn Session>) -> Result<Outcome> {
         format!("The watermark is {distance} ahead, so runs succeed and load nothing."),
     );
     let place = Some(filter_place(look.node, &subject.filter));
-    verdict.evidence.extend(ahead.predicate.iter().map(|sql| Evidence::new("filter", sql).at(place.clone())));
-    let rest = ahead.rest.map(|rest| format!("; the others end at {}", short_instant(rest))).unwrap_or_default();
-    let holder = holder(&subject, &look.probe)?.map(|row| format!(" ({row})")).unwrap_or_default();
+    verdict.evidence.extend(
+        ahead
+            .predicate
+            .iter()
+            .map(|sql| Evidence::new("filter", sql).at(place.clone())),
+    );
+    let rest = ahead
+        .rest
+        .map(|rest| format!("; the others end at {}", short_instant(rest)))
+        .unwrap_or_default();
+    let holder = holder(&subject, &look.probe)?
+        .map(|row| format!(" ({row})"))
+        .unwrap_or_default();
     verdict.evidence.push(Evidence::new(
         "watermark",
-        format!("{}, from {}{holder}{rest}", look.model.watermark.label(), count(ahead.rows, "row")),
+        format!(
+            "{}, from {}{holder}{rest}",
+            look.model.watermark.label(),
+            count(ahead.rows, "row")
+        ),
     ));
 
-    let column = look.model.watermark.stored_name.as_ref().map(|name| as_written(name, subject.dialect));
+    let column = look
+        .model
+        .watermark
+        .stored_name
+        .as_ref()
+        .map(|name| as_written(name, subject.dialect));
     let is_default = subject.time_column(None)? == subject.watermark();
-    let from = ahead.rest.map(|rest| Period::Day.floor(rest)).or(Some(Timestamp::UNIX_EPOCH));
+    let from = ahead
+        .rest
+        .map(|rest| Period::Day.floor(rest))
+        .or(Some(Timestamp::UNIX_EPOCH));
     let mut request = drift::Request {
-        scope: Scope { column: column.clone().filter(|_| !is_default), from, ..Scope::default() },
+        scope: Scope {
+            column: column.clone().filter(|_| !is_default),
+            from,
+            ..Scope::default()
+        },
         ..Default::default()
     };
-    let skipped = match Compared::new(&subject, &request).and_then(|compared| compared.measure(&subject)) {
-        Err(error) if error.kind == Kind::Connection => return Err(error),
-        skipped => skipped.ok(),
-    };
+    let skipped =
+        match Compared::new(&subject, &request).and_then(|compared| compared.measure(&subject)) {
+            Err(error) if error.kind == Kind::Connection => return Err(error),
+            skipped => skipped.ok(),
+        };
     let tomorrow = Period::Day.add(Period::Day.floor(Timestamp::now()), 2);
     let strays_gone = |drift: &Drift| {
-        drift.periods.iter().any(|period| period.extra > 0 && period.start.is_none_or(|start| start >= tomorrow))
+        drift
+            .periods
+            .iter()
+            .any(|period| period.extra > 0 && period.start.is_none_or(|start| start >= tomorrow))
     };
     let mut options = Options::default();
     let label = match &skipped {
         None => Some("load the skipped rows".to_owned()),
         Some(drift) if drift.missing + drift.changed > 0 => {
             let rows = count(drift.missing + drift.changed, "row");
-            let span = drift.span(|period| period.missing + period.changed > 0).map(|span| format!(", of {span}"));
-            verdict.evidence.push(Evidence::new("being skipped", rows.clone() + &span.unwrap_or_default()));
+            let span = drift
+                .span(|period| period.missing + period.changed > 0)
+                .map(|span| format!(", of {span}"));
+            verdict.evidence.push(Evidence::new(
+                "being skipped",
+                rows.clone() + &span.unwrap_or_default(),
+            ));
             Some(format!("load the {rows}"))
         }
         Some(drift) if strays_gone(drift) => {
             (request.scope.from, options.allow_loss) = (Some(tomorrow), Allowance::Everybody);
-            Some(format!("delete the {} that the input no longer has", count(ahead.rows, "row")))
+            Some(format!(
+                "delete the {} that the input no longer has",
+                count(ahead.rows, "row")
+            ))
         }
         Some(_) => {
-            verdict.evidence.push(Evidence::new("being skipped", "nothing now, but whatever arrives next"));
+            verdict.evidence.push(Evidence::new(
+                "being skipped",
+                "nothing now, but whatever arrives next",
+            ));
             None
         }
     };
@@ -152,23 +231,46 @@ pub fn verdict(look: &Look, session: &Arc<dyn Session>) -> Result<Outcome> {
             "the input still has the date; add `where {} <= current_timestamp` to the filter's max()",
             column.unwrap_or_default()
         );
-        verdict.evidence.push(Evidence::new("for good", advice).at(place));
+        verdict
+            .evidence
+            .push(Evidence::new("for good", advice).at(place));
     }
     let downstream = !incremental_descendants(look.workspace.project(), look.model.id).is_empty();
-    let action = Action::Repair(repair::Request { model: look.model.id, compare: request, downstream, options });
+    let action = Action::Repair(repair::Request {
+        model: look.model.id,
+        compare: request,
+        downstream,
+        options,
+    });
     verdict.fix = label.map(|label| Fix::new(look.workspace, label, action));
     Ok(Outcome::Poisoned(Box::new(verdict)))
 }
 
 /// `payment_id = 999999`: the row that holds the watermark, by its key or else its first column.
 fn holder(subject: &Subject, probe: &Probe) -> Result<Option<String>> {
-    let first = subject.table.columns.iter().take(1).map(|column| as_written(&column.name, subject.dialect));
-    let key = Some(subject.settings.key.clone()).filter(|key| !key.is_empty()).unwrap_or_else(|| first.collect());
-    let reply = match probe.newest_row(&crate::plan::list(&key)).map(|query| subject.read(&query)) {
+    let first = subject
+        .table
+        .columns
+        .iter()
+        .take(1)
+        .map(|column| as_written(&column.name, subject.dialect));
+    let key = Some(subject.settings.key.clone())
+        .filter(|key| !key.is_empty())
+        .unwrap_or_else(|| first.collect());
+    let reply = match probe
+        .newest_row(&crate::plan::list(&key))
+        .map(|query| subject.read(&query))
+    {
         Some(Err(error)) if error.kind == Kind::Connection => return Err(error),
         reply => reply.and_then(Result::ok).unwrap_or_default(),
     };
-    let values =
-        |row: &Vec<Option<String>>| row.iter().map(|value| value.clone().unwrap_or("NULL".into())).collect::<Vec<_>>();
-    Ok(reply.rows.first().map(|row| format!("{} = {}", bracketed(&key), bracketed(&values(row)))))
+    let values = |row: &Vec<Option<String>>| {
+        row.iter()
+            .map(|value| value.clone().unwrap_or("NULL".into()))
+            .collect::<Vec<_>>()
+    };
+    Ok(reply
+        .rows
+        .first()
+        .map(|row| format!("{} = {}", bracketed(&key), bracketed(&values(row)))))
 }

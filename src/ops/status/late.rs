@@ -32,23 +32,36 @@ struct Limit {
     place: Option<Place>,
 }
 
-pub fn verdict(look: &Look, session: &Arc<dyn Session>, watermark: Option<Timestamp>) -> Result<Verdict> {
+pub fn verdict(
+    look: &Look,
+    session: &Arc<dyn Session>,
+    watermark: Option<Timestamp>,
+) -> Result<Verdict> {
     let Some(watermark) = watermark else {
         let mark = &look.model.watermark;
         return match mark.measured && mark.value.is_none() {
             true => when_empty(look, session),
-            false => Ok(Verdict::new(State::Unknown, "It has no time watermark, so how late it is cannot be told.")),
+            false => Ok(Verdict::new(
+                State::Unknown,
+                "It has no time watermark, so how late it is cannot be told.",
+            )),
         };
     };
     let lag = Timestamp::now().as_second() - watermark.as_second();
     let limit = limit(look, session, watermark, lag)?;
-    let allowed =
-        Evidence::new("late after", format!("{}, {}", short_span(limit.seconds), limit.reason)).at(limit.place);
+    let allowed = Evidence::new(
+        "late after",
+        format!("{}, {}", short_span(limit.seconds), limit.reason),
+    )
+    .at(limit.place);
     let mut evidence = vec![look.watermark_evidence(), allowed];
     if lag <= limit.seconds {
         return Ok(Verdict {
             evidence,
-            ..Verdict::new(State::Ok, "It is up to date, and its recent rows are unique.")
+            ..Verdict::new(
+                State::Ok,
+                "It is up to date, and its recent rows are unique.",
+            )
         });
     }
     let lag = short_span(lag);
@@ -65,75 +78,176 @@ pub fn verdict(look: &Look, session: &Arc<dyn Session>, watermark: Option<Timest
                 format!("Its input has had nothing new for {lag}, so a run would not help."),
             )
         }
-        Ok(rows) => behind(look, rows, format!("It is {lag} behind: it has not been run, or its runs fail.")),
+        Ok(rows) => behind(
+            look,
+            rows,
+            format!("It is {lag} behind: it has not been run, or its runs fail."),
+        ),
     };
     evidence.extend(verdict.evidence);
-    Ok(Verdict { evidence, ..verdict })
+    Ok(Verdict {
+        evidence,
+        ..verdict
+    })
 }
 
 fn behind(look: &Look, rows: u64, summary: String) -> Verdict {
     let rows = count(rows, "row");
-    let evidence = vec![Evidence::new("waiting", format!("{rows} that the next run would load"))];
-    Verdict { state: State::Behind, summary, evidence, fix: Some(look.run_fix(format!("load the {rows}"))) }
+    let evidence = vec![Evidence::new(
+        "waiting",
+        format!("{rows} that the next run would load"),
+    )];
+    Verdict {
+        state: State::Behind,
+        summary,
+        evidence,
+        fix: Some(look.run_fix(format!("load the {rows}"))),
+    }
 }
 
 fn when_empty(look: &Look, session: &Arc<dyn Session>) -> Result<Verdict> {
     let rows = waiting(look, session)?;
     if rows > 0 {
-        return Ok(behind(look, rows, "The table is empty, and rows are waiting.".into()));
+        return Ok(behind(
+            look,
+            rows,
+            "The table is empty, and rows are waiting.".into(),
+        ));
     }
-    let full = look.workspace.preview(Some(session), look.model.id, Branch::Full, look.options.timeout)?;
+    let full = look.workspace.preview(
+        Some(session),
+        look.model.id,
+        Branch::Full,
+        look.options.timeout,
+    )?;
     if session
-        .read(&format!("select 1 from {} as t limit 1", enclosed(&full.rendered.sql)), &full.read_options)?
+        .read(
+            &format!(
+                "select 1 from {} as t limit 1",
+                enclosed(&full.rendered.sql)
+            ),
+            &full.read_options,
+        )?
         .rows
         .is_empty()
     {
-        return Ok(Verdict::new(State::Unknown, "The table is empty, and so is its input."));
+        return Ok(Verdict::new(
+            State::Unknown,
+            "The table is empty, and so is its input.",
+        ));
     }
     let name = &look.model.name;
-    let refresh = Action::run(vec![name.clone()], Options { force_refresh: vec![name.clone()], ..Options::default() });
-    let verdict = Verdict::new(State::Behind, "The table is empty, and its filter then lets no row through.");
-    Ok(Verdict { fix: Some(Fix::new(look.workspace, "build it in full", refresh)), ..verdict })
+    let refresh = Action::run(
+        vec![name.clone()],
+        Options {
+            force_refresh: vec![name.clone()],
+            ..Options::default()
+        },
+    );
+    let verdict = Verdict::new(
+        State::Behind,
+        "The table is empty, and its filter then lets no row through.",
+    );
+    Ok(Verdict {
+        fix: Some(Fix::new(look.workspace, "build it in full", refresh)),
+        ..verdict
+    })
 }
 
 /// Its recency test, else its sources' freshness, else both a day and twice the usual spacing of its watermark.
 /// The spacing costs a query, and is asked for only where it can matter.
 fn limit(look: &Look, session: &Arc<dyn Session>, watermark: Timestamp, lag: i64) -> Result<Limit> {
     let project = look.workspace.project();
-    let tests = project.tests_of(look.model.id).into_iter().map(|id| &project[id]);
-    let own = tests.filter(|test| test.test.as_ref().is_some_and(|test| test.attached == Some(look.model.id)));
-    if let Some((seconds, test)) =
-        own.filter_map(|test| Some((recency(test)?, test))).min_by_key(|(seconds, _)| *seconds)
+    let tests = project
+        .tests_of(look.model.id)
+        .into_iter()
+        .map(|id| &project[id]);
+    let own = tests.filter(|test| {
+        test.test
+            .as_ref()
+            .is_some_and(|test| test.attached == Some(look.model.id))
+    });
+    if let Some((seconds, test)) = own
+        .filter_map(|test| Some((recency(test)?, test)))
+        .min_by_key(|(seconds, _)| *seconds)
     {
-        return Ok(Limit { seconds, reason: "by its recency test".into(), place: Some(test.place.clone()) });
+        return Ok(Limit {
+            seconds,
+            reason: "by its recency test".into(),
+            place: Some(test.place.clone()),
+        });
     }
-    let spacing = || spacing(&look.probe, watermark, &|query| session.read(query, look.options));
+    let spacing = || {
+        spacing(&look.probe, watermark, &|query| {
+            session.read(query, look.options)
+        })
+    };
     // A slow source does not excuse a model that also reads a fast one.
     if let Some((seconds, source)) = project.freshest_source(look.model.id) {
         let source = &project[source];
         // A watermark that is a day or a month stands at its start until the next begins.
         let may_be_period = lag > seconds && watermark.as_second() % 900 == 0;
-        let period = may_be_period.then(spacing).transpose()?.flatten().filter(|spacing| *spacing >= DAY - HOUR);
-        let period = period.map_or(0, |period| if period >= 28 * DAY { period + 3 * DAY } else { period });
-        let reason =
-            format!("by the freshness of {}{}", source.name, if period > 0 { " and its own period" } else { "" });
-        return Ok(Limit { seconds: seconds + period, reason, place: source.config.place("freshness") });
+        let period = may_be_period
+            .then(spacing)
+            .transpose()?
+            .flatten()
+            .filter(|spacing| *spacing >= DAY - HOUR);
+        let period = period.map_or(0, |period| {
+            if period >= 28 * DAY {
+                period + 3 * DAY
+            } else {
+                period
+            }
+        });
+        let reason = format!(
+            "by the freshness of {}{}",
+            source.name,
+            if period > 0 {
+                " and its own period"
+            } else {
+                ""
+            }
+        );
+        return Ok(Limit {
+            seconds: seconds + period,
+            reason,
+            place: source.config.place("freshness"),
+        });
     }
-    Ok(match (lag > DAY).then(spacing).transpose()?.flatten().filter(|spacing| 2 * spacing > DAY) {
-        Some(spacing) => Limit {
-            seconds: 2 * spacing,
-            reason: format!("twice its usual spacing of {}", exact_span(spacing)),
-            place: None,
+    Ok(
+        match (lag > DAY)
+            .then(spacing)
+            .transpose()?
+            .flatten()
+            .filter(|spacing| 2 * spacing > DAY)
+        {
+            Some(spacing) => Limit {
+                seconds: 2 * spacing,
+                reason: format!("twice its usual spacing of {}", exact_span(spacing)),
+                place: None,
+            },
+            None => Limit {
+                seconds: DAY,
+                reason: "as nothing sets another limit".into(),
+                place: None,
+            },
         },
-        None => Limit { seconds: DAY, reason: "as nothing sets another limit".into(), place: None },
-    })
+    )
 }
 
 /// The limit of `dbt_utils.recency`, or of dbt_expectations' tests of recent data.
 fn recency(node: &Node) -> Option<i64> {
-    let test =
-        node.test.as_ref().filter(|test| test.name == "recency" || test.name.ends_with("to_have_recent_data"))?;
-    let unit = match test.arguments.get("datepart")?.as_str()?.to_ascii_lowercase().trim_end_matches('s') {
+    let test = node
+        .test
+        .as_ref()
+        .filter(|test| test.name == "recency" || test.name.ends_with("to_have_recent_data"))?;
+    let unit = match test
+        .arguments
+        .get("datepart")?
+        .as_str()?
+        .to_ascii_lowercase()
+        .trim_end_matches('s')
+    {
         "second" => 1,
         "minute" => 60,
         "hour" => HOUR,
@@ -144,13 +258,24 @@ fn recency(node: &Node) -> Option<i64> {
         "year" => 366 * DAY,
         _ => return None,
     };
-    plain(test.arguments.get("interval")?).trim().parse::<i64>().ok()?.checked_mul(unit)
+    plain(test.arguments.get("interval")?)
+        .trim()
+        .parse::<i64>()
+        .ok()?
+        .checked_mul(unit)
 }
 
 /// The median distance between the last distinct times up to `last`.
-pub fn spacing(probe: &Probe, last: Timestamp, read: &dyn Fn(&str) -> Result<Reply>) -> Result<Option<i64>> {
+pub fn spacing(
+    probe: &Probe,
+    last: Timestamp,
+    read: &dyn Fn(&str) -> Result<Reply>,
+) -> Result<Option<i64>> {
     let mut times = Vec::new();
-    for query in [true, false].into_iter().filter_map(|is_quick| probe.last_times(last, is_quick)) {
+    for query in [true, false]
+        .into_iter()
+        .filter_map(|is_quick| probe.last_times(last, is_quick))
+    {
         let reply = read(&query)?;
         times = (0..reply.rows.len())
             .filter_map(|row| parse_instant(reply.cell(row, 0)?))
@@ -160,7 +285,12 @@ pub fn spacing(probe: &Probe, last: Timestamp, read: &dyn Fn(&str) -> Result<Rep
             break;
         }
     }
-    Ok(median(times.windows(2).map(|pair| pair[0].as_second() - pair[1].as_second()).collect()))
+    Ok(median(
+        times
+            .windows(2)
+            .map(|pair| pair[0].as_second() - pair[1].as_second())
+            .collect(),
+    ))
 }
 
 /// The rows that the next run would add, or bring up to date past the watermark.
@@ -174,11 +304,15 @@ fn waiting(look: &Look, session: &Arc<dyn Session>) -> Result<u64> {
             .any(|name| Some(name) == look.model.watermark.stored_name.as_ref())
     };
     // Mostly the batch alone settles it. It may lack the watermark's column, which the dry run then explains.
-    match look
-        .probe
-        .waiting(select)
-        .map(|query| session.read(&query, &ReadOptions { timeout, ..preview.read_options.clone() }))
-    {
+    match look.probe.waiting(select).map(|query| {
+        session.read(
+            &query,
+            &ReadOptions {
+                timeout,
+                ..preview.read_options.clone()
+            },
+        )
+    }) {
         Some(Ok(reply)) if reply.count(0, 0) == 0 => return Ok(0),
         Some(Ok(reply)) if reply.count(0, 1) > 0 && !is_stamped() => return Ok(reply.count(0, 1)),
         Some(Err(error)) if error.kind != Kind::Database => return Err(error),
@@ -186,7 +320,12 @@ fn waiting(look: &Look, session: &Arc<dyn Session>) -> Result<u64> {
     }
     match Subject::open(workspace, session, id, timeout)?.next_run(&preview, false) {
         Err(error) if error.kind == Kind::NotNative => Ok(0),
-        next => next.map(|next| next.census.counts.insert.saturating_sub(next.census.counts.delete)),
+        next => next.map(|next| {
+            next.census
+                .counts
+                .insert
+                .saturating_sub(next.census.counts.delete)
+        }),
     }
 }
 
@@ -194,10 +333,28 @@ fn waiting(look: &Look, session: &Arc<dyn Session>) -> Result<u64> {
 fn sources(look: &Look) -> Option<Evidence> {
     let project = look.workspace.project();
     let holds_rows = |node: &&Node| node.kind != NodeKind::Model || node.materialized() == "table";
-    let above: Vec<_> =
-        ancestors(project, look.model.id).rev().map(|id| &project[id]).filter(holds_rows).take(5).collect();
-    let names = list(above.iter().map(|node| format!("the {} {}", node.materialized(), node.name)));
-    let written = look.model.filter.as_ref().and_then(|filter| filter.input_relation.clone());
+    let above: Vec<_> = ancestors(project, look.model.id)
+        .rev()
+        .map(|id| &project[id])
+        .filter(holds_rows)
+        .take(5)
+        .collect();
+    let names = list(
+        above
+            .iter()
+            .map(|node| format!("the {} {}", node.materialized(), node.name)),
+    );
+    let written = look
+        .model
+        .filter
+        .as_ref()
+        .and_then(|filter| filter.input_relation.clone());
     let place = above.first().map(|node| node.place.clone());
-    Some(Evidence::new(SOURCE, Some(names).filter(|names| !names.is_empty()).or(written)?).at(place))
+    Some(
+        Evidence::new(
+            SOURCE,
+            Some(names).filter(|names| !names.is_empty()).or(written)?,
+        )
+        .at(place),
+    )
 }

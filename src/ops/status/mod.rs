@@ -94,7 +94,11 @@ pub struct Evidence {
 
 impl Evidence {
     fn new(label: &str, text: impl Into<String>) -> Self {
-        Self { label: label.into(), text: text.into(), place: None }
+        Self {
+            label: label.into(),
+            text: text.into(),
+            place: None,
+        }
     }
 
     fn at(self, place: Option<Place>) -> Self {
@@ -113,19 +117,29 @@ struct Verdict {
 
 impl Verdict {
     fn new(state: State, summary: impl Into<String>) -> Self {
-        Self { state, summary: summary.into(), evidence: Vec::new(), fix: None }
+        Self {
+            state,
+            summary: summary.into(),
+            evidence: Vec::new(),
+            fix: None,
+        }
     }
 
     fn failed(error: &Diagnostic) -> Self {
         match error.kind {
             Kind::Cancelled => Self::new(State::Unknown, "It could not be measured in time."),
-            Kind::Locked | Kind::Refused | Kind::NotNative => {
-                Self::new(State::Unknown, format!("It could not be measured: {}.", error.message))
-            }
+            Kind::Locked | Kind::Refused | Kind::NotNative => Self::new(
+                State::Unknown,
+                format!("It could not be measured: {}.", error.message),
+            ),
             _ => {
-                let mut evidence = vec![Evidence::new("error", &error.message).at(error.place.clone())];
+                let mut evidence =
+                    vec![Evidence::new("error", &error.message).at(error.place.clone())];
                 evidence.extend(error.hint.iter().map(|hint| Evidence::new("hint", hint)));
-                Self { evidence, ..Self::new(State::Error, "It cannot be rendered or read.") }
+                Self {
+                    evidence,
+                    ..Self::new(State::Error, "It cannot be rendered or read.")
+                }
             }
         }
     }
@@ -142,13 +156,29 @@ struct Look<'a> {
 }
 
 /// Causes first. `is_patient` lifts the limit of about a second of database time for each model.
-pub fn status(workspace: &Workspace, models: &[NodeId], is_patient: bool, cancel: &Cancel) -> Result<Vec<ModelStatus>> {
-    let mut statuses = assess(workspace, read(workspace, models, is_patient, cancel)?, &[], is_patient, cancel)?;
+pub fn status(
+    workspace: &Workspace,
+    models: &[NodeId],
+    is_patient: bool,
+    cancel: &Cancel,
+) -> Result<Vec<ModelStatus>> {
+    let mut statuses = assess(
+        workspace,
+        read(workspace, models, is_patient, cancel)?,
+        &[],
+        is_patient,
+        cancel,
+    )?;
     statuses.sort_by_key(|status| status.state);
     Ok(statuses)
 }
 
-fn read(workspace: &Workspace, models: &[NodeId], is_patient: bool, cancel: &Cancel) -> Result<Vec<list::Model>> {
+fn read(
+    workspace: &Workspace,
+    models: &[NodeId],
+    is_patient: bool,
+    cancel: &Cancel,
+) -> Result<Vec<list::Model>> {
     let mut models = list::describe(workspace, models);
     if !models.is_empty() {
         list::find_tables(workspace, &mut models, cancel)?;
@@ -167,28 +197,52 @@ pub fn assess(
 ) -> Result<Vec<ModelStatus>> {
     let (project, asked) = (workspace.project(), models.len());
     let mut statuses = assess_alone(workspace, models, is_patient, cancel)?;
-    let stale: Vec<_> =
-        statuses.iter().filter(|status| status.state == State::SourceStale).map(|status| status.model.id).collect();
+    let stale: Vec<_> = statuses
+        .iter()
+        .filter(|status| status.state == State::SourceStale)
+        .map(|status| status.model.id)
+        .collect();
     let mut above = reachable(&stale, |id| &project[id].parents);
     for status in statuses.iter().chain(known) {
         above.remove(&status.model.id);
     }
-    let unasked: Vec<_> = above.into_iter().filter(|&id| project[id].is_incremental()).collect();
-    statuses.extend(assess_alone(workspace, read(workspace, &unasked, is_patient, cancel)?, is_patient, cancel)?);
+    let unasked: Vec<_> = above
+        .into_iter()
+        .filter(|&id| project[id].is_incremental())
+        .collect();
+    statuses.extend(assess_alone(
+        workspace,
+        read(workspace, &unasked, is_patient, cancel)?,
+        is_patient,
+        cancel,
+    )?);
 
-    let mut parents_first: Vec<_> =
-        (0..statuses.len()).filter(|&at| statuses[at].state == State::SourceStale).collect();
+    let mut parents_first: Vec<_> = (0..statuses.len())
+        .filter(|&at| statuses[at].state == State::SourceStale)
+        .collect();
     parents_first.sort_by_key(|&at| statuses[at].model.id);
     for at in parents_first {
         let above = reachable(&[statuses[at].model.id], |id| &project[id].parents);
-        let causes =
-            statuses.iter().chain(known).filter(|status| status.state != State::Ok && above.contains(&status.model.id));
-        let Some(cause) = causes.min_by_key(|status| (status.state, status.model.id)).cloned() else { continue };
+        let causes = statuses
+            .iter()
+            .chain(known)
+            .filter(|status| status.state != State::Ok && above.contains(&status.model.id));
+        let Some(cause) = causes
+            .min_by_key(|status| (status.state, status.model.id))
+            .cloned()
+        else {
+            continue;
+        };
         let (status, name) = (&mut statuses[at], cause.model.name);
         status.state = State::Upstream;
         status.summary = format!("Nothing is waiting for it, because of {name} above it.");
-        status.evidence.retain(|evidence| evidence.label != late::SOURCE);
-        status.evidence.push(Evidence::new("cause", format!("{name} is {}", cause.state.name())));
+        status
+            .evidence
+            .retain(|evidence| evidence.label != late::SOURCE);
+        status.evidence.push(Evidence::new(
+            "cause",
+            format!("{name} is {}", cause.state.name()),
+        ));
         (status.fix, status.cause) = (cause.fix, Some(name));
     }
     statuses.truncate(asked);
@@ -203,20 +257,41 @@ fn assess_alone(
     cancel: &Cancel,
 ) -> Result<Vec<ModelStatus>> {
     let options = &list::glance(workspace.dialect(), is_patient);
-    let plain: Vec<_> = models.iter().map(|model| without_a_look(workspace, model)).collect();
-    let unsettled = models.par_iter().zip(&plain).filter(|(_, verdict)| verdict.is_none());
-    let looks: Vec<_> = unsettled.map(|(model, _)| Look::new(workspace, model, options)).collect();
-    let repeats =
-        workspace.in_batches(&looks, MODELS_PER_QUERY, cancel, |session, batch| duplicates::count(session, batch))?;
+    let plain: Vec<_> = models
+        .iter()
+        .map(|model| without_a_look(workspace, model))
+        .collect();
+    let unsettled = models
+        .par_iter()
+        .zip(&plain)
+        .filter(|(_, verdict)| verdict.is_none());
+    let looks: Vec<_> = unsettled
+        .map(|(model, _)| Look::new(workspace, model, options))
+        .collect();
+    let repeats = workspace.in_batches(&looks, MODELS_PER_QUERY, cancel, |session, batch| {
+        duplicates::count(session, batch)
+    })?;
     let work: Vec<_> = looks.iter().zip(repeats).collect();
-    let verdicts = workspace.in_parallel(&work, cancel, |session, (look, repeats)| look.verdict(session, repeats))?;
+    let verdicts = workspace.in_parallel(&work, cancel, |session, (look, repeats)| {
+        look.verdict(session, repeats)
+    })?;
     let mut verdicts = verdicts.into_iter().map(|verdict| match verdict {
         Err(error) if error.kind == Kind::Connection => Err(error),
         verdict => Ok(verdict.unwrap_or_else(|error| Verdict::failed(&error))),
     });
-    let verdicts: Vec<_> =
-        plain.into_iter().filter_map(|plain| plain.map(Ok).or_else(|| verdicts.next())).collect::<Result<_>>()?;
-    let status = |(model, Verdict { state, summary, evidence, fix })| ModelStatus {
+    let verdicts: Vec<_> = plain
+        .into_iter()
+        .filter_map(|plain| plain.map(Ok).or_else(|| verdicts.next()))
+        .collect::<Result<_>>()?;
+    let status = |(
+        model,
+        Verdict {
+            state,
+            summary,
+            evidence,
+            fix,
+        },
+    )| ModelStatus {
         model,
         state,
         summary,
@@ -234,9 +309,17 @@ fn without_a_look(workspace: &Workspace, model: &list::Model) -> Option<Verdict>
         (_, Some(false)) => {
             let build = Action::run(vec![format!("+{}", model.name)], Options::default());
             let fix = Some(Fix::new(workspace, "build it and its parents", build));
-            Some(Verdict { fix, ..Verdict::new(State::NotBuilt, format!("There is no table {}.", model.relation)) })
+            Some(Verdict {
+                fix,
+                ..Verdict::new(
+                    State::NotBuilt,
+                    format!("There is no table {}.", model.relation),
+                )
+            })
         }
-        _ if model.built.is_none() || (model.watermark.column.is_some() && !model.watermark.measured) => {
+        _ if model.built.is_none()
+            || (model.watermark.column.is_some() && !model.watermark.measured) =>
+        {
             Some(Verdict::failed(&Diagnostic::cancelled()))
         }
         _ => None,
@@ -245,14 +328,38 @@ fn without_a_look(workspace: &Workspace, model: &list::Model) -> Option<Verdict>
 
 impl<'a> Look<'a> {
     fn new(workspace: &'a Workspace, model: &'a list::Model, options: &'a ReadOptions) -> Self {
-        let (node, dialect, watermark) = (&workspace.project()[model.id], workspace.dialect(), &model.watermark);
+        let (node, dialect, watermark) = (
+            &workspace.project()[model.id],
+            workspace.dialect(),
+            &model.watermark,
+        );
         let is_time = watermark.instant.is_some() || future::is_ahead(watermark);
-        let time = watermark.stored_name.as_ref().filter(|_| is_time).map(|name| dialect.quote(name));
-        let probe = Probe { table: node.relation.to_string(), time, since: duplicates::recent_since(model), dialect };
-        Self { workspace, model, node, probe, hashed: HashedKey::of(workspace, model.id, &model.unique_key), options }
+        let time = watermark
+            .stored_name
+            .as_ref()
+            .filter(|_| is_time)
+            .map(|name| dialect.quote(name));
+        let probe = Probe {
+            table: node.relation.to_string(),
+            time,
+            since: duplicates::recent_since(model),
+            dialect,
+        };
+        Self {
+            workspace,
+            model,
+            node,
+            probe,
+            hashed: HashedKey::of(workspace, model.id, &model.unique_key),
+            options,
+        }
     }
 
-    fn verdict(&self, session: &Arc<dyn Session>, repeats: &Result<duplicates::Repeats>) -> Result<Verdict> {
+    fn verdict(
+        &self,
+        session: &Arc<dyn Session>,
+        repeats: &Result<duplicates::Repeats>,
+    ) -> Result<Verdict> {
         let mut watermark = self.model.watermark.instant;
         if future::is_ahead(&self.model.watermark) {
             match future::verdict(self, session)? {
@@ -275,16 +382,34 @@ impl<'a> Look<'a> {
 
     fn watermark_evidence(&self) -> Evidence {
         let watermark = &self.model.watermark;
-        let lag = self.model.lag_seconds.filter(|lag| *lag >= 0).map(|lag| format!(", {} ago", short_span(lag)));
+        let lag = self
+            .model
+            .lag_seconds
+            .filter(|lag| *lag >= 0)
+            .map(|lag| format!(", {} ago", short_span(lag)));
         let column = watermark.column.as_deref().unwrap_or_default();
-        Evidence::new("watermark", format!("{column} = {}{}", watermark.label(), lag.unwrap_or_default()))
+        Evidence::new(
+            "watermark",
+            format!(
+                "{column} = {}{}",
+                watermark.label(),
+                lag.unwrap_or_default()
+            ),
+        )
     }
 
     /// Runs the model, and the models below it.
     fn run_fix(&self, label: String) -> Fix {
         let project = self.workspace.project();
-        let has_children = project.children(self.model.id).iter().any(|&id| project[id].kind == NodeKind::Model);
+        let has_children = project
+            .children(self.model.id)
+            .iter()
+            .any(|&id| project[id].kind == NodeKind::Model);
         let select = format!("{}{}", self.model.name, if has_children { "+" } else { "" });
-        Fix::new(self.workspace, label, Action::run(vec![select], Options::default()))
+        Fix::new(
+            self.workspace,
+            label,
+            Action::run(vec![select], Options::default()),
+        )
     }
 }

@@ -6,7 +6,8 @@ use super::FIGURES;
 use crate::incremental::Grain;
 use crate::plan::change::{Term, matchings};
 use crate::plan::{
-    Change, Layout, aliased, all, any_null, count_if, enclosed, hash, joined, list, materialized, numbered,
+    Change, Layout, aliased, all, any_null, count_if, enclosed, hash, joined, list, materialized,
+    numbered,
 };
 use crate::sql::{Dialect, expression};
 use crate::warehouse::{Reply, Table};
@@ -38,11 +39,15 @@ pub struct DuplicateKey {
 
 impl Duplicates {
     pub(super) fn read(reply: &Reply, tag: usize, grain: &Grain) -> Self {
-        let mut rows: Vec<_> = (0..reply.rows.len()).filter(|&row| reply.count(row, 0) == tag as u64).collect();
+        let mut rows: Vec<_> = (0..reply.rows.len())
+            .filter(|&row| reply.count(row, 0) == tag as u64)
+            .collect();
         rows.sort_by_key(|&row| reply.count(row, FIGURES));
         let total = |figure| rows.first().map_or(0, |&row| reply.count(row, figure));
         let key = |&row: &usize| DuplicateKey {
-            values: (1..=grain.columns.len()).map(|part| reply.cell(row, FIGURES + part).map(str::to_owned)).collect(),
+            values: (1..=grain.columns.len())
+                .map(|part| reply.cell(row, FIGURES + part).map(str::to_owned))
+                .collect(),
             in_batch: reply.count(row, 5),
             in_table: reply.count(row, 6),
             after_run: reply.count(row, 7),
@@ -75,7 +80,11 @@ pub enum Search {
 
 impl Search {
     pub fn needed(grain: &Grain, table: &Table, dialect: Dialect) -> Self {
-        let names: Vec<_> = grain.columns.iter().filter_map(|sql| expression::as_name(sql, dialect)).collect();
+        let names: Vec<_> = grain
+            .columns
+            .iter()
+            .filter_map(|sql| expression::as_name(sql, dialect))
+            .collect();
         match (table.is_unique_within(&names), grain.nulls_collide) {
             (false, _) => Self::Everything,
             (true, true) => Self::RowsWithNulls,
@@ -96,9 +105,20 @@ impl Search {
 
 /// A grain's values in the rows that it applies to, as `_hw_g0` and so on, followed by `extra`.
 fn values(grain: &Grain, rows: &str, extra: &str) -> String {
-    let present = grain.columns.iter().filter(|_| !grain.nulls_collide).map(|column| format!("({column}) is not null"));
-    let conditions = all(grain.condition.iter().map(|condition| enclosed(condition)).chain(present));
-    format!("select {}{extra} from {rows} as dbt_subquery where {conditions}", aliased(&grain.columns, &names(grain)))
+    let present = grain
+        .columns
+        .iter()
+        .filter(|_| !grain.nulls_collide)
+        .map(|column| format!("({column}) is not null"));
+    let conditions = all(grain
+        .condition
+        .iter()
+        .map(|condition| enclosed(condition))
+        .chain(present));
+    format!(
+        "select {}{extra} from {rows} as dbt_subquery where {conditions}",
+        aliased(&grain.columns, &names(grain))
+    )
 }
 
 fn names(grain: &Grain) -> Vec<String> {
@@ -108,7 +128,10 @@ fn names(grain: &Grain) -> Vec<String> {
 /// The values that `rows` hold more than once, each followed by `figures`.
 fn repeated(grain: &Grain, rows: &str, figures: &str) -> String {
     let names = list(names(grain));
-    format!("select {names}, {figures} from ({}) as v group by {names} having count(*) > 1", values(grain, rows, ""))
+    format!(
+        "select {names}, {figures} from ({}) as v group by {names} having count(*) > 1",
+        values(grain, rows, "")
+    )
 }
 
 /// `repeated` for all of a large table. Grouping it is slow on Postgres, where sorting bare numbers is quick, so it is
@@ -116,16 +139,32 @@ fn repeated(grain: &Grain, rows: &str, figures: &str) -> String {
 fn repeated_in_table(grain: &Grain, table: &str, layout: &Layout, figures: &str) -> String {
     let typed = |(sql, name): (&String, String)| Some((name, &layout.slot_of(sql)?.column));
     let typed: Option<Vec<_>> = grain.columns.iter().zip(names(grain)).map(typed).collect();
-    let distinct = typed.filter(|_| layout.dialect == Dialect::Postgres).and_then(|typed| hash::count_distinct(&typed));
-    let Some(distinct) = distinct else { return repeated(grain, table, figures) };
-    let may_repeat = format!("select count(*) > {distinct} from ({}) as v", values(grain, table, ""));
-    repeated(grain, &format!("(select * from {table} as t where ({may_repeat}))"), figures)
+    let distinct = typed
+        .filter(|_| layout.dialect == Dialect::Postgres)
+        .and_then(|typed| hash::count_distinct(&typed));
+    let Some(distinct) = distinct else {
+        return repeated(grain, table, figures);
+    };
+    let may_repeat = format!(
+        "select count(*) > {distinct} from ({}) as v",
+        values(grain, table, "")
+    );
+    repeated(
+        grain,
+        &format!("(select * from {table} as t where ({may_repeat}))"),
+        figures,
+    )
 }
 
 /// The rows of a census for one grain. `tallies` gives values with `in_batch`, `stored`, and the `net` change.
 pub(super) fn summary(tag: usize, grain: &Grain, tallies: &str, width: usize) -> String {
     let names = names(grain);
-    let texts = (0..width).map(|part| format!(", cast({} as text)", names.get(part).map_or("null", String::as_str)));
+    let texts = (0..width).map(|part| {
+        format!(
+            ", cast({} as text)",
+            names.get(part).map_or("null", String::as_str)
+        )
+    });
     let is_added = "after_run > 1 and after_run > stored";
     let totals = ["in_batch > 1", "stored > 1", "after_run > 1", is_added]
         .map(|condition| format!("{} over ()", count_if(condition)));
@@ -152,34 +191,73 @@ impl Change<'_> {
     }
 
     /// Defines `_hw_stored`, which counts the table, and in the same scan the rows that a unique index overlooks.
-    pub(super) fn stored_facts<'g>(&self, searches: impl Iterator<Item = (&'g Grain, Search)>) -> String {
-        let with_nulls = searches.enumerate().filter(|(_, (_, search))| *search == Search::RowsWithNulls);
-        let counts = with_nulls
-            .map(|(index, (grain, _))| format!(", {} as _hw_nulls{index}", count_if(&any_null(&grain.columns))));
+    pub(super) fn stored_facts<'g>(
+        &self,
+        searches: impl Iterator<Item = (&'g Grain, Search)>,
+    ) -> String {
+        let with_nulls = searches
+            .enumerate()
+            .filter(|(_, (_, search))| *search == Search::RowsWithNulls);
+        let counts = with_nulls.map(|(index, (grain, _))| {
+            format!(
+                ", {} as _hw_nulls{index}",
+                count_if(&any_null(&grain.columns))
+            )
+        });
         let (materialized, counts) = (materialized(self.dialect()), joined(counts, ""));
-        format!("_hw_stored as {materialized}(select count(*) as _hw_rows{counts} from {} as t)", self.table)
+        format!(
+            "_hw_stored as {materialized}(select count(*) as _hw_rows{counts} from {} as t)",
+            self.table
+        )
     }
 
     /// The tallies of the values that the table repeats.
-    pub(super) fn stored_tallies(&self, grain: &Grain, index: usize, search: Search) -> Option<String> {
+    pub(super) fn stored_tallies(
+        &self,
+        grain: &Grain,
+        index: usize,
+        search: Search,
+    ) -> Option<String> {
         let mut rows = search.rows(grain, self.table)?;
         if search == Search::RowsWithNulls {
-            rows = format!("(select * from {rows} as t where (select _hw_nulls{index} > 1 from _hw_stored))");
+            rows = format!(
+                "(select * from {rows} as t where (select _hw_nulls{index} > 1 from _hw_stored))"
+            );
         }
-        Some(repeated_in_table(grain, &rows, self.layout, "0, count(*), 0"))
+        Some(repeated_in_table(
+            grain,
+            &rows,
+            self.layout,
+            "0, count(*), 0",
+        ))
     }
 
     /// Where the grain is the key itself and the key finds every match, the pairs have counted it already.
     fn tallies_of_key(&self, grain: &Grain) -> Option<String> {
-        let keyed = self.rule.keyed().filter(|keyed| keyed.filters.is_empty() && keyed.predicates.is_empty())?;
+        let keyed = self
+            .rule
+            .keyed()
+            .filter(|keyed| keyed.filters.is_empty() && keyed.predicates.is_empty())?;
         let plain = |sql: &String| self.layout.slot_of(sql).filter(|slot| slot.has_same_type());
         let key: Vec<_> = keyed.key.iter().map(plain).collect::<Option<_>>()?;
-        let is_key = grain.columns.iter().map(plain).eq(key.into_iter().map(Some));
+        let is_key = grain
+            .columns
+            .iter()
+            .map(plain)
+            .eq(key.into_iter().map(Some));
         if !is_key || grain.condition.is_some() || grain.nulls_collide != keyed.nulls_match {
             return None;
         }
-        let net = if keyed.updates.is_some() { "_hw_unmatched" } else { "_hw_arriving - _hw_matched" };
-        let counted = if keyed.nulls_match { "true" } else { "_hw_k0 is not null" };
+        let net = if keyed.updates.is_some() {
+            "_hw_unmatched"
+        } else {
+            "_hw_arriving - _hw_matched"
+        };
+        let counted = if keyed.nulls_match {
+            "true"
+        } else {
+            "_hw_k0 is not null"
+        };
         Some(format!(
             "select {}, _hw_arriving as in_batch, _hw_matched as stored, {net} as net from _hw_keys\n      \
              where {counted} and (_hw_arriving > 1 or _hw_matched > 1)",
@@ -192,10 +270,17 @@ impl Change<'_> {
         let names = list(names(grain));
         let moves = format!("_hw_moves{index}");
         let mut sides = vec![
-            values(grain, &self.incoming_rows(grain), ", 1 as brought, 0 as gone, 0 as come"),
+            values(
+                grain,
+                &self.incoming_rows(grain),
+                ", 1 as brought, 0 as gone, 0 as come",
+            ),
             values(grain, &self.coming_rows(grain), ", 0, 0, 1"),
         ];
-        sides.extend(self.going_rows(grain).map(|rows| values(grain, &rows, ", 0, 1, 0")));
+        sides.extend(
+            self.going_rows(grain)
+                .map(|rows| values(grain, &rows, ", 0, 1, 0")),
+        );
         let cte = format!(
             "{moves} as {}(\n  select {names}, sum(brought) as in_batch, sum(gone) as stored, sum(come) - sum(gone) as net\n  \
              from ({}) as sides\n  group by {names} having sum(come) <> sum(gone) or sum(brought) > 1 or sum(gone) > 1)",
@@ -221,16 +306,22 @@ impl Change<'_> {
             (Some(updates), Some(slot)) => updates.contains(&slot.column.name),
             _ => true,
         };
-        let terms = grain.columns.iter().zip(names(grain)).map(|(column, name)| Term {
-            range: self.range(column, &format!("held.{name}")).filter(|_| is_from_batch(column)),
-            stored: format!("held.{name}"),
-            incoming: format!("wanted.{name}"),
-            may_be_null: grain.nulls_collide,
-            common_type: self
-                .layout
-                .slot_of(column)
-                .map(|slot| crate::sql::data_type::cast_target(&slot.column.data_type)),
-        });
+        let terms = grain
+            .columns
+            .iter()
+            .zip(names(grain))
+            .map(|(column, name)| Term {
+                range: self
+                    .range(column, &format!("held.{name}"))
+                    .filter(|_| is_from_batch(column)),
+                stored: format!("held.{name}"),
+                incoming: format!("wanted.{name}"),
+                may_be_null: grain.nulls_collide,
+                common_type: self
+                    .layout
+                    .slot_of(column)
+                    .map(|slot| crate::sql::data_type::cast_target(&slot.column.data_type)),
+            });
         let wanted_names = list(names(grain).iter().map(|name| format!("wanted.{name}")));
         let figures = figures.replace("count(*)", "count(held._hw_one)");
         let counts = matchings(&terms.collect::<Vec<_>>(), self.dialect(), self.profile.is_measured).into_iter().map(|matching| {
@@ -254,7 +345,8 @@ pub struct Recount<'a> {
 impl Recount<'_> {
     /// Those of a table that was just built. `None` where an index rules them out.
     pub fn in_new_table(&self, table: &Table, layout: &Layout) -> Option<String> {
-        let rows = Search::needed(self.grain, table, layout.dialect).rows(self.grain, &table.relation.to_string())?;
+        let rows = Search::needed(self.grain, table, layout.dialect)
+            .rows(self.grain, &table.relation.to_string())?;
         Some(self.query(&repeated_in_table(
             self.grain,
             &rows,
@@ -265,14 +357,23 @@ impl Recount<'_> {
 
     /// Those among the batch's values, to be kept from before the write.
     pub fn before(&self, change: &Change) -> String {
-        self.among_batch(change, "0 as in_batch, count(*) as stored, -count(*) as net")
+        self.among_batch(
+            change,
+            "0 as in_batch, count(*) as stored, -count(*) as net",
+        )
     }
 
     /// Those among the batch's values now, against the ones that the table `before` kept.
     pub fn after(&self, change: &Change, before: &str) -> String {
-        let in_batch = repeated(self.grain, &change.incoming_rows(self.grain), "count(*), 0, 0");
+        let in_batch = repeated(
+            self.grain,
+            &change.incoming_rows(self.grain),
+            "count(*), 0, 0",
+        );
         let now = self.among_batch(change, "0, 0, count(*)");
-        self.query(&format!("select * from {before}\nunion all {now}\nunion all {in_batch}"))
+        self.query(&format!(
+            "select * from {before}\nunion all {now}\nunion all {in_batch}"
+        ))
     }
 
     pub fn read(&self, reply: &Reply) -> Duplicates {
@@ -280,9 +381,14 @@ impl Recount<'_> {
     }
 
     fn among_batch(&self, change: &Change, figures: &str) -> String {
-        let wanted =
-            format!("(select distinct * from ({}) as v)", values(self.grain, &change.incoming_rows(self.grain), ""));
-        joined(change.stored_counts(self.grain, &wanted, figures, 1), "\nunion all ")
+        let wanted = format!(
+            "(select distinct * from ({}) as v)",
+            values(self.grain, &change.incoming_rows(self.grain), "")
+        );
+        joined(
+            change.stored_counts(self.grain, &wanted, figures, 1),
+            "\nunion all ",
+        )
     }
 
     fn query(&self, tallies: &str) -> String {
@@ -292,10 +398,14 @@ impl Recount<'_> {
 
 /// The first few of `rows` that hold a key's value.
 pub fn sample_query(grain: &Grain, key: &DuplicateKey, rows: &str, dialect: Dialect) -> String {
-    let equal = grain.columns.iter().zip(&key.values).map(|(column, value)| match value {
-        Some(value) => format!("({column}) = {}", dialect.literal(value)),
-        None => format!("({column}) is null"),
-    });
+    let equal = grain
+        .columns
+        .iter()
+        .zip(&key.values)
+        .map(|(column, value)| match value {
+            Some(value) => format!("({column}) = {}", dialect.literal(value)),
+            None => format!("({column}) is null"),
+        });
     let conditions = all(equal.chain(grain.condition.iter().map(|condition| enclosed(condition))));
     format!("select * from {rows} as dbt_subquery where {conditions} limit {SAMPLE_ROWS}")
 }

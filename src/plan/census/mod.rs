@@ -33,13 +33,32 @@ pub struct Counts {
 impl Counts {
     /// From a row that holds a tag, and then `count_figures`.
     pub(super) fn read(reply: &Reply, row: usize) -> Self {
-        let [batch_rows, insert, update, unchanged, delete, contested, groups] =
-            std::array::from_fn(|figure| reply.count(row, 1 + figure));
-        Self { batch_rows, insert, update, unchanged, delete, contested, groups }
+        let [
+            batch_rows,
+            insert,
+            update,
+            unchanged,
+            delete,
+            contested,
+            groups,
+        ] = std::array::from_fn(|figure| reply.count(row, 1 + figure));
+        Self {
+            batch_rows,
+            insert,
+            update,
+            unchanged,
+            delete,
+            contested,
+            groups,
+        }
     }
 
     pub fn appending(rows: u64) -> Self {
-        Self { batch_rows: rows, insert: rows, ..Self::default() }
+        Self {
+            batch_rows: rows,
+            insert: rows,
+            ..Self::default()
+        }
     }
 }
 
@@ -78,7 +97,12 @@ pub struct CensusQuery<'a> {
 impl CensusQuery<'_> {
     pub fn sql(&self) -> String {
         let change = &self.change;
-        let width = self.grains.iter().map(|grain| grain.columns.len()).max().unwrap_or(0);
+        let width = self
+            .grains
+            .iter()
+            .map(|grain| grain.columns.len())
+            .max()
+            .unwrap_or(0);
         let mut head = match change.rule {
             Rule::Keyed(keyed) => vec![change.with_pairs(keyed, self.grains, self.unstaged)],
             _ => vec![change.with_batch(self.unstaged, "_hw_nothing as (select 1 as one)")],
@@ -87,31 +111,69 @@ impl CensusQuery<'_> {
         head.extend(tried.map(|keyed| change.one_to_one(keyed)));
         // Postgres tests this once, and then does not run the select at all.
         let key_by_key = |select: String| match tried {
-            Some(_) => format!("select * from ({select}) as key_by_key where not {}", one_to_one::HOLDS),
+            Some(_) => format!(
+                "select * from ({select}) as key_by_key where not {}",
+                one_to_one::HOLDS
+            ),
             None => select,
         };
-        let searches = self.whole_table.as_deref().map(|searches| self.grains.iter().zip(searches.iter().copied()));
-        head.extend(searches.clone().map(|searches| change.stored_facts(searches)));
+        let searches = self
+            .whole_table
+            .as_deref()
+            .map(|searches| self.grains.iter().zip(searches.iter().copied()));
+        head.extend(
+            searches
+                .clone()
+                .map(|searches| change.stored_facts(searches)),
+        );
 
-        let stored_rows = if searches.is_some() { "(select _hw_rows from _hw_stored)" } else { "0" };
-        let figures = |counts: String, from: &str| {
-            format!("select 0, {counts}, {stored_rows}{} from {from}", ", cast(null as text)".repeat(width))
+        let stored_rows = if searches.is_some() {
+            "(select _hw_rows from _hw_stored)"
+        } else {
+            "0"
         };
-        let counted = if change.rule.keyed().is_some() { "_hw_keys".into() } else { format!("{} as b", change.batch) };
+        let figures = |counts: String, from: &str| {
+            format!(
+                "select 0, {counts}, {stored_rows}{} from {from}",
+                ", cast(null as text)".repeat(width)
+            )
+        };
+        let counted = if change.rule.keyed().is_some() {
+            "_hw_keys".into()
+        } else {
+            format!("{} as b", change.batch)
+        };
         let mut rows = vec![key_by_key(figures(list(change.count_figures()), &counted))];
-        rows.extend(tried.map(|_| figures(list(one_to_one::COUNTS), "_hw_one_to_one where _hw_holds")));
+        rows.extend(
+            tried.map(|_| figures(list(one_to_one::COUNTS), "_hw_one_to_one where _hw_holds")),
+        );
         for (index, grain) in self.grains.iter().enumerate() {
             let (ctes, tallies) = change.tallies(grain, index);
             head.extend(ctes);
-            let search = self.whole_table.iter().flatten().nth(index).copied().unwrap_or(Search::Nothing);
-            let tallies = [key_by_key(tallies)].into_iter().chain(change.stored_tallies(grain, index, search));
-            rows.push(duplicates::summary(index + 1, grain, &joined(tallies, "\n      union all "), width));
+            let search = self
+                .whole_table
+                .iter()
+                .flatten()
+                .nth(index)
+                .copied()
+                .unwrap_or(Search::Nothing);
+            let tallies = [key_by_key(tallies)]
+                .into_iter()
+                .chain(change.stored_tallies(grain, index, search));
+            rows.push(duplicates::summary(
+                index + 1,
+                grain,
+                &joined(tallies, "\n      union all "),
+                width,
+            ));
         }
         format!("{}\n{}", joined(head, ",\n"), joined(rows, "\nunion all\n"))
     }
 
     pub fn read(&self, reply: &Reply) -> Census {
-        let row = (0..reply.rows.len()).find(|&row| reply.count(row, 0) == 0).unwrap_or(0);
+        let row = (0..reply.rows.len())
+            .find(|&row| reply.count(row, 0) == 0)
+            .unwrap_or(0);
 
         Census {
             counts: Counts::read(reply, row),
@@ -135,14 +197,27 @@ impl Change<'_> {
             rule => {
                 let swept = match rule {
                     Rule::Sweep { conditions } => {
-                        format!("(select count(*) from {} as {STORED} where {})", self.table, all(conditions))
+                        format!(
+                            "(select count(*) from {} as {STORED} where {})",
+                            self.table,
+                            all(conditions)
+                        )
                     }
                     _ => zero(),
                 };
-                return ["count(*)".into(), "count(*)".into(), zero(), zero(), swept, zero(), zero()];
+                return [
+                    "count(*)".into(),
+                    "count(*)".into(),
+                    zero(),
+                    zero(),
+                    swept,
+                    zero(),
+                    zero(),
+                ];
             }
         };
-        let sum_unless_single = |figure: &str| format!("sum(case when _hw_is_single then 0 else {figure} end)");
+        let sum_unless_single =
+            |figure: &str| format!("sum(case when _hw_is_single then 0 else {figure} end)");
         let [insert, update, unchanged, delete] = match keyed.updates {
             Some(_) => [
                 "sum(_hw_unmatched)".into(),
@@ -157,7 +232,18 @@ impl Change<'_> {
                 sum_unless_single("_hw_matched"),
             ],
         };
-        let (contested, groups) = (count_if("_hw_matched > 0 and _hw_unmatched > 0"), count_if("_hw_matched > 1"));
-        ["sum(_hw_arriving)".into(), insert, update, unchanged, delete, contested, groups]
+        let (contested, groups) = (
+            count_if("_hw_matched > 0 and _hw_unmatched > 0"),
+            count_if("_hw_matched > 1"),
+        );
+        [
+            "sum(_hw_arriving)".into(),
+            insert,
+            update,
+            unchanged,
+            delete,
+            contested,
+            groups,
+        ]
     }
 }

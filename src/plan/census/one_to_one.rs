@@ -17,7 +17,11 @@ impl Change<'_> {
         let first_try = self.first_try(keyed);
         let first = first_try.as_ref().unwrap_or(matching);
         let otherwise = match first_try {
-            Some(_) => format!("(select {differs} from {} where {} limit 1)", candidates(matching), matching.condition),
+            Some(_) => format!(
+                "(select {differs} from {} where {} limit 1)",
+                candidates(matching),
+                matching.condition
+            ),
             None => "null".into(),
         };
         format!(
@@ -36,5 +40,12 @@ impl Change<'_> {
 }
 
 /// The fields of `Counts` in order, from `_hw_one_to_one`.
-pub(super) const COUNTS: [&str; FIGURES - 1] =
-    ["_hw_arriving", "_hw_arriving - _hw_matched", "_hw_changed", "_hw_matched - _hw_changed", "0", "0", "0"];
+pub(super) const COUNTS: [&str; FIGURES - 1] = [
+    "_hw_arriving",
+    "_hw_arriving - _hw_matched",
+    "_hw_changed",
+    "_hw_matched - _hw_changed",
+    "0",
+    "0",
+    "0",
+];

@@ -4,24 +4,36 @@ use crate::incremental::Grain;
 use crate::plan::change::Matching;
 use crate::plan::layout::Slot;
 use crate::plan::{
-    BATCH, Change, Keyed, Rule, STORED, Unstaged, aliased, all, count_if, joined, list, materialized, numbered,
+    BATCH, Change, Keyed, Rule, STORED, Unstaged, aliased, all, count_if, joined, list,
+    materialized, numbered,
 };
 use crate::sql::expression;
 
 impl Change<'_> {
     /// `with`, the batch if it is not staged, and `ctes`.
     pub(in crate::plan) fn with_batch(&self, unstaged: Option<&Unstaged>, ctes: &str) -> String {
-        let batch = unstaged.iter().flat_map(|unstaged| &unstaged.ctes).map(String::as_str);
+        let batch = unstaged
+            .iter()
+            .flat_map(|unstaged| &unstaged.ctes)
+            .map(String::as_str);
         format!("with {}", joined(batch.chain([ctes]), ",\n"))
     }
 
     /// Defines `_hw_pairs`, each row of the batch beside each stored row that it matches, and `_hw_keys`, their
     /// counts by key. Only a key's first row is matched, so that two groups never multiply.
-    pub(in crate::plan) fn with_pairs(&self, keyed: &Keyed, grains: &[Grain], unstaged: Option<&Unstaged>) -> String {
+    pub(in crate::plan) fn with_pairs(
+        &self,
+        keyed: &Keyed,
+        grains: &[Grain],
+        unstaged: Option<&Unstaged>,
+    ) -> String {
         let key = list(&keyed.key);
         let is_ranked = !self.profile.has_unique_keys;
-        let rank =
-            if is_ranked { format!("row_number() over (partition by {key} order by {key})") } else { "1".into() };
+        let rank = if is_ranked {
+            format!("row_number() over (partition by {key} order by {key})")
+        } else {
+            "1".into()
+        };
         let names = numbered("_hw_k", keyed.key.len());
         let incoming = self.key_of(keyed, BATCH);
         let is_match = format!("{STORED}._hw_is_stored is not null");
@@ -31,20 +43,25 @@ impl Change<'_> {
             format!("{is_match} and {} as _hw_differs", self.differs(keyed)),
         ];
         for (position, slot) in self.slots_in(grains) {
-            let (stored, incoming) =
-                (format!("{STORED}.{}", self.layout.name(slot)), self.layout.incoming(slot, BATCH));
+            let (stored, incoming) = (
+                format!("{STORED}.{}", self.layout.name(slot)),
+                self.layout.incoming(slot, BATCH),
+            );
             let is_overwritten = self.overwritten(keyed).any(|other| other == slot);
             let after = if is_overwritten {
                 incoming
             } else {
                 format!("case when {is_match} then {stored} else {incoming} end")
             };
-            columns.push(format!("{stored} as _hw_old{position}, {after} as _hw_new{position}"));
+            columns.push(format!(
+                "{stored} as _hw_old{position}, {after} as _hw_new{position}"
+            ));
         }
         let matchings = self.matchings(keyed, &incoming);
         let recent = self.recent_first(keyed);
         let pair = |table, matching: &Matching, rows: &str| {
-            let candidates = Change { table, ..*self }.candidates(keyed, matching, "true as _hw_is_stored");
+            let candidates =
+                Change { table, ..*self }.candidates(keyed, matching, "true as _hw_is_stored");
             let condition = &matching.condition;
             format!(
                 "  select {}\n  from _hw_ranked as {BATCH}\n  left join {candidates}\n    on {condition}\n  where {rows}",
@@ -52,10 +69,22 @@ impl Change<'_> {
             )
         };
         let firsts = matchings.iter().enumerate().map(|(index, matching)| {
-            let table = if index == 0 && recent.is_some() { "_hw_candidates" } else { self.table };
-            pair(table, matching, &format!("{BATCH}._hw_rank < 2 and {}", matching.rows))
+            let table = if index == 0 && recent.is_some() {
+                "_hw_candidates"
+            } else {
+                self.table
+            };
+            pair(
+                table,
+                matching,
+                &format!("{BATCH}._hw_rank < 2 and {}", matching.rows),
+            )
         });
-        let never = Matching { rows: format!("{BATCH}._hw_rank > 1"), condition: "false".into(), among: None };
+        let never = Matching {
+            rows: format!("{BATCH}._hw_rank > 1"),
+            condition: "false".into(),
+            among: None,
+        };
         let pairs = firsts.chain(is_ranked.then(|| pair(self.table, &never, &never.rows)));
         let (matched, unmatched) = (count_if("_hw_is_match"), count_if("not _hw_is_match"));
         let ctes = format!(
@@ -76,7 +105,11 @@ impl Change<'_> {
 
     /// Defines `_hw_candidates`: the recent rows, and the one older row of each key that is not among them.
     fn recent_first(&self, keyed: &Keyed) -> Option<String> {
-        let Matching { condition, among, .. } = self.first_try(keyed).filter(|_| keyed.predicates.is_empty())?;
+        let Matching {
+            condition, among, ..
+        } = self
+            .first_try(keyed)
+            .filter(|_| keyed.predicates.is_empty())?;
         let table = self.table;
         let recent = among?.narrow(&format!("select * from {table} as {STORED} where true"));
         // The limit keeps the probe of the key's index from becoming a scan of the table.
@@ -93,44 +126,69 @@ impl Change<'_> {
 
     /// The batch's rows as the table would store them, in the columns that a grain reads.
     pub(super) fn incoming_rows(&self, grain: &Grain) -> String {
-        self.projection(grain, |_, slot| self.layout.incoming(slot, BATCH), &format!("{} as {BATCH}", self.batch))
+        self.projection(
+            grain,
+            |_, slot| self.layout.incoming(slot, BATCH),
+            &format!("{} as {BATCH}", self.batch),
+        )
     }
 
     /// The stored rows that are deleted or overwritten.
     pub(super) fn going_rows(&self, grain: &Grain) -> Option<String> {
         match self.rule {
             Rule::Append => None,
-            Rule::Keyed(_) => {
-                Some(self.projection(grain, |at, _| format!("_hw_old{at}"), "_hw_pairs where _hw_is_match"))
-            }
-            Rule::Sweep { conditions } => {
-                Some(format!("(select * from {} as {STORED} where {})", self.table, all(conditions)))
-            }
+            Rule::Keyed(_) => Some(self.projection(
+                grain,
+                |at, _| format!("_hw_old{at}"),
+                "_hw_pairs where _hw_is_match",
+            )),
+            Rule::Sweep { conditions } => Some(format!(
+                "(select * from {} as {STORED} where {})",
+                self.table,
+                all(conditions)
+            )),
         }
     }
 
     /// The rows that are there afterwards in their place, and the new ones.
     pub(super) fn coming_rows(&self, grain: &Grain) -> String {
         match self.rule {
-            Rule::Keyed(Keyed { updates: Some(_), .. }) => {
-                self.projection(grain, |at, _| format!("_hw_new{at}"), "_hw_pairs")
-            }
+            Rule::Keyed(Keyed {
+                updates: Some(_), ..
+            }) => self.projection(grain, |at, _| format!("_hw_new{at}"), "_hw_pairs"),
             _ => self.incoming_rows(grain),
         }
     }
 
-    fn projection(&self, grain: &Grain, value: impl Fn(usize, &Slot) -> String, from: &str) -> String {
+    fn projection(
+        &self,
+        grain: &Grain,
+        value: impl Fn(usize, &Slot) -> String,
+        from: &str,
+    ) -> String {
         let slots = self.slots_in(std::slice::from_ref(grain));
-        let columns = slots
-            .into_iter()
-            .map(|(position, slot)| format!(", {} as {}", value(position, slot), self.layout.name(slot)));
-        format!("(select 1 as _hw_one{} from {from})", columns.collect::<String>())
+        let columns = slots.into_iter().map(|(position, slot)| {
+            format!(", {} as {}", value(position, slot), self.layout.name(slot))
+        });
+        format!(
+            "(select 1 as _hw_one{} from {from})",
+            columns.collect::<String>()
+        )
     }
 
     /// The columns that the grains read, with their positions.
     fn slots_in(&self, grains: &[Grain]) -> Vec<(usize, &Slot)> {
-        let expressions = grains.iter().flat_map(|grain| grain.columns.iter().chain(&grain.condition));
-        let names: Vec<_> = expressions.flat_map(|sql| expression::names(sql, self.dialect())).collect();
-        self.layout.slots.iter().enumerate().filter(|(_, slot)| names.contains(&slot.column.name)).collect()
+        let expressions = grains
+            .iter()
+            .flat_map(|grain| grain.columns.iter().chain(&grain.condition));
+        let names: Vec<_> = expressions
+            .flat_map(|sql| expression::names(sql, self.dialect()))
+            .collect();
+        self.layout
+            .slots
+            .iter()
+            .enumerate()
+            .filter(|(_, slot)| names.contains(&slot.column.name))
+            .collect()
     }
 }

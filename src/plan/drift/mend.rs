@@ -16,13 +16,21 @@ pub struct Mend<'a> {
 impl Mend<'_> {
     /// Without `deletes`, a key that would lose a row is left alone: which of its rows changed cannot be told.
     fn keys(&self, condition: &str) -> String {
-        let is_allowed = if self.deletes { "true" } else { "_hw_gone = _hw_changed" };
-        format!("(select * from {} as k where {is_allowed} and {condition})", self.paired.keys)
+        let is_allowed = if self.deletes {
+            "true"
+        } else {
+            "_hw_gone = _hw_changed"
+        };
+        format!(
+            "(select * from {} as k where {is_allowed} and {condition})",
+            self.paired.keys
+        )
     }
 
     /// The rows to write: all that the model gives for each key that is mended.
     pub fn batch_select(&self) -> String {
-        self.comparison.having_keys(&self.paired.fresh, &self.keys("true"))
+        self.comparison
+            .having_keys(&self.paired.fresh, &self.keys("true"))
     }
 
     /// The rows to insert, update and delete, and the number of keys that the batch holds more than once.
@@ -38,7 +46,10 @@ impl Mend<'_> {
     }
 
     fn lone_key(&self) -> Option<&String> {
-        self.comparison.key.first().filter(|_| self.comparison.key.len() == 1)
+        self.comparison
+            .key
+            .first()
+            .filter(|_| self.comparison.key.len() == 1)
     }
 
     /// With `in_place`, which needs a batch of unique keys, changed rows are updated and not replaced.
@@ -59,26 +70,54 @@ impl Mend<'_> {
                 matching.rows,
             )
         });
-        let written = comparison.layout.written().map(|slot| slot.column.name.clone());
-        let updates = Some(written.filter(|name| !self.preserved.contains(name)).collect());
-        let keyed = Keyed { updates, ..Keyed::replacing(comparison.key.clone()) };
-        let rule = if in_place { Rule::Keyed(keyed) } else { Rule::Append };
+        let written = comparison
+            .layout
+            .written()
+            .map(|slot| slot.column.name.clone());
+        let updates = Some(
+            written
+                .filter(|name| !self.preserved.contains(name))
+                .collect(),
+        );
+        let keyed = Keyed {
+            updates,
+            ..Keyed::replacing(comparison.key.clone())
+        };
+        let rule = if in_place {
+            Rule::Keyed(keyed)
+        } else {
+            Rule::Append
+        };
         let (layout, table) = (&comparison.layout, &comparison.table);
         deletes
-            .chain(Change { layout, rule: &rule, table, batch, profile: &Profile::default() }.statements(false))
+            .chain(
+                Change {
+                    layout,
+                    rule: &rule,
+                    table,
+                    batch,
+                    profile: &Profile::default(),
+                }
+                .statements(false),
+            )
             .collect()
     }
 
     /// Whether the batch would raise the watermark.
     pub fn overtakes_query(&self, batch: &str, watermark: &TimeColumn) -> String {
         let (column, table) = (watermark.sql(), &self.comparison.table);
-        format!("select (select max({column}) from {batch} as b), (select max({column}) from {table} as t)")
+        format!(
+            "select (select max({column}) from {batch} as b), (select max({column}) from {table} as t)"
+        )
     }
 }
 
 impl Comparison {
     /// Counts the model's rows outside the range whose watermark lies within `waiting`.
     pub fn waiting_outside_query(&self, fresh: &str, waiting: &str) -> String {
-        format!("select count(*) from {fresh} as t where {waiting} and not coalesce({}, false)", self.range())
+        format!(
+            "select count(*) from {fresh} as t where {waiting} and not coalesce({}, false)",
+            self.range()
+        )
     }
 }

@@ -77,17 +77,36 @@ pub struct ColumnDrift {
 impl Differences {
     pub fn of(periods: &[PeriodDrift]) -> Self {
         let sum = |figure: fn(&PeriodDrift) -> u64| periods.iter().map(figure).sum();
-        Self { missing: sum(|p| p.missing), extra: sum(|p| p.extra), changed: sum(|p| p.changed) }
+        Self {
+            missing: sum(|p| p.missing),
+            extra: sum(|p| p.extra),
+            changed: sum(|p| p.changed),
+        }
     }
 }
 
 /// The table's columns with no change to them, whatever `on_schema_change` says.
 pub fn unaltered_layout(table: &[Column], select: &[Column], dialect: Dialect) -> Layout {
-    let source = |stored: &Column| select.iter().find(|new| new.name == stored.name && !stored.is_generated).cloned();
+    let source = |stored: &Column| {
+        select
+            .iter()
+            .find(|new| new.name == stored.name && !stored.is_generated)
+            .cloned()
+    };
     let is_new = |new: &&Column| table.iter().all(|stored| stored.name != new.name);
     Layout {
-        slots: table.iter().map(|stored| Slot { column: stored.clone(), source: source(stored) }).collect(),
-        ignored: select.iter().filter(is_new).map(|new| dialect.display_name(&new.name)).collect(),
+        slots: table
+            .iter()
+            .map(|stored| Slot {
+                column: stored.clone(),
+                source: source(stored),
+            })
+            .collect(),
+        ignored: select
+            .iter()
+            .filter(is_new)
+            .map(|new| dialect.display_name(&new.name))
+            .collect(),
         ..Layout::of(&[], dialect)
     }
 }
@@ -97,7 +116,8 @@ pub fn widen_numbers(layout: &mut Layout) -> Vec<String> {
     let mut widened = Vec::new();
     for Slot { column, source } in &mut layout.slots {
         let Some(source) = source else { continue };
-        let [stored, new] = [&column.data_type, &source.data_type].map(|printed| DataType::parse(printed));
+        let [stored, new] =
+            [&column.data_type, &source.data_type].map(|printed| DataType::parse(printed));
         if stored.is_number()
             && new.is_number()
             && source.kind != ValueKind::Integer
@@ -105,7 +125,10 @@ pub fn widen_numbers(layout: &mut Layout) -> Vec<String> {
             && !stored.holds(new)
         {
             let name = layout.dialect.display_name(&column.name);
-            widened.push(format!("{name} is {} in the table and {} in the model", column.data_type, source.data_type));
+            widened.push(format!(
+                "{name} is {} in the table and {} in the model",
+                column.data_type, source.data_type
+            ));
             column.clone_from(source);
         }
     }
@@ -119,13 +142,27 @@ impl Comparison {
 
     /// The select's rows as the table would store them.
     pub fn fresh(&self, select: &str) -> String {
-        let column = |slot| format!("{} as {}", self.layout.incoming(slot, BATCH), self.layout.name(slot));
-        format!("(select {} from {} as {BATCH})", list(self.layout.written().map(column)), enclosed(select))
+        let column = |slot| {
+            format!(
+                "{} as {}",
+                self.layout.incoming(slot, BATCH),
+                self.layout.name(slot)
+            )
+        };
+        format!(
+            "(select {} from {} as {BATCH})",
+            list(self.layout.written().map(column)),
+            enclosed(select)
+        )
     }
 
     /// The table's rows, in the columns of `fresh`.
     pub fn stored(&self) -> String {
-        format!("(select {} from {})", list(self.layout.written().map(|slot| self.layout.name(slot))), self.table)
+        format!(
+            "(select {} from {})",
+            list(self.layout.written().map(|slot| self.layout.name(slot))),
+            self.table
+        )
     }
 
     pub fn in_range(&self, rows: &str) -> String {
@@ -137,7 +174,9 @@ impl Comparison {
     }
 
     fn compared(&self) -> impl Iterator<Item = &Slot> {
-        self.layout.written().filter(|slot| !self.ignored.contains(&slot.column.name))
+        self.layout
+            .written()
+            .filter(|slot| !self.ignored.contains(&slot.column.name))
     }
 
     /// With no key, the rows of a period are one group.
@@ -155,38 +194,78 @@ impl Comparison {
         let [stored_near, fresh_near] = sides.map(|rows| sieve.apply(self, &rows));
         let keys = hold("keys", self.differing_keys(&stored_near, &fresh_near))?;
         let is_time = |part: &String| {
-            self.layout.slot_of(part).zip(self.time.as_ref()).is_some_and(|(slot, time)| slot.column.name == time.name)
+            self.layout
+                .slot_of(part)
+                .zip(self.time.as_ref())
+                .is_some_and(|(slot, time)| slot.column.name == time.name)
         };
         if self.between.is_everything() || self.key.is_empty() || self.key.iter().any(is_time) {
-            return Ok(Paired { keys, fresh: near.to_owned() });
+            return Ok(Paired {
+                keys,
+                fresh: near.to_owned(),
+            });
         }
         // A row's time can move, and a group can reach past the range, so these keys are looked for outside it too.
         let unsettled = |condition: &str| {
-            format!("(select * from {keys} as k where {})", if self.is_grain { condition } else { "true" })
+            format!(
+                "(select * from {keys} as k where {})",
+                if self.is_grain { condition } else { "true" }
+            )
         };
         let far = |rows: &str, keys: String| {
             // The `exists` lets Postgres skip the rows altogether when there is nothing to look for.
-            let outside = format!("not coalesce({}, false) and exists (select 1 from {keys} as k)", self.range());
-            self.having_keys(&format!("(select * from {rows} as t where {outside})"), &keys)
+            let outside = format!(
+                "not coalesce({}, false) and exists (select 1 from {keys} as k)",
+                self.range()
+            );
+            self.having_keys(
+                &format!("(select * from {rows} as t where {outside})"),
+                &keys,
+            )
         };
         let fresh_far = hold("far", far(fresh, unsettled("_hw_gone > _hw_come")))?;
-        let stored_far = format!("({})", far(&self.stored(), unsettled("_hw_come > _hw_gone")));
-        let both = |near: &str, far: &str| format!("(select * from {near} as n union all select * from {far} as f)");
-        let settled = self.differing_keys(&both(&stored_near, &stored_far), &both(&fresh_near, &fresh_far));
-        Ok(Paired { keys: hold("settled", settled)?, fresh: both(near, &fresh_far) })
+        let stored_far = format!(
+            "({})",
+            far(&self.stored(), unsettled("_hw_come > _hw_gone"))
+        );
+        let both = |near: &str, far: &str| {
+            format!("(select * from {near} as n union all select * from {far} as f)")
+        };
+        let settled = self.differing_keys(
+            &both(&stored_near, &stored_far),
+            &both(&fresh_near, &fresh_far),
+        );
+        Ok(Paired {
+            keys: hold("settled", settled)?,
+            fresh: both(near, &fresh_far),
+        })
     }
 
     fn differing_keys(&self, stored: &str, fresh: &str) -> String {
         let (dialect, groups) = (self.dialect(), self.groups());
-        let values: Vec<_> = self.compared().map(|slot| values::comparable(&slot.column, dialect)).collect();
-        let (keys, names) = (numbered("_hw_k", groups.len()), numbered("_hw_v", values.len()));
-        let period = self.time.as_ref().map_or("cast(null as date)".into(), |time| {
-            format!("case when {} then {} end", self.range(), time.period_start(self.period))
-        });
+        let values: Vec<_> = self
+            .compared()
+            .map(|slot| values::comparable(&slot.column, dialect))
+            .collect();
+        let (keys, names) = (
+            numbered("_hw_k", groups.len()),
+            numbered("_hw_v", values.len()),
+        );
+        let period = self
+            .time
+            .as_ref()
+            .map_or("cast(null as date)".into(), |time| {
+                format!(
+                    "case when {} then {} end",
+                    self.range(),
+                    time.period_start(self.period)
+                )
+            });
         let identity = [keys.clone(), names.clone()].concat();
         let columns = aliased(&[groups, values].concat(), &identity);
-        let side =
-            |rows, sign| format!("select {columns}, {period} as _hw_period, {sign} as _hw_side from {rows} as t");
+        let side = |rows, sign| {
+            format!("select {columns}, {period} as _hw_period, {sign} as _hw_side from {rows} as t")
+        };
         let (come, gone) = ("sum(greatest(_hw_net, 0))", "sum(greatest(-_hw_net, 0))");
         let changed = match self.key.len() {
             0 => "0".into(),
@@ -195,7 +274,10 @@ impl Comparison {
             _ => format!("least({come}, {gone})"),
         };
         let moved = names.iter().enumerate().map(|(at, name)| {
-            format!(", sum(_hw_net) = 0 and sum(_hw_net * {}) <> 0 as _hw_d{at}", values::value_hash(name, dialect))
+            format!(
+                ", sum(_hw_net) = 0 and sum(_hw_net * {}) <> 0 as _hw_d{at}",
+                values::value_hash(name, dialect)
+            )
         });
         format!(
             "select {keys}, min(_hw_period) as _hw_period, {come} as _hw_come, {gone} as _hw_gone,\n  {changed} as _hw_changed{moved}\n\
@@ -211,13 +293,20 @@ impl Comparison {
 
     /// How the rows under `STORED` match a table of keys under `BATCH`, NULL with NULL.
     fn key_matchings(&self) -> Vec<Matching> {
-        let terms = self.groups().into_iter().enumerate().map(|(at, part)| Term {
-            stored: self.layout.qualify(&part, STORED),
-            incoming: format!("{BATCH}._hw_k{at}"),
-            may_be_null: true,
-            range: None,
-            common_type: self.layout.slot_of(&part).map(|slot| cast_target(&slot.column.data_type)),
-        });
+        let terms = self
+            .groups()
+            .into_iter()
+            .enumerate()
+            .map(|(at, part)| Term {
+                stored: self.layout.qualify(&part, STORED),
+                incoming: format!("{BATCH}._hw_k{at}"),
+                may_be_null: true,
+                range: None,
+                common_type: self
+                    .layout
+                    .slot_of(&part)
+                    .map(|slot| cast_target(&slot.column.data_type)),
+            });
         matchings(&terms.collect::<Vec<_>>(), self.dialect(), false)
     }
 
@@ -237,15 +326,25 @@ impl Comparison {
         let fresh = self.fresh(select);
         let materialized = materialized(self.dialect());
         let mut ctes = Vec::new();
-        let paired = self.pair(&fresh, &self.in_range(&fresh), sieve, &mut |name, select| {
-            ctes.push(format!("_hw_{name} as {materialized}(\n{select})"));
-            Ok(format!("_hw_{name}"))
-        })?;
-        Ok(format!("with {}\n{}", joined(ctes, ",\n"), self.report_query(&paired)))
+        let paired = self.pair(
+            &fresh,
+            &self.in_range(&fresh),
+            sieve,
+            &mut |name, select| {
+                ctes.push(format!("_hw_{name} as {materialized}(\n{select})"));
+                Ok(format!("_hw_{name}"))
+            },
+        )?;
+        Ok(format!(
+            "with {}\n{}",
+            joined(ctes, ",\n"),
+            self.report_query(&paired)
+        ))
     }
 
     pub fn report_query(&self, paired: &Paired) -> String {
-        let columns = (0..self.compared().count()).map(|at| format!(", sum(case when _hw_d{at} then _hw_changed end)"));
+        let columns = (0..self.compared().count())
+            .map(|at| format!(", sum(case when _hw_d{at} then _hw_changed end)"));
         format!(
             "select _hw_period, sum(_hw_come - _hw_changed), sum(_hw_gone - _hw_changed), sum(_hw_changed){}\n\
              from {} as k group by _hw_period order by 1",
@@ -258,19 +357,35 @@ impl Comparison {
     pub fn read(&self, reply: &Reply) -> (Vec<PeriodDrift>, Vec<ColumnDrift>) {
         let period = |row| {
             let [missing, extra, changed] = [1, 2, 3].map(|column| reply.count(row, column));
-            PeriodDrift { start: reply.cell(row, 0).and_then(parse_instant), missing, extra, changed }
+            PeriodDrift {
+                start: reply.cell(row, 0).and_then(parse_instant),
+                missing,
+                extra,
+                changed,
+            }
         };
         let column = |(at, slot): (usize, &Slot)| ColumnDrift {
             name: self.dialect().display_name(&slot.column.name),
-            rows: (0..reply.rows.len()).map(|row| reply.count(row, 4 + at)).sum(),
+            rows: (0..reply.rows.len())
+                .map(|row| reply.count(row, 4 + at))
+                .sum(),
         };
-        let mut columns: Vec<_> = self.compared().enumerate().map(column).filter(|column| column.rows > 0).collect();
+        let mut columns: Vec<_> = self
+            .compared()
+            .enumerate()
+            .map(column)
+            .filter(|column| column.rows > 0)
+            .collect();
         columns.sort_by_key(|column| std::cmp::Reverse(column.rows));
         ((0..reply.rows.len()).map(period).collect(), columns)
     }
 
     /// The number of stored rows in the range.
     pub fn count_query(&self) -> String {
-        format!("select count(*) from {} as t where {}", self.table, self.range())
+        format!(
+            "select count(*) from {} as t where {}",
+            self.table,
+            self.range()
+        )
     }
 }

@@ -30,9 +30,15 @@ impl Sieve {
         if comparison.dialect() != Dialect::Postgres {
             return None;
         }
-        let hash = row_hash(comparison.compared().map(|slot| &slot.column), Dialect::Postgres);
+        let hash = row_hash(
+            comparison.compared().map(|slot| &slot.column),
+            Dialect::Postgres,
+        );
         let side = |rows: &str, sign| {
-            format!("select {} as cell, {sign} as side, {hash} as hash from {rows} as t", cell(comparison))
+            format!(
+                "select {} as cell, {sign} as side, {hash} as hash from {rows} as t",
+                cell(comparison)
+            )
         };
         Some(format!(
             "select case when differs then cell end, sum(sum(stored)) over ()\nfrom (\n  \
@@ -46,7 +52,10 @@ impl Sieve {
 
     pub fn read(reply: &Reply) -> Self {
         let cells = (0..reply.rows.len()).filter_map(|row| reply.cell(row, 0)?.parse().ok());
-        Self { stored_rows: Some(reply.count(0, 1)), cells: (reply.rows.len() <= MOST_CELLS).then(|| cells.collect()) }
+        Self {
+            stored_rows: Some(reply.count(0, 1)),
+            cells: (reply.rows.len() <= MOST_CELLS).then(|| cells.collect()),
+        }
     }
 
     pub fn is_clean(&self) -> bool {
@@ -55,19 +64,32 @@ impl Sieve {
 
     /// The rows in the cells that differ.
     pub(super) fn apply(&self, comparison: &Comparison, rows: &str) -> String {
-        let Some(cells) = &self.cells else { return rows.to_owned() };
+        let Some(cells) = &self.cells else {
+            return rows.to_owned();
+        };
         let listed = format!(
             "{} in (select unnest('{{{}}}'::float8[]))",
             cell(comparison),
             joined(cells.iter().map(f64::to_string), ",")
         );
-        let days = comparison.time.as_ref().zip(days(cells)).map(|(time, days)| time.within(days));
-        format!("(select * from {rows} as t where {})", all(days.into_iter().chain([listed])))
+        let days = comparison
+            .time
+            .as_ref()
+            .zip(days(cells))
+            .map(|(time, days)| time.within(days));
+        format!(
+            "(select * from {rows} as t where {})",
+            all(days.into_iter().chain([listed]))
+        )
     }
 }
 
 fn cell(comparison: &Comparison) -> String {
-    let key = comparison.key.iter().filter_map(|part| comparison.layout.slot_of(part)).take(1);
+    let key = comparison
+        .key
+        .iter()
+        .filter_map(|part| comparison.layout.slot_of(part))
+        .take(1);
     let hash = row_hash(key.map(|slot| &slot.column), Dialect::Postgres);
     match &comparison.time {
         Some(time) => format!(
@@ -83,8 +105,13 @@ fn cell(comparison: &Comparison) -> String {
 fn days(cells: &[f64]) -> Option<Between> {
     let start = |cell: f64, later: f64| {
         let seconds = ((cell / f64::from(CELLS_PER_DAY)).floor() + later) * 86_400.0;
-        Timestamp::from_second(seconds as i64).ok().filter(|_| seconds > -6e10)
+        Timestamp::from_second(seconds as i64)
+            .ok()
+            .filter(|_| seconds > -6e10)
     };
     let [first, last] = [f64::min, f64::max].map(|pick| cells.iter().copied().reduce(pick));
-    Some(Between { from: Some(start(first?, 0.0)?), to: Some(start(last?, 1.0)?) })
+    Some(Between {
+        from: Some(start(first?, 0.0)?),
+        to: Some(start(last?, 1.0)?),
+    })
 }

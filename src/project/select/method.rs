@@ -25,8 +25,16 @@ enum Pattern {
 
 impl Pattern {
     fn new(text: &str, is_path: bool) -> Self {
-        let glob = text.contains(WILDCARDS).then(|| GlobBuilder::new(text).literal_separator(is_path).build().ok());
-        glob.flatten().map_or_else(|| Self::Exact(text.to_owned()), |glob| Self::Glob(glob.compile_matcher()))
+        let glob = text.contains(WILDCARDS).then(|| {
+            GlobBuilder::new(text)
+                .literal_separator(is_path)
+                .build()
+                .ok()
+        });
+        glob.flatten().map_or_else(
+            || Self::Exact(text.to_owned()),
+            |glob| Self::Glob(glob.compile_matcher()),
+        )
     }
 
     fn matches(&self, text: &str) -> bool {
@@ -39,27 +47,49 @@ impl Pattern {
 
 pub(super) fn matcher<'a>(project: &'a Project, criterion: &'a Criterion) -> Result<Matcher<'a>> {
     let value = criterion.value.as_str();
-    let (method, argument) = criterion.method.split_once('.').unwrap_or((&criterion.method, ""));
-    let pattern = Pattern::new(if (method, value) == ("package", "this") { &project.name } else { value }, false);
+    let (method, argument) = criterion
+        .method
+        .split_once('.')
+        .unwrap_or((&criterion.method, ""));
+    let pattern = Pattern::new(
+        if (method, value) == ("package", "this") {
+            &project.name
+        } else {
+            value
+        },
+        false,
+    );
     let invalid = |choices: &str| {
-        Diagnostic::usage(format!("`{method}:` does not take `{value}`")).hint(format!("it takes {choices}"))
+        Diagnostic::usage(format!("`{method}:` does not take `{value}`"))
+            .hint(format!("it takes {choices}"))
     };
     Ok(match method {
         "fqn" => fqn(value),
         "path" => path(project, value),
         "tag" => Box::new(move |node| {
-            node.config.items("tags").iter().filter_map(Value::as_str).any(|tag| pattern.matches(tag))
+            node.config
+                .items("tags")
+                .iter()
+                .filter_map(Value::as_str)
+                .any(|tag| pattern.matches(tag))
         }),
         "group" => Box::new(move |node| {
             let owner = attached(project, node).unwrap_or(node);
-            owner.config.text("group").is_some_and(|group| pattern.matches(group))
+            owner
+                .config
+                .text("group")
+                .is_some_and(|group| pattern.matches(group))
         }),
         "access" => Box::new(move |node| {
-            node.kind == NodeKind::Model && node.config.text("access").unwrap_or("protected") == value
+            node.kind == NodeKind::Model
+                && node.config.text("access").unwrap_or("protected") == value
         }),
         "file" => Box::new(move |node| {
             let name = node.place.file.rsplit('/').next().unwrap_or_default();
-            pattern.matches(name) || name.rsplit_once('.').is_some_and(|(stem, _)| pattern.matches(stem))
+            pattern.matches(name)
+                || name
+                    .rsplit_once('.')
+                    .is_some_and(|(stem, _)| pattern.matches(stem))
         }),
         "package" => Box::new(move |node| pattern.matches(&node.package)),
         "config" => Box::new(move |node| has_config(node, argument, value)),
@@ -76,7 +106,8 @@ pub(super) fn matcher<'a>(project: &'a Project, criterion: &'a Criterion) -> Res
         },
         "resource_type" => {
             let kind = NodeKind::ALL.into_iter().find(|kind| kind.name() == value);
-            let kind = kind.ok_or_else(|| invalid(&NodeKind::ALL.map(NodeKind::name).join(", ")))?;
+            let kind =
+                kind.ok_or_else(|| invalid(&NodeKind::ALL.map(NodeKind::name).join(", ")))?;
             Box::new(move |node| node.kind == kind)
         }
         "version" => {
@@ -88,7 +119,9 @@ pub(super) fn matcher<'a>(project: &'a Project, criterion: &'a Criterion) -> Res
                 _ => return Err(invalid("latest, prerelease, old or none")),
             };
             let age = |version: &Version| Version::compare(&version.value, &version.latest);
-            Box::new(move |node| node.kind == NodeKind::Model && node.version.as_deref().map(age) == wanted)
+            Box::new(move |node| {
+                node.kind == NodeKind::Model && node.version.as_deref().map(age) == wanted
+            })
         }
         "source" => {
             let parts = match value.split('.').collect::<Vec<_>>()[..] {
@@ -108,19 +141,25 @@ pub(super) fn matcher<'a>(project: &'a Project, criterion: &'a Criterion) -> Res
             let (package, name) = value.split_once('.').unwrap_or(("*", value));
             let [package, name] = [package, name].map(|part| Pattern::new(part, false));
             Box::new(move |node| {
-                node.kind.name() == method && package.matches(&node.package) && name.matches(&node.name)
+                node.kind.name() == method
+                    && package.matches(&node.package)
+                    && name.matches(&node.name)
             })
         }
         "state" | "result" | "source_status" => {
             return Err(Diagnostic::usage(format!(
                 "`{method}:` needs dbt's own artifacts, which highwater does not read"
             ))
-            .hint(format!("pass dbt's answer: -s \"$(dbt -q ls -s {method}:{value} --state DIR)\"")));
+            .hint(format!(
+                "pass dbt's answer: -s \"$(dbt -q ls -s {method}:{value} --state DIR)\""
+            )));
         }
         _ => {
-            return Err(Diagnostic::usage(format!("`{method}:` is not a selection method"))
-                .hint(format!("use one of: {METHODS}"))
-                .suggest(method, METHODS.split(' ')));
+            return Err(
+                Diagnostic::usage(format!("`{method}:` is not a selection method"))
+                    .hint(format!("use one of: {METHODS}"))
+                    .suggest(method, METHODS.split(' ')),
+            );
         }
     })
 }
@@ -128,17 +167,29 @@ pub(super) fn matcher<'a>(project: &'a Project, criterion: &'a Criterion) -> Res
 /// For a criterion that matched nothing. A tag or a pattern may be unused, and a model disabled for this target.
 pub(super) fn refuse_unknown(project: &Project, criterion: &Criterion) -> Result<()> {
     let Criterion { method, value, .. } = criterion;
-    let is_name = matches!(method.as_str(), "fqn" | "file" | "path" | "source") && !value.contains(WILDCARDS);
-    if !is_name || project.disabled.contains_key(value) || method == "path" && project.root.join(value).exists() {
+    let is_name =
+        matches!(method.as_str(), "fqn" | "file" | "path" | "source") && !value.contains(WILDCARDS);
+    if !is_name
+        || project.disabled.contains_key(value)
+        || method == "path" && project.root.join(value).exists()
+    {
         return Ok(());
     }
-    let known = project.nodes.iter().filter_map(|node| match method.as_str() {
-        "source" => (node.kind == NodeKind::Source).then_some(node.name.as_str()),
-        "path" => Some(&*node.place.file),
-        "file" => node.place.file.rsplit('/').next(),
-        _ => (node.kind != NodeKind::Source && node.test.is_none()).then_some(node.name.as_str()),
-    });
-    Err(Diagnostic::usage(format!("`{value}` selects nothing in the project")).suggest(value, known))
+    let known = project
+        .nodes
+        .iter()
+        .filter_map(|node| match method.as_str() {
+            "source" => (node.kind == NodeKind::Source).then_some(node.name.as_str()),
+            "path" => Some(&*node.place.file),
+            "file" => node.place.file.rsplit('/').next(),
+            _ => {
+                (node.kind != NodeKind::Source && node.test.is_none()).then_some(node.name.as_str())
+            }
+        });
+    Err(
+        Diagnostic::usage(format!("`{value}` selects nothing in the project"))
+            .suggest(value, known),
+    )
 }
 
 fn attached<'a>(project: &'a Project, node: &Node) -> Option<&'a Node> {
@@ -147,38 +198,58 @@ fn attached<'a>(project: &'a Project, node: &Node) -> Option<&'a Node> {
 
 fn fqn(selector: &str) -> Matcher<'_> {
     let parts: Vec<_> = selector.split('.').collect();
-    let exact = parts.iter().position(|part| part.contains(WILDCARDS)).unwrap_or(parts.len());
+    let exact = parts
+        .iter()
+        .position(|part| part.contains(WILDCARDS))
+        .unwrap_or(parts.len());
     let rest = (exact < parts.len()).then(|| Pattern::new(&parts[exact..].join("."), false));
     let last_two = parts[parts.len().saturating_sub(2)..].join("_");
     Box::new(move |node| {
         let leaf = node.base_name();
-        let is_version = node.version.is_some() && node.fqn.last().is_some_and(|v| format!("{leaf}_{v}") == last_two);
+        let is_version = node.version.is_some()
+            && node
+                .fqn
+                .last()
+                .is_some_and(|v| format!("{leaf}_{v}") == last_two);
         let starts = |fqn: &[Arc<str>]| {
             let mut flat = fqn.iter().flat_map(|segment| segment.split('.'));
             flat.clone().count() >= parts.len()
                 && parts[..exact].iter().all(|part| flat.next() == Some(part))
                 && rest.as_ref().is_none_or(|rest| {
-                    rest.matches(&flat.collect::<Vec<_>>().join(".")) || parts.len() == 1 && rest.matches(leaf)
+                    rest.matches(&flat.collect::<Vec<_>>().join("."))
+                        || parts.len() == 1 && rest.matches(leaf)
                 })
         };
         node.kind != NodeKind::Source
-            && (leaf == selector || is_version || starts(&node.fqn) || node.fqn.get(1..).is_some_and(starts))
+            && (leaf == selector
+                || is_version
+                || starts(&node.fqn)
+                || node.fqn.get(1..).is_some_and(starts))
     })
 }
 
 /// As in dbt, a package's file goes by its path inside the package, if the root project has that path too.
 fn path<'a>(project: &'a Project, value: &str) -> Matcher<'a> {
     let value = value.replace('\\', "/");
-    let relative = Path::new(&value).strip_prefix(&project.root).unwrap_or(Path::new(&value));
-    let cleaned: PathBuf = relative.components().filter(|part| *part != Component::CurDir).collect();
+    let relative = Path::new(&value)
+        .strip_prefix(&project.root)
+        .unwrap_or(Path::new(&value));
+    let cleaned: PathBuf = relative
+        .components()
+        .filter(|part| *part != Component::CurDir)
+        .collect();
     let pattern = Pattern::new(&cleaned.to_string_lossy().replace('\\', "/"), true);
     Box::new(move |node| {
         let package = project.setup.package(&node.package);
-        let is_named =
-            |path: &str| pattern.matches(path) && (package.prefix.is_empty() || project.root.join(path).exists());
+        let is_named = |path: &str| {
+            pattern.matches(path) && (package.prefix.is_empty() || project.root.join(path).exists())
+        };
         let file = package.own_path(&node.place.file);
         let folders = file.match_indices('/').map(|(end, _)| &file[..end]);
-        folders.chain([file, ""]).chain(node.properties.as_ref().map(|place| &*place.file)).any(is_named)
+        folders
+            .chain([file, ""])
+            .chain(node.properties.as_ref().map(|place| &*place.file))
+            .any(is_named)
     })
 }
 
@@ -186,11 +257,17 @@ fn has_config(node: &Node, path: &str, wanted: &str) -> bool {
     let mut keys = path.split('.');
     let name = keys.next().unwrap_or_default();
     let config = node.effective_config(name);
-    let found = keys.try_fold(config.as_ref().unwrap_or(&Value::Null), |value, key| value.get(key));
+    let found = keys.try_fold(config.as_ref().unwrap_or(&Value::Null), |value, key| {
+        value.get(key)
+    });
     let is_wanted = |value: &Value| match value {
         Value::Bool(_) => plain(value).eq_ignore_ascii_case(wanted),
         Value::String(text) if name == "severity" => text.eq_ignore_ascii_case(wanted),
         other => other.as_str() == Some(wanted),
     };
-    found.is_some_and(|found| found.as_array().map_or_else(|| is_wanted(found), |items| items.iter().any(is_wanted)))
+    found.is_some_and(|found| {
+        found
+            .as_array()
+            .map_or_else(|| is_wanted(found), |items| items.iter().any(is_wanted))
+    })
 }

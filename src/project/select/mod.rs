@@ -23,19 +23,36 @@ type Set = Vec<bool>;
 impl Project {
     /// Enabled nodes of every kind, with their tests, in dependency order. A mistyped name is an error.
     pub fn select(&self, selection: &Selection) -> Result<Vec<NodeId>> {
-        let Selection { select, exclude, selector } = selection;
+        let Selection {
+            select,
+            exclude,
+            selector,
+        } = selection;
         let is_bare = select.is_empty() && exclude.is_empty();
         if selector.is_some() && !is_bare {
-            return Err(Diagnostic::usage("--selector cannot go with --select or --exclude")
-                .hint("put them in the selector's definition"));
+            return Err(
+                Diagnostic::usage("--selector cannot go with --select or --exclude")
+                    .hint("put them in the selector's definition"),
+            );
         }
-        let named = if is_bare { named::find(&self.setup, selector.as_deref())? } else { None };
+        let named = if is_bare {
+            named::find(&self.setup, selector.as_deref())?
+        } else {
+            None
+        };
         let spec = match named {
             Some(spec) => spec,
             None => {
                 let indirect = Indirect::of_project(&self.setup)?;
-                let included = if select.is_empty() { Spec::All } else { Spec::from_words(select, indirect, true)? };
-                Spec::Difference(included.into(), Spec::from_words(exclude, indirect, false)?.into())
+                let included = if select.is_empty() {
+                    Spec::All
+                } else {
+                    Spec::from_words(select, indirect, true)?
+                };
+                Spec::Difference(
+                    included.into(),
+                    Spec::from_words(exclude, indirect, false)?.into(),
+                )
             }
         };
         let set = self.evaluate(&spec)?;
@@ -44,23 +61,33 @@ impl Project {
             let node = &self[id];
             node.kind == NodeKind::Model && node.error.is_none() && node.raw_sql.trim().is_empty()
         };
-        Ok(self.ids().filter(|&id| set[id.0] && !is_blank(id)).collect())
+        Ok(self
+            .ids()
+            .filter(|&id| set[id.0] && !is_blank(id))
+            .collect())
     }
 
     fn evaluate(&self, spec: &Spec) -> Result<Set> {
-        let combine =
-            |a: Set, b: Set, rule: fn(bool, bool) -> bool| a.into_iter().zip(b).map(|(a, b)| rule(a, b)).collect();
+        let combine = |a: Set, b: Set, rule: fn(bool, bool) -> bool| {
+            a.into_iter().zip(b).map(|(a, b)| rule(a, b)).collect()
+        };
         let fold = |parts: &[Spec], start, rule| {
             parts
                 .iter()
-                .try_fold(vec![start; self.nodes.len()], |set, part| Ok(combine(set, self.evaluate(part)?, rule)))
+                .try_fold(vec![start; self.nodes.len()], |set, part| {
+                    Ok(combine(set, self.evaluate(part)?, rule))
+                })
         };
         match spec {
             Spec::All => Ok(vec![true; self.nodes.len()]),
             Spec::One(criterion) => self.matching(criterion),
             Spec::Union(parts) => fold(parts, false, |a, b| a || b),
             Spec::Intersection(parts) => fold(parts, !parts.is_empty(), |a, b| a && b),
-            Spec::Difference(kept, cut) => Ok(combine(self.evaluate(kept)?, self.evaluate(cut)?, |a, b| a && !b)),
+            Spec::Difference(kept, cut) => Ok(combine(
+                self.evaluate(kept)?,
+                self.evaluate(cut)?,
+                |a, b| a && !b,
+            )),
         }
     }
 
@@ -71,7 +98,11 @@ impl Project {
             method::refuse_unknown(self, criterion)?;
         }
         let mut set = named.clone();
-        let mut add = |more: Set| set.iter_mut().zip(more).for_each(|(member, more)| *member |= more);
+        let mut add = |more: Set| {
+            set.iter_mut()
+                .zip(more)
+                .for_each(|(member, more)| *member |= more)
+        };
         if criterion.childrens_parents {
             add(self.ancestors(&self.descendants(&named, usize::MAX), usize::MAX));
         }
@@ -83,7 +114,11 @@ impl Project {
             Indirect::Cautious => set.clone(),
             Indirect::Buildable => {
                 let sources = self.nodes.iter().map(|node| node.kind == NodeKind::Source);
-                self.ancestors(&set, usize::MAX).into_iter().zip(sources).map(|(a, b)| a || b).collect()
+                self.ancestors(&set, usize::MAX)
+                    .into_iter()
+                    .zip(sources)
+                    .map(|(a, b)| a || b)
+                    .collect()
             }
         };
         for (index, node) in self.nodes.iter().enumerate() {
@@ -114,7 +149,9 @@ fn spread<'a>(
     let mut steps_left: Vec<_> = set.iter().map(|&member| member.then_some(depth)).collect();
     for id in order {
         if let Some(left) = steps_left[id.0].and_then(|left| left.checked_sub(1)) {
-            edges(id).iter().for_each(|next| steps_left[next.0] = steps_left[next.0].max(Some(left)));
+            edges(id)
+                .iter()
+                .for_each(|next| steps_left[next.0] = steps_left[next.0].max(Some(left)));
         }
     }
     steps_left.iter().map(Option::is_some).collect()

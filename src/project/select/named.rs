@@ -15,12 +15,22 @@ const MAX_INHERITANCES: usize = 200;
 pub(super) fn find(setup: &Setup, name: Option<&str>) -> Result<Option<Spec>> {
     let path = setup.root.folder.join(FILE);
     if !path.is_file() {
-        let missing = |name| Diagnostic::usage(format!("there is no selector `{name}`: the project has no {FILE}"));
+        let missing = |name| {
+            Diagnostic::usage(format!(
+                "there is no selector `{name}`: the project has no {FILE}"
+            ))
+        };
         return name.map_or(Ok(None), |name| Err(missing(name)));
     }
-    let file = setup.scope(&setup.root).rendered(&yaml::read(&path, &FILE.into())?)?;
+    let file = setup
+        .scope(&setup.root)
+        .rendered(&yaml::read(&path, &FILE.into())?)?;
     let selectors = file.mapping("the file")?.list_at("selectors")?;
-    let reader = Reader { selectors, indirect: Indirect::of_project(setup)?, inheritances: &Cell::new(0) };
+    let reader = Reader {
+        selectors,
+        indirect: Indirect::of_project(setup)?,
+        inheritances: &Cell::new(0),
+    };
     let mut defaults = Vec::new();
     for selector in selectors {
         if selector.flag_at("default")? == Some(true) {
@@ -31,7 +41,9 @@ pub(super) fn find(setup: &Setup, name: Option<&str>) -> Result<Option<Spec>> {
         (Some(name), _) => reader.named(name).map(Some),
         (None, []) => Ok(None),
         (None, [default]) => reader.named(&default.required_text("name")?).map(Some),
-        (None, [_, second, ..]) => Err(second.error("two selectors have `default: true`").hint("keep it on one")),
+        (None, [_, second, ..]) => Err(second
+            .error("two selectors have `default: true`")
+            .hint("keep it on one")),
     }
 }
 
@@ -45,24 +57,37 @@ struct Reader<'a> {
 
 impl Reader<'_> {
     fn named(self, name: &str) -> Result<Spec> {
-        let names = self.selectors.iter().map(|selector| selector.required_text("name")).collect::<Result<Vec<_>>>()?;
+        let names = self
+            .selectors
+            .iter()
+            .map(|selector| selector.required_text("name"))
+            .collect::<Result<Vec<_>>>()?;
         let Some(position) = names.iter().rposition(|known| known == name) else {
             let error = Diagnostic::usage(format!("there is no selector `{name}` in {FILE}"));
             return Err(error.suggest(name, names.iter().map(String::as_str)));
         };
         let selector = &self.selectors[position];
         if self.inheritances.replace(self.inheritances.get() + 1) > MAX_INHERITANCES {
-            return Err(selector.error(format!("the selector uses others more than {MAX_INHERITANCES} times")));
+            return Err(selector.error(format!(
+                "the selector uses others more than {MAX_INHERITANCES} times"
+            )));
         }
-        let definition =
-            selector.get("definition").ok_or_else(|| selector.error("the selector has no `definition`"))?;
-        Self { selectors: &self.selectors[..position], ..self }.definition(definition)
+        let definition = selector
+            .get("definition")
+            .ok_or_else(|| selector.error("the selector has no `definition`"))?;
+        Self {
+            selectors: &self.selectors[..position],
+            ..self
+        }
+        .definition(definition)
     }
 
     fn definition(self, definition: &Yaml) -> Result<Spec> {
         let spec = match definition.as_str() {
             Some(text) => Spec::from_words(&[text.to_owned()], self.indirect, false),
-            None if definition.get("union").is_some() => self.combination(definition.list_at("union")?, Spec::Union),
+            None if definition.get("union").is_some() => {
+                self.combination(definition.list_at("union")?, Spec::Union)
+            }
             None if definition.get("intersection").is_some() => {
                 self.combination(definition.list_at("intersection")?, Spec::Intersection)
             }
@@ -72,30 +97,55 @@ impl Reader<'_> {
     }
 
     fn combination(self, parts: &[Yaml], combine: fn(Vec<Spec>) -> Spec) -> Result<Spec> {
-        let (exclusions, parts): (Vec<_>, Vec<_>) =
-            parts.iter().partition(|part| part.get("exclude").is_some() && part.get("method").is_none());
-        let parts = parts.into_iter().map(|part| self.definition(part)).collect::<Result<_>>()?;
+        let (exclusions, parts): (Vec<_>, Vec<_>) = parts
+            .iter()
+            .partition(|part| part.get("exclude").is_some() && part.get("method").is_none());
+        let parts = parts
+            .into_iter()
+            .map(|part| self.definition(part))
+            .collect::<Result<_>>()?;
         self.without_excluded(combine(parts), exclusions)
     }
 
-    fn without_excluded<'y>(self, spec: Spec, owners: impl IntoIterator<Item = &'y Yaml>) -> Result<Spec> {
-        let excluded = owners.into_iter().flat_map(|owner| owner.items_at("exclude")).map(|item| self.definition(item));
-        Ok(Spec::Difference(spec.into(), Spec::Union(excluded.collect::<Result<_>>()?).into()))
+    fn without_excluded<'y>(
+        self,
+        spec: Spec,
+        owners: impl IntoIterator<Item = &'y Yaml>,
+    ) -> Result<Spec> {
+        let excluded = owners
+            .into_iter()
+            .flat_map(|owner| owner.items_at("exclude"))
+            .map(|item| self.definition(item));
+        Ok(Spec::Difference(
+            spec.into(),
+            Spec::Union(excluded.collect::<Result<_>>()?).into(),
+        ))
     }
 
     fn criterion(self, definition: &Yaml) -> Result<Spec> {
         let (method, value) = match definition.entries() {
             [(method, value)] => (method.text("method")?, value.text("value")?),
-            _ => (definition.required_text("method")?, definition.required_text("value")?),
+            _ => (
+                definition.required_text("method")?,
+                definition.required_text("value")?,
+            ),
         };
         if method == "selector" {
-            return self.named(&value).map_err(|error| error.at(definition.place.clone()));
+            return self
+                .named(&value)
+                .map_err(|error| error.at(definition.place.clone()));
         }
         let depth = |side: &str| -> Result<usize> {
             let key = format!("{side}_depth");
             let invalid = |_| definition.error(format!("`{key}` must be a whole number"));
-            let depth = definition.text_at(&key)?.map_or(Ok(usize::MAX), |text| text.parse().map_err(invalid))?;
-            Ok(if definition.flag_at(side)? == Some(true) { depth } else { 0 })
+            let depth = definition
+                .text_at(&key)?
+                .map_or(Ok(usize::MAX), |text| text.parse().map_err(invalid))?;
+            Ok(if definition.flag_at(side)? == Some(true) {
+                depth
+            } else {
+                0
+            })
         };
         Ok(Spec::One(Criterion {
             method,

@@ -43,51 +43,104 @@ impl Indirect {
             "cautious" => Ok(Self::Cautious),
             "buildable" => Ok(Self::Buildable),
             "empty" => Ok(Self::Empty),
-            _ => Err(Diagnostic::project(format!("`{name}` is not a mode of `indirect_selection`"))
-                .hint("use eager, cautious, buildable or empty")),
+            _ => Err(Diagnostic::project(format!(
+                "`{name}` is not a mode of `indirect_selection`"
+            ))
+            .hint("use eager, cautious, buildable or empty")),
         }
     }
 
     pub fn of_project(setup: &Setup) -> Result<Self> {
-        let flag = setup.root.settings.get("flags").and_then(|flags| flags.get("indirect_selection")?.scalar());
-        std::env::var("DBT_INDIRECT_SELECTION").ok().or(flag).map_or(Ok(Self::Eager), |name| Self::named(&name))
+        let flag = setup
+            .root
+            .settings
+            .get("flags")
+            .and_then(|flags| flags.get("indirect_selection")?.scalar());
+        std::env::var("DBT_INDIRECT_SELECTION")
+            .ok()
+            .or(flag)
+            .map_or(Ok(Self::Eager), |name| Self::named(&name))
     }
 }
 
 impl Spec {
     /// Spaces make a union, and commas an intersection.
     pub fn from_words(words: &[String], indirect: Indirect, must_match: bool) -> Result<Self> {
-        let one = |text| Ok(Self::One(Criterion { must_match, ..Criterion::parse(text, indirect)? }));
-        let intersection = |word| str::split(word, ',').map(one).collect::<Result<_>>().map(Self::Intersection);
-        words.iter().flat_map(|word| word.split_whitespace()).map(intersection).collect::<Result<_>>().map(Self::Union)
+        let one = |text| {
+            Ok(Self::One(Criterion {
+                must_match,
+                ..Criterion::parse(text, indirect)?
+            }))
+        };
+        let intersection = |word| {
+            str::split(word, ',')
+                .map(one)
+                .collect::<Result<_>>()
+                .map(Self::Intersection)
+        };
+        words
+            .iter()
+            .flat_map(|word| word.split_whitespace())
+            .map(intersection)
+            .collect::<Result<_>>()
+            .map(Self::Union)
     }
 }
 
 impl Criterion {
     /// `[@][n+][method:]value[+n]`
     pub fn parse(text: &str, indirect: Indirect) -> Result<Self> {
-        let depth =
-            |digits: &str| digits.bytes().all(|b| b.is_ascii_digit()).then(|| digits.parse().unwrap_or(usize::MAX));
+        let depth = |digits: &str| {
+            digits
+                .bytes()
+                .all(|b| b.is_ascii_digit())
+                .then(|| digits.parse().unwrap_or(usize::MAX))
+        };
         let rest = text.strip_prefix('@').unwrap_or(text);
         let childrens_parents = rest != text;
-        let (parents, rest) = rest.split_once('+').and_then(|(n, rest)| Some((depth(n)?, rest))).unwrap_or((0, rest));
-        let (children, rest) = rest.rsplit_once('+').and_then(|(rest, n)| Some((depth(n)?, rest))).unwrap_or((0, rest));
-        let is_method = |word: &str| word.chars().all(|c| c.is_alphanumeric() || c == '_' || c == '.');
+        let (parents, rest) = rest
+            .split_once('+')
+            .and_then(|(n, rest)| Some((depth(n)?, rest)))
+            .unwrap_or((0, rest));
+        let (children, rest) = rest
+            .rsplit_once('+')
+            .and_then(|(rest, n)| Some((depth(n)?, rest)))
+            .unwrap_or((0, rest));
+        let is_method = |word: &str| {
+            word.chars()
+                .all(|c| c.is_alphanumeric() || c == '_' || c == '.')
+        };
         let (method, value) = match rest.split_once(':') {
             Some((method, value)) if is_method(method) => (method, value),
             _ if rest.contains(['/', '\\']) => ("path", rest),
-            _ if [".sql", ".py", ".csv"].iter().any(|ending| rest.to_lowercase().ends_with(ending)) => ("file", rest),
+            _ if [".sql", ".py", ".csv"]
+                .iter()
+                .any(|ending| rest.to_lowercase().ends_with(ending)) =>
+            {
+                ("file", rest)
+            }
             _ => ("fqn", rest),
         };
         if value.is_empty() {
-            return Err(Diagnostic::usage(format!("the selector `{text}` names nothing"))
-                .hint("put no space round a comma or a plus"));
+            return Err(
+                Diagnostic::usage(format!("the selector `{text}` names nothing"))
+                    .hint("put no space round a comma or a plus"),
+            );
         } else if childrens_parents && children > 0 {
             return Err(
-                Diagnostic::usage(format!("`{text}` has both `@` and a closing `+`")).hint("`@` takes children too")
+                Diagnostic::usage(format!("`{text}` has both `@` and a closing `+`"))
+                    .hint("`@` takes children too"),
             );
         }
         let (method, value) = (method.to_owned(), value.to_owned());
-        Ok(Self { method, value, parents, children, childrens_parents, indirect, must_match: false })
+        Ok(Self {
+            method,
+            value,
+            parents,
+            children,
+            childrens_parents,
+            indirect,
+            must_match: false,
+        })
     }
 }

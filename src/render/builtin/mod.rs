@@ -21,8 +21,10 @@ pub fn lookup(name: &str, dialect: Dialect) -> Option<Value> {
 }
 
 fn macros(dialect: Dialect) -> &'static HashMap<String, Macro> {
-    static POSTGRES: LazyLock<HashMap<String, Macro>> = LazyLock::new(|| load(include_str!("postgres.sql")));
-    static SNOWFLAKE: LazyLock<HashMap<String, Macro>> = LazyLock::new(|| load(include_str!("snowflake.sql")));
+    static POSTGRES: LazyLock<HashMap<String, Macro>> =
+        LazyLock::new(|| load(include_str!("postgres.sql")));
+    static SNOWFLAKE: LazyLock<HashMap<String, Macro>> =
+        LazyLock::new(|| load(include_str!("snowflake.sql")));
     match dialect {
         Dialect::Postgres => &POSTGRES,
         Dialect::Snowflake => &SNOWFLAKE,
@@ -30,19 +32,38 @@ fn macros(dialect: Dialect) -> &'static HashMap<String, Macro> {
 }
 
 fn load(warehouse_file: &'static str) -> HashMap<String, Macro> {
-    let blocks_of = |text| jinja::blocks(text, &Arc::from("built-in")).expect("the built-in macros are well formed");
-    let written: Vec<Block> = COMMON.into_iter().chain([warehouse_file]).flat_map(blocks_of).collect();
+    let blocks_of = |text| {
+        jinja::blocks(text, &Arc::from("built-in")).expect("the built-in macros are well formed")
+    };
+    let written: Vec<Block> = COMMON
+        .into_iter()
+        .chain([warehouse_file])
+        .flat_map(blocks_of)
+        .collect();
     let dispatchers: String = written.iter().filter_map(dispatcher).collect();
-    let all = blocks_of(&dispatchers).into_iter().chain(written).map(|block| Macro::built_in(&block));
-    all.map(|built_in| (built_in.name().to_owned(), built_in)).collect()
+    let all = blocks_of(&dispatchers)
+        .into_iter()
+        .chain(written)
+        .map(|block| Macro::built_in(&block));
+    all.map(|built_in| (built_in.name().to_owned(), built_in))
+        .collect()
 }
 
 fn dispatcher(default: &Block) -> Option<String> {
     let (name, header) = (default.name.strip_prefix("default__")?, default.header);
-    let parameters = script::list_items(header.strip_prefix('(')?.strip_suffix(')')?, Dialect::Postgres);
-    let passed = parameters.iter().filter_map(|parameter| parameter.split('=').next()).collect::<Vec<_>>().join(", ");
+    let parameters = script::list_items(
+        header.strip_prefix('(')?.strip_suffix(')')?,
+        Dialect::Postgres,
+    );
+    let passed = parameters
+        .iter()
+        .filter_map(|parameter| parameter.split('=').next())
+        .collect::<Vec<_>>()
+        .join(", ");
     let body = format!("{{{{ return(adapter.dispatch('{name}', 'dbt')({passed})) }}}}");
-    Some(format!("{{% macro {name}{header} %}}{body}{{% endmacro %}}"))
+    Some(format!(
+        "{{% macro {name}{header} %}}{body}{{% endmacro %}}"
+    ))
 }
 
 #[cfg(test)]
@@ -53,9 +74,14 @@ mod tests {
 
     #[test]
     fn every_macro_parses() {
-        for built_in in [Dialect::Postgres, Dialect::Snowflake].into_iter().flat_map(|dialect| macros(dialect).values())
+        for built_in in [Dialect::Postgres, Dialect::Snowflake]
+            .into_iter()
+            .flat_map(|dialect| macros(dialect).values())
         {
-            assert_eq!(Template::compile(built_in.source(), &Place::file(built_in.name())).err(), None);
+            assert_eq!(
+                Template::compile(built_in.source(), &Place::file(built_in.name())).err(),
+                None
+            );
         }
     }
 }

@@ -7,14 +7,33 @@ use crate::diagnostic::Result;
 use crate::jinja::{Args, Dict, Object, Value};
 use crate::project::{NodeId, NodeKind, Project};
 
-const SECTIONS: [&str; 8] =
-    ["nodes", "sources", "exposures", "functions", "groups", "metrics", "semantic_models", "saved_queries"];
+const SECTIONS: [&str; 8] = [
+    "nodes",
+    "sources",
+    "exposures",
+    "functions",
+    "groups",
+    "metrics",
+    "semantic_models",
+    "saved_queries",
+];
 
 pub fn graph(project: &Arc<Project>) -> Value {
     let sections = SECTIONS.map(|name| (name, Dict::default()));
-    for id in project.ids().filter(|&id| project[id].kind != NodeKind::UnitTest) {
-        let (_, section) = sections.iter().find(|(name, _)| *name == project[id].kind.plural()).unwrap_or(&sections[0]);
-        let member = Member { project: project.clone(), id, read: Dict::default(), whole: OnceLock::new() };
+    for id in project
+        .ids()
+        .filter(|&id| project[id].kind != NodeKind::UnitTest)
+    {
+        let (_, section) = sections
+            .iter()
+            .find(|(name, _)| *name == project[id].kind.plural())
+            .unwrap_or(&sections[0]);
+        let member = Member {
+            project: project.clone(),
+            id,
+            read: Dict::default(),
+            whole: OnceLock::new(),
+        };
         section.insert(&project[id].unique_id, Value::object(member));
     }
     Value::dict(sections)
@@ -36,14 +55,19 @@ impl Member {
 
     fn field(&self, key: &str) -> Option<Value> {
         self.read.get_str(key).or_else(|| {
-            let field = self.described().keys().any(|known| known == key).then(|| self.described().field(key))?;
+            let field = self
+                .described()
+                .keys()
+                .any(|known| known == key)
+                .then(|| self.described().field(key))?;
             self.read.insert(key, field.clone());
             Some(field)
         })
     }
 
     fn whole(&self) -> &Value {
-        self.whole.get_or_init(|| Value::dict(self.described().keys().map(|key| (key, self.field(key)))))
+        self.whole
+            .get_or_init(|| Value::dict(self.described().keys().map(|key| (key, self.field(key)))))
     }
 }
 
@@ -72,11 +96,15 @@ impl Object for Member {
     }
 
     fn method(&self, name: &str, args: &Args) -> Result<Option<Value>> {
-        (name != "get").then(|| self.whole().call_method(name, args)).transpose()
+        (name != "get")
+            .then(|| self.whole().call_method(name, args))
+            .transpose()
     }
 
     fn equals(&self, other: &Value) -> bool {
-        other.downcast::<Self>().map_or_else(|| self.whole() == other, |other| other.id == self.id)
+        other
+            .downcast::<Self>()
+            .map_or_else(|| self.whole() == other, |other| other.id == self.id)
     }
 
     fn text(&self) -> String {

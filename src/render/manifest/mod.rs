@@ -23,11 +23,17 @@ pub(super) struct Described<'a> {
 
 impl<'a> Described<'a> {
     pub fn linked(project: &'a Project, node: &'a Node) -> Self {
-        Self { setup: &project.setup, project: Some(project), node }
+        Self {
+            setup: &project.setup,
+            project: Some(project),
+            node,
+        }
     }
 
     pub fn to_dict(self) -> Dict {
-        self.keys().map(|key| (key.into(), self.field(key))).collect()
+        self.keys()
+            .map(|key| (key.into(), self.field(key)))
+            .collect()
     }
 
     fn keys(self) -> impl Iterator<Item = &'static str> {
@@ -44,11 +50,15 @@ impl<'a> Described<'a> {
             }
         };
         let more = match (self.node.kind, &self.node.test) {
-            (NodeKind::Model, _) => "access constraints version latest_version deprecation_date time_spine",
+            (NodeKind::Model, _) => {
+                "access constraints version latest_version deprecation_date time_spine"
+            }
             (_, Some(_)) => "test_metadata column_name attached_node",
             _ => "",
         };
-        [COMMON, own, more].into_iter().flat_map(str::split_ascii_whitespace)
+        [COMMON, own, more]
+            .into_iter()
+            .flat_map(str::split_ascii_whitespace)
     }
 
     /// For one of its `keys`.
@@ -62,9 +72,15 @@ impl<'a> Described<'a> {
             "resource_type" => node.kind.name().into(),
             "package_name" => node.package.clone().into(),
             "path" => {
-                let has_two_names =
-                    node.version.is_some() || matches!(node.kind, NodeKind::Source | NodeKind::Snapshot);
-                let folders = node.fqn.iter().rev().skip(if has_two_names { 2 } else { 1 }).rev().skip(1);
+                let has_two_names = node.version.is_some()
+                    || matches!(node.kind, NodeKind::Source | NodeKind::Snapshot);
+                let folders = node
+                    .fqn
+                    .iter()
+                    .rev()
+                    .skip(if has_two_names { 2 } else { 1 })
+                    .rev()
+                    .skip(1);
                 folders
                     .map(|folder| &**folder)
                     .chain(own_path().rsplit('/').next())
@@ -73,60 +89,112 @@ impl<'a> Described<'a> {
                     .into()
             }
             "original_file_path" => own_path().into(),
-            "patch_path" => node.properties.as_ref().map(|place| format!("{}://{}", node.package, place.file)).into(),
+            "patch_path" => node
+                .properties
+                .as_ref()
+                .map(|place| format!("{}://{}", node.package, place.file))
+                .into(),
             "fqn" => Value::list(node.fqn.iter().cloned()),
             "database" => node.written.database.clone().into(),
             "schema" => node.written.schema.clone().into(),
             "alias" | "identifier" => node.written.identifier.clone().into(),
             "relation_name" => {
-                let has_table = node.kind == NodeKind::Source || node.kind.is_referable() && !node.is_ephemeral();
-                has_table.then(|| node.written.sql(setup.target.dialect)).into()
+                let has_table = node.kind == NodeKind::Source
+                    || node.kind.is_referable() && !node.is_ephemeral();
+                has_table
+                    .then(|| node.written.sql(setup.target.dialect))
+                    .into()
             }
             "description" => node.description.clone().into(),
-            "columns" => Value::dict(node.columns.iter().map(|described| (&described.name, column(described)))),
+            "columns" => Value::dict(
+                node.columns
+                    .iter()
+                    .map(|described| (&described.name, column(described))),
+            ),
             "config" => config(node).into(),
-            "unrendered_config" => Value::dict(node.config.entries().iter().map(|set| (&set.name, &set.value))),
-            "tags" | "meta" | "group" | "access" | "docs" | "contract" | "loaded_at_field" | "freshness" => {
-                config_value(node, key).unwrap_or_default()
-            }
+            "unrendered_config" => Value::dict(
+                node.config
+                    .entries()
+                    .iter()
+                    .map(|set| (&set.name, &set.value)),
+            ),
+            "tags" | "meta" | "group" | "access" | "docs" | "contract" | "loaded_at_field"
+            | "freshness" => config_value(node, key).unwrap_or_default(),
             "source_name" => node.source_name().into(),
             "raw_code" => node.raw_sql.trim().into(),
             "checksum" => {
-                let seed = || crate::text_file::read(&setup.root.folder.join(&*node.place.file), &node.place.file).ok();
+                let seed = || {
+                    crate::text_file::read(
+                        &setup.root.folder.join(&*node.place.file),
+                        &node.place.file,
+                    )
+                    .ok()
+                };
                 let text = (node.kind == NodeKind::Seed).then(seed).flatten();
-                let digest = hex::encode(Sha256::digest(text.as_deref().unwrap_or(&node.raw_sql).trim()));
-                let (name, digest) = if test.is_some() { ("none", "") } else { ("sha256", digest.as_str()) };
+                let digest = hex::encode(Sha256::digest(
+                    text.as_deref().unwrap_or(&node.raw_sql).trim(),
+                ));
+                let (name, digest) = if test.is_some() {
+                    ("none", "")
+                } else {
+                    ("sha256", digest.as_str())
+                };
                 Value::dict([("name", name), ("checksum", digest)])
             }
             "language" => if node.is_python() { "python" } else { "sql" }.into(),
             "constraints" => Value::list(node.constraints.iter().map(constraint)),
             "version" => node.version.as_ref().map(|version| &version.value).into(),
             "latest_version" => node.version.as_ref().map(|version| &version.latest).into(),
-            "refs" | "sources" => Value::list(node.references.iter().filter_map(|reference| match (key, reference) {
-                ("refs", Reference::Ref { package, name, version }) => Some(Value::dict([
-                    ("name", Some(name)),
-                    ("package", package.as_ref()),
-                    ("version", version.as_ref()),
-                ])),
-                ("sources", Reference::Source { source, table }) => Some(Value::list([source, table])),
-                _ => None,
-            })),
+            "refs" | "sources" => Value::list(node.references.iter().filter_map(
+                |reference| match (key, reference) {
+                    (
+                        "refs",
+                        Reference::Ref {
+                            package,
+                            name,
+                            version,
+                        },
+                    ) => Some(Value::dict([
+                        ("name", Some(name)),
+                        ("package", package.as_ref()),
+                        ("version", version.as_ref()),
+                    ])),
+                    ("sources", Reference::Source { source, table }) => {
+                        Some(Value::list([source, table]))
+                    }
+                    _ => None,
+                },
+            )),
             "depends_on" => self.depends_on(),
             "column_name" => test.and_then(|test| test.column.as_ref()).into(),
             "attached_node" => {
-                let attached = self.project.zip(test.and_then(|test| test.attached)).map(|(project, id)| &project[id]);
-                attached.filter(|attached| attached.kind != NodeKind::Source).map(|attached| &attached.unique_id).into()
+                let attached = self
+                    .project
+                    .zip(test.and_then(|test| test.attached))
+                    .map(|(project, id)| &project[id]);
+                attached
+                    .filter(|attached| attached.kind != NodeKind::Source)
+                    .map(|attached| &attached.unique_id)
+                    .into()
             }
-            "test_metadata" => test.zip(node.references.first()).map(|(test, tested)| test.metadata(tested)).into(),
+            "test_metadata" => test
+                .zip(node.references.first())
+                .map(|(test, tested)| test.metadata(tested))
+                .into(),
             "type_params" => metric_parameters(self.declared(key)).into(),
             "owner" => with_keys(self.declared(key), &["email", "name"]).into(),
-            "loader" | "source_description" => self.declared(key).as_str().unwrap_or_default().into(),
+            "loader" | "source_description" => {
+                self.declared(key).as_str().unwrap_or_default().into()
+            }
             _ => self.declared(key).into(),
         }
     }
 
     fn declared(self, key: &str) -> Json {
-        self.node.declared.as_ref().map_or(Json::Null, |entry| entry[key].clone())
+        self.node
+            .declared
+            .as_ref()
+            .map_or(Json::Null, |entry| entry[key].clone())
     }
 
     /// Of its macros, only a generic test's own is known.
@@ -134,7 +202,11 @@ impl<'a> Described<'a> {
         let node = self.node;
         let own_macro = node.test.iter().map(|test| {
             let is_built_in = generic_test::BUILT_IN.contains(&test.name.as_str());
-            let package = test.namespace.as_deref().unwrap_or(if is_built_in { "dbt" } else { &node.package });
+            let package = test.namespace.as_deref().unwrap_or(if is_built_in {
+                "dbt"
+            } else {
+                &node.package
+            });
             format!("macro.{package}.test_{}", test.name)
         });
         // dbt lists sources first, and a test's own model last.
@@ -142,23 +214,36 @@ impl<'a> Described<'a> {
         references.rotate_left(usize::from(node.test.is_some()).min(node.references.len()));
         references.sort_by_key(|reference| !matches!(reference, Reference::Source { .. }));
         let parents = self.project.into_iter().flat_map(|project| {
-            references
-                .iter()
-                .filter_map(|reference| Some(&project[project.lookup(reference, &node.package)?].unique_id))
+            references.iter().filter_map(|reference| {
+                Some(&project[project.lookup(reference, &node.package)?].unique_id)
+            })
         });
         let parents: indexmap::IndexSet<_> = parents.collect();
-        Value::dict([("macros", Value::list(own_macro)), ("nodes", Value::list(parents))])
+        Value::dict([
+            ("macros", Value::list(own_macro)),
+            ("nodes", Value::list(parents)),
+        ])
     }
 }
 
 /// A mapping in which each of these keys is at least null.
 fn with_keys(given: Json, keys: &[&str]) -> Json {
     let absent = keys.iter().map(|&key| (key.to_owned(), Json::Null));
-    absent.chain(given.as_object().cloned().unwrap_or_default()).collect()
+    absent
+        .chain(given.as_object().cloned().unwrap_or_default())
+        .collect()
 }
 
 fn metric_parameters(declared: Json) -> Json {
-    let keys = ["measure", "numerator", "denominator", "expr", "window", "grain_to_date", "cumulative_type_params"];
+    let keys = [
+        "measure",
+        "numerator",
+        "denominator",
+        "expr",
+        "window",
+        "grain_to_date",
+        "cumulative_type_params",
+    ];
     let mut parameters = with_keys(declared, &keys);
     for key in &keys[..3] {
         parameters[key] = match parameters[key].take() {
@@ -171,10 +256,15 @@ fn metric_parameters(declared: Json) -> Json {
 }
 
 fn config(node: &Node) -> Dict {
-    let config: Dict =
-        node.config_names().map(|name| (name.into(), config_value(node, name).unwrap_or_default())).collect();
+    let config: Dict = node
+        .config_names()
+        .map(|name| (name.into(), config_value(node, name).unwrap_or_default()))
+        .collect();
     for (name, spelled) in [("pre_hook", "pre-hook"), ("post_hook", "post-hook")] {
-        config.get_str(name).into_iter().for_each(|hooks| config.insert(spelled, hooks));
+        config
+            .get_str(name)
+            .into_iter()
+            .for_each(|hooks| config.insert(spelled, hooks));
     }
     config
 }
@@ -195,22 +285,36 @@ pub(super) fn config_value(node: &Node, name: &str) -> Option<Value> {
         _ => return node.effective_config(name).map(Value::from),
     };
     let hooks = node.hooks(time).unwrap_or_default().into_iter();
-    Some(Value::list(
-        hooks.map(|hook| Value::dict([("sql", Value::from(hook.sql)), ("transaction", hook.in_transaction.into())])),
-    ))
+    Some(Value::list(hooks.map(|hook| {
+        Value::dict([
+            ("sql", Value::from(hook.sql)),
+            ("transaction", hook.in_transaction.into()),
+        ])
+    })))
 }
 
 fn column(column: &ColumnSpec) -> Value {
-    let meta = || column.meta.as_deref().map_or_else(|| Dict::default().into(), Value::from);
+    let meta = || {
+        column
+            .meta
+            .as_deref()
+            .map_or_else(|| Dict::default().into(), Value::from)
+    };
     Value::dict([
         ("name", Value::from(&column.name)),
         ("description", column.description.clone().into()),
         ("data_type", column.data_type.as_ref().into()),
         ("quote", column.quote.then_some(true).into()),
-        ("constraints", Value::list(column.constraints.iter().map(constraint))),
+        (
+            "constraints",
+            Value::list(column.constraints.iter().map(constraint)),
+        ),
         ("tags", Value::list(&column.tags)),
         ("meta", meta()),
-        ("config", Value::dict([("tags", Value::list(&column.tags)), ("meta", meta())])),
+        (
+            "config",
+            Value::dict([("tags", Value::list(&column.tags)), ("meta", meta())]),
+        ),
     ])
 }
 

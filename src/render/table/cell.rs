@@ -11,12 +11,16 @@ pub fn read(text: &str, kind: ValueKind, dialect: Dialect) -> Value {
         ValueKind::Boolean => Some((text == "t").into()),
         ValueKind::Integer => text.parse().ok().map(Value::Int),
         ValueKind::Decimal => Decimal::parse(text).map(Value::object),
-        ValueKind::Float => text.parse().ok().and_then(|n| Decimal::parse(&Value::Float(n).repr())).map(Value::object),
+        ValueKind::Float => text
+            .parse()
+            .ok()
+            .and_then(|n| Decimal::parse(&Value::Float(n).repr()))
+            .map(Value::object),
         ValueKind::Date => text.parse().ok().map(|date| Value::object(Date(date))),
         ValueKind::Timestamp | ValueKind::TimestampTz => DateTime::parse(text).map(Value::object),
-        ValueKind::Json if postgres => {
-            serde_json::from_str::<serde_json::Value>(text).ok().and_then(|json| flat(json.into()))
-        }
+        ValueKind::Json if postgres => serde_json::from_str::<serde_json::Value>(text)
+            .ok()
+            .and_then(|json| flat(json.into())),
         ValueKind::Array if postgres => array(text).and_then(flat),
         _ => None,
     };
@@ -47,8 +51,12 @@ fn array(text: &str) -> Option<Value> {
                 json.push_str(&serde_json::to_string(&element).ok()?);
             }
             _ => {
-                let element: String =
-                    [c].into_iter().chain(std::iter::from_fn(|| chars.next_if(|c| !matches!(c, ',' | '}')))).collect();
+                let element: String = [c]
+                    .into_iter()
+                    .chain(std::iter::from_fn(|| {
+                        chars.next_if(|c| !matches!(c, ',' | '}'))
+                    }))
+                    .collect();
                 json.push_str(&match &*element {
                     "NULL" => "null".into(),
                     _ if element.parse::<serde_json::Number>().is_ok() => element,
@@ -57,5 +65,7 @@ fn array(text: &str) -> Option<Value> {
             }
         }
     }
-    serde_json::from_str::<serde_json::Value>(&json).ok().map(Value::from)
+    serde_json::from_str::<serde_json::Value>(&json)
+        .ok()
+        .map(Value::from)
 }

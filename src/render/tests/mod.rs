@@ -28,15 +28,29 @@ struct Zoo {
 /// A root `dbt_project.yml` among the files is added to the two lines of the usual one.
 fn try_zoo(files: &[(&str, &str)], options: LoadOptions) -> Result<Zoo> {
     let folder = tempfile::tempdir().unwrap();
-    for (path, text) in [("dbt_project.yml", ""), ("profiles.yml", PROFILES)].iter().chain(files) {
-        let start = if *path == "dbt_project.yml" { PROJECT } else { "" };
+    for (path, text) in [("dbt_project.yml", ""), ("profiles.yml", PROFILES)]
+        .iter()
+        .chain(files)
+    {
+        let start = if *path == "dbt_project.yml" {
+            PROJECT
+        } else {
+            ""
+        };
         let path = folder.path().join(path);
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();
         std::fs::write(path, format!("{start}{text}")).unwrap();
     }
     let here = Some(folder.path().to_owned());
-    let renderer = load(&LoadOptions { project_dir: here.clone(), profiles_dir: here, ..options })?;
-    Ok(Zoo { renderer, _folder: folder })
+    let renderer = load(&LoadOptions {
+        project_dir: here.clone(),
+        profiles_dir: here,
+        ..options
+    })?;
+    Ok(Zoo {
+        renderer,
+        _folder: folder,
+    })
 }
 
 fn zoo(files: &[(&str, &str)]) -> Zoo {
@@ -44,7 +58,14 @@ fn zoo(files: &[(&str, &str)]) -> Zoo {
 }
 
 fn snowflake_zoo(files: &[(&str, &str)]) -> Zoo {
-    try_zoo(files, LoadOptions { target: Some("snow".into()), ..LoadOptions::default() }).unwrap()
+    try_zoo(
+        files,
+        LoadOptions {
+            target: Some("snow".into()),
+            ..LoadOptions::default()
+        },
+    )
+    .unwrap()
 }
 
 fn squeezed(sql: &str) -> String {
@@ -54,11 +75,20 @@ fn squeezed(sql: &str) -> String {
 impl Zoo {
     fn id(&self, name: &str) -> NodeId {
         let project = self.renderer.project();
-        project.ids().find(|&id| project[id].name == name).unwrap_or_else(|| panic!("no {name} in {:?}", self.names()))
+        project
+            .ids()
+            .find(|&id| project[id].name == name)
+            .unwrap_or_else(|| panic!("no {name} in {:?}", self.names()))
     }
 
     fn names(&self) -> Vec<&str> {
-        let mut names: Vec<_> = self.renderer.project().nodes.iter().map(|node| node.name.as_str()).collect();
+        let mut names: Vec<_> = self
+            .renderer
+            .project()
+            .nodes
+            .iter()
+            .map(|node| node.name.as_str())
+            .collect();
         names.sort_unstable();
         names
     }
@@ -68,13 +98,21 @@ impl Zoo {
     }
 
     fn parents(&self, name: &str) -> Vec<&str> {
-        let mut names: Vec<_> = self.node(name).parents.iter().map(|&id| &*self.renderer.project()[id].name).collect();
+        let mut names: Vec<_> = self
+            .node(name)
+            .parents
+            .iter()
+            .map(|&id| &*self.renderer.project()[id].name)
+            .collect();
         names.sort_unstable();
         names
     }
 
     fn render(&self, name: &str, request: Request) -> Result<String> {
-        self.renderer.open(self.id(name), request).select().map(|rendered| squeezed(&rendered.sql))
+        self.renderer
+            .open(self.id(name), request)
+            .select()
+            .map(|rendered| squeezed(&rendered.sql))
     }
 
     fn sql(&self, name: &str) -> String {

@@ -27,7 +27,10 @@ fn park() -> Zoo {
     zoo(&[
         ("models/p.yml", PROPERTIES),
         ("selectors.yml", SELECTORS),
-        ("models/in/a.sql", "{{ config(tags='x', materialized='table') }}{{ source('gate', 'ins') }}"),
+        (
+            "models/in/a.sql",
+            "{{ config(tags='x', materialized='table') }}{{ source('gate', 'ins') }}",
+        ),
         ("models/in/deep/b.sql", "{{ ref('a') }}"),
         ("models/out/c.sql", "{{ ref('b') }}"),
         ("models/out/d.sql", "{{ config(tags='xy') }}"),
@@ -40,12 +43,19 @@ fn park() -> Zoo {
 impl Zoo {
     fn picked(&self, selection: &Selection) -> Result<String> {
         let project = self.renderer.project();
-        let names: BTreeSet<_> = project.select(selection)?.into_iter().map(|id| project[id].name.as_str()).collect();
+        let names: BTreeSet<_> = project
+            .select(selection)?
+            .into_iter()
+            .map(|id| project[id].name.as_str())
+            .collect();
         Ok(Vec::from_iter(names).join(" "))
     }
 
     fn select(&self, words: &str) -> Result<String> {
-        self.picked(&Selection { select: vec![words.into()], ..Selection::default() })
+        self.picked(&Selection {
+            select: vec![words.into()],
+            ..Selection::default()
+        })
     }
 }
 
@@ -79,12 +89,23 @@ fn methods_and_operators_pick_what_dbt_picks() {
 fn named_selectors_build_on_each_other_and_one_is_the_default() {
     let park = park();
     assert_eq!(
-        park.picked(&Selection { selector: Some("careful".into()), ..Selection::default() }).unwrap(),
+        park.picked(&Selection {
+            selector: Some("careful".into()),
+            ..Selection::default()
+        })
+        .unwrap(),
         "alone b c"
     );
     assert_eq!(park.picked(&Selection::default()).unwrap(), "a c");
     let exclude = vec!["+c".into(), "nothing".into()];
-    assert_eq!(park.picked(&Selection { exclude, ..Selection::default() }).unwrap(), "board d e");
+    assert_eq!(
+        park.picked(&Selection {
+            exclude,
+            ..Selection::default()
+        })
+        .unwrap(),
+        "board d e"
+    );
 }
 
 #[test]
@@ -96,7 +117,15 @@ fn a_mistake_is_refused_with_a_way_on() {
         ("a, b", "no space"),
         ("state:new", "dbt -q ls"),
     ] {
-        assert!(park.select(words).unwrap_err().hint.as_ref().unwrap().contains(hint), "{words}");
+        assert!(
+            park.select(words)
+                .unwrap_err()
+                .hint
+                .as_ref()
+                .unwrap()
+                .contains(hint),
+            "{words}"
+        );
     }
 }
 

@@ -7,14 +7,26 @@ use std::process::Command;
 use crate::diagnostic::{Diagnostic, Result};
 
 pub fn open(path: &Path, line: usize) -> Result<()> {
-    let named = ["VISUAL", "EDITOR"].into_iter().filter_map(|name| std::env::var(name).ok());
-    let editor = named.into_iter().find(|editor| !editor.trim().is_empty()).unwrap_or_else(|| "vi".into());
-    let failed = |why: String| Diagnostic::usage(format!("the editor `{editor}` {why}")).hint("set $EDITOR");
-    let words = shell_words::split(&editor).map_err(|error| failed(format!("is not a command: {error}")))?;
-    let (program, flags) = words.split_first().ok_or_else(|| failed("is not a command".into()))?;
+    let named = ["VISUAL", "EDITOR"]
+        .into_iter()
+        .filter_map(|name| std::env::var(name).ok());
+    let editor = named
+        .into_iter()
+        .find(|editor| !editor.trim().is_empty())
+        .unwrap_or_else(|| "vi".into());
+    let failed =
+        |why: String| Diagnostic::usage(format!("the editor `{editor}` {why}")).hint("set $EDITOR");
+    let words = shell_words::split(&editor)
+        .map_err(|error| failed(format!("is not a command: {error}")))?;
+    let (program, flags) = words
+        .split_first()
+        .ok_or_else(|| failed("is not a command".into()))?;
     // An absolute path cannot be taken for a flag.
     let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
-    let status = Command::new(program).args(flags).args(at_line(program, &path, line)).status();
+    let status = Command::new(program)
+        .args(flags)
+        .args(at_line(program, &path, line))
+        .status();
     match status.map_err(|error| failed(format!("cannot start: {error}")))? {
         status if status.success() => Ok(()),
         status => Err(failed(format!("failed ({status})"))),

@@ -43,7 +43,11 @@ fn waiting_events() -> io::Result<Vec<Event>> {
         events.push(event::read()?);
     }
     let is_burst = events.iter().filter(|event| event.is_key()).count() > 1;
-    Ok(is_burst.then_some(Event::Burst).into_iter().chain(events.into_iter().filter_map(translate)).collect())
+    Ok(is_burst
+        .then_some(Event::Burst)
+        .into_iter()
+        .chain(events.into_iter().filter_map(translate))
+        .collect())
 }
 
 fn translate(event: event::Event) -> Option<Event> {
@@ -71,8 +75,12 @@ pub struct Signals {
 
 impl Signals {
     pub fn listen(sender: Sender<Message>) -> io::Result<Self> {
-        let mut signals = signal_hook::iterator::Signals::new([SIGINT, SIGQUIT, SIGTERM, SIGHUP, SIGCONT])?;
-        let listener = Self { handle: signals.handle(), is_lent: Arc::default() };
+        let mut signals =
+            signal_hook::iterator::Signals::new([SIGINT, SIGQUIT, SIGTERM, SIGHUP, SIGCONT])?;
+        let listener = Self {
+            handle: signals.handle(),
+            is_lent: Arc::default(),
+        };
         let is_lent = Arc::clone(&listener.is_lent);
         std::thread::spawn(move || {
             for signal in signals.forever() {
@@ -104,5 +112,7 @@ impl Drop for Signals {
 
 /// Does what Ctrl-Z does in a shell, and returns when the job goes on. With no shell to go back to, that is at once.
 pub fn stop_job() -> io::Result<()> {
-    Ok(rustix::process::kill_current_process_group(rustix::process::Signal::TSTP)?)
+    Ok(rustix::process::kill_current_process_group(
+        rustix::process::Signal::TSTP,
+    )?)
 }

@@ -39,7 +39,11 @@ impl Jobs {
     pub fn new(sender: Sender<Message>) -> Self {
         let for_log = sender.clone();
         let log = Arc::new(move |sent| drop(for_log.send(Message::Event(Event::Sent(sent)))));
-        Self(Shared { lanes: Arc::default(), sender, log })
+        Self(Shared {
+            lanes: Arc::default(),
+            sender,
+            log,
+        })
     }
 
     pub fn start(&self, job: Job) {
@@ -50,11 +54,23 @@ impl Jobs {
             return;
         }
         let shared = self.0.clone();
-        match std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || shared.serve(id.lane)) {
-            Ok(_) => drop(lanes.insert(id.lane, Slot { running: Cancel::default(), waiting: Some(job) })),
-            Err(error) => {
-                self.0.tell(id, News::Ended(Err(Diagnostic::usage(format!("cannot start a thread: {error}")))))
-            }
+        match std::thread::Builder::new()
+            .stack_size(STACK_BYTES)
+            .spawn(move || shared.serve(id.lane))
+        {
+            Ok(_) => drop(lanes.insert(
+                id.lane,
+                Slot {
+                    running: Cancel::default(),
+                    waiting: Some(job),
+                },
+            )),
+            Err(error) => self.0.tell(
+                id,
+                News::Ended(Err(Diagnostic::usage(format!(
+                    "cannot start a thread: {error}"
+                )))),
+            ),
         }
     }
 
@@ -62,7 +78,8 @@ impl Jobs {
         if let Some(slot) = self.0.lanes.0.lock().get_mut(&lane) {
             slot.running.cancel();
             if let Some(job) = slot.waiting.take() {
-                self.0.tell(job.id, News::Ended(Err(Diagnostic::cancelled())));
+                self.0
+                    .tell(job.id, News::Ended(Err(Diagnostic::cancelled())));
             }
         }
     }
@@ -76,7 +93,12 @@ impl Drop for Jobs {
             slot.running.cancel();
             slot.waiting = None;
         }
-        let deadline = Instant::now() + if lanes.contains_key(&Lane::Write) { WRITE_GRACE } else { GRACE };
+        let deadline = Instant::now()
+            + if lanes.contains_key(&Lane::Write) {
+                WRITE_GRACE
+            } else {
+                GRACE
+            };
         idle.wait_while_until(&mut lanes, |lanes| !lanes.is_empty(), deadline);
     }
 }
@@ -85,10 +107,20 @@ impl Shared {
     fn serve(&self, lane: Lane) {
         while let Some((Job { id, task }, cancel)) = self.next(lane) {
             let tell = |news| self.tell(id, news);
-            if let Err(panic) = catch_unwind(AssertUnwindSafe(|| work::perform(task, &self.log, &cancel, &tell))) {
-                let said = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-                let error = Diagnostic::usage(format!("internal error: {}", said.unwrap_or("a job panicked")));
-                tell(News::Ended(Err(error.hint("this is a fault in highwater; please report it"))));
+            if let Err(panic) = catch_unwind(AssertUnwindSafe(|| {
+                work::perform(task, &self.log, &cancel, &tell)
+            })) {
+                let said = panic
+                    .downcast_ref::<String>()
+                    .map(String::as_str)
+                    .or(panic.downcast_ref::<&str>().copied());
+                let error = Diagnostic::usage(format!(
+                    "internal error: {}",
+                    said.unwrap_or("a job panicked")
+                ));
+                tell(News::Ended(Err(
+                    error.hint("this is a fault in highwater; please report it")
+                )));
             }
         }
     }
@@ -107,6 +139,8 @@ impl Shared {
 
     fn tell(&self, id: work::JobId, news: News) {
         // Nobody listens once the UI has closed.
-        let _ = self.sender.send(Message::Event(Event::News(id, Box::new(news))));
+        let _ = self
+            .sender
+            .send(Message::Event(Event::News(id, Box::new(news))));
     }
 }

@@ -72,12 +72,16 @@ impl Runtime {
                 Err(RecvTimeoutError::Disconnected) => break,
             };
             let clock = Instant::now();
-            let waiting = std::iter::from_fn(|| (clock.elapsed() < LONGEST_BATCH).then(|| messages.try_recv().ok())?);
+            let waiting = std::iter::from_fn(|| {
+                (clock.elapsed() < LONGEST_BATCH).then(|| messages.try_recv().ok())?
+            });
             for message in std::iter::once(first).chain(waiting) {
                 match message {
                     Message::Event(event) => self.handle(event)?,
                     Message::Typed(events) => {
-                        events.into_iter().try_for_each(|event| self.handle(event))?;
+                        events
+                            .into_iter()
+                            .try_for_each(|event| self.handle(event))?;
                         if self.outcome.is_none() {
                             self.input.resume();
                         }
@@ -102,7 +106,9 @@ impl Runtime {
                 Effect::Repaint => self.terminal.retake()?,
                 Effect::Suspend => self.terminal.lend(input::stop_job)??,
                 Effect::Edit(path, line) => {
-                    let edited = self.terminal.lend(|| self.signals.ignoring_keys(|| editor::open(&path, line)))?;
+                    let edited = self
+                        .terminal
+                        .lend(|| self.signals.ignoring_keys(|| editor::open(&path, line)))?;
                     self.handle(edited.map_or_else(Event::Problem, |()| Event::FilesChanged))?;
                 }
                 Effect::Quit(outcome) => self.outcome = Some(outcome),

@@ -39,7 +39,10 @@ impl Terminal {
         // The theme obeys NO_COLOR. crossterm's way of obeying it resets bold and reversed text too.
         crossterm::style::force_color_output(true);
         let output = BufWriter::with_capacity(1 << 16, io::stdout());
-        let mut terminal = Self { screen: ratatui::Terminal::new(CrosstermBackend::new(output))?, has_mouse };
+        let mut terminal = Self {
+            screen: ratatui::Terminal::new(CrosstermBackend::new(output))?,
+            has_mouse,
+        };
         terminal.enter()?;
         Ok(terminal)
     }
@@ -52,7 +55,9 @@ impl Terminal {
     }
 
     pub fn draw(&mut self, app: &mut App) -> io::Result<()> {
-        self.screen.draw(|frame| view::draw(app, frame.buffer_mut())).map(drop)
+        self.screen
+            .draw(|frame| view::draw(app, frame.buffer_mut()))
+            .map(drop)
     }
 
     /// Sets it up and draws it afresh, whatever was done to it. Unlike `clear`, this asks the terminal nothing.
@@ -65,7 +70,10 @@ impl Terminal {
 
     pub fn set_mouse(&mut self, is_on: bool) -> io::Result<()> {
         self.has_mouse = is_on;
-        execute!(io::stdout(), Print(if is_on { MOUSE_ON } else { MOUSE_OFF }))
+        execute!(
+            io::stdout(),
+            Print(if is_on { MOUSE_ON } else { MOUSE_OFF })
+        )
     }
 
     pub fn copy(&mut self, text: &str) -> io::Result<()> {
@@ -89,7 +97,13 @@ impl Drop for Terminal {
 /// A terminal that has hung up takes none of this, and there is nobody left to tell.
 fn give_back() {
     if IS_TAKEN.swap(false, Ordering::SeqCst) {
-        let _ = execute!(io::stdout(), Print(MOUSE_OFF), DisableBracketedPaste, LeaveAlternateScreen, cursor::Show);
+        let _ = execute!(
+            io::stdout(),
+            Print(MOUSE_OFF),
+            DisableBracketedPaste,
+            LeaveAlternateScreen,
+            cursor::Show
+        );
         let _ = terminal::disable_raw_mode();
     }
 }

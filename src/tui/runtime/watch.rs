@@ -22,7 +22,10 @@ pub struct Watch {
 
 impl Watch {
     pub fn new(sender: Sender<Message>) -> Self {
-        Self { sender, watcher: Arc::default() }
+        Self {
+            sender,
+            watcher: Arc::default(),
+        }
     }
 
     /// On a thread, since it walks the folders.
@@ -31,7 +34,9 @@ impl Watch {
         std::thread::spawn(move || match watch(&root, sender.clone()) {
             Ok(watcher) => *slot.lock() = Some(watcher),
             Err(error) => {
-                let problem = Diagnostic::project(format!("saved files will not reload by themselves: {error}"));
+                let problem = Diagnostic::project(format!(
+                    "saved files will not reload by themselves: {error}"
+                ));
                 let _ = sender.send(Message::Event(Event::Problem(problem)));
             }
         });
@@ -42,15 +47,26 @@ fn watch(root: &Path, sender: Sender<Message>) -> notify::Result<RecommendedWatc
     let mut watcher = notify::recommended_watcher(move |event: notify::Result<notify::Event>| {
         let is_source = |path: &PathBuf| {
             let end = path.extension().unwrap_or_default();
-            !is_hidden(path) && EXTENSIONS.iter().any(|known| end.eq_ignore_ascii_case(known))
+            !is_hidden(path)
+                && EXTENSIONS
+                    .iter()
+                    .any(|known| end.eq_ignore_ascii_case(known))
         };
-        if event.is_ok_and(|event| !matches!(event.kind, EventKind::Access(_)) && event.paths.iter().any(is_source)) {
+        if event.is_ok_and(|event| {
+            !matches!(event.kind, EventKind::Access(_)) && event.paths.iter().any(is_source)
+        }) {
             let _ = sender.send(Message::Event(Event::FilesChanged));
         }
     })?;
     watcher.watch(root, RecursiveMode::NonRecursive)?;
-    for folder in root.read_dir()?.flatten().map(|entry| entry.path()).filter(|path| path.is_dir()) {
-        let is_foreign = UNWATCHED.iter().any(|name| folder.ends_with(name)) || folder.join("pyvenv.cfg").exists();
+    for folder in root
+        .read_dir()?
+        .flatten()
+        .map(|entry| entry.path())
+        .filter(|path| path.is_dir())
+    {
+        let is_foreign = UNWATCHED.iter().any(|name| folder.ends_with(name))
+            || folder.join("pyvenv.cfg").exists();
         if !is_foreign && !is_hidden(&folder) {
             watcher.watch(&folder, RecursiveMode::Recursive)?;
         }
@@ -59,5 +75,6 @@ fn watch(root: &Path, sender: Sender<Message>) -> notify::Result<RecommendedWatc
 }
 
 fn is_hidden(path: &Path) -> bool {
-    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
+    path.file_name()
+        .is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
 }

@@ -12,8 +12,13 @@ use crate::tui::work::{Depth, Lane, Remedy, Request, Topic};
 impl App {
     /// Why an action can do nothing now.
     pub fn why_not(&self, action: Action) -> Option<&'static str> {
-        let group = entries().find(|(_, entry)| entry.action == action).map(|(group, _)| group);
-        let is_always_there = matches!(action, Action::Palette | Action::Theme | Action::Mouse | Action::Log);
+        let group = entries()
+            .find(|(_, entry)| entry.action == action)
+            .map(|(group, _)| group);
+        let is_always_there = matches!(
+            action,
+            Action::Palette | Action::Theme | Action::Mouse | Action::Log
+        );
         let Some(site) = &self.site else {
             return (matches!(action, Action::Lock | Action::Open)
                 || group != Some(Group::Everywhere) && !is_always_there)
@@ -27,7 +32,9 @@ impl App {
         match action {
             _ if action.starts_a_write() && self.why_no_write().is_some() => self.why_no_write(),
             _ if needs_model && self.list.current().is_none() => Some("no model is selected"),
-            Action::Open if self.layers.is_empty() && self.list.current().is_none() => Some("no model is selected"),
+            Action::Open if self.layers.is_empty() && self.list.current().is_none() => {
+                Some("no model is selected")
+            }
             Action::Lock if self.launch.is_read_only => Some("--read-only cannot be unlocked"),
             Action::Lock if !site.is_production => Some("only a production target has a lock"),
             Action::Suspend if self.is_writing() => {
@@ -37,7 +44,9 @@ impl App {
             Action::Target if site.workspace.project().target.siblings.len() < 2 => {
                 Some("the profile has no other target")
             }
-            Action::Fix if self.remedies().is_empty() => Some("no fix is known that a command could apply"),
+            Action::Fix if self.remedies().is_empty() => {
+                Some("no fix is known that a command could apply")
+            }
             Action::Progress if self.write.is_none() => Some("nothing has been written yet"),
             Action::NextView if !matches!(self.pane.tab, Tab::Sql | Tab::Days) => {
                 Some("only SQL and Days have other views")
@@ -48,23 +57,41 @@ impl App {
 
     pub(super) fn browse(&mut self, action: Action) {
         let is_full_screen = self.pane.is_full_screen;
-        let height = if is_full_screen { self.pane.scroll.height } else { self.geometry.list.height.into() };
+        let height = if is_full_screen {
+            self.pane.scroll.height
+        } else {
+            self.geometry.list.height.into()
+        };
         if let Some(step) = step(action, height) {
-            return if is_full_screen { self.pane.scroll.by(step) } else { self.list.move_by(step) };
+            return if is_full_screen {
+                self.pane.scroll.by(step)
+            } else {
+                self.list.move_by(step)
+            };
         }
         match action {
             Action::OtherDown | Action::OtherUp => {
                 let step = if action == Action::OtherDown { 1 } else { -1 };
-                if is_full_screen { self.list.move_by(step) } else { self.pane.scroll.by(step * 3) }
+                if is_full_screen {
+                    self.list.move_by(step)
+                } else {
+                    self.pane.scroll.by(step * 3)
+                }
             }
             Action::Left | Action::Right => {
-                let step = if action == Action::Right { 1 } else { Tab::ALL.len() - 1 };
+                let step = if action == Action::Right {
+                    1
+                } else {
+                    Tab::ALL.len() - 1
+                };
                 self.open_tab(Tab::ALL[(self.pane.tab as usize + step) % Tab::ALL.len()]);
             }
             Action::Show(Tab::Sql) if self.pane.tab == Tab::Sql => self.next_view(),
             Action::Show(tab) => self.open_tab(tab),
             Action::NextView => self.next_view(),
-            Action::Open => self.pane.is_full_screen = !is_full_screen && self.list.current().is_some(),
+            Action::Open => {
+                self.pane.is_full_screen = !is_full_screen && self.list.current().is_some()
+            }
             Action::Back => self.back_out(),
             Action::Find => {
                 self.pane.is_full_screen = false;
@@ -75,7 +102,10 @@ impl App {
                 self.list.move_by(isize::from(!is_full_screen));
             }
             Action::MarkAll => self.list.toggle_all_marks(),
-            Action::Sort => self.site.iter().for_each(|site| self.list.next_sort(site.workspace.project())),
+            Action::Sort => self
+                .site
+                .iter()
+                .for_each(|site| self.list.next_sort(site.workspace.project())),
             Action::Quit if self.is_writing() => self.show(Overlay::Quit),
             Action::Quit => self.effects.push(Effect::Quit(Ok(()))),
             Action::Progress => self.show(Overlay::Write),
@@ -90,17 +120,29 @@ impl App {
     }
 
     pub(super) fn go_to(&mut self, model: &str) {
-        self.site.iter().for_each(|site| self.list.go_to(model, site.workspace.project()));
+        self.site
+            .iter()
+            .for_each(|site| self.list.go_to(model, site.workspace.project()));
     }
 
     fn next_view(&mut self) {
         self.open_tab(self.pane.tab);
         if self.pane.tab == Tab::Sql {
             self.pane.is_view_chosen = true;
-            self.pane.sql_view = SqlView::ALL[(self.pane.sql_view as usize + 1) % SqlView::ALL.len()].0;
+            self.pane.sql_view =
+                SqlView::ALL[(self.pane.sql_view as usize + 1) % SqlView::ALL.len()].0;
         } else {
-            let periods = [None, Some(Period::Hour), Some(Period::Week), Some(Period::Month)];
-            self.pane.period = periods.into_iter().skip_while(|period| *period != self.pane.period).nth(1).flatten();
+            let periods = [
+                None,
+                Some(Period::Hour),
+                Some(Period::Week),
+                Some(Period::Month),
+            ];
+            self.pane.period = periods
+                .into_iter()
+                .skip_while(|period| *period != self.pane.period)
+                .nth(1)
+                .flatten();
             self.abandon(Lane::Topic(Topic::Gaps));
             self.readings.forget(Topic::Gaps);
         }
@@ -116,14 +158,22 @@ impl App {
             self.list.filter.clear();
             self.list.apply_filter(site.workspace.project());
         } else if self.list.marked() > 0 {
-            self.list.rows.iter_mut().for_each(|row| row.is_marked = false);
+            self.list
+                .rows
+                .iter_mut()
+                .for_each(|row| row.is_marked = false);
         } else {
             self.pane.tab = Tab::Why;
         }
     }
 
     fn inspect(&mut self, action: Action) {
-        let current: Vec<_> = self.list.current().map(|row| row.model.id).into_iter().collect();
+        let current: Vec<_> = self
+            .list
+            .current()
+            .map(|row| row.model.id)
+            .into_iter()
+            .collect();
         match action {
             Action::Check | Action::Test => {
                 if action == Action::Check {
@@ -132,7 +182,11 @@ impl App {
                 self.open_tab(Tab::Check);
                 self.read(
                     self.list.chosen(),
-                    if action == Action::Check { Topic::Check } else { Topic::Tests },
+                    if action == Action::Check {
+                        Topic::Check
+                    } else {
+                        Topic::Tests
+                    },
                     Depth::Full,
                 );
             }
@@ -142,11 +196,17 @@ impl App {
                     .current()
                     .map(|row| row.model.unique_key.as_slice())
                     .filter(|_| self.tried_key().is_empty());
-                self.prompt(PromptKind::CheckBy, &key.unwrap_or(self.tried_key()).join(", "));
+                self.prompt(
+                    PromptKind::CheckBy,
+                    &key.unwrap_or(self.tried_key()).join(", "),
+                );
             }
             Action::Measure if self.pane.tab == Tab::Check => self.inspect(Action::Check),
             Action::Measure => {
-                self.pane.light_topics().iter().for_each(|&topic| self.read(current.clone(), topic, Depth::Full));
+                self.pane
+                    .light_topics()
+                    .iter()
+                    .for_each(|&topic| self.read(current.clone(), topic, Depth::Full));
                 if self.pane.tab == Tab::Why {
                     self.measure();
                 }
@@ -158,12 +218,16 @@ impl App {
             }
             Action::Doctor => {
                 self.audit = None;
-                self.examine(!self.is_metered() && self.site.as_ref().is_some_and(|site| site.outage.is_none()));
+                self.examine(
+                    !self.is_metered()
+                        && self.site.as_ref().is_some_and(|site| site.outage.is_none()),
+                );
                 self.show(Overlay::Doctor);
             }
-            Action::CopyNote => {
-                self.incident_note().iter().for_each(|note| self.copy("an incident note in Markdown", note))
-            }
+            Action::CopyNote => self
+                .incident_note()
+                .iter()
+                .for_each(|note| self.copy("an incident note in Markdown", note)),
             Action::Console => self.offer("Open in the console", self.queries()),
             Action::Log => self.show(Overlay::Log),
             Action::Edit => self.offer("Edit", self.places()),
@@ -173,8 +237,16 @@ impl App {
     }
 
     fn manage(&mut self, action: Action) {
-        let mut pick =
-            |title, offers| self.layers.push(Overlay::Picker(Picker { title, filter: String::new(), offers }).into());
+        let mut pick = |title, offers| {
+            self.layers.push(
+                Overlay::Picker(Picker {
+                    title,
+                    filter: String::new(),
+                    offers,
+                })
+                .into(),
+            )
+        };
         match action {
             Action::Palette => {
                 let is_offered = |group: Group, action| {
@@ -185,40 +257,73 @@ impl App {
                 let offered = entries().filter(|(group, entry)| is_offered(*group, entry.action));
                 pick(
                     "Commands",
-                    offered.map(|(_, entry)| Offer::new(entry.name, entry.help, Choice::Act(entry.action))).collect(),
+                    offered
+                        .map(|(_, entry)| {
+                            Offer::new(entry.name, entry.help, Choice::Act(entry.action))
+                        })
+                        .collect(),
                 );
             }
             Action::Theme => {
                 let themes = &self.preferences.themes;
                 let offer = |name: &str| {
-                    Offer::new(name, if name == themes.current().0 { "in use" } else { "" }, Choice::Theme(name.into()))
+                    Offer::new(
+                        name,
+                        if name == themes.current().0 {
+                            "in use"
+                        } else {
+                            ""
+                        },
+                        Choice::Theme(name.into()),
+                    )
                 };
                 pick("Themes", themes.names().map(offer).collect());
             }
             Action::Target => {
-                let Some(target) = self.site.as_ref().map(|site| &site.workspace.project().target) else { return };
+                let Some(target) = self
+                    .site
+                    .as_ref()
+                    .map(|site| &site.workspace.project().target)
+                else {
+                    return;
+                };
                 let offer = |name: &String| {
-                    let detail =
-                        if self.preferences.settings.is_production(name) { "production: opens locked" } else { "" };
+                    let detail = if self.preferences.settings.is_production(name) {
+                        "production: opens locked"
+                    } else {
+                        ""
+                    };
                     Offer::new(name, detail, Choice::Target(name.clone()))
                 };
                 pick(
                     "Switch to target",
-                    target.siblings.iter().filter(|name| **name != target.name).map(offer).collect(),
+                    target
+                        .siblings
+                        .iter()
+                        .filter(|name| **name != target.name)
+                        .map(offer)
+                        .collect(),
                 );
             }
             Action::Reload => {
                 self.effects.push(Effect::Repaint);
                 self.jobs.is_load_asked = true;
                 // Offline, the profile may have been mended, so it connects afresh.
-                self.open(self.launch.clone(), self.site.as_ref().is_some_and(|site| site.outage.is_none()));
+                self.open(
+                    self.launch.clone(),
+                    self.site.as_ref().is_some_and(|site| site.outage.is_none()),
+                );
             }
             Action::Mouse => {
                 self.has_mouse ^= true;
                 self.effects.push(Effect::Mouse(self.has_mouse));
                 self.say(
                     Role::Muted,
-                    if self.has_mouse { "the mouse is back" } else { "the mouse is released, to select text" },
+                    if self.has_mouse {
+                        "the mouse is back"
+                    } else {
+                        "the mouse is released, to select text"
+                    },
                 );
             }
             _ => {}
@@ -226,20 +331,48 @@ impl App {
     }
 
     fn plan_for(&mut self, action: Action) {
-        let Some(project) = self.workspace().map(|workspace| workspace.project()) else { return };
-        let run = Request::run(project, &self.list.chosen(), if action == Action::RunParents { "+" } else { "" });
-        let Some((id, model)) = self.list.current().map(|row| (row.model.id, row.model.name.clone())) else {
+        let Some(project) = self.workspace().map(|workspace| workspace.project()) else {
+            return;
+        };
+        let run = Request::run(
+            project,
+            &self.list.chosen(),
+            if action == Action::RunParents {
+                "+"
+            } else {
+                ""
+            },
+        );
+        let Some((id, model)) = self
+            .list
+            .current()
+            .map(|row| (row.model.id, row.model.name.clone()))
+        else {
             return self.prompt(PromptKind::Command, "run -s ");
         };
         let request = match action {
             Action::Command => {
-                return self.prompt(PromptKind::Command, &format!("run -s {} ", run.selection.select.join(" ")));
+                return self.prompt(
+                    PromptKind::Command,
+                    &format!("run -s {} ", run.selection.select.join(" ")),
+                );
             }
-            Action::Build => Request::Run(run::Request { task: run::Task::Build, ..run }),
-            Action::FullRefresh => {
-                Request::Run(run::Request { options: Options { full_refresh: true, ..Options::default() }, ..run })
-            }
-            Action::Undo => Request::Undo { model, operation: None, options: Options::default() },
+            Action::Build => Request::Run(run::Request {
+                task: run::Task::Build,
+                ..run
+            }),
+            Action::FullRefresh => Request::Run(run::Request {
+                options: Options {
+                    full_refresh: true,
+                    ..Options::default()
+                },
+                ..run
+            }),
+            Action::Undo => Request::Undo {
+                model,
+                operation: None,
+                options: Options::default(),
+            },
             Action::Fix => {
                 let offer = |remedy: Remedy| {
                     Offer::new(
@@ -250,20 +383,35 @@ impl App {
                 };
                 return self.offer("Fixes", self.remedies().into_iter().map(offer).collect());
             }
-            Action::Repair => Request::Repair(model, repair::Request { downstream: true, ..repair::Request::new(id) }),
+            Action::Repair => Request::Repair(
+                model,
+                repair::Request {
+                    downstream: true,
+                    ..repair::Request::new(id)
+                },
+            ),
             Action::Dedupe => {
                 // The columns that were just tried, else those that its state calls for.
                 let by = self.tried_key().to_vec();
                 let known = self.remedies().into_iter().map(|remedy| remedy.request);
-                let mut known = known
-                    .filter(|request| by.is_empty() && matches!(request, Request::Dedupe(name, _) if *name == model));
-                known
-                    .next()
-                    .unwrap_or(Request::Dedupe(model.clone(), dedupe::Request { by, ..dedupe::Request::new(id) }))
+                let mut known = known.filter(|request| {
+                    by.is_empty() && matches!(request, Request::Dedupe(name, _) if *name == model)
+                });
+                known.next().unwrap_or(Request::Dedupe(
+                    model.clone(),
+                    dedupe::Request {
+                        by,
+                        ..dedupe::Request::new(id)
+                    },
+                ))
             }
-            Action::Idempotency => {
-                Request::Idempotency(self.list.chosen().into_iter().map(|id| project[id].name.clone()).collect())
-            }
+            Action::Idempotency => Request::Idempotency(
+                self.list
+                    .chosen()
+                    .into_iter()
+                    .map(|id| project[id].name.clone())
+                    .collect(),
+            ),
             _ => Request::Run(run),
         };
         self.plan(request.into());

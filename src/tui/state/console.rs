@@ -50,7 +50,11 @@ impl App {
         if self.console.text() != sql {
             self.abandon(Lane::Console);
             let opened_with = editable(sql.trim());
-            self.console = Console { editor: opened_with.split('\n').collect(), opened_with, ..Console::default() };
+            self.console = Console {
+                editor: opened_with.split('\n').collect(),
+                opened_with,
+                ..Console::default()
+            };
             // A short query is there to be added to, and a long one to be read.
             if self.console.editor.lines().len() <= 5 {
                 self.console.editor.move_cursor(CursorMove::Bottom);
@@ -61,41 +65,70 @@ impl App {
     }
 
     pub(super) fn press_in_console(&mut self, key: Key) {
-        let action =
-            self.keymap().action(Scope::Console, key).filter(|_| self.console.is_on_rows || key.typed().is_none());
+        let action = self
+            .keymap()
+            .action(Scope::Console, key)
+            .filter(|_| self.console.is_on_rows || key.typed().is_none());
         let is_command = |action: &Action| {
             self.console.is_on_rows
-                || step(*action, 1).is_none() && !matches!(action, Action::Left | Action::Right | Action::Open)
+                || step(*action, 1).is_none()
+                    && !matches!(action, Action::Left | Action::Right | Action::Open)
         };
         match action.filter(is_command) {
             Some(action) => self.act(action),
             None if self.console.is_on_rows => {}
-            None if key.code == KeyCode::Enter && self.console.is_after_semicolon() => self.act(Action::RunQuery),
+            None if key.code == KeyCode::Enter && self.console.is_after_semicolon() => {
+                self.act(Action::RunQuery)
+            }
             None => drop(self.console.editor.input(KeyEvent::from(key))),
         }
     }
 
     pub(super) fn act_in_console(&mut self, action: Action) {
         let console = &mut self.console;
-        let reply = console.result.as_ref().and_then(|result| result.as_ref().ok()).map(|rows| &rows.reply);
+        let reply = console
+            .result
+            .as_ref()
+            .and_then(|result| result.as_ref().ok())
+            .map(|rows| &rows.reply);
         match (action, reply) {
             (Action::SwitchPane, _) => console.is_on_rows ^= true,
             (Action::Left, _) => console.first_column = console.first_column.saturating_sub(1),
             (Action::Right, Some(reply)) => {
-                console.first_column = (console.first_column + 1).min(reply.fields.len().saturating_sub(1))
+                console.first_column =
+                    (console.first_column + 1).min(reply.fields.len().saturating_sub(1))
             }
             (Action::CopyResult, Some(reply)) => {
                 let header = joined(reply.fields.iter().map(|field| &field.name), "\t");
-                let cell = |cell: &Option<String>| cell.as_deref().unwrap_or_default().replace(['\t', '\n'], " ");
-                let rows = reply.rows.iter().map(|row| joined(row.iter().map(cell), "\t"));
+                let cell = |cell: &Option<String>| {
+                    cell.as_deref()
+                        .unwrap_or_default()
+                        .replace(['\t', '\n'], " ")
+                };
+                let rows = reply
+                    .rows
+                    .iter()
+                    .map(|row| joined(row.iter().map(cell), "\t"));
                 let text = joined(std::iter::once(header).chain(rows), "\n");
                 self.copy("the rows", &text);
             }
             (Action::RunQuery, _) => {
-                let (Some(workspace), Some(row)) = (self.workspace().cloned(), self.list.current()) else { return };
-                self.start(Lane::Console, Task::Query { workspace, model: row.model.id, text: self.console.text() });
+                let (Some(workspace), Some(row)) = (self.workspace().cloned(), self.list.current())
+                else {
+                    return;
+                };
+                self.start(
+                    Lane::Console,
+                    Task::Query {
+                        workspace,
+                        model: row.model.id,
+                        text: self.console.text(),
+                    },
+                );
             }
-            _ => step(action, console.scroll.height).into_iter().for_each(|step| console.scroll.by(step)),
+            _ => step(action, console.scroll.height)
+                .into_iter()
+                .for_each(|step| console.scroll.by(step)),
         }
     }
 }
@@ -104,6 +137,8 @@ impl Console {
     fn is_after_semicolon(&self) -> bool {
         let (lines, cursor) = (self.editor.lines(), self.editor.cursor());
         cursor.0 + 1 == lines.len()
-            && lines.last().is_some_and(|last| last.ends_with(';') && cursor.1 == last.chars().count())
+            && lines
+                .last()
+                .is_some_and(|last| last.ends_with(';') && cursor.1 == last.chars().count())
     }
 }

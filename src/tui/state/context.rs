@@ -14,7 +14,11 @@ use crate::tui::work::{Reading, Remedy, Topic};
 
 /// SQL for the console, which would otherwise take its braces for Jinja.
 pub fn verbatim(sql: &str) -> String {
-    if crate::jinja::has_jinja(sql) { format!("{{% raw %}}\n{}\n{{% endraw %}}", sql.trim()) } else { sql.to_owned() }
+    if crate::jinja::has_jinja(sql) {
+        format!("{{% raw %}}\n{}\n{{% endraw %}}", sql.trim())
+    } else {
+        sql.to_owned()
+    }
 }
 
 impl App {
@@ -29,56 +33,111 @@ impl App {
     /// The columns that were tried as this model's key.
     pub fn tried_key(&self) -> &[String] {
         let current = self.list.current().map(|row| row.model.id);
-        self.pane.by.as_ref().filter(|(id, _)| Some(*id) == current).map_or(&[], |(_, by)| by)
+        self.pane
+            .by
+            .as_ref()
+            .filter(|(id, _)| Some(*id) == current)
+            .map_or(&[], |(_, by)| by)
     }
 
     pub fn findings(&self) -> &[Finding] {
-        if let Some(Reading::Findings(examined, _)) = self.reading(Topic::Findings) { &examined.findings } else { &[] }
+        if let Some(Reading::Findings(examined, _)) = self.reading(Topic::Findings) {
+            &examined.findings
+        } else {
+            &[]
+        }
     }
 
     /// What the fix key offers: the state's own fix, but on Days what is shown there.
     pub fn remedies(&self) -> Vec<Remedy> {
-        let Some((workspace, row)) = self.workspace().zip(self.list.current()) else { return Vec::new() };
+        let Some((workspace, row)) = self.workspace().zip(self.list.current()) else {
+            return Vec::new();
+        };
         let fix_of = |topic| match self.reading(topic)? {
             Reading::Gaps(gaps) => gaps.fix.as_ref(),
             Reading::Drift(drift) => drift.fix.as_ref(),
             _ => None,
         };
-        let of_days: Vec<_> = [Topic::Gaps, Topic::Drift].into_iter().filter_map(fix_of).collect();
+        let of_days: Vec<_> = [Topic::Gaps, Topic::Drift]
+            .into_iter()
+            .filter_map(fix_of)
+            .collect();
         let is_on_days = self.pane.tab == Tab::Days && !of_days.is_empty();
-        if let Some(remedy) = row.verdict.as_ref().and_then(|verdict| verdict.remedy.as_ref()).filter(|_| !is_on_days) {
+        if let Some(remedy) = row
+            .verdict
+            .as_ref()
+            .and_then(|verdict| verdict.remedy.as_ref())
+            .filter(|_| !is_on_days)
+        {
             return vec![remedy.clone()];
         }
-        let of_findings = self.findings().iter().filter_map(|finding| finding.command.as_ref()).filter(|_| !is_on_days);
-        of_days.into_iter().chain(of_findings).map(|fix| Remedy::of(workspace.project(), fix)).collect()
+        let of_findings = self
+            .findings()
+            .iter()
+            .filter_map(|finding| finding.command.as_ref())
+            .filter(|_| !is_on_days);
+        of_days
+            .into_iter()
+            .chain(of_findings)
+            .map(|fix| Remedy::of(workspace.project(), fix))
+            .collect()
     }
 
     pub(super) fn places(&self) -> Vec<Offer> {
         let mut places: Vec<(String, Place)> = Vec::new();
-        let Some(site) = &self.site else { return Vec::new() };
+        let Some(site) = &self.site else {
+            return Vec::new();
+        };
         let row = self.list.current();
         let errors = site
             .load_error
             .iter()
             .chain(row.and_then(|row| row.model.error.as_ref()))
             .chain(&site.workspace.project().errors);
-        places.extend(errors.filter_map(|error| Some((error.message.clone(), error.place.clone()?))));
+        places
+            .extend(errors.filter_map(|error| Some((error.message.clone(), error.place.clone()?))));
         if let Some((row, node)) = row.zip(self.node()) {
             if self.pane.tab == Tab::Config {
                 let entries = config(&site.workspace, row.model.id).config.into_iter();
                 places.extend(entries.filter_map(|entry| {
-                    Some((entry.name, Place { file: entry.set.file?.into(), line: entry.set.line }))
+                    Some((
+                        entry.name,
+                        Place {
+                            file: entry.set.file?.into(),
+                            line: entry.set.line,
+                        },
+                    ))
                 }));
-                places.extend(node.properties.clone().map(|place| ("description, tests".into(), place)));
+                places.extend(
+                    node.properties
+                        .clone()
+                        .map(|place| ("description, tests".into(), place)),
+                );
             }
-            let filter = row.model.filter.as_ref().map(|filter| filter_place(node, filter));
+            let filter = row
+                .model
+                .filter
+                .as_ref()
+                .map(|filter| filter_place(node, filter));
             if self.pane.tab == Tab::Why {
                 let evidence = row.verdict.iter().flat_map(|verdict| &verdict.evidence);
-                places.extend(evidence.filter_map(|evidence| Some((evidence.label.clone(), evidence.place.clone()?))));
-                places.extend(self.findings().iter().map(|finding| (finding.name.into(), finding.place.clone())));
+                places.extend(evidence.filter_map(|evidence| {
+                    Some((evidence.label.clone(), evidence.place.clone()?))
+                }));
+                places.extend(
+                    self.findings()
+                        .iter()
+                        .map(|finding| (finding.name.into(), finding.place.clone())),
+                );
             }
-            if places.iter().all(|(_, place)| place.file != node.place.file) {
-                places.push(("the model".into(), filter.unwrap_or_else(|| node.place.clone())));
+            if places
+                .iter()
+                .all(|(_, place)| place.file != node.place.file)
+            {
+                places.push((
+                    "the model".into(),
+                    filter.unwrap_or_else(|| node.place.clone()),
+                ));
             }
         } else {
             places.push(("the project".into(), Place::file("dbt_project.yml")));
@@ -86,16 +145,28 @@ impl App {
         // An editor opens a whole file, so only Config asks which line of it.
         let mut seen = std::collections::HashSet::new();
         places.retain(|(_, place)| {
-            seen.insert((place.file.clone(), place.line.filter(|_| self.pane.tab == Tab::Config)))
+            seen.insert((
+                place.file.clone(),
+                place.line.filter(|_| self.pane.tab == Tab::Config),
+            ))
         });
-        places.into_iter().map(|(name, place)| Offer::new(name, place.to_string(), Choice::Edit(place))).collect()
+        places
+            .into_iter()
+            .map(|(name, place)| Offer::new(name, place.to_string(), Choice::Edit(place)))
+            .collect()
     }
 
     /// The SQL that the SQL tab shows.
     fn shown_sql(&self) -> Option<String> {
-        match (self.pane.sql_view, self.reading(Topic::Select), self.reading(Topic::Statements)) {
+        match (
+            self.pane.sql_view,
+            self.reading(Topic::Select),
+            self.reading(Topic::Statements),
+        ) {
             (SqlView::File, ..) => Some(self.node()?.raw_sql.to_string()),
-            (SqlView::Statements, _, Some(Reading::Statements(statements))) => Some(statements.join(";\n\n") + ";"),
+            (SqlView::Statements, _, Some(Reading::Statements(statements))) => {
+                Some(statements.join(";\n\n") + ";")
+            }
             (SqlView::Statements, ..) => None,
             (SqlView::Full, Some(Reading::Select(select)), _) => select.full.clone().ok(),
             (_, Some(Reading::Select(select)), _) => Some(select.incremental.clone()),
@@ -113,7 +184,9 @@ impl App {
             _ => None,
         };
         match self.pane.tab {
-            Tab::Sql if self.pane.sql_view != SqlView::Statements => queries.push(("the select", self.shown_sql())),
+            Tab::Sql if self.pane.sql_view != SqlView::Statements => {
+                queries.push(("the select", self.shown_sql()))
+            }
             Tab::Check => queries.push(("the dry run", of(Topic::Check))),
             Tab::Days => queries.extend([
                 ("rows by period", of(Topic::Gaps)),
@@ -124,27 +197,44 @@ impl App {
         }
         let is_template = self.pane.tab == Tab::Sql && self.pane.sql_view == SqlView::File;
         let offer = |name: &str, sql: String| Offer::new(name, "", Choice::Query(sql));
-        let used = queries
-            .into_iter()
-            .filter_map(|(name, sql)| Some(offer(name, if is_template { sql? } else { verbatim(&sql?) })));
+        let used = queries.into_iter().filter_map(|(name, sql)| {
+            Some(offer(
+                name,
+                if is_template { sql? } else { verbatim(&sql?) },
+            ))
+        });
         let mut offers: Vec<_> = used.collect();
         if offers.is_empty() {
-            let watermark =
-                self.list.current().and_then(|row| row.model.watermark.stored_name.as_ref()).zip(self.workspace());
-            let order =
-                watermark.map(|(column, workspace)| format!("\norder by {} desc", workspace.dialect().quote(column)));
+            let watermark = self
+                .list
+                .current()
+                .and_then(|row| row.model.watermark.stored_name.as_ref())
+                .zip(self.workspace());
+            let order = watermark.map(|(column, workspace)| {
+                format!("\norder by {} desc", workspace.dialect().quote(column))
+            });
             offers.push(offer(
                 "the newest rows",
-                format!("select * from {{{{ this }}}}{}\nlimit 100", order.unwrap_or_default()),
+                format!(
+                    "select * from {{{{ this }}}}{}\nlimit 100",
+                    order.unwrap_or_default()
+                ),
             ));
         }
-        offers.splice(0..0, self.console.draft().map(|draft| offer("your last query", draft)));
+        offers.splice(
+            0..0,
+            self.console
+                .draft()
+                .map(|draft| offer("your last query", draft)),
+        );
         offers
     }
 
     /// The commands that give what the open tab shows.
     pub fn tab_commands(&self) -> Vec<CommandLine> {
-        let Some(name) = self.node().map(|node| node.name.as_str()) else { return Vec::new() };
+        let Some(name) = self.node().map(|node| node.name.as_str()) else {
+            return Vec::new();
+        };
         let line = |verb| CommandLine::new([verb, name]);
         match (self.pane.tab, self.pane.sql_view) {
             (Tab::Why, _) => vec![line("status"), line("doctor")],
@@ -152,7 +242,10 @@ impl App {
             (Tab::Sql, SqlView::Statements) => vec![line("sql").words(["--statements"])],
             (Tab::Sql, SqlView::Incremental) => vec![line("sql").words(["--incremental"])],
             (Tab::Sql, _) => Vec::new(),
-            (Tab::Check, _) => vec![line("check").list("--by", self.tried_key()), line("test").words(["--show"])],
+            (Tab::Check, _) => vec![
+                line("check").list("--by", self.tried_key()),
+                line("test").words(["--show"]),
+            ],
             (Tab::Config, _) => vec![line("config")],
             (Tab::Days, _) => vec![
                 line("gaps").flag("--period", self.pane.period.map(|period| period.name())),
@@ -169,8 +262,15 @@ impl App {
         if let Some(sql) = self.shown_sql().filter(|_| self.pane.tab == Tab::Sql) {
             return self.copy("the SQL", sql.trim());
         }
-        let remedy = self.remedies().into_iter().next().filter(|_| matches!(self.pane.tab, Tab::Why | Tab::Days));
-        match remedy.map(|remedy| remedy.request.command_line()).or_else(|| self.tab_commands().into_iter().next()) {
+        let remedy = self
+            .remedies()
+            .into_iter()
+            .next()
+            .filter(|_| matches!(self.pane.tab, Tab::Why | Tab::Days));
+        match remedy
+            .map(|remedy| remedy.request.command_line())
+            .or_else(|| self.tab_commands().into_iter().next())
+        {
             Some(command) => self.copy_commands(&[command]),
             None => self.say(Role::Warning, "there is nothing to copy here"),
         }

@@ -20,14 +20,20 @@ const LONGEST_QUERY: usize = 1 << 20;
 
 impl App {
     pub(super) fn press(&mut self, key: Key) {
-        let scope =
-            if matches!(self.overlay(), Some(Overlay::Plan(_) | Overlay::Quit)) { Scope::Plan } else { Scope::Main };
+        let scope = if matches!(self.overlay(), Some(Overlay::Plan(_) | Overlay::Quit)) {
+            Scope::Plan
+        } else {
+            Scope::Main
+        };
         let action = self.keymap().action(scope, key);
         let is_plan = scope == Scope::Plan;
         match self.layers.last_mut().map(|layer| &mut layer.overlay) {
             Some(Overlay::Console) => return self.press_in_console(key),
             Some(Overlay::Prompt(prompt))
-                if !matches!(action, Some(Action::Open | Action::Back | Action::Cancel | Action::Suspend)) =>
+                if !matches!(
+                    action,
+                    Some(Action::Open | Action::Back | Action::Cancel | Action::Suspend)
+                ) =>
             {
                 if key.code != KeyCode::Enter {
                     prompt.field.input(KeyEvent::from(key));
@@ -48,13 +54,22 @@ impl App {
             KeyCode::BackTab => Some(Action::Left),
             _ => None,
         };
-        action.or(by_tab).into_iter().for_each(|action| self.act(action));
+        action
+            .or(by_tab)
+            .into_iter()
+            .for_each(|action| self.act(action));
     }
 
     /// Pasted text goes into the field that is open, or nowhere. It never acts as keys.
     pub(super) fn paste(&mut self, text: &str) {
         let is_query = matches!(self.overlay(), Some(Overlay::Console));
-        if text.len() > if is_query { LONGEST_QUERY } else { LONGEST_LINE } {
+        if text.len()
+            > if is_query {
+                LONGEST_QUERY
+            } else {
+                LONGEST_LINE
+            }
+        {
             return self.say(Role::Warning, "that is too long to paste here");
         }
         let line = editable(text).trim().replace('\n', " ");
@@ -77,35 +92,78 @@ impl App {
     fn edit_field(&mut self, change: impl FnOnce(&mut String) -> bool) -> bool {
         let wants_name = matches!(self.overlay(), Some(Overlay::Plan(dialog)) if self.site.as_ref().is_some_and(|site| site.is_unlocked) && self.gate(dialog) != Gate::Closed);
         match (self.layers.last_mut(), &self.site) {
-            (Some(Layer { overlay: Overlay::Find, .. }), Some(site)) => {
+            (
+                Some(Layer {
+                    overlay: Overlay::Find,
+                    ..
+                }),
+                Some(site),
+            ) => {
                 change(&mut self.list.filter) && {
                     self.list.apply_filter(site.workspace.project());
-                    self.list.cursor = if self.list.filter.is_empty() { self.list.cursor } else { 0 };
+                    self.list.cursor = if self.list.filter.is_empty() {
+                        self.list.cursor
+                    } else {
+                        0
+                    };
                     true
                 }
             }
-            (Some(Layer { overlay: Overlay::Picker(picker), cursor, .. }), _) => {
+            (
+                Some(Layer {
+                    overlay: Overlay::Picker(picker),
+                    cursor,
+                    ..
+                }),
+                _,
+            ) => {
                 change(&mut picker.filter) && {
                     *cursor = 0;
                     true
                 }
             }
-            (Some(Layer { overlay: Overlay::Plan(dialog), .. }), _) if wants_name => change(&mut dialog.typed),
+            (
+                Some(Layer {
+                    overlay: Overlay::Plan(dialog),
+                    ..
+                }),
+                _,
+            ) if wants_name => change(&mut dialog.typed),
             _ => false,
         }
     }
 
     pub(super) fn click(&mut self, at: Position) {
-        let hit = self.geometry.targets.iter().rfind(|(area, _)| area.contains(at)).map(|(_, hit)| *hit);
+        let hit = self
+            .geometry
+            .targets
+            .iter()
+            .rfind(|(area, _)| area.contains(at))
+            .map(|(_, hit)| *hit);
         match (hit, self.layers.last_mut()) {
             (Some(Hit::Action(action)), _) => self.act(action),
-            (Some(Hit::Row(row)), None | Some(Layer { overlay: Overlay::Find, .. })) => {
-                self.list.move_by(row as isize - self.list.cursor as isize)
-            }
-            (Some(Hit::Row(row)), Some(Layer { overlay: Overlay::Log, .. })) => self.log.go_to(row),
+            (
+                Some(Hit::Row(row)),
+                None
+                | Some(Layer {
+                    overlay: Overlay::Find,
+                    ..
+                }),
+            ) => self.list.move_by(row as isize - self.list.cursor as isize),
+            (
+                Some(Hit::Row(row)),
+                Some(Layer {
+                    overlay: Overlay::Log,
+                    ..
+                }),
+            ) => self.log.go_to(row),
             (Some(Hit::Row(row)), Some(layer)) => {
                 layer.cursor = row;
-                let action = if matches!(layer.overlay, Overlay::Plan(_)) { Action::Tick } else { Action::Open };
+                let action = if matches!(layer.overlay, Overlay::Plan(_)) {
+                    Action::Tick
+                } else {
+                    Action::Open
+                };
                 self.act(action);
             }
             (None, _) => {}
@@ -114,27 +172,39 @@ impl App {
 
     pub(super) fn wheel(&mut self, at: Position, step: isize) {
         match self.layers.last_mut() {
-            None | Some(Layer { overlay: Overlay::Find, .. }) if self.geometry.list.contains(at) => {
-                self.list.move_by(step)
-            }
+            None
+            | Some(Layer {
+                overlay: Overlay::Find,
+                ..
+            }) if self.geometry.list.contains(at) => self.list.move_by(step),
             None => self.pane.scroll.by(step * 3),
-            Some(Layer { overlay: Overlay::Plan(_) | Overlay::Write | Overlay::Help, scroll, .. }) => {
-                scroll.by(step * 3)
-            }
+            Some(Layer {
+                overlay: Overlay::Plan(_) | Overlay::Write | Overlay::Help,
+                scroll,
+                ..
+            }) => scroll.by(step * 3),
             Some(_) => self.act(if step > 0 { Action::Down } else { Action::Up }),
         }
     }
 
     pub(super) fn act(&mut self, action: Action) {
-        let is_global = matches!(action, Action::Cancel | Action::Suspend | Action::Lock | Action::Help);
-        if let Some(reason) = self.why_not(action).filter(|_| is_global || self.layers.is_empty()) {
+        let is_global = matches!(
+            action,
+            Action::Cancel | Action::Suspend | Action::Lock | Action::Help
+        );
+        if let Some(reason) = self
+            .why_not(action)
+            .filter(|_| is_global || self.layers.is_empty())
+        {
             return self.say(Role::Warning, reason);
         }
         match (action, self.overlay()) {
             (Action::Cancel, _) => self.cancel(),
             (Action::Suspend, _) => self.effects.push(Effect::Suspend),
             (Action::Lock, _) => self.toggle_lock(),
-            (Action::Back | Action::Quit, Some(_)) | (Action::Help, Some(Overlay::Help)) => self.close(),
+            (Action::Back | Action::Quit, Some(_)) | (Action::Help, Some(Overlay::Help)) => {
+                self.close()
+            }
             (Action::Help, _) => self.show(Overlay::Help),
             (_, None) => self.browse(action),
             (_, Some(Overlay::Plan(_))) => self.act_in_plan(action),
@@ -154,20 +224,30 @@ impl App {
                 self.list.apply_filter(site.workspace.project());
             }
             // A write must not wait for an answer that nobody is asked for.
-            (Some(Overlay::Write), _) => self.write.iter_mut().for_each(|write| write.lock_waits.clear()),
+            (Some(Overlay::Write), _) => self
+                .write
+                .iter_mut()
+                .for_each(|write| write.lock_waits.clear()),
             _ => {}
         }
     }
 
     /// The nearest thing that runs: the console's query, the write, then any reading. With none, it backs out.
     fn cancel(&mut self) {
-        let is_reading = |lane: &Lane| !matches!(lane, Lane::Project | Lane::Git | Lane::Connect | Lane::Write);
+        let is_reading = |lane: &Lane| {
+            !matches!(
+                lane,
+                Lane::Project | Lane::Git | Lane::Connect | Lane::Write
+            )
+        };
         let mut lanes: Vec<_> = self.jobs.lanes().into_iter().filter(is_reading).collect();
         if lanes.contains(&Lane::Console) {
             lanes = vec![Lane::Console];
         } else if self.is_writing() {
             return self.cancel_write();
-        } else if !self.layers.is_empty() && (lanes.is_empty() || matches!(self.overlay(), Some(Overlay::Plan(_)))) {
+        } else if !self.layers.is_empty()
+            && (lanes.is_empty() || matches!(self.overlay(), Some(Overlay::Plan(_))))
+        {
             return self.close();
         } else if self.site.is_none() {
             return self.effects.push(Effect::Quit(Ok(())));
@@ -176,35 +256,69 @@ impl App {
             self.abandon(lane);
             self.conclude(lane, Err(Diagnostic::cancelled()));
         }
-        let idle = format!("nothing is running; {} quits", self.keymap().shown(Action::Quit));
-        self.say(Role::Muted, if lanes.is_empty() { &idle } else { "cancelled" });
+        let idle = format!(
+            "nothing is running; {} quits",
+            self.keymap().shown(Action::Quit)
+        );
+        self.say(
+            Role::Muted,
+            if lanes.is_empty() { &idle } else { "cancelled" },
+        );
     }
 
     fn toggle_lock(&mut self) {
         let Some(site) = &mut self.site else { return };
         site.is_unlocked ^= true;
-        let said = if site.is_unlocked { "unlocked: each write still wants its model's name typed" } else { "locked" };
+        let said = if site.is_unlocked {
+            "unlocked: each write still wants its model's name typed"
+        } else {
+            "locked"
+        };
         self.say(Role::Warning, said);
     }
 
     fn act_in_dialog(&mut self, action: Action) {
-        let Some(Layer { overlay, scroll, cursor }) = self.layers.last_mut() else { return };
-        let sent = if let Overlay::Statement(sent) = overlay { Some(&*sent) } else { self.log.current() }.cloned();
+        let Some(Layer {
+            overlay,
+            scroll,
+            cursor,
+        }) = self.layers.last_mut()
+        else {
+            return;
+        };
+        let sent = if let Overlay::Statement(sent) = overlay {
+            Some(&*sent)
+        } else {
+            self.log.current()
+        }
+        .cloned();
         match (&*overlay, action, step(action, scroll.height)) {
             (Overlay::Find, _, Some(step)) => self.list.move_by(step),
-            (Overlay::Log, _, Some(step)) => self.log.go_to(self.log.cursor().saturating_add_signed(step)),
+            (Overlay::Log, _, Some(step)) => self
+                .log
+                .go_to(self.log.cursor().saturating_add_signed(step)),
             (Overlay::Picker(picker), _, Some(step)) => {
-                *cursor = cursor.saturating_add_signed(step).min(picker.matches().len().saturating_sub(1))
+                *cursor = cursor
+                    .saturating_add_signed(step)
+                    .min(picker.matches().len().saturating_sub(1))
             }
             (Overlay::Doctor, _, Some(step)) => {
-                let models = self.audit.as_ref().map_or(0, |audit| audit.models.len().min(Audit::MOST_SHOWN));
-                *cursor = cursor.saturating_add_signed(step).min(models.saturating_sub(1));
+                let models = self
+                    .audit
+                    .as_ref()
+                    .map_or(0, |audit| audit.models.len().min(Audit::MOST_SHOWN));
+                *cursor = cursor
+                    .saturating_add_signed(step)
+                    .min(models.saturating_sub(1));
             }
             (_, _, Some(step)) => scroll.by(step),
             (Overlay::Doctor, Action::Measure, _) => self.examine(true),
             (Overlay::Doctor, Action::Open, _) => {
-                let Some(name) =
-                    self.audit.as_ref().and_then(|audit| audit.models.get(*cursor)).map(|model| model.name.clone())
+                let Some(name) = self
+                    .audit
+                    .as_ref()
+                    .and_then(|audit| audit.models.get(*cursor))
+                    .map(|model| model.name.clone())
                 else {
                     return;
                 };
@@ -213,26 +327,39 @@ impl App {
                 self.open_tab(Tab::Why);
             }
             (Overlay::Picker(picker), Action::Open, _) => {
-                if let Some(choice) = picker.matches().get(*cursor).map(|offer| offer.choice.clone()) {
+                if let Some(choice) = picker
+                    .matches()
+                    .get(*cursor)
+                    .map(|offer| offer.choice.clone())
+                {
                     self.layers.pop();
                     self.choose(choice);
                 }
             }
             (Overlay::Prompt(_), Action::Open, _) => self.submit_prompt(),
-            (Overlay::Log, Action::Open, _) => sent.into_iter().for_each(|sent| self.show(Overlay::Statement(sent))),
-            (Overlay::Log | Overlay::Statement(_), Action::Copy, _) => {
-                sent.iter().for_each(|sent| self.copy("the statement", &sent.sql))
-            }
-            (Overlay::Log | Overlay::Statement(_), Action::Console, _) if self.list.current().is_some() => {
-                sent.iter().for_each(|sent| self.open_console(&super::context::verbatim(&sent.sql)));
+            (Overlay::Log, Action::Open, _) => sent
+                .into_iter()
+                .for_each(|sent| self.show(Overlay::Statement(sent))),
+            (Overlay::Log | Overlay::Statement(_), Action::Copy, _) => sent
+                .iter()
+                .for_each(|sent| self.copy("the statement", &sent.sql)),
+            (Overlay::Log | Overlay::Statement(_), Action::Console, _)
+                if self.list.current().is_some() =>
+            {
+                sent.iter()
+                    .for_each(|sent| self.open_console(&super::context::verbatim(&sent.sql)));
             }
             (Overlay::Quit, Action::Confirm, _) => {
-                self.write.iter_mut().for_each(|write| write.quits_after = true);
+                self.write
+                    .iter_mut()
+                    .for_each(|write| write.quits_after = true);
                 self.cancel_write();
                 self.layers.clear();
                 self.show(Overlay::Write);
             }
-            (Overlay::Log, Action::Log, _) | (_, Action::Open | Action::Decline, _) => drop(self.layers.pop()),
+            (Overlay::Log, Action::Log, _) | (_, Action::Open | Action::Decline, _) => {
+                drop(self.layers.pop())
+            }
             _ => {}
         }
     }
@@ -241,7 +368,11 @@ impl App {
     pub(super) fn offer(&mut self, title: &'static str, offers: Vec<Offer>) {
         match offers.as_slice() {
             [only] => self.choose(only.choice.clone()),
-            _ => self.show(Overlay::Picker(Picker { title, filter: String::new(), offers })),
+            _ => self.show(Overlay::Picker(Picker {
+                title,
+                filter: String::new(),
+                offers,
+            })),
         }
     }
 
@@ -251,12 +382,18 @@ impl App {
             Choice::Plan(intent) => self.plan(*intent),
             Choice::Query(sql) => self.open_console(&sql),
             Choice::Theme(name) => match self.preferences.themes.choose(&name) {
-                Ok(()) => self.say(Role::Muted, format!("to keep it, put theme = \"{name}\" in settings.toml")),
+                Ok(()) => self.say(
+                    Role::Muted,
+                    format!("to keep it, put theme = \"{name}\" in settings.toml"),
+                ),
                 Err(error) => self.say(Role::Bad, error.to_string()),
             },
             Choice::Edit(place) => {
-                let path = self.workspace().map(|workspace| workspace.project().root.join(&*place.file));
-                self.effects.extend(path.map(|path| Effect::Edit(path, place.line.unwrap_or(1))));
+                let path = self
+                    .workspace()
+                    .map(|workspace| workspace.project().root.join(&*place.file));
+                self.effects
+                    .extend(path.map(|path| Effect::Edit(path, place.line.unwrap_or(1))));
             }
             Choice::Target(name) => {
                 let mut launch = self.launch.clone();
@@ -269,22 +406,46 @@ impl App {
     pub(super) fn prompt(&mut self, kind: PromptKind, text: &str) {
         let mut field = TextArea::from([editable(text).replace('\n', " ")]);
         field.move_cursor(CursorMove::End);
-        self.show(Overlay::Prompt(Prompt { kind, field, error: None }.into()));
+        self.show(Overlay::Prompt(
+            Prompt {
+                kind,
+                field,
+                error: None,
+            }
+            .into(),
+        ));
     }
 
     fn submit_prompt(&mut self) {
-        let (Some(Layer { overlay: Overlay::Prompt(prompt), .. }), Some(site)) = (self.layers.last_mut(), &self.site)
+        let (
+            Some(Layer {
+                overlay: Overlay::Prompt(prompt),
+                ..
+            }),
+            Some(site),
+        ) = (self.layers.last_mut(), &self.site)
         else {
             return;
         };
         let text = prompt.field.lines().join(" ");
         match prompt.kind {
             PromptKind::CheckBy => {
-                let by = list_items(&text, site.workspace.dialect()).into_iter().map(str::to_owned).collect();
+                let by = list_items(&text, site.workspace.dialect())
+                    .into_iter()
+                    .map(str::to_owned)
+                    .collect();
                 self.pane.by = self.list.current().map(|row| (row.model.id, by));
                 self.layers.pop();
                 self.open_tab(Tab::Check);
-                self.read(self.list.current().map(|row| row.model.id).into_iter().collect(), Topic::Check, Depth::Full);
+                self.read(
+                    self.list
+                        .current()
+                        .map(|row| row.model.id)
+                        .into_iter()
+                        .collect(),
+                    Topic::Check,
+                    Depth::Full,
+                );
             }
             PromptKind::Command => match (self.launch.parse_command)(&text, &site.workspace) {
                 Ok(request) => {

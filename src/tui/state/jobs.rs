@@ -34,7 +34,9 @@ impl Jobs {
     }
 
     pub fn is_current(&self, id: JobId) -> bool {
-        self.running.get(&id.lane).is_some_and(|(serial, _)| *serial == id.serial)
+        self.running
+            .get(&id.lane)
+            .is_some_and(|(serial, _)| *serial == id.serial)
     }
 
     pub fn lanes(&self) -> Vec<Lane> {
@@ -45,8 +47,19 @@ impl Jobs {
 impl App {
     pub(super) fn start(&mut self, lane: Lane, task: Task) {
         self.jobs.last_serial += 1;
-        self.jobs.running.insert(lane, (self.jobs.last_serial, self.now));
-        self.effects.push(Effect::Start(Job { id: JobId { lane, serial: self.jobs.last_serial }, task }.into()));
+        self.jobs
+            .running
+            .insert(lane, (self.jobs.last_serial, self.now));
+        self.effects.push(Effect::Start(
+            Job {
+                id: JobId {
+                    lane,
+                    serial: self.jobs.last_serial,
+                },
+                task,
+            }
+            .into(),
+        ));
     }
 
     pub(super) fn end(&mut self, lane: Lane) {
@@ -67,51 +80,112 @@ impl App {
     }
 
     pub(super) fn survey(&mut self) {
-        let Some(workspace) = self.workspace().cloned() else { return };
-        self.start(Lane::Survey, Task::Survey { workspace, models: self.list.described.clone(), is_patient: false });
+        let Some(workspace) = self.workspace().cloned() else {
+            return;
+        };
+        self.start(
+            Lane::Survey,
+            Task::Survey {
+                workspace,
+                models: self.list.described.clone(),
+                is_patient: false,
+            },
+        );
     }
 
     /// Reads the chosen models' states, however long that takes.
     pub(super) fn measure(&mut self) {
-        let (Some(workspace), chosen) = (self.workspace().cloned(), self.list.chosen()) else { return };
-        let models =
-            self.list.described.iter().filter(|model| chosen.binary_search(&model.id).is_ok()).cloned().collect();
-        self.start(Lane::Measure, Task::Survey { workspace, models, is_patient: true });
+        let (Some(workspace), chosen) = (self.workspace().cloned(), self.list.chosen()) else {
+            return;
+        };
+        let models = self
+            .list
+            .described
+            .iter()
+            .filter(|model| chosen.binary_search(&model.id).is_ok())
+            .cloned()
+            .collect();
+        self.start(
+            Lane::Measure,
+            Task::Survey {
+                workspace,
+                models,
+                is_patient: true,
+            },
+        );
     }
 
     /// The marked models, else all that are listed.
     pub(super) fn examine(&mut self, is_online: bool) {
-        let Some(workspace) = self.workspace().cloned() else { return };
-        let listed = || self.list.shown.iter().map(|&at| self.list.rows[at].model.id).collect();
-        let models = if self.list.marked() > 0 { self.list.chosen() } else { listed() };
-        self.start(Lane::Doctor, Task::Examine { workspace, models, is_online });
+        let Some(workspace) = self.workspace().cloned() else {
+            return;
+        };
+        let listed = || {
+            self.list
+                .shown
+                .iter()
+                .map(|&at| self.list.rows[at].model.id)
+                .collect()
+        };
+        let models = if self.list.marked() > 0 {
+            self.list.chosen()
+        } else {
+            listed()
+        };
+        self.start(
+            Lane::Doctor,
+            Task::Examine {
+                workspace,
+                models,
+                is_online,
+            },
+        );
     }
 
     /// Drops what was read of the models, since their files or their tables have changed.
     pub(super) fn forget_readings(&mut self) {
         self.readings.clear();
         self.pane.by = None;
-        for lane in self.jobs.lanes().into_iter().filter(|lane| matches!(lane, Lane::Topic(_))) {
+        for lane in self
+            .jobs
+            .lanes()
+            .into_iter()
+            .filter(|lane| matches!(lane, Lane::Topic(_)))
+        {
             self.abandon(lane);
         }
     }
 
     pub(super) fn read(&mut self, models: Vec<NodeId>, topic: Topic, depth: Depth) {
-        let Some(workspace) = self.workspace().cloned() else { return };
+        let Some(workspace) = self.workspace().cloned() else {
+            return;
+        };
         self.readings.await_for(topic, &models, depth);
         let question = Question {
             topic,
             depth,
             by: self.tried_key().to_vec(),
             period: self.pane.period,
-            with_rebuild: models.iter().any(|&id| self.readings.depth(id, Topic::Drift).is_some()),
+            with_rebuild: models
+                .iter()
+                .any(|&id| self.readings.depth(id, Topic::Drift).is_some()),
         };
-        self.start(Lane::Topic(topic), Task::Read { workspace, models, question });
+        self.start(
+            Lane::Topic(topic),
+            Task::Read {
+                workspace,
+                models,
+                question,
+            },
+        );
     }
 
     /// Asks for the light things that the open tab lacks. Heavy ones wait for a key.
     pub(super) fn read_what_is_shown(&mut self) {
-        let (Some(site), Some(id)) = (&self.site, self.list.current().map(|row| row.model.id)) else { return };
+        let (Some(site), Some(id)) = (&self.site, self.list.current().map(|row| row.model.id))
+        else {
+            return;
+        };
         // A read holds locks that a write would have to wait for.
         let is_online = site.outage.is_none() && site.was_reached && !self.is_writing();
         let is_metered = self.is_metered();
@@ -124,7 +198,11 @@ impl App {
                 false if topic.starts_from_files() => Depth::Files,
                 false => continue,
             };
-            if self.readings.depth(id, topic).is_none_or(|known| known == Depth::Files && depth != known) {
+            if self
+                .readings
+                .depth(id, topic)
+                .is_none_or(|known| known == Depth::Files && depth != known)
+            {
                 self.read(vec![id], topic, depth);
             }
         }
@@ -132,13 +210,16 @@ impl App {
 
     /// Whether a query costs money, so that only a key may send one.
     pub fn is_metered(&self) -> bool {
-        self.workspace().is_some_and(|workspace| workspace.dialect() == Dialect::Snowflake)
+        self.workspace()
+            .is_some_and(|workspace| workspace.dialect() == Dialect::Snowflake)
     }
 
     pub(super) fn fire_timers(&mut self) {
         let now = self.now;
         // A load under way may be of another target, and must not be replaced by this one.
-        if self.jobs.started(Lane::Project).is_none() && self.jobs.reload_at.take_if(|at| *at <= now).is_some() {
+        if self.jobs.started(Lane::Project).is_none()
+            && self.jobs.reload_at.take_if(|at| *at <= now).is_some()
+        {
             self.open(self.launch.clone(), true);
         } else if self.jobs.reload_at.is_some_and(|at| at <= now) {
             self.jobs.reload_at = Some(self.after(super::TICK));
@@ -153,18 +234,26 @@ impl App {
     pub(super) fn lose_connection(&mut self, error: Diagnostic, was_retry: bool) {
         let is_metered = self.is_metered();
         let Some(site) = &mut self.site else { return };
-        let attempts = site.outage.as_ref().map_or(0, |outage| outage.attempts) + u32::from(was_retry);
+        let attempts =
+            site.outage.as_ref().map_or(0, |outage| outage.attempts) + u32::from(was_retry);
         site.outage = Some(Outage { error, attempts });
         // Snowflake locks an account after five failed sign-ins, and each try may open a browser or ring a phone.
         let may_retry = !is_metered || site.was_reached && attempts < 3;
-        let seconds =
-            if is_metered { LONGEST_RETRY_SECONDS } else { 2_u64.saturating_pow(attempts).min(LONGEST_RETRY_SECONDS) };
+        let seconds = if is_metered {
+            LONGEST_RETRY_SECONDS
+        } else {
+            2_u64.saturating_pow(attempts).min(LONGEST_RETRY_SECONDS)
+        };
         self.jobs.reconnect_at = may_retry.then(|| self.after(Duration::from_secs(seconds)));
     }
 
     pub(super) fn regain_connection(&mut self) -> bool {
         self.jobs.reconnect_at = None;
-        let was_lost = self.site.as_mut().and_then(|site| site.outage.take()).is_some();
+        let was_lost = self
+            .site
+            .as_mut()
+            .and_then(|site| site.outage.take())
+            .is_some();
         if was_lost {
             self.readings.forget_failures();
         }

@@ -88,8 +88,17 @@ impl ModelList {
 
     /// The marked models, else the one under the cursor.
     pub fn chosen(&self) -> Vec<NodeId> {
-        let marked: Vec<_> = self.rows.iter().filter(|row| row.is_marked).map(|row| row.model.id).collect();
-        if marked.is_empty() { self.current().map(|row| row.model.id).into_iter().collect() } else { marked }
+        let marked: Vec<_> = self
+            .rows
+            .iter()
+            .filter(|row| row.is_marked)
+            .map(|row| row.model.id)
+            .collect();
+        if marked.is_empty() {
+            self.current().map(|row| row.model.id).into_iter().collect()
+        } else {
+            marked
+        }
     }
 
     pub fn marked(&self) -> usize {
@@ -97,12 +106,19 @@ impl ModelList {
     }
 
     pub fn move_by(&mut self, step: isize) {
-        self.cursor = self.cursor.saturating_add_signed(step).min(self.shown.len().saturating_sub(1));
+        self.cursor = self
+            .cursor
+            .saturating_add_signed(step)
+            .min(self.shown.len().saturating_sub(1));
     }
 
     /// Puts the cursor on a model, and lifts a filter that hides it.
     pub fn go_to(&mut self, name: &str, project: &Project) {
-        let find = |list: &Self| list.shown.iter().position(|&at| list.rows[at].model.name == name);
+        let find = |list: &Self| {
+            list.shown
+                .iter()
+                .position(|&at| list.rows[at].model.name == name)
+        };
         if find(self).is_none() && self.rows.iter().any(|row| row.model.name == name) {
             self.filter.clear();
             self.apply_filter(project);
@@ -118,28 +134,46 @@ impl ModelList {
 
     pub fn toggle_all_marks(&mut self) {
         let is_marked = self.shown.iter().any(|&at| !self.rows[at].is_marked);
-        self.shown.iter().for_each(|&at| self.rows[at].is_marked = is_marked);
+        self.shown
+            .iter()
+            .for_each(|&at| self.rows[at].is_marked = is_marked);
     }
 
     /// A model that was there before keeps its place, its mark, and what was measured of it.
     pub fn take_models(&mut self, models: Vec<Model>, project: &Project) {
         let current = self.current().map(|row| row.model.name.clone());
-        let ranks: HashMap<usize, usize> = self.order.iter().enumerate().map(|(rank, &at)| (at, rank)).collect();
+        let ranks: HashMap<usize, usize> = self
+            .order
+            .iter()
+            .enumerate()
+            .map(|(rank, &at)| (at, rank))
+            .collect();
         let rows = std::mem::take(&mut self.rows).into_iter().enumerate();
-        let mut earlier: HashMap<_, _> =
-            rows.map(|(at, row)| (row.model.name.clone(), (ranks.get(&at).copied(), row))).collect();
+        let mut earlier: HashMap<_, _> = rows
+            .map(|(at, row)| (row.model.name.clone(), (ranks.get(&at).copied(), row)))
+            .collect();
         let mut order = Vec::new();
         for (at, model) in models.iter().enumerate() {
             let (rank, old) = earlier.remove(&model.name).unzip();
-            order.push((rank.flatten().unwrap_or(usize::MAX), model.name.as_str(), at));
+            order.push((
+                rank.flatten().unwrap_or(usize::MAX),
+                model.name.as_str(),
+                at,
+            ));
             self.rows.push(Row::new(model.clone(), old));
         }
         order.sort_unstable();
         self.order = order.into_iter().map(|(.., at)| at).collect();
         self.widest = [0; 4];
         for model in &models {
-            let texts = [&model.name, model.strategy.name(), &model.unique_key.join(","), &short_window(model)];
-            self.widest = std::array::from_fn(|column| self.widest[column].max(texts[column].width()));
+            let texts = [
+                &model.name,
+                model.strategy.name(),
+                &model.unique_key.join(","),
+                &short_window(model),
+            ];
+            self.widest =
+                std::array::from_fn(|column| self.widest[column].max(texts[column].width()));
         }
         (self.described, self.shown) = (models, Vec::new());
         self.apply_filter(project);
@@ -177,7 +211,9 @@ impl ModelList {
 
     pub fn take_days(&mut self, counts: Vec<(NodeId, Option<Vec<u64>>)>) {
         for (id, days) in counts {
-            self.position(id).into_iter().for_each(|at| self.rows[at].days.clone_from(&days));
+            self.position(id)
+                .into_iter()
+                .for_each(|at| self.rows[at].days.clone_from(&days));
         }
     }
 
@@ -198,7 +234,12 @@ impl ModelList {
     fn sorted(&self) -> Vec<usize> {
         let (rows, mut order) = (&self.rows, (0..self.rows.len()).collect::<Vec<_>>());
         match self.sort {
-            Sort::State => order.sort_by_key(|&at| (rows[at].state().unwrap_or(State::Unknown), &rows[at].model.name)),
+            Sort::State => order.sort_by_key(|&at| {
+                (
+                    rows[at].state().unwrap_or(State::Unknown),
+                    &rows[at].model.name,
+                )
+            }),
             Sort::Name => order.sort_by_key(|&at| &rows[at].model.name),
             Sort::Lag => order.sort_by_key(|&at| Reverse(rows[at].model.lag_seconds)),
             Sort::Rows => order.sort_by_key(|&at| Reverse(rows[at].model.rows)),
@@ -217,17 +258,35 @@ impl ModelList {
         let (current, text) = (self.shown.get(self.cursor).copied(), self.filter.trim());
         self.filter_error = None;
         self.shown = if text.contains(['+', ':', '*', '@', '/', ',']) {
-            let selected = project.select(&Selection { select: vec![text.to_owned()], ..Selection::default() });
-            let ids = selected.map_err(|error| self.filter_error = Some(error.message.clone())).unwrap_or_default();
-            self.order.iter().copied().filter(|&at| ids.binary_search(&self.rows[at].model.id).is_ok()).collect()
+            let selected = project.select(&Selection {
+                select: vec![text.to_owned()],
+                ..Selection::default()
+            });
+            let ids = selected
+                .map_err(|error| self.filter_error = Some(error.message.clone()))
+                .unwrap_or_default();
+            self.order
+                .iter()
+                .copied()
+                .filter(|&at| ids.binary_search(&self.rows[at].model.id).is_ok())
+                .collect()
         } else {
             let pattern = Pattern::parse(text, CaseMatching::Ignore, Normalization::Smart);
-            let score = |&at: &usize| Some((pattern.score(self.rows[at].searched.slice(..), &mut self.matcher)?, at));
+            let score = |&at: &usize| {
+                Some((
+                    pattern.score(self.rows[at].searched.slice(..), &mut self.matcher)?,
+                    at,
+                ))
+            };
             let mut scored: Vec<_> = self.order.iter().filter_map(score).collect();
             scored.sort_by_key(|(score, _)| Reverse(*score));
             scored.into_iter().map(|(_, at)| at).collect()
         };
-        self.cursor = self.shown.iter().position(|&at| Some(at) == current).unwrap_or(0);
+        self.cursor = self
+            .shown
+            .iter()
+            .position(|&at| Some(at) == current)
+            .unwrap_or(0);
     }
 }
 
@@ -246,19 +305,34 @@ impl Row {
         let searched = model.name.as_str().into();
         match earlier.filter(|old| old.model.relation == model.relation) {
             Some(old) => {
-                (model.built, model.rows, model.bytes) = (old.model.built, old.model.rows, old.model.bytes);
+                (model.built, model.rows, model.bytes) =
+                    (old.model.built, old.model.rows, old.model.bytes);
                 // A file that was broken or mended has a new state, whatever its table holds.
                 let verdict = old.verdict.filter(|_| old.model.error == model.error);
-                Self { model: with_watermark_of(model, &old.model), verdict, searched, ..old }
+                Self {
+                    model: with_watermark_of(model, &old.model),
+                    verdict,
+                    searched,
+                    ..old
+                }
             }
-            None => Self { model, verdict: None, days: None, is_marked: false, searched },
+            None => Self {
+                model,
+                verdict: None,
+                days: None,
+                is_marked: false,
+                searched,
+            },
         }
     }
 }
 
 /// Until a watermark is read again, the last one is shown.
 fn with_watermark_of(mut model: Model, old: &Model) -> Model {
-    if !model.watermark.measured && model.built == Some(true) && model.watermark.column == old.watermark.column {
+    if !model.watermark.measured
+        && model.built == Some(true)
+        && model.watermark.column == old.watermark.column
+    {
         (model.watermark, model.lag_seconds) = (old.watermark.clone(), old.lag_seconds);
     }
     model
@@ -266,10 +340,23 @@ fn with_watermark_of(mut model: Model, old: &Model) -> Model {
 
 /// `2d` for `2 days`. What is no span of time stays as it is.
 pub fn short_window(model: &Model) -> String {
-    let units = [("minute", "m"), ("hour", "h"), ("day", "d"), ("week", "w"), ("month", "mo"), ("year", "y")];
-    let shortened = model.window.text.split_once(' ').and_then(|(number, unit)| {
-        let (_, letter) = units.iter().find(|(name, _)| *name == unit.trim_end_matches('s'))?;
-        Some(format!("{number}{letter}"))
-    });
+    let units = [
+        ("minute", "m"),
+        ("hour", "h"),
+        ("day", "d"),
+        ("week", "w"),
+        ("month", "mo"),
+        ("year", "y"),
+    ];
+    let shortened = model
+        .window
+        .text
+        .split_once(' ')
+        .and_then(|(number, unit)| {
+            let (_, letter) = units
+                .iter()
+                .find(|(name, _)| *name == unit.trim_end_matches('s'))?;
+            Some(format!("{number}{letter}"))
+        });
     shortened.unwrap_or_else(|| model.window.text.clone())
 }

@@ -22,15 +22,21 @@ impl Log {
     pub fn push(&mut self, sent: Sent) {
         self.bytes += sent.sql.len();
         self.statements.push_back(sent);
-        while self.statements.len() > MOST_STATEMENTS || self.bytes > MOST_BYTES && self.statements.len() > 1 {
-            self.bytes -= self.statements.pop_front().map_or(0, |oldest| oldest.sql.len());
+        while self.statements.len() > MOST_STATEMENTS
+            || self.bytes > MOST_BYTES && self.statements.len() > 1
+        {
+            self.bytes -= self
+                .statements
+                .pop_front()
+                .map_or(0, |oldest| oldest.sql.len());
             self.dropped += 1;
             self.cursor = self.cursor.map(|cursor| cursor.saturating_sub(1));
         }
     }
 
     pub fn cursor(&self) -> usize {
-        self.cursor.unwrap_or(self.statements.len().saturating_sub(1))
+        self.cursor
+            .unwrap_or(self.statements.len().saturating_sub(1))
     }
 
     pub fn current(&self) -> Option<&Sent> {
@@ -38,6 +44,7 @@ impl Log {
     }
 
     pub fn go_to(&mut self, position: usize) {
-        self.cursor = Some(position).filter(|position| position.saturating_add(1) < self.statements.len());
+        self.cursor =
+            Some(position).filter(|position| position.saturating_add(1) < self.statements.len());
     }
 }

@@ -157,7 +157,8 @@ pub struct App {
 
 impl App {
     pub fn new(launch: Launch, preferences: Preferences, problems: Vec<Diagnostic>) -> Self {
-        let warning = (!problems.is_empty()).then(|| Overlay::Problems("The defaults are in use", problems).into());
+        let warning = (!problems.is_empty())
+            .then(|| Overlay::Problems("The defaults are in use", problems).into());
         Self {
             has_mouse: !preferences.settings.releases_mouse,
             launch,
@@ -182,7 +183,8 @@ impl App {
 
     pub fn update(&mut self, event: Event, now: Timestamp) -> Vec<Effect> {
         self.now = now;
-        self.needs_drawing |= !matches!(event, Event::Sent(_)) || matches!(self.overlay(), Some(Overlay::Log));
+        self.needs_drawing |=
+            !matches!(event, Event::Sent(_)) || matches!(self.overlay(), Some(Overlay::Log));
         if matches!(event, Event::Key(_) | Event::Click(_)) {
             self.notice = None;
             self.list.settle();
@@ -200,13 +202,21 @@ impl App {
             Event::FilesChanged => self.jobs.reload_at = Some(self.after(TICK)),
             Event::Problem(problem) => self.say(Role::Bad, problem.to_string()),
             Event::Continued => self.effects.push(Effect::Repaint),
-            Event::Terminate => {
-                self.effects.push(Effect::Quit(Err(Diagnostic::new(Kind::Cancelled, "ended by a signal"))))
-            }
+            Event::Terminate => self.effects.push(Effect::Quit(Err(Diagnostic::new(
+                Kind::Cancelled,
+                "ended by a signal",
+            )))),
         }
         if !self.pane.is_view_chosen {
-            let is_unbuilt = self.list.current().is_some_and(|row| row.model.built == Some(false));
-            self.pane.sql_view = if is_unbuilt { SqlView::Full } else { SqlView::Incremental };
+            let is_unbuilt = self
+                .list
+                .current()
+                .is_some_and(|row| row.model.built == Some(false));
+            self.pane.sql_view = if is_unbuilt {
+                SqlView::Full
+            } else {
+                SqlView::Incremental
+            };
         }
         self.fire_timers();
         self.read_what_is_shown();
@@ -215,8 +225,12 @@ impl App {
 
     /// How long until an `Event::Tick` is due. `None` when idle.
     pub fn next_tick(&self) -> Option<Duration> {
-        let until = |at: Timestamp| Duration::try_from(at.duration_since(self.now)).unwrap_or_default();
-        let timers = [self.jobs.reload_at, self.jobs.reconnect_at].into_iter().flatten().map(until);
+        let until =
+            |at: Timestamp| Duration::try_from(at.duration_since(self.now)).unwrap_or_default();
+        let timers = [self.jobs.reload_at, self.jobs.reconnect_at]
+            .into_iter()
+            .flatten()
+            .map(until);
         timers.chain(self.jobs.is_busy().then_some(TICK)).min()
     }
 
@@ -250,18 +264,28 @@ impl App {
 
     fn show(&mut self, overlay: Overlay) {
         let kind = std::mem::discriminant(&overlay);
-        self.layers.retain(|layer| std::mem::discriminant(&layer.overlay) != kind);
+        self.layers
+            .retain(|layer| std::mem::discriminant(&layer.overlay) != kind);
         self.layers.push(overlay.into());
     }
 
     fn copy_commands(&mut self, commands: &[CommandLine]) {
-        let Some(workspace) = self.workspace() else { return };
-        let text = crate::plan::joined(commands.iter().map(|command| command.clone().in_full(workspace)), " && ");
+        let Some(workspace) = self.workspace() else {
+            return;
+        };
+        let text = crate::plan::joined(
+            commands
+                .iter()
+                .map(|command| command.clone().in_full(workspace)),
+            " && ",
+        );
         self.copy("the command", &text);
     }
 
     fn copy(&mut self, what: &str, text: &str) {
-        self.effects.push(Effect::Copy(crate::words::printable(&crate::secret::scrub(text)).into_owned()));
+        self.effects.push(Effect::Copy(
+            crate::words::printable(&crate::secret::scrub(text)).into_owned(),
+        ));
         self.say(Role::Good, format!("copied {what}"));
     }
 }

@@ -13,10 +13,15 @@ impl App {
         }
         match news {
             News::Opened(opened) => self.take_project(*opened),
-            News::Checkout(checkout) => self.site.iter_mut().for_each(|site| site.checkout.clone_from(&checkout)),
+            News::Checkout(checkout) => self
+                .site
+                .iter_mut()
+                .for_each(|site| site.checkout.clone_from(&checkout)),
             News::Measured(models) => {
                 self.regain_connection();
-                self.site.iter_mut().for_each(|site| site.was_reached = true);
+                self.site
+                    .iter_mut()
+                    .for_each(|site| site.was_reached = true);
                 self.list.take_measures(models);
             }
             News::Assessed(verdicts) => {
@@ -25,7 +30,15 @@ impl App {
                 }
             }
             News::Counted(days) => self.list.take_days(days),
-            News::Examined { models, is_measured } => self.audit = Some(Audit { models, is_measured }),
+            News::Examined {
+                models,
+                is_measured,
+            } => {
+                self.audit = Some(Audit {
+                    models,
+                    is_measured,
+                })
+            }
             News::Read(model, topic, reading) => {
                 self.notice_outage(reading.as_ref().err(), id.lane);
                 self.readings.put(model, topic, reading);
@@ -61,7 +74,10 @@ impl App {
                 if self.is_metered() {
                     self.say(
                         Role::Good,
-                        format!("connected again; {} reads the states", self.keymap().shown(Action::Reload)),
+                        format!(
+                            "connected again; {} reads the states",
+                            self.keymap().shown(Action::Reload)
+                        ),
                     );
                 } else {
                     self.say(Role::Good, "connected again");
@@ -69,10 +85,15 @@ impl App {
                 }
             }
             (Lane::Survey, outcome) => {
-                let Some(site) = self.site.as_mut().filter(|site| site.outage.is_none()) else { return };
+                let Some(site) = self.site.as_mut().filter(|site| site.outage.is_none()) else {
+                    return;
+                };
                 match outcome {
                     Ok(()) => site.read_at = Some(self.now),
-                    Err(error) => self.say(Role::Bad, format!("the list could not be read in full: {error}")),
+                    Err(error) => self.say(
+                        Role::Bad,
+                        format!("the list could not be read in full: {error}"),
+                    ),
                 }
             }
             (Lane::Topic(topic), outcome) => self.readings.settle(topic, outcome.err()),
@@ -85,26 +106,42 @@ impl App {
     }
 
     fn take_project(&mut self, Opened { workspace, models }: Opened) {
-        let (target, is_asked) = (&workspace.project().target, std::mem::take(&mut self.jobs.is_load_asked));
-        let earlier = self.site.take().filter(|site| site.workspace.project().target.name == target.name);
+        let (target, is_asked) = (
+            &workspace.project().target,
+            std::mem::take(&mut self.jobs.is_load_asked),
+        );
+        let earlier = self
+            .site
+            .take()
+            .filter(|site| site.workspace.project().target.name == target.name);
         // From here on, a change to the profile's default cannot move the UI to another target.
         self.launch.options.target = Some(target.name.clone());
         let mut pinned = workspace.clone();
         pinned.options.target = Some(target.name.clone());
         if earlier.is_none() {
-            self.jobs.lanes().into_iter().filter(|lane| *lane != Lane::Project).for_each(|lane| self.abandon(lane));
-            self.layers.retain(|layer| !matches!(layer.overlay, Overlay::Plan(_) | Overlay::Write));
+            self.jobs
+                .lanes()
+                .into_iter()
+                .filter(|lane| *lane != Lane::Project)
+                .for_each(|lane| self.abandon(lane));
+            self.layers
+                .retain(|layer| !matches!(layer.overlay, Overlay::Plan(_) | Overlay::Write));
             (self.write, self.jobs.reconnect_at) = (None, None);
             self.list.forget_measures();
         }
         if is_asked {
             self.list.is_settled = false;
-            self.effects.push(Effect::Watch(workspace.project().root.clone()));
+            self.effects
+                .push(Effect::Watch(workspace.project().root.clone()));
         } else {
             self.say(Role::Muted, "the files changed, and were read again");
         }
         self.site = Some(match earlier {
-            Some(site) => Site { workspace: pinned, load_error: None, ..site },
+            Some(site) => Site {
+                workspace: pinned,
+                load_error: None,
+                ..site
+            },
             None => Site {
                 is_production: self.preferences.settings.is_production(&target.name),
                 workspace: pinned,

@@ -10,7 +10,11 @@ impl App {
         let (site, row) = (self.site.as_ref()?, self.list.current()?);
         let (project, model) = (site.workspace.project(), &row.model);
         let state = row.state().map_or("not measured", |state| state.name());
-        let checkout = site.checkout.as_ref().map(|checkout| format!(", at `{checkout}`")).unwrap_or_default();
+        let checkout = site
+            .checkout
+            .as_ref()
+            .map(|checkout| format!(", at `{checkout}`"))
+            .unwrap_or_default();
         let mut lines = vec![
             format!("## `{}`: {state}\n", model.name),
             format!(
@@ -37,48 +41,83 @@ impl App {
             model.window.text,
             model.watermark.label()
         );
-        let evidence = row.verdict.iter().flat_map(|verdict| &verdict.evidence).map(|evidence| {
-            let place = evidence.place.as_ref().map(|place| format!(" (`{place}`)")).unwrap_or_default();
-            format!("{}: {}{place}", evidence.label, evidence.text)
-        });
-        let summary = row.verdict.as_ref().map_or("Its state is not known.", |verdict| &verdict.summary);
-        section(&format!("**{summary}**"), [shape].into_iter().chain(evidence).collect());
+        let evidence = row
+            .verdict
+            .iter()
+            .flat_map(|verdict| &verdict.evidence)
+            .map(|evidence| {
+                let place = evidence
+                    .place
+                    .as_ref()
+                    .map(|place| format!(" (`{place}`)"))
+                    .unwrap_or_default();
+                format!("{}: {}{place}", evidence.label, evidence.text)
+            });
+        let summary = row
+            .verdict
+            .as_ref()
+            .map_or("Its state is not known.", |verdict| &verdict.summary);
+        section(
+            &format!("**{summary}**"),
+            [shape].into_iter().chain(evidence).collect(),
+        );
 
-        let measured =
-            [Topic::Check, Topic::Gaps, Topic::Drift].into_iter().filter_map(|topic| match self.reading(topic)? {
+        let measured = [Topic::Check, Topic::Gaps, Topic::Drift]
+            .into_iter()
+            .filter_map(|topic| match self.reading(topic)? {
                 Reading::Check(checked) => Some(vec![format!("next run: {}", checked.summary()?)]),
                 Reading::Gaps(gaps) if !gaps.is_clean() => Some(gaps.lines()),
-                Reading::Drift(drift) => Some(vec![format!("against a rebuild: {}", drift.summary())]),
+                Reading::Drift(drift) => {
+                    Some(vec![format!("against a rebuild: {}", drift.summary())])
+                }
                 _ => None,
             });
         section("### Measured", measured.flatten().collect());
 
-        let risks = self.findings().iter().filter(|finding| finding.level != Level::Note);
+        let risks = self
+            .findings()
+            .iter()
+            .filter(|finding| finding.level != Level::Note);
         section(
             "### Risks",
             risks
-                .map(|risk| format!("{} `{}`: {} (`{}`)", risk.level.name(), risk.name, risk.message, risk.place))
+                .map(|risk| {
+                    format!(
+                        "{} `{}`: {} (`{}`)",
+                        risk.level.name(),
+                        risk.name,
+                        risk.message,
+                        risk.place
+                    )
+                })
                 .collect(),
         );
 
-        let fixes = self
-            .remedies()
-            .into_iter()
-            .map(|fix| format!("{}: `{}`", fix.label, fix.request.command_line().on(&site.workspace)));
+        let fixes = self.remedies().into_iter().map(|fix| {
+            format!(
+                "{}: `{}`",
+                fix.label,
+                fix.request.command_line().on(&site.workspace)
+            )
+        });
         section("### Fix", fixes.collect());
 
-        let done = self.write.iter().filter(|write| write.rows.contains_key(&model.name)).flat_map(|write| {
-            let what = write.request.title().to_lowercase();
-            write.reports().map(move |report| {
-                format!(
-                    "{} UTC, {what} of `{}`: {}, {}",
-                    short_instant(report.started),
-                    report.name,
-                    report.status.name(),
-                    report.message
-                )
-            })
-        });
+        let done = self
+            .write
+            .iter()
+            .filter(|write| write.rows.contains_key(&model.name))
+            .flat_map(|write| {
+                let what = write.request.title().to_lowercase();
+                write.reports().map(move |report| {
+                    format!(
+                        "{} UTC, {what} of `{}`: {}, {}",
+                        short_instant(report.started),
+                        report.name,
+                        report.status.name(),
+                        report.message
+                    )
+                })
+            });
         section("### Done", done.collect());
         Some(lines.join("\n") + "\n")
     }

@@ -35,7 +35,11 @@ pub struct Layer {
 
 impl From<Overlay> for Layer {
     fn from(overlay: Overlay) -> Self {
-        Self { overlay, scroll: Scroll::default(), cursor: 0 }
+        Self {
+            overlay,
+            scroll: Scroll::default(),
+            cursor: 0,
+        }
     }
 }
 
@@ -88,11 +92,19 @@ pub struct Offer {
 
 impl Offer {
     pub fn new(name: impl Into<String>, detail: impl Into<String>, choice: Choice) -> Self {
-        Self { name: name.into(), detail: detail.into(), choice }
+        Self {
+            name: name.into(),
+            detail: detail.into(),
+            choice,
+        }
     }
 
     pub fn action(&self) -> Option<Action> {
-        if let Choice::Act(action) = self.choice { Some(action) } else { None }
+        if let Choice::Act(action) = self.choice {
+            Some(action)
+        } else {
+            None
+        }
     }
 }
 
@@ -108,12 +120,27 @@ impl Picker {
         let pattern = Pattern::parse(&self.filter, CaseMatching::Ignore, Normalization::Smart);
         let (mut matcher, words) = (Matcher::default(), self.filter.to_lowercase());
         let mut score = |offer: &Offer| {
-            let by_name = pattern.score(nucleo_matcher::Utf32String::from(offer.name.as_str()).slice(..), &mut matcher);
-            let by_detail =
-                || words.split_whitespace().all(|word| offer.detail.to_lowercase().contains(word)).then_some(0);
-            if offer.name == words { Some(u32::MAX) } else { by_name.or_else(by_detail) }
+            let by_name = pattern.score(
+                nucleo_matcher::Utf32String::from(offer.name.as_str()).slice(..),
+                &mut matcher,
+            );
+            let by_detail = || {
+                words
+                    .split_whitespace()
+                    .all(|word| offer.detail.to_lowercase().contains(word))
+                    .then_some(0)
+            };
+            if offer.name == words {
+                Some(u32::MAX)
+            } else {
+                by_name.or_else(by_detail)
+            }
         };
-        let mut scored: Vec<_> = self.offers.iter().filter_map(|offer| Some((score(offer)?, offer))).collect();
+        let mut scored: Vec<_> = self
+            .offers
+            .iter()
+            .filter_map(|offer| Some((score(offer)?, offer)))
+            .collect();
         scored.sort_by_key(|(score, _)| std::cmp::Reverse(*score));
         scored.into_iter().map(|(_, offer)| offer).collect()
     }

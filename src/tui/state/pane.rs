@@ -99,27 +99,41 @@ impl Readings {
     }
 
     pub fn is_awaited(&self, model: NodeId, topic: Topic) -> bool {
-        self.awaited.get(&topic).is_some_and(|(_, models)| models.contains(&model))
+        self.awaited
+            .get(&topic)
+            .is_some_and(|(_, models)| models.contains(&model))
     }
 
     /// How deeply it was read, or is being read.
     pub fn depth(&self, model: NodeId, topic: Topic) -> Option<Depth> {
-        let awaited = self.awaited.get(&topic).filter(|(_, models)| models.contains(&model)).map(|(depth, _)| *depth);
+        let awaited = self
+            .awaited
+            .get(&topic)
+            .filter(|(_, models)| models.contains(&model))
+            .map(|(depth, _)| *depth);
         awaited.or_else(|| self.known.get(&(model, topic)).map(|(depth, _)| *depth))
     }
 
     pub fn await_for(&mut self, topic: Topic, models: &[NodeId], depth: Depth) {
         // The job that this one replaces may have given only its first answer.
-        if let Some((Depth::Glance, cut_short)) = self.awaited.insert(topic, (depth, models.to_vec())) {
-            cut_short.into_iter().for_each(|model| drop(self.known.shift_remove(&(model, topic))));
+        if let Some((Depth::Glance, cut_short)) =
+            self.awaited.insert(topic, (depth, models.to_vec()))
+        {
+            cut_short
+                .into_iter()
+                .for_each(|model| drop(self.known.shift_remove(&(model, topic))));
         }
         if !topic.starts_from_files() {
-            self.known.retain(|(model, known), _| *known != topic || !models.contains(model));
+            self.known
+                .retain(|(model, known), _| *known != topic || !models.contains(model));
         }
     }
 
     pub fn put(&mut self, model: NodeId, topic: Topic, reading: Result<Reading>) {
-        let depth = self.awaited.get(&topic).map_or(Depth::Full, |(depth, _)| *depth);
+        let depth = self
+            .awaited
+            .get(&topic)
+            .map_or(Depth::Full, |(depth, _)| *depth);
         self.known.insert((model, topic), (depth, reading));
         if self.known.len() > MOST_READINGS {
             self.known.shift_remove_index(0);
@@ -128,10 +142,20 @@ impl Readings {
 
     /// A job has ended. What it left unanswered has failed, and so is not asked for again by itself.
     pub fn settle(&mut self, topic: Topic, error: Option<Diagnostic>) {
-        let Some((depth, models)) = self.awaited.remove(&topic) else { return };
+        let Some((depth, models)) = self.awaited.remove(&topic) else {
+            return;
+        };
         for model in models.into_iter().take(MOST_READINGS) {
-            let unanswered = || (depth, Err(error.clone().unwrap_or_else(Diagnostic::cancelled)));
-            self.known.entry((model, topic)).or_insert_with(unanswered).0 = depth;
+            let unanswered = || {
+                (
+                    depth,
+                    Err(error.clone().unwrap_or_else(Diagnostic::cancelled)),
+                )
+            };
+            self.known
+                .entry((model, topic))
+                .or_insert_with(unanswered)
+                .0 = depth;
         }
     }
 
@@ -141,7 +165,8 @@ impl Readings {
     }
 
     pub fn forget_failures(&mut self) {
-        self.known.retain(|(_, topic), (_, reading)| reading.is_ok() && !topic.starts_from_files());
+        self.known
+            .retain(|(_, topic), (_, reading)| reading.is_ok() && !topic.starts_from_files());
     }
 
     pub fn clear(&mut self) {

@@ -37,8 +37,15 @@ impl PlanDialog {
 
     /// The positions of the items that can be ticked.
     pub fn choices(&self) -> Vec<usize> {
-        let items = self.ready().into_iter().flat_map(|proposal| &proposal.items);
-        items.enumerate().filter(|(_, item)| item.tick.is_some()).map(|(at, _)| at).collect()
+        let items = self
+            .ready()
+            .into_iter()
+            .flat_map(|proposal| &proposal.items);
+        items
+            .enumerate()
+            .filter(|(_, item)| item.tick.is_some())
+            .map(|(at, _)| at)
+            .collect()
     }
 }
 
@@ -46,7 +53,12 @@ impl App {
     pub fn gate(&self, dialog: &PlanDialog) -> Gate {
         match &self.site {
             _ if self.jobs.started(Lane::Plan).is_some() => Gate::Planning,
-            _ if dialog.ready().is_none_or(|proposal| proposal.order.is_none()) => Gate::Closed,
+            _ if dialog
+                .ready()
+                .is_none_or(|proposal| proposal.order.is_none()) =>
+            {
+                Gate::Closed
+            }
             Some(site) if site.is_production => {
                 if site.is_unlocked {
                     Gate::Name
@@ -62,9 +74,17 @@ impl App {
         if let Some(reason) = self.why_no_write() {
             return self.say(Role::Warning, reason);
         }
-        let Some(workspace) = self.workspace().cloned() else { return };
+        let Some(workspace) = self.workspace().cloned() else {
+            return;
+        };
         self.start(Lane::Plan, Task::Plan(workspace, intent.clone()));
-        let dialog = PlanDialog { intent, proposal: None, is_seen: false, typed: String::new(), is_on_go: false };
+        let dialog = PlanDialog {
+            intent,
+            proposal: None,
+            is_seen: false,
+            typed: String::new(),
+            is_on_go: false,
+        };
         self.show(Overlay::Plan(dialog.into()));
     }
 
@@ -77,19 +97,35 @@ impl App {
     }
 
     pub(super) fn take_proposal(&mut self, proposal: Result<Proposal>) {
-        if let Some(Overlay::Plan(dialog)) =
-            self.layers.iter_mut().map(|layer| &mut layer.overlay).find(|overlay| matches!(overlay, Overlay::Plan(_)))
+        if let Some(Overlay::Plan(dialog)) = self
+            .layers
+            .iter_mut()
+            .map(|layer| &mut layer.overlay)
+            .find(|overlay| matches!(overlay, Overlay::Plan(_)))
         {
             (dialog.proposal, dialog.is_seen, dialog.is_on_go) = (Some(proposal), false, false);
         }
     }
 
     pub(super) fn act_in_plan(&mut self, action: Action) {
-        let Some(Overlay::Plan(dialog)) = self.overlay() else { return };
+        let Some(Overlay::Plan(dialog)) = self.overlay() else {
+            return;
+        };
         let gate = self.gate(dialog);
-        let Some(Layer { overlay: Overlay::Plan(dialog), cursor, scroll }) = self.layers.last_mut() else { return };
-        let (choices, is_named) =
-            (dialog.choices(), dialog.ready().is_some_and(|proposal| proposal.subject == dialog.typed));
+        let Some(Layer {
+            overlay: Overlay::Plan(dialog),
+            cursor,
+            scroll,
+        }) = self.layers.last_mut()
+        else {
+            return;
+        };
+        let (choices, is_named) = (
+            dialog.choices(),
+            dialog
+                .ready()
+                .is_some_and(|proposal| proposal.subject == dialog.typed),
+        );
         match (action, gate) {
             (Action::Confirm, Gate::Key) => self.confirm(),
             (Action::Open, Gate::Key) if dialog.is_on_go => self.confirm(),
@@ -98,7 +134,10 @@ impl App {
             (Action::Open | Action::Confirm, Gate::Locked) => {
                 self.say(
                     Role::Warning,
-                    format!("this target is locked; {} unlocks it", self.keymap().shown(Action::Lock)),
+                    format!(
+                        "this target is locked; {} unlocks it",
+                        self.keymap().shown(Action::Lock)
+                    ),
                 );
             }
             (Action::Open, Gate::Key | Gate::Closed) | (Action::Decline, _) => {
@@ -107,34 +146,49 @@ impl App {
             }
             (Action::Left | Action::Right, Gate::Key) => dialog.is_on_go = action == Action::Right,
             (Action::Up | Action::Down, _) if choices.len() > 1 => {
-                *cursor = cursor.saturating_add_signed(step(action, 1).unwrap_or(0)).min(choices.len() - 1);
+                *cursor = cursor
+                    .saturating_add_signed(step(action, 1).unwrap_or(0))
+                    .min(choices.len() - 1);
                 scroll.is_free = false;
             }
             (Action::Tick, _) => {
-                let item = choices.get(*cursor).and_then(|&at| dialog.ready()?.items.get(at));
-                let Some((name, was_ticked)) = item.map(|item| (item.name.clone(), item.tick == Some(true))) else {
+                let item = choices
+                    .get(*cursor)
+                    .and_then(|&at| dialog.ready()?.items.get(at));
+                let Some((name, was_ticked)) =
+                    item.map(|item| (item.name.clone(), item.tick == Some(true)))
+                else {
                     return;
                 };
                 *dialog.intent.ticks.entry(name).or_insert(was_ticked) ^= true;
                 let intent = dialog.intent.clone();
-                self.workspace()
-                    .cloned()
-                    .into_iter()
-                    .for_each(|workspace| self.start(Lane::Plan, Task::Plan(workspace, intent.clone())));
+                self.workspace().cloned().into_iter().for_each(|workspace| {
+                    self.start(Lane::Plan, Task::Plan(workspace, intent.clone()))
+                });
             }
             (Action::CopyCommand, _) => {
                 if let Some(commands) = dialog.ready().map(|proposal| proposal.commands.clone()) {
                     self.copy_commands(&commands);
                 }
             }
-            (Action::EditCommand, _) if matches!(dialog.intent.request, Request::Idempotency(_)) => {
+            (Action::EditCommand, _)
+                if matches!(dialog.intent.request, Request::Idempotency(_)) =>
+            {
                 self.say(Role::Warning, "it has no flags to change");
             }
             (Action::EditCommand, _) => {
-                let line = dialog.ready().map_or(&dialog.intent.request, |proposal| &proposal.request).command_line();
-                self.prompt(PromptKind::Command, line.to_string().trim_start_matches("highwater "));
+                let line = dialog
+                    .ready()
+                    .map_or(&dialog.intent.request, |proposal| &proposal.request)
+                    .command_line();
+                self.prompt(
+                    PromptKind::Command,
+                    line.to_string().trim_start_matches("highwater "),
+                );
             }
-            _ => step(action, scroll.height).into_iter().for_each(|step| scroll.by(step)),
+            _ => step(action, scroll.height)
+                .into_iter()
+                .for_each(|step| scroll.by(step)),
         }
     }
 
@@ -148,11 +202,15 @@ impl App {
     }
 
     fn confirm(&mut self) {
-        let is_seen = |layer: &mut Layer| matches!(&layer.overlay, Overlay::Plan(dialog) if dialog.is_seen);
+        let is_seen =
+            |layer: &mut Layer| matches!(&layer.overlay, Overlay::Plan(dialog) if dialog.is_seen);
         // A load under way may be of another target.
         if self.why_no_write().is_none()
             && !self.jobs.is_load_asked
-            && let Some(Layer { overlay: Overlay::Plan(dialog), .. }) = self.layers.pop_if(is_seen)
+            && let Some(Layer {
+                overlay: Overlay::Plan(dialog),
+                ..
+            }) = self.layers.pop_if(is_seen)
             && let Some(Ok(proposal)) = dialog.proposal
         {
             self.start_write(proposal);

@@ -57,12 +57,15 @@ impl Write {
 
     /// The first model that failed, and why.
     fn failure(&self) -> Option<(&str, &Diagnostic)> {
-        self.reports().find_map(|report| Some((report.name.as_str(), report.error.as_ref()?)))
+        self.reports()
+            .find_map(|report| Some((report.name.as_str(), report.error.as_ref()?)))
     }
 
     /// The safest first. Each that writes opens a plan of its own.
     pub fn ways_on(&self) -> Vec<Offer> {
-        let Some((model, error)) = self.failure().filter(|_| self.ended.is_some()) else { return Vec::new() };
+        let Some((model, error)) = self.failure().filter(|_| self.ended.is_some()) else {
+            return Vec::new();
+        };
         let again = |name: &str, detail: &str, change: &dyn Fn(&mut Options)| {
             let mut request = self.request.clone();
             request.options_mut().into_iter().for_each(change);
@@ -73,33 +76,65 @@ impl Write {
             _ => *allowance = Allowance::Only(vec![model.to_owned()]),
         };
         let act = |name: &str, detail: &str, action| Offer::new(name, detail, Choice::Act(action));
-        let edit = error.place.iter().map(|place| Offer::new("edit", place.to_string(), Choice::Edit(place.clone())));
-        let check = act("show the rows", "a dry run, with the duplicates side by side", Action::Check);
-        let store = again("store them anyway", "--allow-duplicates, as dbt would", &|options| {
-            allow(&mut options.allow_duplicates)
-        });
+        let edit = error
+            .place
+            .iter()
+            .map(|place| Offer::new("edit", place.to_string(), Choice::Edit(place.clone())));
+        let check = act(
+            "show the rows",
+            "a dry run, with the duplicates side by side",
+            Action::Check,
+        );
+        let store = again(
+            "store them anyway",
+            "--allow-duplicates, as dbt would",
+            &|options| allow(&mut options.allow_duplicates),
+        );
         match (error.code.as_deref(), error.kind, &self.request) {
             (Some(code::LOSS), _, Request::Undo { .. } | Request::Repair(..)) => {
-                vec![again("go on anyway", "--allow-loss", &|options| options.allow_loss = Allowance::Everybody)]
+                vec![again("go on anyway", "--allow-loss", &|options| {
+                    options.allow_loss = Allowance::Everybody
+                })]
             }
             (Some(code::LOSS), ..) => vec![
-                act("repair instead", "mends rows, and deletes none", Action::Repair),
-                again("lose the rows", "--allow-loss", &|options| allow(&mut options.allow_loss)),
+                act(
+                    "repair instead",
+                    "mends rows, and deletes none",
+                    Action::Repair,
+                ),
+                again("lose the rows", "--allow-loss", &|options| {
+                    allow(&mut options.allow_loss)
+                }),
             ],
-            (Some(code::DUPLICATES), ..) => [check].into_iter().chain(edit).chain([store]).collect(),
-            (Some(code::REKEYED), ..) => {
-                [act("see the fix", "Why offers to recompute the stored keys", Action::Show(Tab::Why))]
-                    .into_iter()
-                    .chain(edit)
-                    .chain([store])
-                    .collect()
+            (Some(code::DUPLICATES), ..) => {
+                [check].into_iter().chain(edit).chain([store]).collect()
             }
+            (Some(code::REKEYED), ..) => [act(
+                "see the fix",
+                "Why offers to recompute the stored keys",
+                Action::Show(Tab::Why),
+            )]
+            .into_iter()
+            .chain(edit)
+            .chain([store])
+            .collect(),
             (Some(code::DEPENDENTS), ..) => {
-                vec![again("drop them", "--drop-dependents, as dbt does", &|options| options.drop_dependents = true)]
+                vec![again(
+                    "drop them",
+                    "--drop-dependents, as dbt does",
+                    &|options| options.drop_dependents = true,
+                )]
             }
             (_, Kind::NotNative, Request::Run(request)) if request.dbt.is_none() => {
-                let request = Request::Run(crate::ops::run::Request { dbt: Some("dbt".into()), ..request.clone() });
-                vec![Offer::new("hand it to dbt", "--with-dbt", Choice::Plan(Box::new(request.into())))]
+                let request = Request::Run(crate::ops::run::Request {
+                    dbt: Some("dbt".into()),
+                    ..request.clone()
+                });
+                vec![Offer::new(
+                    "hand it to dbt",
+                    "--with-dbt",
+                    Choice::Plan(Box::new(request.into())),
+                )]
             }
             (_, Kind::Refused, _) => [check].into_iter().chain(edit).collect(),
             (_, Kind::Cancelled, _) => Vec::new(),
@@ -109,20 +144,46 @@ impl Write {
     }
 
     pub fn undoable(&self) -> Option<&str> {
-        let can_undo = |report: &&Report| report.outcome.as_ref().is_some_and(|outcome| outcome.can_undo);
-        self.reports().find(can_undo).filter(|_| self.ended.is_some()).map(|report| report.name.as_str())
+        let can_undo = |report: &&Report| {
+            report
+                .outcome
+                .as_ref()
+                .is_some_and(|outcome| outcome.can_undo)
+        };
+        self.reports()
+            .find(can_undo)
+            .filter(|_| self.ended.is_some())
+            .map(|report| report.name.as_str())
     }
 }
 
 impl App {
     pub(super) fn start_write(&mut self, proposal: Proposal) {
-        let Proposal { workspace, request, commands, items, order: Some(order), .. } = proposal else { return };
+        let Proposal {
+            workspace,
+            request,
+            commands,
+            items,
+            order: Some(order),
+            ..
+        } = proposal
+        else {
+            return;
+        };
         let written = items.into_iter().filter(|item| item.is_written);
         self.write = Some(Write {
             request,
             commands,
             rows: written
-                .map(|item| (item.name, WriteRow { last_seconds: item.last_seconds, ..WriteRow::default() }))
+                .map(|item| {
+                    (
+                        item.name,
+                        WriteRow {
+                            last_seconds: item.last_seconds,
+                            ..WriteRow::default()
+                        },
+                    )
+                })
                 .collect(),
             output: VecDeque::new(),
             notes: Vec::new(),
@@ -146,7 +207,9 @@ impl App {
     pub(super) fn take_write_news(&mut self, news: WriteNews) {
         let Some(write) = &mut self.write else { return };
         match news {
-            WriteNews::Started(name) => write.rows.entry(name).or_default().started = Some(self.now),
+            WriteNews::Started(name) => {
+                write.rows.entry(name).or_default().started = Some(self.now)
+            }
             WriteNews::Progress(name, progress) => {
                 let row = write.rows.entry(name).or_default();
                 row.started.get_or_insert(self.now);
@@ -164,7 +227,9 @@ impl App {
             }
             WriteNews::Output(line) => {
                 write.output.push_back(line);
-                write.output.drain(..write.output.len().saturating_sub(MOST_OUTPUT_LINES));
+                write
+                    .output
+                    .drain(..write.output.len().saturating_sub(MOST_OUTPUT_LINES));
             }
             WriteNews::Notes(notes) => write.notes = notes,
             WriteNews::LockWait(wait) => {
@@ -186,7 +251,8 @@ impl App {
         if write.quits_after {
             return self.effects.push(Effect::Quit(Ok(())));
         }
-        self.layers.retain(|layer| !matches!(layer.overlay, Overlay::Quit));
+        self.layers
+            .retain(|layer| !matches!(layer.overlay, Overlay::Quit));
         self.forget_readings();
         self.survey();
     }
@@ -200,32 +266,57 @@ impl App {
     }
 
     pub(super) fn act_in_write(&mut self, action: Action) {
-        let (Some(write), Some(layer)) = (&mut self.write, self.layers.last_mut()) else { return };
+        let (Some(write), Some(layer)) = (&mut self.write, self.layers.last_mut()) else {
+            return;
+        };
         let ways = write.ways_on();
-        let choices = if write.lock_waits.is_empty() { ways.len() } else { 2 };
+        let choices = if write.lock_waits.is_empty() {
+            ways.len()
+        } else {
+            2
+        };
         match action {
             Action::Up | Action::Down if choices > 1 => {
-                layer.cursor = layer.cursor.saturating_add_signed(step(action, 1).unwrap_or(0)).min(choices - 1);
+                layer.cursor = layer
+                    .cursor
+                    .saturating_add_signed(step(action, 1).unwrap_or(0))
+                    .min(choices - 1);
             }
             Action::Open if !write.lock_waits.is_empty() => {
-                if let Some(wait) = write.lock_waits.pop_front().filter(|_| std::mem::take(&mut layer.cursor) == 0) {
+                if let Some(wait) = write
+                    .lock_waits
+                    .pop_front()
+                    .filter(|_| std::mem::take(&mut layer.cursor) == 0)
+                {
                     // The write may have been cancelled meanwhile.
                     let _ = wait.keep_waiting.send(());
                 }
             }
             Action::Open if write.ended.is_some() => {
-                let (way, model) =
-                    (ways.into_iter().nth(layer.cursor), write.failure().map(|(model, _)| model.to_owned()));
+                let (way, model) = (
+                    ways.into_iter().nth(layer.cursor),
+                    write.failure().map(|(model, _)| model.to_owned()),
+                );
                 self.layers.pop();
                 if let Some((way, model)) = way.zip(model) {
                     self.go_to(&model);
-                    self.list.rows.iter_mut().for_each(|row| row.is_marked = false);
+                    self.list
+                        .rows
+                        .iter_mut()
+                        .for_each(|row| row.is_marked = false);
                     self.choose(way.choice);
                 }
             }
             Action::Undo => {
                 if let Some(model) = write.undoable().map(str::to_owned) {
-                    self.plan(Request::Undo { model, operation: None, options: Options::default() }.into());
+                    self.plan(
+                        Request::Undo {
+                            model,
+                            operation: None,
+                            options: Options::default(),
+                        }
+                        .into(),
+                    );
                 }
             }
             Action::Copy => {
@@ -233,7 +324,9 @@ impl App {
                 self.copy_commands(&commands);
             }
             Action::Log => self.show(Overlay::Log),
-            _ => step(action, layer.scroll.height).into_iter().for_each(|step| layer.scroll.by(step)),
+            _ => step(action, layer.scroll.height)
+                .into_iter()
+                .for_each(|step| layer.scroll.by(step)),
         }
     }
 }

@@ -17,10 +17,19 @@ pub fn sparkline(values: &[u64]) -> Line {
     let most = values.iter().copied().max().unwrap_or(0);
     // Empty days are no news in a table that has rows only now and then.
     let is_sparse = values.iter().filter(|&&value| value == 0).count() * 2 > values.len();
-    values.iter().fold(Line::default(), |all, &value| match value {
-        0 => all.then(if is_sparse { Role::Muted } else { Role::Warning }, "·"),
-        _ => all.then(Role::Chart, RISING[scaled(value, most, 6)]),
-    })
+    values
+        .iter()
+        .fold(Line::default(), |all, &value| match value {
+            0 => all.then(
+                if is_sparse {
+                    Role::Muted
+                } else {
+                    Role::Warning
+                },
+                "·",
+            ),
+            _ => all.then(Role::Chart, RISING[scaled(value, most, 6)]),
+        })
 }
 
 /// The last periods that fit. What a rebuild would add is shaded on top of each column.
@@ -28,13 +37,26 @@ pub fn columns(page: &mut Page, periods: &[PeriodRows], period: Period, height: 
     let room = page.width.saturating_sub(AXIS).max(2);
     let step = (room / periods.len().max(1)).clamp(2, 6);
     let shown = &periods[periods.len().saturating_sub(room / step)..];
-    let most = shown.iter().map(|period| period.rows.max(period.rebuilt.unwrap_or(0))).max().unwrap_or(0);
+    let most = shown
+        .iter()
+        .map(|period| period.rows.max(period.rebuilt.unwrap_or(0)))
+        .max()
+        .unwrap_or(0);
     for level in (0..height).rev() {
-        let label = if level + 1 == height { compact(most) } else { String::new() };
-        let axis = muted(&label).right(AXIS - 2).then(Role::Border, if label.is_empty() { " │" } else { " ┤" });
+        let label = if level + 1 == height {
+            compact(most)
+        } else {
+            String::new()
+        };
+        let axis = muted(&label)
+            .right(AXIS - 2)
+            .then(Role::Border, if label.is_empty() { " │" } else { " ┤" });
         let row = shown.iter().fold(axis, |row, period| {
-            let [own, rebuilt] = [period.rows, period.rebuilt.unwrap_or(0)]
-                .map(|rows| scaled(rows, most, height * 8).saturating_sub(level * 8).min(8));
+            let [own, rebuilt] = [period.rows, period.rebuilt.unwrap_or(0)].map(|rows| {
+                scaled(rows, most, height * 8)
+                    .saturating_sub(level * 8)
+                    .min(8)
+            });
             let (role, cell) = match period.mark {
                 _ if rebuilt >= own + 4 && own < 4 && (own == 0 || level > 0) => (Role::Muted, "░"),
                 Some(_) => (Role::Warning, RISING[own]),
@@ -44,14 +66,18 @@ pub fn columns(page: &mut Page, periods: &[PeriodRows], period: Period, height: 
         });
         page.row(row);
     }
-    let base = shown.iter().fold(muted("0").right(AXIS - 2).then(Role::Border, " └"), |base, period| {
-        let (role, sign) = match period.mark {
-            Some(Mark::Empty) => (Role::Bad, "×"),
-            Some(Mark::Thin) => (Role::Warning, "▲"),
-            None => (Role::Border, "─"),
-        };
-        base.then(role, sign).then(Role::Border, "─".repeat(step - 1))
-    });
+    let base = shown.iter().fold(
+        muted("0").right(AXIS - 2).then(Role::Border, " └"),
+        |base, period| {
+            let (role, sign) = match period.mark {
+                Some(Mark::Empty) => (Role::Bad, "×"),
+                Some(Mark::Thin) => (Role::Warning, "▲"),
+                None => (Role::Border, "─"),
+            };
+            base.then(role, sign)
+                .then(Role::Border, "─".repeat(step - 1))
+        },
+    );
     let format = match period {
         Period::Hour => "%d %Hh",
         Period::Day | Period::Week => "%b %d",
@@ -59,7 +85,11 @@ pub fn columns(page: &mut Page, periods: &[PeriodRows], period: Period, height: 
         Period::Year => "%Y",
     };
     // Whole weeks apart, for days.
-    let apart = if period == Period::Day && step < 4 { 7 } else { 9_usize.div_ceil(step) };
+    let apart = if period == Period::Day && step < 4 {
+        7
+    } else {
+        9_usize.div_ceil(step)
+    };
     let labels = shown.chunks(apart).filter(|group| group.len() * step >= 7);
     let dates = labels.fold(spaces(AXIS), |dates, group| {
         dates.and(muted(group[0].start.strftime(format).to_string()).left(group.len() * step))
@@ -75,20 +105,44 @@ pub fn delays(page: &mut Page, lateness: &Lateness) {
     let room = page.width.saturating_sub(digits + 14).min(60);
     let mut window = lateness.window_seconds;
     let draw_window = |page: &mut Page, seconds: i64| {
-        let label = if seconds == 0 { " no window ".into() } else { format!(" window: {} ", exact_span(seconds)) };
-        let role = if lateness.is_too_short() { Role::Warning } else { Role::Good };
-        page.row(spaces(2).then(role, format!("{:╌^width$}", label, width = room + digits + 11)));
+        let label = if seconds == 0 {
+            " no window ".into()
+        } else {
+            format!(" window: {} ", exact_span(seconds))
+        };
+        let role = if lateness.is_too_short() {
+            Role::Warning
+        } else {
+            Role::Good
+        };
+        page.row(spaces(2).then(
+            role,
+            format!("{:╌^width$}", label, width = room + digits + 11),
+        ));
     };
     for bar in bars {
-        window.take_if(|window| *window <= bar.from_seconds).into_iter().for_each(|seconds| draw_window(page, seconds));
-        let holds_p99 =
-            lateness.p99_seconds.filter(|p99| *p99 >= bar.from_seconds && bar.to_seconds.is_none_or(|to| *p99 < to));
+        window
+            .take_if(|window| *window <= bar.from_seconds)
+            .into_iter()
+            .for_each(|seconds| draw_window(page, seconds));
+        let holds_p99 = lateness
+            .p99_seconds
+            .filter(|p99| *p99 >= bar.from_seconds && bar.to_seconds.is_none_or(|to| *p99 < to));
         let is_missed = lateness.window_seconds.is_some() && window.is_none();
         let length = line(
-            if is_missed { Role::Warning } else { Role::Chart },
+            if is_missed {
+                Role::Warning
+            } else {
+                Role::Chart
+            },
             bars::bar(bar.rows, most, room.saturating_sub(10)),
         );
-        let mark = line(Role::Strong, holds_p99.map(|p99| format!(" ◂ p99 {}", short_span(p99))).unwrap_or_default());
+        let mark = line(
+            Role::Strong,
+            holds_p99
+                .map(|p99| format!(" ◂ p99 {}", short_span(p99)))
+                .unwrap_or_default(),
+        );
         page.row(
             muted(bar.label())
                 .right(10)
@@ -98,7 +152,9 @@ pub fn delays(page: &mut Page, lateness: &Lateness) {
                 .and(mark),
         );
     }
-    window.into_iter().for_each(|seconds| draw_window(page, seconds));
+    window
+        .into_iter()
+        .for_each(|seconds| draw_window(page, seconds));
 }
 
 #[cfg(test)]

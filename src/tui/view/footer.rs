@@ -14,7 +14,10 @@ const GAP: usize = 2;
 
 pub fn spinner(app: &App) -> Line {
     const FRAMES: [&str; 4] = ["◐ ", "◓ ", "◑ ", "◒ "];
-    line(Role::Accent, FRAMES[(app.now.as_millisecond() / 200).rem_euclid(4) as usize])
+    line(
+        Role::Accent,
+        FRAMES[(app.now.as_millisecond() / 200).rem_euclid(4) as usize],
+    )
 }
 
 /// `c check`, with the key that the user has for it.
@@ -25,17 +28,36 @@ pub fn hint(app: &App, action: Action, label: &str) -> Line {
 pub fn draw(canvas: &mut Canvas, status: Rect, keys: Rect, app: &App) {
     canvas.rule(status);
     if let Some(said) = status_line(app) {
-        let said = plain(" ").and(said.cut(usize::from(status.width).saturating_sub(4))).then(Role::Text, " ");
-        canvas.clear(Rect { width: said.width() as u16, ..after(status, 1) }.intersection(status));
+        let said = plain(" ")
+            .and(said.cut(usize::from(status.width).saturating_sub(4)))
+            .then(Role::Text, " ");
+        canvas.clear(
+            Rect {
+                width: said.width() as u16,
+                ..after(status, 1)
+            }
+            .intersection(status),
+        );
         canvas.put(after(status, 1), &said);
     }
 
     let (wanted, last) = hints(app);
-    let is_usable = |(action, _): &(Action, &str)| !app.layers.is_empty() || app.why_not(*action).is_none();
+    let is_usable =
+        |(action, _): &(Action, &str)| !app.layers.is_empty() || app.why_not(*action).is_none();
     let drawn = |hints: Vec<(Action, &str)>| -> Vec<(Action, Line)> {
-        let label = |action: Action, own| if str::is_empty(own) { action.label() } else { own };
+        let label = |action: Action, own| {
+            if str::is_empty(own) {
+                action.label()
+            } else {
+                own
+            }
+        };
         let drawn = |(action, own)| {
-            (action, line(Role::Key, app.keymap().shown(action)).then(Role::Muted, format!(" {}", label(action, own))))
+            (
+                action,
+                line(Role::Key, app.keymap().shown(action))
+                    .then(Role::Muted, format!(" {}", label(action, own))),
+            )
         };
         hints.into_iter().filter(is_usable).map(drawn).collect()
     };
@@ -46,7 +68,10 @@ pub fn draw(canvas: &mut Canvas, status: Rect, keys: Rect, app: &App) {
             area = after(canvas.button(area, &hint, Hit::Action(action)), GAP);
         }
     }
-    area = after(area, (usize::from(area.width) + GAP).saturating_sub(reserved));
+    area = after(
+        area,
+        (usize::from(area.width) + GAP).saturating_sub(reserved),
+    );
     for (action, hint) in last {
         area = after(canvas.button(area, &hint, Hit::Action(action)), GAP);
     }
@@ -56,17 +81,27 @@ fn status_line(app: &App) -> Option<Line> {
     if let Some((role, text)) = &app.notice {
         return Some(line(*role, text));
     }
-    if let Some(write) =
-        app.write.as_ref().filter(|write| !write.is_result_seen && !matches!(app.overlay(), Some(Overlay::Write)))
+    if let Some(write) = app
+        .write
+        .as_ref()
+        .filter(|write| !write.is_result_seen && !matches!(app.overlay(), Some(Overlay::Write)))
     {
         let title = write.request.title().to_lowercase();
         let said = match write.ended {
-            None => spinner(app)
-                .then(Role::Warning, format!("{title} under way, {}", elapsed(app.seconds_since(write.started)))),
+            None => spinner(app).then(
+                Role::Warning,
+                format!(
+                    "{title} under way, {}",
+                    elapsed(app.seconds_since(write.started))
+                ),
+            ),
             Some(_) if write.has_failed() => line(Role::Bad, format!("the {title} failed")),
             Some(_) => line(Role::Good, format!("the {title} is done")),
         };
-        return Some(said.then(Role::Text, "  ").and(hint(app, Action::Progress, "shows it")));
+        return Some(
+            said.then(Role::Text, "  ")
+                .and(hint(app, Action::Progress, "shows it")),
+        );
     }
     let doing = [
         (Lane::Project, "reading the project"),
@@ -74,9 +109,15 @@ fn status_line(app: &App) -> Option<Line> {
         (Lane::Survey, "reading the tables"),
         (Lane::Measure, "measuring"),
     ];
-    let (started, what) = doing.into_iter().find_map(|(lane, what)| Some((app.jobs.started(lane)?, what)))?;
+    let (started, what) = doing
+        .into_iter()
+        .find_map(|(lane, what)| Some((app.jobs.started(lane)?, what)))?;
     let seconds = app.seconds_since(started);
-    Some(spinner(app).and(muted(if seconds < 1.0 { what.into() } else { format!("{what}, {}", elapsed(seconds)) })))
+    Some(spinner(app).and(muted(if seconds < 1.0 {
+        what.into()
+    } else {
+        format!("{what}, {}", elapsed(seconds))
+    })))
 }
 
 type Hints = Vec<(Action, &'static str)>;
@@ -91,45 +132,91 @@ fn hints(app: &App) -> (Hints, Hints) {
         None => {
             return (
                 main_hints(app),
-                vec![(Palette, ""), (Help, ""), if app.pane.is_full_screen { (Back, "") } else { (Quit, "") }],
+                vec![
+                    (Palette, ""),
+                    (Help, ""),
+                    if app.pane.is_full_screen {
+                        (Back, "")
+                    } else {
+                        (Quit, "")
+                    },
+                ],
             );
         }
-        Some(Overlay::Find) => (vec![Some((Open, "keep the filter"))], vec![(Back, "clear it")]),
-        Some(Overlay::Help | Overlay::Problems(..)) => (vec![Some((Down, "")), Some((Up, ""))], close),
+        Some(Overlay::Find) => (
+            vec![Some((Open, "keep the filter"))],
+            vec![(Back, "clear it")],
+        ),
+        Some(Overlay::Help | Overlay::Problems(..)) => {
+            (vec![Some((Down, "")), Some((Up, ""))], close)
+        }
         Some(Overlay::Picker(_)) => (vec![Some((Open, "choose"))], close),
         Some(Overlay::Doctor) => {
-            let is_unmeasured =
-                app.jobs.started(Lane::Doctor).is_none() && app.audit.as_ref().is_some_and(|audit| !audit.is_measured);
-            (vec![Some((Open, "go to the model")), when(is_unmeasured, (Measure, "ask the warehouse"))], close)
+            let is_unmeasured = app.jobs.started(Lane::Doctor).is_none()
+                && app.audit.as_ref().is_some_and(|audit| !audit.is_measured);
+            (
+                vec![
+                    Some((Open, "go to the model")),
+                    when(is_unmeasured, (Measure, "ask the warehouse")),
+                ],
+                close,
+            )
         }
         Some(Overlay::Prompt(_)) => (vec![Some((Open, "go on"))], close),
-        Some(Overlay::Log) => (vec![Some((Open, "whole statement")), Some((Copy, "")), Some((Console, ""))], close),
+        Some(Overlay::Log) => (
+            vec![
+                Some((Open, "whole statement")),
+                Some((Copy, "")),
+                Some((Console, "")),
+            ],
+            close,
+        ),
         Some(Overlay::Statement(_)) => (vec![Some((Copy, "")), Some((Console, ""))], close),
-        Some(Overlay::Quit) => (vec![Some((Confirm, "cancel it and quit"))], vec![(Back, "stay")]),
+        Some(Overlay::Quit) => (
+            vec![Some((Confirm, "cancel it and quit"))],
+            vec![(Back, "stay")],
+        ),
         Some(Overlay::Console) => {
             let is_running = app.jobs.started(Lane::Console).is_some();
-            let scroll = [(Down, ""), (Right, "next column")].map(|hint| when(app.console.is_on_rows, hint));
+            let scroll =
+                [(Down, ""), (Right, "next column")].map(|hint| when(app.console.is_on_rows, hint));
             (
-                [Some((RunQuery, "")), when(is_running, (Cancel, "")), Some((SwitchPane, ""))]
-                    .into_iter()
-                    .chain(scroll)
-                    .chain([Some((CopyResult, ""))])
-                    .collect(),
+                [
+                    Some((RunQuery, "")),
+                    when(is_running, (Cancel, "")),
+                    Some((SwitchPane, "")),
+                ]
+                .into_iter()
+                .chain(scroll)
+                .chain([Some((CopyResult, ""))])
+                .collect(),
                 close,
             )
         }
         Some(Overlay::Plan(dialog)) => {
             let gate = app.gate(dialog);
-            let go = [(Gate::Key, (Confirm, "")), (Gate::Name, (Open, "go on")), (Gate::Locked, (Lock, ""))];
+            let go = [
+                (Gate::Key, (Confirm, "")),
+                (Gate::Name, (Open, "go on")),
+                (Gate::Locked, (Lock, "")),
+            ];
             let rest = [
                 when(!dialog.choices().is_empty(), (Tick, "")),
                 Some((EditCommand, "")),
                 when(dialog.ready().is_some(), (CopyCommand, "")),
             ];
-            (go.into_iter().map(|(at, hint)| when(gate == at, hint)).chain(rest).collect(), vec![(Back, "cancel")])
+            (
+                go.into_iter()
+                    .map(|(at, hint)| when(gate == at, hint))
+                    .chain(rest)
+                    .collect(),
+                vec![(Back, "cancel")],
+            )
         }
         Some(Overlay::Write) => {
-            let Some(write) = &app.write else { return (Vec::new(), close) };
+            let Some(write) = &app.write else {
+                return (Vec::new(), close);
+            };
             let (is_asking, is_running) = (!write.lock_waits.is_empty(), write.ended.is_none());
             let wanted = vec![
                 when(is_asking || !write.ways_on().is_empty(), (Open, "choose")),
@@ -159,7 +246,11 @@ fn hints(app: &App) -> (Hints, Hints) {
 fn main_hints(app: &App) -> Hints {
     use Action::*;
     let mut hints: Hints = Vec::new();
-    if app.jobs.lanes().iter().any(|lane| app.jobs.started(*lane).is_some_and(|at| app.seconds_since(at) > 1.0)) {
+    if app.jobs.lanes().iter().any(|lane| {
+        app.jobs
+            .started(*lane)
+            .is_some_and(|at| app.seconds_since(at) > 1.0)
+    }) {
         hints.push((Cancel, ""));
     }
     if app.site.as_ref().is_some_and(|site| site.outage.is_some()) {
@@ -167,13 +258,22 @@ fn main_hints(app: &App) -> Hints {
     }
     let of_tab: &[(Action, &str)] = match app.pane.tab {
         Tab::Why => &[(Fix, ""), (Open, "details"), (Doctor, "")],
-        Tab::Sql => &[(NextView, "next view"), (Copy, ""), (Edit, ""), (Console, "")],
+        Tab::Sql => &[
+            (NextView, "next view"),
+            (Copy, ""),
+            (Edit, ""),
+            (Console, ""),
+        ],
         Tab::Check => &[(Check, ""), (CheckBy, ""), (Test, ""), (Dedupe, "")],
         Tab::Config | Tab::Lineage => &[(Edit, "")],
         Tab::Days => &[(Fix, ""), (Drift, ""), (Repair, ""), (NextView, "period")],
         Tab::History => &[(Undo, "")],
     };
-    hints.extend(of_tab.iter().filter(|(action, _)| *action != Open || !app.pane.is_full_screen));
+    hints.extend(
+        of_tab
+            .iter()
+            .filter(|(action, _)| *action != Open || !app.pane.is_full_screen),
+    );
     let moves = if app.pane.is_full_screen {
         [(Right, ""), (OtherDown, "next model")]
     } else {

@@ -10,7 +10,9 @@ use crate::tui::theme::Role;
 
 /// The target's name on its colour. Production is also said in words.
 pub fn badge(app: &App) -> Line {
-    let Some(site) = &app.site else { return Line::default() };
+    let Some(site) = &app.site else {
+        return Line::default();
+    };
     let name = &site.workspace.project().target.name;
     let text = match (site.is_production, name.to_uppercase()) {
         (true, upper) if upper.contains("PROD") => upper,
@@ -28,7 +30,11 @@ pub fn draw(canvas: &mut Canvas, area: Rect, app: &App) {
     };
     let project = site.workspace.project();
     let target = &project.target;
-    let lock = match (app.launch.is_read_only, site.is_production, site.is_unlocked) {
+    let lock = match (
+        app.launch.is_read_only,
+        site.is_production,
+        site.is_unlocked,
+    ) {
         (true, ..) => line(Role::Warning, "read-only"),
         (_, true, true) => line(Role::Bad, "UNLOCKED"),
         (_, true, false) => plain("locked"),
@@ -39,14 +45,27 @@ pub fn draw(canvas: &mut Canvas, area: Rect, app: &App) {
         (None, Some(at)) if at.as_second() / 86_400 == app.now.as_second() / 86_400 => {
             muted(at.strftime("read %H:%M:%S UTC").to_string())
         }
-        (None, Some(at)) => line(Role::Warning, at.strftime("read %Y-%m-%d %H:%M UTC").to_string()),
+        (None, Some(at)) => line(
+            Role::Warning,
+            at.strftime("read %Y-%m-%d %H:%M UTC").to_string(),
+        ),
         (None, None) => muted("not read yet"),
     };
-    let user = target.value().attribute("user").filter(|user| !user.is_nothing()).map(|user| format!("as {user}"));
-    let checkout = site
-        .checkout
-        .as_ref()
-        .map(|checkout| line(if checkout.changed > 0 { Role::Warning } else { Role::Muted }, checkout.to_string()));
+    let user = target
+        .value()
+        .attribute("user")
+        .filter(|user| !user.is_nothing())
+        .map(|user| format!("as {user}"));
+    let checkout = site.checkout.as_ref().map(|checkout| {
+        line(
+            if checkout.changed > 0 {
+                Role::Warning
+            } else {
+                Role::Muted
+            },
+            checkout.to_string(),
+        )
+    });
     // Each part with how long it stays when there is too little room.
     let parts = [
         (4, line(Role::Strong, &project.name)),
@@ -58,8 +77,20 @@ pub fn draw(canvas: &mut Canvas, area: Rect, app: &App) {
         (2, checkout.unwrap_or_default()),
     ];
     let width = usize::from(area.width);
-    let with =
-        |least| Line::joined(parts.iter().filter(|(stays, _)| *stays >= least).map(|(_, part)| part.clone()), "  ");
-    let fitting = (0..5).map(with).find(|left| left.width() + freshness.width() + 2 <= width);
-    canvas.put(area, &fitting.unwrap_or_else(|| with(5)).beside(freshness, width));
+    let with = |least| {
+        Line::joined(
+            parts
+                .iter()
+                .filter(|(stays, _)| *stays >= least)
+                .map(|(_, part)| part.clone()),
+            "  ",
+        )
+    };
+    let fitting = (0..5)
+        .map(with)
+        .find(|left| left.width() + freshness.width() + 2 <= width);
+    canvas.put(
+        area,
+        &fitting.unwrap_or_else(|| with(5)).beside(freshness, width),
+    );
 }

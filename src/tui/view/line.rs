@@ -38,26 +38,39 @@ pub fn sentence(text: impl AsRef<str>) -> Line {
 }
 
 pub fn spaces(count: usize) -> Line {
-    Line { spans: vec![(Role::Text, " ".repeat(count))], band: None }
+    Line {
+        spans: vec![(Role::Text, " ".repeat(count))],
+        band: None,
+    }
 }
 
 /// Starts each line of a list, and marks the one under the cursor.
 pub fn pointer(is_current: bool) -> Line {
-    if is_current { line(Role::Key, "▸ ").banded(Some(Role::Selection)) } else { spaces(2) }
+    if is_current {
+        line(Role::Key, "▸ ").banded(Some(Role::Selection))
+    } else {
+        spaces(2)
+    }
 }
 
 impl Line {
     pub fn then(mut self, role: Role, text: impl AsRef<str>) -> Self {
         let text = scrub(text.as_ref());
         if !text.is_empty() {
-            self.spans.push((role, printable(&text).replace('\t', "    ").replace('\n', " ")));
+            self.spans.push((
+                role,
+                printable(&text).replace('\t', "    ").replace('\n', " "),
+            ));
         }
         self
     }
 
     pub fn and(mut self, other: Self) -> Self {
         self.spans.extend(other.spans);
-        Self { band: self.band.or(other.band), ..self }
+        Self {
+            band: self.band.or(other.band),
+            ..self
+        }
     }
 
     pub fn banded(self, band: Option<Role>) -> Self {
@@ -66,7 +79,9 @@ impl Line {
 
     pub fn joined(parts: impl IntoIterator<Item = Self>, separator: &str) -> Self {
         let parts = parts.into_iter().filter(|part| !part.spans.is_empty());
-        parts.reduce(|all, part| all.then(Role::Muted, separator).and(part)).unwrap_or_default()
+        parts
+            .reduce(|all, part| all.then(Role::Muted, separator).and(part))
+            .unwrap_or_default()
     }
 
     pub fn spans(&self) -> impl Iterator<Item = (Role, &str)> {
@@ -82,7 +97,8 @@ impl Line {
     }
 
     fn cells(&self) -> impl Iterator<Item = (Role, &str)> {
-        self.spans().flat_map(|(role, text)| text.graphemes(true).map(move |cell| (role, cell)))
+        self.spans()
+            .flat_map(|(role, text)| text.graphemes(true).map(move |cell| (role, cell)))
     }
 
     fn of_cells<'a>(cells: impl IntoIterator<Item = (Role, &'a str)>, band: Option<Role>) -> Self {
@@ -145,10 +161,19 @@ impl Line {
                 used <= width
             });
             let most = fits.count().max(1);
-            let space = rest.iter().take(most + 1).rposition(|(_, cell)| *cell == " ");
-            let end = space.filter(|&at| most < rest.len() && at + indent > hang.max(width / 3)).unwrap_or(most);
+            let space = rest
+                .iter()
+                .take(most + 1)
+                .rposition(|(_, cell)| *cell == " ");
+            let end = space
+                .filter(|&at| most < rest.len() && at + indent > hang.max(width / 3))
+                .unwrap_or(most);
             lines.push(spaces(indent).and(Self::of_cells(rest[..end].iter().copied(), self.band)));
-            rest = &rest[end + rest[end..].iter().take_while(|(_, cell)| *cell == " ").count()..];
+            rest = &rest[end
+                + rest[end..]
+                    .iter()
+                    .take_while(|(_, cell)| *cell == " ")
+                    .count()..];
         }
         lines
     }
@@ -164,7 +189,10 @@ mod tests {
     fn wide_and_combining_characters_line_up() {
         assert_eq!(plain("注文e\u{301}").left(7).text(), "注文e\u{301}  ");
         assert_eq!(plain("注文注文").left(6).text(), "注文… ");
-        assert_eq!(plain("a\x1b]52;c\x07\nb").text(), "a\u{fffd}]52;c\u{fffd} b");
+        assert_eq!(
+            plain("a\x1b]52;c\x07\nb").text(),
+            "a\u{fffd}]52;c\u{fffd} b"
+        );
     }
 
     proptest! {

@@ -53,14 +53,30 @@ impl Columns {
                 (Column::Watermark, "WATERMARK", watermark),
             ]
         };
-        let mut columns = Self { widths: always(if width >= 140 { strategy } else { strategy.min(13) }, 16), gap: 2 };
+        let mut columns = Self {
+            widths: always(
+                if width >= 140 {
+                    strategy
+                } else {
+                    strategy.min(13)
+                },
+                16,
+            ),
+            gap: 2,
+        };
         if columns.width() + 12 > width {
-            columns = Self { widths: always(strategy.min(10), 11), gap: 1 };
+            columns = Self {
+                widths: always(strategy.min(10), 11),
+                gap: 1,
+            };
         }
         columns.shrink(&[(3, 10), (1, 20), (4, 6), (3, 8), (1, 10)], width);
         // One long key or name must not cost every row its chart.
         let with_chart = 8 + DAYS + 3 * columns.gap;
-        let mut narrower = Self { widths: columns.widths.clone(), ..columns };
+        let mut narrower = Self {
+            widths: columns.widths.clone(),
+            ..columns
+        };
         narrower.shrink(&[(3, 12), (1, 28)], width.saturating_sub(with_chart));
         if narrower.width() + with_chart <= width {
             columns = narrower;
@@ -78,7 +94,11 @@ impl Columns {
             columns.widths.push(optional);
         }
         let spare = width.saturating_sub(columns.width());
-        columns.widths.iter_mut().filter(|(column, ..)| *column == Column::Why).for_each(|(.., own)| *own += spare);
+        columns
+            .widths
+            .iter_mut()
+            .filter(|(column, ..)| *column == Column::Why)
+            .for_each(|(.., own)| *own += spare);
         columns
     }
 
@@ -92,14 +112,25 @@ impl Columns {
     }
 
     fn width(&self) -> usize {
-        POINTER + self.widths.iter().map(|(.., width)| width + self.gap).sum::<usize>() - self.gap
+        POINTER
+            + self
+                .widths
+                .iter()
+                .map(|(.., width)| width + self.gap)
+                .sum::<usize>()
+            - self.gap
     }
 
     fn line(&self, cell: impl Fn(Column, &str, usize) -> Line) -> Line {
-        let cells = self.widths.iter().map(|&(column, title, width)| match column {
-            Column::Lag | Column::Rows | Column::Size => cell(column, title, width).right(width),
-            _ => cell(column, title, width).left(width),
-        });
+        let cells = self
+            .widths
+            .iter()
+            .map(|&(column, title, width)| match column {
+                Column::Lag | Column::Rows | Column::Size => {
+                    cell(column, title, width).right(width)
+                }
+                _ => cell(column, title, width).left(width),
+            });
         Line::joined(cells, &" ".repeat(self.gap))
     }
 }
@@ -111,18 +142,25 @@ pub fn draw(canvas: &mut Canvas, area: Rect, app: &App) -> usize {
         return list.top;
     }
     if list.rows.is_empty() {
-        canvas.page(below(inset(inner), 1), &empty(app, inset(inner).width.into()), Scroll::default());
+        canvas.page(
+            below(inset(inner), 1),
+            &empty(app, inset(inner).width.into()),
+            Scroll::default(),
+        );
         return 0;
     }
     let (width, rows) = (usize::from(inner.width), below(inner, HEAD));
     canvas.put(inner, &summary(app, width));
     let columns = Columns::fit(width, list.widest);
-    canvas.put(row(inner, 1), &spaces(POINTER).and(columns.line(|_, title, _| muted(title))));
+    canvas.put(
+        row(inner, 1),
+        &spaces(POINTER).and(columns.line(|_, title, _| muted(title))),
+    );
     if list.shown.is_empty() {
-        let reason = list
-            .filter_error
-            .as_ref()
-            .map_or_else(|| muted("No incremental model matches."), |error| line(Role::Warning, error));
+        let reason = list.filter_error.as_ref().map_or_else(
+            || muted("No incremental model matches."),
+            |error| line(Role::Warning, error),
+        );
         canvas.put(rows, &spaces(POINTER).and(reason));
     }
     let height = usize::from(rows.height);
@@ -141,7 +179,9 @@ pub fn draw(canvas: &mut Canvas, area: Rect, app: &App) -> usize {
             row(rows, position - top),
             &lead.and(columns.line(|column, _, width| cell(app, model, column, width))),
         );
-        canvas.targets.push((row(rows, position - top), Hit::Row(position)));
+        canvas
+            .targets
+            .push((row(rows, position - top), Hit::Row(position)));
     }
     canvas.scroll_bar(rows, top, list.shown.len());
     top
@@ -150,11 +190,25 @@ pub fn draw(canvas: &mut Canvas, area: Rect, app: &App) -> usize {
 fn cell(app: &App, row: &Row, column: Column, width: usize) -> Line {
     let model = &row.model;
     // Its file is too broken for its config to be read.
-    let is_unread = app.workspace().is_some_and(|workspace| !workspace.project()[model.id].is_incremental());
-    let known = |text: Option<String>| text.map_or_else(|| muted(if model.built.is_some() { "-" } else { "?" }), plain);
+    let is_unread = app
+        .workspace()
+        .is_some_and(|workspace| !workspace.project()[model.id].is_incremental());
+    let known = |text: Option<String>| {
+        text.map_or_else(
+            || muted(if model.built.is_some() { "-" } else { "?" }),
+            plain,
+        )
+    };
     match column {
         Column::State => state(row),
-        Column::Model => line(if row.is_marked { Role::Warning } else { Role::Strong }, &model.name),
+        Column::Model => line(
+            if row.is_marked {
+                Role::Warning
+            } else {
+                Role::Strong
+            },
+            &model.name,
+        ),
         Column::Strategy | Column::Key | Column::Watermark if is_unread => muted("?"),
         Column::Strategy => plain(match model.strategy.name() {
             name if name.len() <= width => name,
@@ -169,17 +223,34 @@ fn cell(app: &App, row: &Row, column: Column, width: usize) -> Line {
         Column::Watermark => {
             let (label, this_year) = (model.watermark.label(), app.now.strftime("%Y-").to_string());
             let is_long = model.watermark.instant.is_some() && label.len() > width;
-            let short = label.strip_prefix(&this_year).or(label.get(..10)).filter(|_| is_long);
-            line(if model.watermark.value.is_some() { Role::Text } else { Role::Muted }, short.unwrap_or(&label))
+            let short = label
+                .strip_prefix(&this_year)
+                .or(label.get(..10))
+                .filter(|_| is_long);
+            line(
+                if model.watermark.value.is_some() {
+                    Role::Text
+                } else {
+                    Role::Muted
+                },
+                short.unwrap_or(&label),
+            )
         }
-        Column::Lag if model.built == Some(true) && !model.watermark.measured && model.watermark.column.is_some() => {
+        Column::Lag
+            if model.built == Some(true)
+                && !model.watermark.measured
+                && model.watermark.column.is_some() =>
+        {
             muted("?")
         }
         Column::Lag => known(model.lag_seconds.filter(|lag| *lag >= 0).map(short_span)),
         Column::Rows => known(model.rows.map(compact)),
         Column::Days => row.days.as_deref().map(sparkline).unwrap_or_default(),
         Column::Why => muted(
-            row.verdict.as_ref().filter(|verdict| verdict.state != State::Ok).map_or("", |verdict| &verdict.summary),
+            row.verdict
+                .as_ref()
+                .filter(|verdict| verdict.state != State::Ok)
+                .map_or("", |verdict| &verdict.summary),
         ),
         Column::Size => known(model.bytes.map(bytes)),
     }
@@ -212,24 +283,39 @@ fn summary(app: &App, width: usize) -> Line {
         } else {
             format!("{} of {}", grouped(list.shown.len() as u64), grouped(total))
         };
-        line(Role::Key, "/").then(Role::Strong, &list.filter).and(cursor).then(Role::Muted, format!("  {found}"))
+        line(Role::Key, "/")
+            .then(Role::Strong, &list.filter)
+            .and(cursor)
+            .then(Role::Muted, format!("  {found}"))
     } else if let Some(trouble) = trouble(app) {
         return trouble.cut(width);
     } else {
-        let troubled = list.rows.iter().filter(|row| row.state().is_some_and(State::needs_attention)).count() as u64;
+        let troubled = list
+            .rows
+            .iter()
+            .filter(|row| row.state().is_some_and(State::needs_attention))
+            .count() as u64;
         let verdict = match troubled {
-            0 if list.rows.iter().all(|row| row.state() == Some(State::Ok)) => line(Role::Good, "all ok"),
+            0 if list.rows.iter().all(|row| row.state() == Some(State::Ok)) => {
+                line(Role::Good, "all ok")
+            }
             0 => Line::default(),
             _ => line(
                 Role::Bad,
-                format!("{} {} attention", grouped(troubled), if troubled == 1 { "needs" } else { "need" }),
+                format!(
+                    "{} {} attention",
+                    grouped(troubled),
+                    if troubled == 1 { "needs" } else { "need" }
+                ),
             ),
         };
         Line::joined([plain(count(total, "incremental model")), verdict], " · ")
     };
     let marked = list.marked();
     if marked > 0 {
-        left = left.then(Role::Muted, " · ").then(Role::Warning, format!("{} marked", grouped(marked as u64)));
+        left = left
+            .then(Role::Muted, " · ")
+            .then(Role::Warning, format!("{} marked", grouped(marked as u64)));
     }
     let order = if list.is_unsorted {
         hint(app, Action::Sort, "sorts again")
@@ -244,11 +330,18 @@ fn trouble(app: &App) -> Option<Line> {
     let site = app.site.as_ref()?;
     let errors = &site.workspace.project().errors;
     match (&site.load_error, &site.outage, errors.first()) {
-        (Some(error), ..) => Some(line(Role::Bad, "Not reloaded: ").then(Role::Text, error.to_string())),
-        (_, Some(outage), _) => Some(line(Role::Bad, "No connection: ").then(Role::Text, &outage.error.message)),
+        (Some(error), ..) => {
+            Some(line(Role::Bad, "Not reloaded: ").then(Role::Text, error.to_string()))
+        }
+        (_, Some(outage), _) => {
+            Some(line(Role::Bad, "No connection: ").then(Role::Text, &outage.error.message))
+        }
         (.., Some(error)) => Some(
-            line(Role::Warning, format!("{}: ", count(errors.len() as u64, "broken file")))
-                .then(Role::Text, error.to_string()),
+            line(
+                Role::Warning,
+                format!("{}: ", count(errors.len() as u64, "broken file")),
+            )
+            .then(Role::Text, error.to_string()),
         ),
         _ => None,
     }
@@ -258,7 +351,11 @@ fn empty(app: &App, width: usize) -> Page {
     let mut page = Page::new(width);
     let Some(site) = &app.site else { return page };
     let project = site.workspace.project();
-    page.text(line(Role::Strong, format!("{} has no incremental models.", project.name))).gap();
+    page.text(line(
+        Role::Strong,
+        format!("{} has no incremental models.", project.name),
+    ))
+    .gap();
     page.text(
         plain("A model becomes one with ")
             .then(Role::Jinja, "{{ config(materialized='incremental') }}")

@@ -31,27 +31,47 @@ pub fn draw(app: &mut App, buffer: &mut Buffer) {
     let (area, theme) = (buffer.area, app.preferences.themes.current().1.clone());
     let mut canvas = Canvas::new(buffer, &theme);
     canvas.clear(area);
-    let rows = [Constraint::Length(1), Constraint::Fill(1), Constraint::Length(1), Constraint::Length(1)];
+    let rows = [
+        Constraint::Length(1),
+        Constraint::Fill(1),
+        Constraint::Length(1),
+        Constraint::Length(1),
+    ];
     let [top, body, status, bottom] = Layout::vertical(rows).areas(area);
     let is_compact = area.height < ROOMY_HEIGHT;
     app.pane.is_full_screen &= app.list.current().is_some();
 
     // While the filter is typed, the tab stays where it is.
-    let listed =
-        if matches!(app.overlay(), Some(Overlay::Find)) { app.list.rows.len() } else { app.list.shown.len().max(1) };
+    let listed = if matches!(app.overlay(), Some(Overlay::Find)) {
+        app.list.rows.len()
+    } else {
+        app.list.shown.len().max(1)
+    };
     let wanted = u16::try_from(listed + list::HEAD + 1).unwrap_or(u16::MAX);
     let list_height = match app.list.rows.len() {
         _ if app.pane.is_full_screen => 0,
         0 => body.height,
-        _ if is_compact => wanted.saturating_sub(1).min(body.height.saturating_sub(LEAST_PANE)).max(body.height.min(4)),
+        _ if is_compact => wanted
+            .saturating_sub(1)
+            .min(body.height.saturating_sub(LEAST_PANE))
+            .max(body.height.min(4)),
         _ => wanted.min(body.height / 2),
     };
-    let [list_area, pane_area] = Layout::vertical([Constraint::Length(list_height), Constraint::Fill(1)]).areas(body);
+    let [list_area, pane_area] =
+        Layout::vertical([Constraint::Length(list_height), Constraint::Fill(1)]).areas(body);
 
-    app.geometry = Geometry { targets: Vec::new(), list: list_area, is_compact, pane_height: pane_area.height.into() };
+    app.geometry = Geometry {
+        targets: Vec::new(),
+        list: list_area,
+        is_compact,
+        pane_height: pane_area.height.into(),
+    };
     header::draw(&mut canvas, top, app);
     app.list.top = list::draw(&mut canvas, list_area, app);
-    let shown = app.list.current().map(|row| (row.model.id, app.pane.tab, app.pane.sql_view));
+    let shown = app
+        .list
+        .current()
+        .map(|row| (row.model.id, app.pane.tab, app.pane.sql_view));
     if std::mem::replace(&mut app.pane.scrolled, shown) != shown {
         app.pane.scroll = Scroll::default();
     }
@@ -66,20 +86,34 @@ pub fn draw(app: &mut App, buffer: &mut Buffer) {
 /// An area without its first `rows`.
 fn below(area: Rect, rows: usize) -> Rect {
     let rows = u16::try_from(rows).unwrap_or(u16::MAX).min(area.height);
-    Rect { y: area.y + rows, height: area.height - rows, ..area }
+    Rect {
+        y: area.y + rows,
+        height: area.height - rows,
+        ..area
+    }
 }
 
 /// Production has a colour of its own wherever a target is named or written to.
 fn target_role(app: &App) -> Role {
-    if app.site.as_ref().is_some_and(|site| site.is_production) { Role::Production } else { Role::Target }
+    if app.site.as_ref().is_some_and(|site| site.is_production) {
+        Role::Production
+    } else {
+        Role::Target
+    }
 }
 
 /// Commands as the screen shows them: on the open target, and without the folders that a copy has.
 fn command_text(app: &App, commands: &[CommandLine]) -> String {
-    let shown = commands.iter().filter_map(|command| Some(command.clone().on(app.workspace()?).to_string()));
+    let shown = commands
+        .iter()
+        .filter_map(|command| Some(command.clone().on(app.workspace()?).to_string()));
     let mut text = crate::plan::joined(shown, " && ");
     if text.chars().count() > LONGEST_COMMAND {
-        text = crate::secret::scrub(text).chars().take(LONGEST_COMMAND).chain(['…']).collect();
+        text = crate::secret::scrub(text)
+            .chars()
+            .take(LONGEST_COMMAND)
+            .chain(['…'])
+            .collect();
     }
     text
 }

@@ -24,7 +24,10 @@ pub struct Page {
 
 impl Page {
     pub fn new(width: usize) -> Self {
-        Self { width, ..Self::default() }
+        Self {
+            width,
+            ..Self::default()
+        }
     }
 
     /// One row, cut to fit.
@@ -40,7 +43,8 @@ impl Page {
     }
 
     fn hanging(&mut self, line: Line, hang: usize) -> &mut Self {
-        self.lines.extend(line.wrap(self.width.min(WIDEST_PROSE), hang));
+        self.lines
+            .extend(line.wrap(self.width.min(WIDEST_PROSE), hang));
         self
     }
 
@@ -67,7 +71,8 @@ impl Page {
     }
 
     pub fn heading(&mut self, title: &str, aside: impl AsRef<str>) -> &mut Self {
-        self.gap().item(line(Role::Heading, title).and(spaces(GAP)), muted(aside))
+        self.gap()
+            .item(line(Role::Heading, title).and(spaces(GAP)), muted(aside))
     }
 
     /// Two pages side by side.
@@ -76,17 +81,28 @@ impl Page {
         let (mut lefts, mut rights) = (left.lines.into_iter(), right.lines.into_iter());
         for _ in 0..rows {
             self.row(
-                lefts.next().unwrap_or_default().left(self.width - right.width).and(rights.next().unwrap_or_default()),
+                lefts
+                    .next()
+                    .unwrap_or_default()
+                    .left(self.width - right.width)
+                    .and(rights.next().unwrap_or_default()),
             );
         }
         self
     }
 
     pub fn command(&mut self, indent: usize, command: &str) -> &mut Self {
-        self.item(spaces(indent).then(Role::Muted, "$ "), line(Role::Accent, command))
+        self.item(
+            spaces(indent).then(Role::Muted, "$ "),
+            line(Role::Accent, command),
+        )
     }
 
-    pub fn notes<'a>(&mut self, indent: usize, notes: impl IntoIterator<Item = &'a String>) -> &mut Self {
+    pub fn notes<'a>(
+        &mut self,
+        indent: usize,
+        notes: impl IntoIterator<Item = &'a String>,
+    ) -> &mut Self {
         for note in notes {
             self.item(spaces(indent).then(Role::Warning, "note  "), sentence(note));
         }
@@ -94,33 +110,81 @@ impl Page {
     }
 
     /// Values that line up after their labels.
-    pub fn fields<L: AsRef<str>>(&mut self, indent: usize, fields: impl IntoIterator<Item = (L, Line)>) -> &mut Self {
-        let fields: Vec<_> = fields.into_iter().map(|(label, value)| (muted(label), value)).collect();
-        let widest = fields.iter().map(|(label, _)| label.width()).max().unwrap_or(0).min(self.width / 3);
+    pub fn fields<L: AsRef<str>>(
+        &mut self,
+        indent: usize,
+        fields: impl IntoIterator<Item = (L, Line)>,
+    ) -> &mut Self {
+        let fields: Vec<_> = fields
+            .into_iter()
+            .map(|(label, value)| (muted(label), value))
+            .collect();
+        let widest = fields
+            .iter()
+            .map(|(label, _)| label.width())
+            .max()
+            .unwrap_or(0)
+            .min(self.width / 3);
         for (label, value) in fields {
-            self.item(spaces(indent).and(label.left(widest)).and(spaces(GAP)), value);
+            self.item(
+                spaces(indent).and(label.left(widest)).and(spaces(GAP)),
+                value,
+            );
         }
         self
     }
 
     /// Columns that line up; the widest give way to fit. A title that starts with `>` is set right.
     pub fn table(&mut self, indent: usize, titles: &[&str], rows: Vec<Vec<Line>>) -> &mut Self {
-        let header = titles.iter().map(|title| muted(title.trim_start_matches('>'))).collect::<Vec<_>>();
+        let header = titles
+            .iter()
+            .map(|title| muted(title.trim_start_matches('>')))
+            .collect::<Vec<_>>();
         let has_header = header.iter().any(|title| title.width() > 0);
-        let rows: Vec<_> = has_header.then_some(header).into_iter().chain(rows).collect();
+        let rows: Vec<_> = has_header
+            .then_some(header)
+            .into_iter()
+            .chain(rows)
+            .collect();
         let columns = rows.iter().map(Vec::len).max().unwrap_or(0);
-        let widest = |column: usize| rows.iter().filter_map(|row| row.get(column)).map(Line::width).max().unwrap_or(0);
-        let mut widths: Vec<_> = (0..columns).map(|column| widest(column).min(self.width)).collect();
-        let room = self.width.saturating_sub(indent + GAP * columns.saturating_sub(1));
+        let widest = |column: usize| {
+            rows.iter()
+                .filter_map(|row| row.get(column))
+                .map(Line::width)
+                .max()
+                .unwrap_or(0)
+        };
+        let mut widths: Vec<_> = (0..columns)
+            .map(|column| widest(column).min(self.width))
+            .collect();
+        let room = self
+            .width
+            .saturating_sub(indent + GAP * columns.saturating_sub(1));
         for _ in room..widths.iter().sum() {
-            let Some(width) = widths.iter_mut().max().filter(|width| **width > NARROWEST_COLUMN) else { break };
+            let Some(width) = widths
+                .iter_mut()
+                .max()
+                .filter(|width| **width > NARROWEST_COLUMN)
+            else {
+                break;
+            };
             *width -= 1;
         }
         for row in rows {
-            let cells = row.into_iter().zip(&widths).enumerate().map(|(column, (cell, &width))| {
-                let is_right = titles.get(column).is_some_and(|title| title.starts_with('>'));
-                if is_right { cell.right(width) } else { cell.left(width) }
-            });
+            let cells = row
+                .into_iter()
+                .zip(&widths)
+                .enumerate()
+                .map(|(column, (cell, &width))| {
+                    let is_right = titles
+                        .get(column)
+                        .is_some_and(|title| title.starts_with('>'));
+                    if is_right {
+                        cell.right(width)
+                    } else {
+                        cell.left(width)
+                    }
+                });
             self.row(spaces(indent).and(Line::joined(cells, "  ")));
         }
         self
@@ -132,14 +196,32 @@ impl Page {
         let mut used = indent;
         for (column, field) in reply.fields.iter().enumerate().skip(first) {
             let value = |row| reply.cell(row, column).map_or_else(|| muted("NULL"), plain);
-            let cells: Vec<_> =
-                std::iter::once(line(Role::Heading, &field.name)).chain((0..reply.rows.len()).map(value)).collect();
-            let limit = if column == first || column + 1 == reply.fields.len() { self.width } else { WIDEST_VALUE };
+            let cells: Vec<_> = std::iter::once(line(Role::Heading, &field.name))
+                .chain((0..reply.rows.len()).map(value))
+                .collect();
+            let limit = if column == first || column + 1 == reply.fields.len() {
+                self.width
+            } else {
+                WIDEST_VALUE
+            };
             let width = cells.iter().map(Line::width).max().unwrap_or(0).min(limit);
-            let is_number = matches!(field.kind, ValueKind::Integer | ValueKind::Decimal | ValueKind::Float);
-            let set = |cell: Line| if is_number { cell.right(width) } else { cell.left(width) };
+            let is_number = matches!(
+                field.kind,
+                ValueKind::Integer | ValueKind::Decimal | ValueKind::Float
+            );
+            let set = |cell: Line| {
+                if is_number {
+                    cell.right(width)
+                } else {
+                    cell.left(width)
+                }
+            };
             let gap = if column == first { 0 } else { GAP };
-            rows = rows.into_iter().zip(cells).map(|(row, cell)| row.and(spaces(gap)).and(set(cell))).collect();
+            rows = rows
+                .into_iter()
+                .zip(cells)
+                .map(|(row, cell)| row.and(spaces(gap)).and(set(cell)))
+                .collect();
             used += width + gap;
             if used > self.width {
                 break;
@@ -155,7 +237,10 @@ impl Page {
     /// The place, the evidence and the hint.
     pub fn details(&mut self, indent: usize, error: &Diagnostic) -> &mut Self {
         if let Some(place) = &error.place {
-            self.item(spaces(indent).then(Role::Muted, "at "), plain(place.to_string()));
+            self.item(
+                spaces(indent).then(Role::Muted, "at "),
+                plain(place.to_string()),
+            );
         }
         for note in &error.notes {
             self.prose(Role::Text, indent, note);

@@ -34,7 +34,8 @@ pub fn highlight(text: &str, dialect: Dialect, is_template: bool) -> Vec<Line> {
     let tags = if is_template { tags(&text) } else { Vec::new() };
     // Blanked, so that a quote in a tag opens no string, and a tag in a string ends none.
     let mut sql = text.clone();
-    tags.iter().for_each(|(tag, _)| sql.replace_range(tag.clone(), &" ".repeat(tag.len())));
+    tags.iter()
+        .for_each(|(tag, _)| sql.replace_range(tag.clone(), &" ".repeat(tag.len())));
     let (mut tags, mut done) = (tags.into_iter().peekable(), 0);
     for token in tokens(&sql, dialect) {
         while let Some((tag, tag_role)) = tags.next_if(|(tag, _)| tag.start < token.end()) {
@@ -42,7 +43,10 @@ pub fn highlight(text: &str, dialect: Dialect, is_template: bool) -> Vec<Line> {
             add(tag_role, &text[tag.clone()]);
             done = tag.end;
         }
-        add(role(&token), text.get(done..token.end()).unwrap_or_default());
+        add(
+            role(&token),
+            text.get(done..token.end()).unwrap_or_default(),
+        );
         done = done.max(token.end());
     }
     lines.push(current);
@@ -68,7 +72,9 @@ fn tags(text: &str) -> Vec<(std::ops::Range<usize>, Role)> {
             Some(b'#') => ("#}", Role::Comment),
             _ => continue,
         };
-        done = text[start + 2..].find(close).map_or(text.len(), |at| start + at + 4);
+        done = text[start + 2..]
+            .find(close)
+            .map_or(text.len(), |at| start + at + 4);
         tags.push((start..done, role));
     }
     tags
@@ -85,7 +91,9 @@ impl Page {
 
     pub fn sql(&mut self, indent: usize, sql: &str, dialect: Dialect) -> &mut Self {
         let lines = highlight(sql.trim(), dialect, true).into_iter();
-        lines.fold(self, |page, code| page.code_line(muted(" ".repeat(indent)), code))
+        lines.fold(self, |page, code| {
+            page.code_line(muted(" ".repeat(indent)), code)
+        })
     }
 }
 
@@ -97,10 +105,18 @@ mod tests {
     fn jinja_and_strings_do_not_end_each_other() {
         let text = "select '{{ var('é') }}x' {# it's\n#} from t {{";
         let lines = highlight(text, Dialect::Postgres, true);
-        assert_eq!(lines.iter().map(Line::text).collect::<Vec<_>>().join("\n"), text);
-        let role_of = |at: usize, text| lines[at].spans().find(|(_, span)| *span == text).unwrap().0;
         assert_eq!(
-            [role_of(0, "{{ var('é') }}"), role_of(0, "x'"), role_of(1, "from")],
+            lines.iter().map(Line::text).collect::<Vec<_>>().join("\n"),
+            text
+        );
+        let role_of =
+            |at: usize, text| lines[at].spans().find(|(_, span)| *span == text).unwrap().0;
+        assert_eq!(
+            [
+                role_of(0, "{{ var('é') }}"),
+                role_of(0, "x'"),
+                role_of(1, "from")
+            ],
             [Role::Jinja, Role::String, Role::Keyword]
         );
     }

@@ -38,13 +38,19 @@ pub struct Remedy {
 
 impl Remedy {
     pub fn of(project: &Project, fix: &Fix) -> Self {
-        Self { label: fix.label.clone(), request: Request::of(project, fix.action.clone()) }
+        Self {
+            label: fix.label.clone(),
+            request: Request::of(project, fix.action.clone()),
+        }
     }
 }
 
 impl From<Request> for Intent {
     fn from(request: Request) -> Self {
-        Self { request, ticks: BTreeMap::new() }
+        Self {
+            request,
+            ticks: BTreeMap::new(),
+        }
     }
 }
 
@@ -58,15 +64,28 @@ impl Request {
     pub fn of(project: &Project, action: fix::Action) -> Self {
         match action {
             fix::Action::Run(request) => Self::Run(request),
-            fix::Action::Repair(request) => Self::Repair(project[request.model].name.clone(), request),
-            fix::Action::Dedupe(request) => Self::Dedupe(project[request.model].name.clone(), request),
+            fix::Action::Repair(request) => {
+                Self::Repair(project[request.model].name.clone(), request)
+            }
+            fix::Action::Dedupe(request) => {
+                Self::Dedupe(project[request.model].name.clone(), request)
+            }
         }
     }
 
     /// A run of these models and no others. `prefix` is `+` to take their parents too.
     pub fn run(project: &Project, models: &[NodeId], prefix: &str) -> run::Request {
-        let select = selectors(project, models).into_iter().map(|word| format!("{prefix}{word}")).collect();
-        run::Request { selection: Selection { select, ..Selection::default() }, ..run::Request::default() }
+        let select = selectors(project, models)
+            .into_iter()
+            .map(|word| format!("{prefix}{word}"))
+            .collect();
+        run::Request {
+            selection: Selection {
+                select,
+                ..Selection::default()
+            },
+            ..run::Request::default()
+        }
     }
 
     pub fn title(&self) -> &'static str {
@@ -98,17 +117,27 @@ impl Request {
             Self::Repair(model, request) => request.command_line(model),
             Self::Dedupe(model, request) => request.command_line(model),
             Self::Idempotency(models) => CommandLine::new(["idempotency"]).flag("-s", models),
-            Self::Undo { model, operation, options } => {
-                CommandLine::new(["undo", model]).flag("--operation", operation).options(options)
-            }
+            Self::Undo {
+                model,
+                operation,
+                options,
+            } => CommandLine::new(["undo", model])
+                .flag("--operation", operation)
+                .options(options),
         }
     }
 }
 
 /// A bare name also selects a folder or a package of that name, so such a model is named by its file.
 pub fn selectors(project: &Project, models: &[NodeId]) -> Vec<String> {
-    let others = project.nodes.iter().filter(|node| node.kind != NodeKind::Source);
-    let folders: HashSet<&str> = others.flat_map(|node| node.fqn.iter().rev().skip(1)).map(|part| &**part).collect();
+    let others = project
+        .nodes
+        .iter()
+        .filter(|node| node.kind != NodeKind::Source);
+    let folders: HashSet<&str> = others
+        .flat_map(|node| node.fqn.iter().rev().skip(1))
+        .map(|part| &**part)
+        .collect();
     let selector = |&id: &NodeId| match &project[id] {
         node if folders.contains(node.name.as_str()) => format!("path:{}", node.place.file),
         node => node.name.clone(),

@@ -123,27 +123,46 @@ pub type Tell<'a> = &'a (dyn Fn(News) + Sync);
 
 pub fn perform(task: Task, log: &StatementLog, cancel: &Cancel, tell: Tell) {
     let ended = match task {
-        Task::Open(launch, open) => survey::open(&launch, open, log).map(|opened| tell(News::Opened(opened.into()))),
+        Task::Open(launch, open) => {
+            survey::open(&launch, open, log).map(|opened| tell(News::Opened(opened.into())))
+        }
         Task::Git(workspace) => {
             tell(News::Checkout(checkout(&workspace)));
             Ok(())
         }
         Task::Connect(workspace) => workspace.session(cancel).map(drop),
-        Task::Survey { workspace, models, is_patient } => survey::measure(&workspace, models, is_patient, cancel, tell),
-        Task::Read { workspace, models, question } => reading::read(&workspace, &models, &question, cancel, tell),
-        Task::Examine { workspace, models, is_online } => {
-            [false].into_iter().chain(is_online.then_some(true)).try_for_each(|is_measured| {
+        Task::Survey {
+            workspace,
+            models,
+            is_patient,
+        } => survey::measure(&workspace, models, is_patient, cancel, tell),
+        Task::Read {
+            workspace,
+            models,
+            question,
+        } => reading::read(&workspace, &models, &question, cancel, tell),
+        Task::Examine {
+            workspace,
+            models,
+            is_online,
+        } => [false]
+            .into_iter()
+            .chain(is_online.then_some(true))
+            .try_for_each(|is_measured| {
                 let models = doctor::examine_all(&workspace, &models, !is_measured, cancel)?;
-                tell(News::Examined { models, is_measured });
+                tell(News::Examined {
+                    models,
+                    is_measured,
+                });
                 Ok(())
-            })
-        }
-        Task::Plan(workspace, intent) => {
-            proposal::propose(&workspace, &intent, cancel).map(|proposal| tell(News::Proposed(proposal.into())))
-        }
-        Task::Query { workspace, model, text } => {
-            query::query(&workspace, model, &text, cancel).map(|rows| tell(News::Rows(rows)))
-        }
+            }),
+        Task::Plan(workspace, intent) => proposal::propose(&workspace, &intent, cancel)
+            .map(|proposal| tell(News::Proposed(proposal.into()))),
+        Task::Query {
+            workspace,
+            model,
+            text,
+        } => query::query(&workspace, model, &text, cancel).map(|rows| tell(News::Rows(rows))),
         Task::Write(workspace, order) => write::write(&workspace, &order, cancel, tell),
     };
     tell(News::Ended(ended));
@@ -154,9 +173,10 @@ fn within<T>(limit: Duration, cancel: &Cancel, work: impl FnOnce(&Cancel) -> T) 
     let (limited, clock) = (Cancel::default(), std::time::Instant::now());
     std::thread::scope(|scope| {
         scope.spawn(|| {
-            while clock.elapsed() < limit && !cancel.is_cancelled() && limited.sleep(Duration::from_millis(10)).is_ok()
-            {
-            }
+            while clock.elapsed() < limit
+                && !cancel.is_cancelled()
+                && limited.sleep(Duration::from_millis(10)).is_ok()
+            {}
             limited.cancel();
         });
         let result = work(&limited);

@@ -56,11 +56,20 @@ pub enum Order {
 
 impl Item {
     fn written(name: &str) -> Self {
-        Self { name: name.into(), is_written: true, ..Self::default() }
+        Self {
+            name: name.into(),
+            is_written: true,
+            ..Self::default()
+        }
     }
 
     fn switch(flag: &str, is_ticked: bool, reason: String) -> Self {
-        Self { name: flag.into(), tick: Some(is_ticked), reason, ..Self::default() }
+        Self {
+            name: flag.into(),
+            tick: Some(is_ticked),
+            reason,
+            ..Self::default()
+        }
     }
 }
 
@@ -83,17 +92,27 @@ impl Proposal {
 pub fn propose(workspace: &Workspace, intent: &Intent, cancel: &Cancel) -> Result<Proposal> {
     // Jinja can read these flags while the project loads.
     let (command, full_refresh) = match &intent.request {
-        Request::Run(request) if request.task == run::Task::Build => ("build", request.options.full_refresh),
+        Request::Run(request) if request.task == run::Task::Build => {
+            ("build", request.options.full_refresh)
+        }
         Request::Run(request) => ("run", request.options.full_refresh),
         _ => ("run", false),
     };
-    let workspace =
-        workspace.reloaded(LoadOptions { command: command.into(), full_refresh, ..workspace.options.clone() })?;
+    let workspace = workspace.reloaded(LoadOptions {
+        command: command.into(),
+        full_refresh,
+        ..workspace.options.clone()
+    })?;
     match &intent.request {
         Request::Run(request) => propose_run(workspace, request.clone(), intent, cancel),
-        Request::Repair(name, request) => propose_repair(workspace, name, request.clone(), intent, cancel),
+        Request::Repair(name, request) => {
+            propose_repair(workspace, name, request.clone(), intent, cancel)
+        }
         Request::Dedupe(name, request) => {
-            let request = dedupe::Request { model: workspace.incremental_model(name)?, ..request.clone() };
+            let request = dedupe::Request {
+                model: workspace.incremental_model(name)?,
+                ..request.clone()
+            };
             let plan = dedupe::plan(&workspace, &request, cancel)?;
             Ok(Proposal {
                 lines: plan.lines(),
@@ -103,18 +122,40 @@ pub fn propose(workspace: &Workspace, intent: &Intent, cancel: &Cancel) -> Resul
             })
         }
         Request::Idempotency(names) => {
-            let models = names.iter().map(|name| workspace.incremental_model(name)).collect::<Result<_>>()?;
-            let what = format!("Copies {} to a scratch table, and runs it there twice.", crate::plan::list(names));
+            let models = names
+                .iter()
+                .map(|name| workspace.incremental_model(name))
+                .collect::<Result<_>>()?;
+            let what = format!(
+                "Copies {} to a scratch table, and runs it there twice.",
+                crate::plan::list(names)
+            );
             Ok(Proposal {
-                lines: vec![what, "Its own table is only read, and no hook is run.".into()],
+                lines: vec![
+                    what,
+                    "Its own table is only read, and no hook is run.".into(),
+                ],
                 items: names.iter().map(|name| Item::written(name)).collect(),
                 order: Some(Order::Idempotency(models)),
-                ..Proposal::new(workspace, intent.request.clone(), names.first().map_or("", String::as_str))
+                ..Proposal::new(
+                    workspace,
+                    intent.request.clone(),
+                    names.first().map_or("", String::as_str),
+                )
             })
         }
-        Request::Undo { model, operation, options } => {
-            propose_undo(workspace, model, operation.as_deref(), options, intent, cancel)
-        }
+        Request::Undo {
+            model,
+            operation,
+            options,
+        } => propose_undo(
+            workspace,
+            model,
+            operation.as_deref(),
+            options,
+            intent,
+            cancel,
+        ),
     }
 }
 
@@ -131,7 +172,11 @@ fn propose_repair(
     request.model = workspace.incremental_model(name)?;
     request.downstream = intent.is_ticked(DOWNSTREAM, request.downstream);
     if let Some(&deletes) = intent.ticks.get(ALLOW_LOSS) {
-        request.options.allow_loss = if deletes { Allowance::Only(vec![name.into()]) } else { Allowance::Nobody };
+        request.options.allow_loss = if deletes {
+            Allowance::Only(vec![name.into()])
+        } else {
+            Allowance::Nobody
+        };
     }
     let plan = match repair::plan(&workspace, &request, cancel) {
         Err(refusal) if refusal.code.as_deref() == Some(code::LOSS) => {
@@ -139,7 +184,10 @@ fn propose_repair(
                 .into_iter()
                 .chain(refusal.notes.clone())
                 .chain(refusal.hint.clone());
-            let (lines, items) = (lines.collect(), vec![Item::switch(ALLOW_LOSS, false, "go on all the same".into())]);
+            let (lines, items) = (
+                lines.collect(),
+                vec![Item::switch(ALLOW_LOSS, false, "go on all the same".into())],
+            );
             return Ok(Proposal {
                 lines,
                 items,
@@ -148,20 +196,48 @@ fn propose_repair(
         }
         plan => plan?,
     };
-    let mut items: Vec<_> =
-        [name].into_iter().chain(plan.children.iter().map(String::as_str)).map(Item::written).collect();
-    if reachable(&[request.model], |id| project.children(id)).into_iter().any(|id| project[id].is_incremental()) {
-        items.push(Item::switch(DOWNSTREAM, request.downstream, "repair the incremental models below it too".into()));
+    let mut items: Vec<_> = [name]
+        .into_iter()
+        .chain(plan.children.iter().map(String::as_str))
+        .map(Item::written)
+        .collect();
+    if reachable(&[request.model], |id| project.children(id))
+        .into_iter()
+        .any(|id| project[id].is_incremental())
+    {
+        items.push(Item::switch(
+            DOWNSTREAM,
+            request.downstream,
+            "repair the incremental models below it too".into(),
+        ));
     }
     if plan.drift.extra > 0 && !plan.drift.key.is_empty() {
-        let reason =
-            format!("delete the {} that may be the only copy of their history", count(plan.drift.extra, "row"));
-        items.push(Item::switch(ALLOW_LOSS, request.options.allow_loss.covers(name), reason));
+        let reason = format!(
+            "delete the {} that may be the only copy of their history",
+            count(plan.drift.extra, "row")
+        );
+        items.push(Item::switch(
+            ALLOW_LOSS,
+            request.options.allow_loss.covers(name),
+            reason,
+        ));
     } else if intent.ticks.contains_key(ALLOW_LOSS) {
-        items.push(Item::switch(ALLOW_LOSS, request.options.allow_loss.covers(name), "go on all the same".into()));
+        items.push(Item::switch(
+            ALLOW_LOSS,
+            request.options.allow_loss.covers(name),
+            "go on all the same".into(),
+        ));
     }
-    let (lines, order) = (plan.lines(), (!plan.is_empty()).then(|| Order::Repair(plan.into())));
-    Ok(Proposal { lines, items, order, ..Proposal::new(workspace, Request::Repair(name.into(), request), name) })
+    let (lines, order) = (
+        plan.lines(),
+        (!plan.is_empty()).then(|| Order::Repair(plan.into())),
+    );
+    Ok(Proposal {
+        lines,
+        items,
+        order,
+        ..Proposal::new(workspace, Request::Repair(name.into(), request), name)
+    })
 }
 
 fn propose_undo(
@@ -172,28 +248,48 @@ fn propose_undo(
     intent: &Intent,
     cancel: &Cancel,
 ) -> Result<Proposal> {
-    let plan_for = |name, operation| undo::plan(&workspace, workspace.project().find_model(name)?, operation, cancel);
+    let plan_for = |name, operation| {
+        undo::plan(
+            &workspace,
+            workspace.project().find_model(name)?,
+            operation,
+            cancel,
+        )
+    };
     let first = plan_for(model, operation)?;
     let mut proposal = Proposal::new(workspace.clone(), intent.request.clone(), model);
     proposal.lines = first.lines();
     proposal.items.push(Item::written(model));
     let mut plans = vec![first.clone()];
     for name in &first.others {
-        let (plan, is_ticked) = (plan_for(name, Some(&first.kept.record.operation_id))?, intent.is_ticked(name, true));
+        let (plan, is_ticked) = (
+            plan_for(name, Some(&first.kept.record.operation_id))?,
+            intent.is_ticked(name, true),
+        );
         proposal.items.push(Item {
             name: name.clone(),
             tick: Some(is_ticked),
             action: if is_ticked { "undo" } else { "STAYS AS IT IS" }.into(),
-            reason: format!("same operation; back to {}", crate::guard::describe(&plan.restored)),
+            reason: format!(
+                "same operation; back to {}",
+                crate::guard::describe(&plan.restored)
+            ),
             is_warning: !is_ticked,
             is_written: is_ticked,
             last_seconds: None,
         });
         if is_ticked {
-            let request = Request::Undo { model: name.clone(), operation: None, options: options.clone() };
+            let request = Request::Undo {
+                model: name.clone(),
+                operation: None,
+                options: options.clone(),
+            };
             proposal.commands.push(request.command_line());
             plans.push(plan);
         }
     }
-    Ok(Proposal { order: Some(Order::Undo(plans, options.clone())), ..proposal })
+    Ok(Proposal {
+        order: Some(Order::Undo(plans, options.clone())),
+        ..proposal
+    })
 }

@@ -24,7 +24,10 @@ pub fn propose_run(
     let mut met: Vec<Step> = Vec::new();
     let plan = loop {
         let plan = plan::plan(&workspace, &request, cancel)?;
-        let is_new = |step: &&Step| met.binary_search_by_key(&step.model, |known| known.model).is_err();
+        let is_new = |step: &&Step| {
+            met.binary_search_by_key(&step.model, |known| known.model)
+                .is_err()
+        };
         let new: Vec<Step> = plan.steps.iter().filter(is_new).cloned().collect();
         let added: Vec<_> = new
             .iter()
@@ -46,33 +49,57 @@ pub fn propose_run(
     };
 
     let item = |first: &Step| {
-        let (node, now) = (&project[first.model], plan.steps.binary_search_by_key(&first.model, |step| step.model));
+        let (node, now) = (
+            &project[first.model],
+            plan.steps
+                .binary_search_by_key(&first.model, |step| step.model),
+        );
         let now = now.ok().map_or(first, |at| &plan.steps[at]);
         let is_written = now.role == Role::Selected;
         let (action, reason) = match node.not_native() {
             Some(reason) if is_written => ("hand to dbt", reason),
             _ if !is_written && now.role == Role::ChangedParent => ("STAYS OLD", first.reason()),
             _ if !is_written => ("STAYS STALE", first.reason()),
-            _ => (now.action(), node.error.as_ref().map_or_else(|| first.reason(), ToString::to_string)),
+            _ => (
+                now.action(),
+                node.error
+                    .as_ref()
+                    .map_or_else(|| first.reason(), ToString::to_string),
+            ),
         };
         let last_run = || {
             let is_like = |entry: &history::Entry| {
-                !entry.is_full_build && entry.operation == Operation::Run && !entry.status.is_failure()
+                !entry.is_full_build
+                    && entry.operation == Operation::Run
+                    && !entry.status.is_failure()
             };
-            history::local(&workspace, node).ok()?.into_iter().rfind(is_like)?.seconds
+            history::local(&workspace, node)
+                .ok()?
+                .into_iter()
+                .rfind(is_like)?
+                .seconds
         };
         Item {
             name: first.name.clone(),
-            tick: (first.protected_by.is_some() || first.role != Role::Selected && can_add).then(|| is_ticked(first)),
+            tick: (first.protected_by.is_some() || first.role != Role::Selected && can_add)
+                .then(|| is_ticked(first)),
             action: action.into(),
             reason,
             is_warning: !is_written || first.protected_by.is_some() || node.error.is_some(),
             is_written,
-            last_seconds: if now.mode == Mode::Increment { last_run() } else { now.last_seconds },
+            last_seconds: if now.mode == Mode::Increment {
+                last_run()
+            } else {
+                now.last_seconds
+            },
         }
     };
     let items: Vec<_> = met.iter().map(item).collect();
-    if plan.steps.iter().any(|step| step.role == Role::Selected && project[step.model].not_native().is_some()) {
+    if plan
+        .steps
+        .iter()
+        .any(|step| step.role == Role::Selected && project[step.model].not_native().is_some())
+    {
         request.dbt.get_or_insert_with(|| "dbt".into());
     }
     let nodes = request.nodes(&workspace)?;
@@ -80,10 +107,24 @@ pub fn propose_run(
         .iter()
         .find(|step| step.role == Role::Selected && project[step.model].is_incremental())
         .map(|step| step.model);
-    let subject = chosen.or(nodes.first().copied()).ok_or_else(|| Diagnostic::usage("nothing is selected"))?;
-    let tests = nodes.iter().filter(|&&id| project[id].kind == NodeKind::Test).count();
+    let subject = chosen
+        .or(nodes.first().copied())
+        .ok_or_else(|| Diagnostic::usage("nothing is selected"))?;
+    let tests = nodes
+        .iter()
+        .filter(|&&id| project[id].kind == NodeKind::Test)
+        .count();
     let mut notes = plan.notes();
     notes.extend((tests > 0).then(|| format!("Runs {}.", count(tests as u64, "test"))));
-    let base = Proposal::new(workspace.clone(), Request::Run(request.clone()), &project[subject].name);
-    Ok(Proposal { items, notes, order: Some(Order::Run(request)), ..base })
+    let base = Proposal::new(
+        workspace.clone(),
+        Request::Run(request.clone()),
+        &project[subject].name,
+    );
+    Ok(Proposal {
+        items,
+        notes,
+        order: Some(Order::Run(request)),
+        ..base
+    })
 }

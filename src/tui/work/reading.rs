@@ -104,31 +104,65 @@ pub struct TestResult {
     pub failing: Option<Reply>,
 }
 
-pub fn read(workspace: &Workspace, models: &[NodeId], question: &Question, cancel: &Cancel, tell: Tell) -> Result<()> {
+pub fn read(
+    workspace: &Workspace,
+    models: &[NodeId],
+    question: &Question,
+    cancel: &Cancel,
+    tell: Tell,
+) -> Result<()> {
     let topic = question.topic;
     if topic.starts_from_files() && question.depth != Depth::Full {
-        models.iter().for_each(|&id| tell(News::Read(id, topic, answer(workspace, None, id, question, cancel))));
+        models.iter().for_each(|&id| {
+            tell(News::Read(
+                id,
+                topic,
+                answer(workspace, None, id, question, cancel),
+            ))
+        });
     }
     match question.depth {
         Depth::Files => Ok(()),
         Depth::Full => workspace
             .in_parallel(models, cancel, |session, &id| {
-                tell(News::Read(id, topic, answer(workspace, Some(session), id, question, cancel)));
+                tell(News::Read(
+                    id,
+                    topic,
+                    answer(workspace, Some(session), id, question, cancel),
+                ));
             })
             .map(drop),
         Depth::Glance => models.iter().try_for_each(|&id| {
             cancel.sleep(SETTLE)?;
             // Signing in is no part of the second.
             drop(workspace.session(cancel)?);
-            let reading = within(if topic.is_catalog() { Duration::MAX } else { GLANCE }, cancel, |limited| {
-                let reading = answer(workspace, Some(&workspace.session(limited)?), id, question, limited);
-                limited.check().and(reading)
-            });
+            let reading = within(
+                if topic.is_catalog() {
+                    Duration::MAX
+                } else {
+                    GLANCE
+                },
+                cancel,
+                |limited| {
+                    let reading = answer(
+                        workspace,
+                        Some(&workspace.session(limited)?),
+                        id,
+                        question,
+                        limited,
+                    );
+                    limited.check().and(reading)
+                },
+            );
             match reading {
                 Err(error) if error.kind == Kind::Connection => return Err(error),
                 Err(error) if error.kind == Kind::Cancelled && topic.starts_from_files() => {}
                 Err(error) if error.kind == Kind::Cancelled => {
-                    tell(News::Read(id, topic, Err(Diagnostic::new(Kind::Cancelled, "it takes over a second"))));
+                    tell(News::Read(
+                        id,
+                        topic,
+                        Err(Diagnostic::new(Kind::Cancelled, "it takes over a second")),
+                    ));
                 }
                 reading => tell(News::Read(id, topic, reading)),
             }
@@ -146,66 +180,126 @@ fn answer(
 ) -> Result<Reading> {
     let node = &workspace.project()[id];
     let online = || session.ok_or_else(Diagnostic::cancelled);
-    let scope = Scope { period: question.period, ..Scope::default() };
+    let scope = Scope {
+        period: question.period,
+        ..Scope::default()
+    };
     Ok(match question.topic {
         Topic::Findings => Reading::Findings(
             doctor::examine(workspace, session, id, &doctor::Views::default(), cancel),
             session.is_some(),
         ),
         Topic::Gaps => {
-            let mut gaps =
-                gaps::gaps(workspace, online()?, id, &gaps::Request { scope, with_rebuild: question.with_rebuild });
-            gaps.error.take().map_or(Ok(Reading::Gaps(gaps.into())), Err)?
+            let mut gaps = gaps::gaps(
+                workspace,
+                online()?,
+                id,
+                &gaps::Request {
+                    scope,
+                    with_rebuild: question.with_rebuild,
+                },
+            );
+            gaps.error
+                .take()
+                .map_or(Ok(Reading::Gaps(gaps.into())), Err)?
         }
         Topic::Lateness => {
-            let mut lateness = lateness::lateness(workspace, online()?, id, &lateness::Request::default());
-            lateness.error.take().map_or(Ok(Reading::Lateness(lateness.into())), Err)?
+            let mut lateness =
+                lateness::lateness(workspace, online()?, id, &lateness::Request::default());
+            lateness
+                .error
+                .take()
+                .map_or(Ok(Reading::Lateness(lateness.into())), Err)?
         }
         Topic::Drift => {
             let mut drift = drift::drift(workspace, online()?, id, &drift::Request::default());
-            drift.error.take().map_or(Ok(Reading::Drift(drift.into())), Err)?
+            drift
+                .error
+                .take()
+                .map_or(Ok(Reading::Drift(drift.into())), Err)?
         }
         Topic::Select => Reading::Select(select(workspace, session, id)?),
-        Topic::Statements => Reading::Statements(sql::statements(workspace, id, &Options::default(), cancel)?),
-        Topic::QueryPlan => Reading::QueryPlan(sql::query_plan(workspace, online()?, id, &Options::default())?),
+        Topic::Statements => {
+            Reading::Statements(sql::statements(workspace, id, &Options::default(), cancel)?)
+        }
+        Topic::QueryPlan => Reading::QueryPlan(sql::query_plan(
+            workspace,
+            online()?,
+            id,
+            &Options::default(),
+        )?),
         Topic::Check => {
-            let request = check::Request { by: question.by.clone(), ..check::Request::default() };
+            let request = check::Request {
+                by: question.by.clone(),
+                ..check::Request::default()
+            };
             let mut checked = check::check(workspace, online()?, id, &request);
-            checked.error.take().map_or(Ok(Reading::Check(checked.into())), Err)?
+            checked
+                .error
+                .take()
+                .map_or(Ok(Reading::Check(checked.into())), Err)?
         }
         Topic::Tests => Reading::Tests(tests(workspace, online()?, id)),
         Topic::Table => Reading::Table(online()?.table(&node.relation)?),
-        Topic::Outsiders => Reading::Outsiders(lineage::outsiders(workspace, online()?.as_ref(), id)?),
-        Topic::Timeline => Reading::Timeline(timeline::timeline(workspace, id, session.map(|_| cancel))?),
+        Topic::Outsiders => {
+            Reading::Outsiders(lineage::outsiders(workspace, online()?.as_ref(), id)?)
+        }
+        Topic::Timeline => {
+            Reading::Timeline(timeline::timeline(workspace, id, session.map(|_| cancel))?)
+        }
     })
 }
 
 fn select(workspace: &Workspace, session: Option<&Arc<dyn Session>>, id: NodeId) -> Result<Select> {
     // Its queries fail while it has no table, and are not sent if they write. The SQL is still worth showing.
     let render = |branch| match workspace.preview(session, id, branch, None) {
-        Err(error) if session.is_some() && matches!(error.kind, Kind::Database | Kind::Refused) => workspace
-            .preview(None, id, branch, None)
-            .map(|preview| (preview, Some(error.message.clone())))
-            .or(Err(error)),
+        Err(error) if session.is_some() && matches!(error.kind, Kind::Database | Kind::Refused) => {
+            workspace
+                .preview(None, id, branch, None)
+                .map(|preview| (preview, Some(error.message.clone())))
+                .or(Err(error))
+        }
         rendered => rendered.map(|preview| (preview, None)),
     };
     let ((preview, failure), full) = (render(Branch::Incremental)?, render(Branch::Full));
     let stand_in = |preview: &Preview, failure: Option<String>| {
-        let why = failure.or_else(|| session.is_none().then(|| "the warehouse has not been asked".into()));
+        let why = failure.or_else(|| {
+            session
+                .is_none()
+                .then(|| "the warehouse has not been asked".into())
+        });
         why.filter(|_| !preview.rendered.queries.is_empty())
     };
-    let stand_ins =
-        [stand_in(&preview, failure), full.as_ref().ok().and_then(|(full, failure)| stand_in(full, failure.clone()))];
+    let stand_ins = [
+        stand_in(&preview, failure),
+        full.as_ref()
+            .ok()
+            .and_then(|(full, failure)| stand_in(full, failure.clone())),
+    ];
     let full = full.map(|(full, _)| full.rendered.sql);
     let rendered = &preview.rendered;
-    let filter = incremental::filter_in(&workspace.project()[id], rendered, full.as_deref().ok(), workspace.dialect());
-    let line_of = |byte: usize| rendered.sql.bytes().take(byte).filter(|&byte| byte == b'\n').count();
+    let filter = incremental::filter_in(
+        &workspace.project()[id],
+        rendered,
+        full.as_deref().ok(),
+        workspace.dialect(),
+    );
+    let line_of = |byte: usize| {
+        rendered
+            .sql
+            .bytes()
+            .take(byte)
+            .filter(|&byte| byte == b'\n')
+            .count()
+    };
     let cutoff = session
         .filter(|_| stand_ins[0].is_none())
         .zip(filter.cutoff_sql)
         .and_then(|(session, sql)| session.read(&sql, &preview.read_options).ok());
     Ok(Select {
-        filter_lines: filter.predicate.map(|bytes| line_of(bytes.start)..=line_of(bytes.end)),
+        filter_lines: filter
+            .predicate
+            .map(|bytes| line_of(bytes.start)..=line_of(bytes.end)),
         cutoff: cutoff.map(|reply| reply.cell(0, 0).unwrap_or("NULL").to_owned()),
         stand_ins,
         incremental: preview.rendered.sql,
@@ -217,10 +311,17 @@ fn tests(workspace: &Workspace, session: &Arc<dyn Session>, id: NodeId) -> Vec<T
     let run = |id| {
         let report = test::run(workspace, session, id);
         let has_rows = matches!(report.status, Status::Fail | Status::Warn);
-        let failing = has_rows.then(|| test::failing_rows(workspace, session, id, FAILING_ROWS).ok()).flatten();
+        let failing = has_rows
+            .then(|| test::failing_rows(workspace, session, id, FAILING_ROWS).ok())
+            .flatten();
         TestResult { report, failing }
     };
-    let mut results: Vec<_> = workspace.project().tests_of(id).into_iter().map(run).collect();
+    let mut results: Vec<_> = workspace
+        .project()
+        .tests_of(id)
+        .into_iter()
+        .map(run)
+        .collect();
     results.sort_by_key(|result| result.report.status == Status::Pass);
     results
 }

@@ -39,8 +39,14 @@ pub fn open(launch: &Launch, open: Option<Workspace>, log: &StatementLog) -> Res
     workspace.threads = launch.threads.unwrap_or(workspace.threads);
     workspace.state_dir = launch.state_dir.clone().or(workspace.state_dir);
     let project = workspace.project();
-    let ids: Vec<_> = project.ids().filter(|&id| may_be_incremental(&project[id])).collect();
-    Ok(Opened { models: list::describe(&workspace, &ids), workspace })
+    let ids: Vec<_> = project
+        .ids()
+        .filter(|&id| may_be_incremental(&project[id]))
+        .collect();
+    Ok(Opened {
+        models: list::describe(&workspace, &ids),
+        workspace,
+    })
 }
 
 pub fn measure(
@@ -56,17 +62,36 @@ pub fn measure(
     for batch in models.chunks_mut(BATCH) {
         list::read_watermarks(workspace, batch, is_patient, cancel)?;
         tell(News::Measured(batch.to_vec()));
-        let verdict = |ModelStatus { model, state, summary, evidence, fix, .. }| {
+        let verdict = |ModelStatus {
+                           model,
+                           state,
+                           summary,
+                           evidence,
+                           fix,
+                           ..
+                       }| {
             let remedy = fix.map(|fix| Remedy::of(workspace.project(), &fix));
-            (model, Verdict { state, summary, evidence, remedy })
+            (
+                model,
+                Verdict {
+                    state,
+                    summary,
+                    evidence,
+                    remedy,
+                },
+            )
         };
         let statuses = status::assess(workspace, batch.to_vec(), &known, is_patient, cancel)?;
-        tell(News::Assessed(statuses.iter().cloned().map(verdict).collect()));
+        tell(News::Assessed(
+            statuses.iter().cloned().map(verdict).collect(),
+        ));
         known.extend(statuses);
     }
     for batch in models.chunks(BATCH) {
         let days = gaps::recent(workspace, batch, DAYS, cancel)?;
-        tell(News::Counted(batch.iter().map(|model| model.id).zip(days).collect()));
+        tell(News::Counted(
+            batch.iter().map(|model| model.id).zip(days).collect(),
+        ));
     }
     Ok(())
 }

@@ -19,14 +19,21 @@ pub fn write(workspace: &Workspace, order: &Order, cancel: &Cancel, tell: Tell) 
         Order::Repair(plan) => repair::repair(workspace, plan, &relay, cancel)?,
         Order::Dedupe(plan) => dedupe::dedupe(workspace, plan, &relay, cancel)?,
         Order::Idempotency(models) => {
-            models.iter().take_while(|_| !cancel.is_cancelled()).for_each(|&id| try_twice(workspace, id, &relay));
+            models
+                .iter()
+                .take_while(|_| !cancel.is_cancelled())
+                .for_each(|&id| try_twice(workspace, id, &relay));
             RunReport::default()
         }
-        Order::Undo(plans, options) => {
-            RunReport { results: undo::undo(workspace, plans, options, &relay, cancel)?, notes: Vec::new() }
-        }
+        Order::Undo(plans, options) => RunReport {
+            results: undo::undo(workspace, plans, options, &relay, cancel)?,
+            notes: Vec::new(),
+        },
     };
-    report.results.iter().for_each(|result| relay.finished(result));
+    report
+        .results
+        .iter()
+        .for_each(|result| relay.finished(result));
     relay.tell(WriteNews::Notes(report.notes));
     Ok(())
 }
@@ -36,8 +43,13 @@ fn try_twice(workspace: &Workspace, id: NodeId, relay: &Relay) {
     relay.started(&node.name);
     let tried = idempotency(workspace, id, relay.cancel);
     relay.finished(&Report {
-        status: tried.idempotent.map_or(Status::Error, |is_same| if is_same { Status::Pass } else { Status::Fail }),
-        message: tried.error.as_ref().map_or_else(|| tried.summary(), |error| error.message.clone()),
+        status: tried.idempotent.map_or(Status::Error, |is_same| {
+            if is_same { Status::Pass } else { Status::Fail }
+        }),
+        message: tried
+            .error
+            .as_ref()
+            .map_or_else(|| tried.summary(), |error| error.message.clone()),
         name: tried.name,
         kind: node.kind,
         started,
@@ -67,7 +79,11 @@ impl Observer for Relay<'_> {
 
     fn keep_waiting(&self, model: &str, blocker: &str) -> bool {
         let (keep_waiting, answer) = mpsc::channel();
-        self.tell(WriteNews::LockWait(LockWait { model: model.to_owned(), blocker: blocker.to_owned(), keep_waiting }));
+        self.tell(WriteNews::LockWait(LockWait {
+            model: model.to_owned(),
+            blocker: blocker.to_owned(),
+            keep_waiting,
+        }));
         loop {
             match answer.recv_timeout(Duration::from_millis(50)) {
                 Err(RecvTimeoutError::Timeout) if !self.cancel.is_cancelled() => {}

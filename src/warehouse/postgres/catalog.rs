@@ -10,7 +10,9 @@ use crate::warehouse::{Column, Field, ForeignKey, Index, Listed, Reply, Table, V
 const READABLE: &str = "('r', 'p', 'v', 'm', 'f')";
 
 pub fn kind_of_type(oid: u32) -> ValueKind {
-    let Some(known) = Type::from_oid(oid) else { return ValueKind::Other };
+    let Some(known) = Type::from_oid(oid) else {
+        return ValueKind::Other;
+    };
     match known {
         Type::BOOL => ValueKind::Boolean,
         Type::INT2 | Type::INT4 | Type::INT8 | Type::OID => ValueKind::Integer,
@@ -33,7 +35,11 @@ const KIND_COLUMNS: &str = "coalesce(nullif(t.typbasetype, 0), t.oid), t.typcate
 
 fn kind_in(reply: &Reply, row: usize, column: usize) -> ValueKind {
     let oid = u32::try_from(reply.count(row, column)).unwrap_or_default();
-    if reply.flag(row, column + 1) { ValueKind::Array } else { kind_of_type(oid) }
+    if reply.flag(row, column + 1) {
+        ValueKind::Array
+    } else {
+        kind_of_type(oid)
+    }
 }
 
 fn text(reply: &Reply, row: usize, column: usize) -> String {
@@ -41,7 +47,10 @@ fn text(reply: &Reply, row: usize, column: usize) -> String {
 }
 
 fn names(reply: &Reply, row: usize, column: usize) -> Vec<String> {
-    reply.cell(row, column).and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
+    reply
+        .cell(row, column)
+        .and_then(|json| serde_json::from_str(json).ok())
+        .unwrap_or_default()
 }
 
 fn each_row<T>(reply: &Reply, read: impl Fn(usize) -> T) -> Vec<T> {
@@ -59,16 +68,27 @@ fn relation_kind(relkind: Option<&str>) -> RelationKind {
 
 /// A result names a domain by its base type, so a field that is read from a column takes that column's type.
 pub fn type_names_query(types: &[FieldType]) -> String {
-    let row = |(at, FieldType { oid, modifier, origin: (table, column) }): (usize, &FieldType)| {
-        format!("({at}, {oid}, {modifier}, {table}, {column})")
-    };
+    let row =
+        |(
+            at,
+            FieldType {
+                oid,
+                modifier,
+                origin: (table, column),
+            },
+        ): (usize, &FieldType)| { format!("({at}, {oid}, {modifier}, {table}, {column})") };
     format!(
         "select format_type(t.oid, coalesce(a.atttypmod, f.modifier)), {KIND_COLUMNS}
 from (values {}) as f (position, type, modifier, relation, attribute)
 left join pg_catalog.pg_attribute a on a.attrelid = f.relation::oid and a.attnum = f.attribute
 join pg_catalog.pg_type t on t.oid = coalesce(a.atttypid, f.type::oid)
 order by f.position",
-        types.iter().enumerate().map(row).collect::<Vec<_>>().join(", ")
+        types
+            .iter()
+            .enumerate()
+            .map(row)
+            .collect::<Vec<_>>()
+            .join(", ")
     )
 }
 
@@ -114,10 +134,15 @@ pub fn listed(database: &str, reply: &Reply) -> Vec<Listed> {
 pub fn table_script(relation: &Relation) -> String {
     let schema = match relation.schema.as_str() {
         "pg_temp" => "pg_my_temp_schema()".to_owned(),
-        name => format!("(select oid from pg_catalog.pg_namespace where nspname = {})", Postgres.literal(name)),
+        name => format!(
+            "(select oid from pg_catalog.pg_namespace where nspname = {})",
+            Postgres.literal(name)
+        ),
     };
     let name = Postgres.literal(&relation.name);
-    let oid = format!("(select oid from pg_catalog.pg_class where relname = {name} and relnamespace = {schema})");
+    let oid = format!(
+        "(select oid from pg_catalog.pg_class where relname = {name} and relnamespace = {schema})"
+    );
     let key_names = |table: &str, numbers: &str| {
         format!(
             "(select json_agg(a.attname order by k.position) from unnest({numbers}) with ordinality as k (attnum, position)
@@ -157,7 +182,9 @@ order by 1",
 }
 
 pub fn table(relation: &Relation, replies: &[Reply]) -> Option<Table> {
-    let [found, columns, indexes, keys] = replies else { return None };
+    let [found, columns, indexes, keys] = replies else {
+        return None;
+    };
     Some(Table {
         relation: relation.clone(),
         kind: relation_kind(Some(found.cell(0, 0)?)),

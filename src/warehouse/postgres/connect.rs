@@ -57,12 +57,16 @@ pub async fn sign_in(settings: &Settings) -> Result<SignedIn> {
         for host in &settings.hosts {
             match sign_in_to_host(settings, host).await {
                 Ok(signed_in) => return Ok(signed_in),
-                Err(failure) if failure.may_pass() => failures.push(failure.explain(settings, host)),
+                Err(failure) if failure.may_pass() => {
+                    failures.push(failure.explain(settings, host))
+                }
                 Err(failure) => return Err(failure.explain(settings, host)),
             }
         }
         if attempt >= settings.retries {
-            let all = failures.into_iter().reduce(|first, other| first.note(&other.message));
+            let all = failures
+                .into_iter()
+                .reduce(|first, other| first.note(&other.message));
             return Err(all.unwrap_or_else(|| Diagnostic::project("the target has no `host`")));
         }
         tokio::time::sleep(Duration::from_secs(attempt.saturating_pow(2).into())).await;
@@ -75,7 +79,11 @@ async fn sign_in_to_host(settings: &Settings, host: &Host) -> Result<SignedIn, F
         let path = PathBuf::from(&host.name).join(format!(".s.PGSQL.{}", settings.port));
         return in_time(settings, sign_in_by(settings, host, Route::Socket(path))).await;
     }
-    let resolving = async { tokio::net::lookup_host((&*host.name, settings.port)).await.map_err(Failure::Unreachable) };
+    let resolving = async {
+        tokio::net::lookup_host((&*host.name, settings.port))
+            .await
+            .map_err(Failure::Unreachable)
+    };
     let mut last = Failure::Unreachable(io::ErrorKind::AddrNotAvailable.into());
     for address in in_time(settings, resolving).await? {
         match in_time(settings, sign_in_to_address(settings, host, address)).await {
@@ -86,14 +94,31 @@ async fn sign_in_to_host(settings: &Settings, host: &Host) -> Result<SignedIn, F
     Err(last)
 }
 
-async fn in_time<T>(settings: &Settings, work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
-    let Some(limit) = settings.connect_timeout else { return work.await };
-    let silence = |_| Failure::Unreachable(io::Error::other(format!("no answer in {} s", limit.as_secs())));
+async fn in_time<T>(
+    settings: &Settings,
+    work: impl Future<Output = Result<T, Failure>>,
+) -> Result<T, Failure> {
+    let Some(limit) = settings.connect_timeout else {
+        return work.await;
+    };
+    let silence = |_| {
+        Failure::Unreachable(io::Error::other(format!(
+            "no answer in {} s",
+            limit.as_secs()
+        )))
+    };
     tokio::time::timeout(limit, work).await.map_err(silence)?
 }
 
-async fn sign_in_to_address(settings: &Settings, host: &Host, address: SocketAddr) -> Result<SignedIn, Failure> {
-    let (plain, tls) = (Route::Plain(address), Route::Tls(address, host.name.clone()));
+async fn sign_in_to_address(
+    settings: &Settings,
+    host: &Host,
+    address: SocketAddr,
+) -> Result<SignedIn, Failure> {
+    let (plain, tls) = (
+        Route::Plain(address),
+        Route::Tls(address, host.name.clone()),
+    );
     let (first, second) = match settings.tls.mode {
         Mode::Disable => (plain, None),
         Mode::Allow => (plain, Some(tls)),
@@ -101,11 +126,14 @@ async fn sign_in_to_address(settings: &Settings, host: &Host, address: SocketAdd
         Mode::Require | Mode::VerifyCa | Mode::VerifyFull => (tls, None),
     };
     match (sign_in_by(settings, host, first).await, second) {
-        (Err(failure), Some(second)) if failure.concerns_encryption() => match sign_in_by(settings, host, second).await
-        {
-            Err(other) if other.concerns_encryption() && !matches!(failure, Failure::NoTls) => Err(failure),
-            outcome => outcome,
-        },
+        (Err(failure), Some(second)) if failure.concerns_encryption() => {
+            match sign_in_by(settings, host, second).await {
+                Err(other) if other.concerns_encryption() && !matches!(failure, Failure::NoTls) => {
+                    Err(failure)
+                }
+                outcome => outcome,
+            }
+        }
         (outcome, _) => outcome,
     }
 }
@@ -113,7 +141,10 @@ async fn sign_in_to_address(settings: &Settings, host: &Host, address: SocketAdd
 async fn sign_in_by(settings: &Settings, host: &Host, route: Route) -> Result<SignedIn, Failure> {
     let (socket, binding) = route.open(settings).await?;
     let mut config = Config::new();
-    config.user(&settings.user).dbname(&settings.database).application_name(APPLICATION_NAME);
+    config
+        .user(&settings.user)
+        .dbname(&settings.database)
+        .application_name(APPLICATION_NAME);
     if let Some(password) = &host.password {
         config.password(password);
     }
@@ -121,12 +152,22 @@ async fn sign_in_by(settings: &Settings, host: &Host, route: Route) -> Result<Si
         config.options(options);
     }
     match binding {
-        Some(_) => config.ssl_mode(SslMode::Require).ssl_negotiation(SslNegotiation::Direct),
+        Some(_) => config
+            .ssl_mode(SslMode::Require)
+            .ssl_negotiation(SslNegotiation::Direct),
         None => config.ssl_mode(SslMode::Disable),
     };
     let (tap, answers) = Tap::new(socket, binding);
-    let (client, connection) = config.connect_raw(tap, Encrypted).await.map_err(Failure::Rejected)?;
-    Ok(SignedIn { client, connection, answers, route })
+    let (client, connection) = config
+        .connect_raw(tap, Encrypted)
+        .await
+        .map_err(Failure::Rejected)?;
+    Ok(SignedIn {
+        client,
+        connection,
+        answers,
+        route,
+    })
 }
 
 /// Hands tokio-postgres a stream whose TLS is set up already, below the tap.
@@ -143,18 +184,30 @@ impl TlsConnect<Tap> for Encrypted {
 }
 
 impl Route {
-    async fn open(&self, settings: &Settings) -> Result<(Box<dyn Socket>, Option<ChannelBinding>), Failure> {
+    async fn open(
+        &self,
+        settings: &Settings,
+    ) -> Result<(Box<dyn Socket>, Option<ChannelBinding>), Failure> {
         use Failure::Unreachable;
         match self {
-            Self::Socket(path) => Ok((Box::new(UnixStream::connect(path).await.map_err(Unreachable)?), None)),
-            Self::Plain(address) => Ok((Box::new(tcp(*address, settings).await.map_err(Unreachable)?), None)),
+            Self::Socket(path) => Ok((
+                Box::new(UnixStream::connect(path).await.map_err(Unreachable)?),
+                None,
+            )),
+            Self::Plain(address) => Ok((
+                Box::new(tcp(*address, settings).await.map_err(Unreachable)?),
+                None,
+            )),
             Self::Tls(address, name) => {
                 let mut socket = tcp(*address, settings).await.map_err(Unreachable)?;
                 socket.write_all(&TLS_REQUEST).await.map_err(Unreachable)?;
                 if socket.read_u8().await.map_err(Unreachable)? != b'S' {
                     return Err(Failure::NoTls);
                 }
-                let Ok(tls) = MakeTlsConnect::<TcpStream>::make_tls_connect(&mut settings.tls.connector.clone(), name);
+                let Ok(tls) = MakeTlsConnect::<TcpStream>::make_tls_connect(
+                    &mut settings.tls.connector.clone(),
+                    name,
+                );
                 let stream = tls.connect(socket).await.map_err(Failure::Handshake)?;
                 let binding = stream.channel_binding();
                 Ok((Box::new(stream), Some(binding)))
@@ -166,7 +219,10 @@ impl Route {
     pub async fn cancel(&self, settings: &Settings, key: &[u8]) -> Option<()> {
         let (mut socket, _) = self.open(settings).await.ok()?;
         let length = u32::try_from(8 + key.len()).ok()?.to_be_bytes();
-        socket.write_all(&[&length, &CANCEL_CODE, key].concat()).await.ok()?;
+        socket
+            .write_all(&[&length, &CANCEL_CODE, key].concat())
+            .await
+            .ok()?;
         socket.flush().await.ok()?;
         socket.read_to_end(&mut Vec::new()).await.ok().map(drop)
     }
@@ -175,7 +231,8 @@ impl Route {
 async fn tcp(address: SocketAddr, settings: &Settings) -> io::Result<TcpStream> {
     let socket = TcpStream::connect(address).await?;
     socket.set_nodelay(true)?;
-    SockRef::from(&socket).set_tcp_keepalive(&TcpKeepalive::new().with_time(settings.keepalives_idle))?;
+    SockRef::from(&socket)
+        .set_tcp_keepalive(&TcpKeepalive::new().with_time(settings.keepalives_idle))?;
     Ok(socket)
 }
 
@@ -196,19 +253,26 @@ impl Failure {
         match self {
             Self::NoTls | Self::Handshake(_) => true,
             // What `pg_hba.conf` gives when no line fits, and what PgBouncer gives for every refusal.
-            Self::Rejected(error) => error.code().is_some_and(|code| ["28000", "08P01"].contains(&code.code())),
+            Self::Rejected(error) => error
+                .code()
+                .is_some_and(|code| ["28000", "08P01"].contains(&code.code())),
             Self::Unreachable(_) => false,
         }
     }
 
     fn explain(&self, settings: &Settings, host: &Host) -> Diagnostic {
         let server = format!("{}:{}", host.name, settings.port);
-        let failed = |message: String| Diagnostic::new(Kind::Connection, message).at(settings.place.clone());
+        let failed =
+            |message: String| Diagnostic::new(Kind::Connection, message).at(settings.place.clone());
         match self {
-            Self::Unreachable(error) => failed(format!("cannot connect to Postgres at {server}: {error}"))
-                .hint("check the target's `host` and `port`, and that the server is running"),
-            Self::NoTls => failed(format!("{server} does not offer TLS, which `sslmode` requires"))
-                .hint("turn `ssl` on in the server, or set `sslmode: prefer`"),
+            Self::Unreachable(error) => {
+                failed(format!("cannot connect to Postgres at {server}: {error}"))
+                    .hint("check the target's `host` and `port`, and that the server is running")
+            }
+            Self::NoTls => failed(format!(
+                "{server} does not offer TLS, which `sslmode` requires"
+            ))
+            .hint("turn `ssl` on in the server, or set `sslmode: prefer`"),
             Self::Handshake(error) => {
                 let cause = error.to_string();
                 failed(format!("TLS with {server} failed: {cause}")).hint(match () {
@@ -218,22 +282,31 @@ impl Failure {
                     () if cause.contains("not valid for name") => {
                         "set `host` to a name in the certificate, or use `sslmode: verify-ca`"
                     }
-                    () if cause.contains("UnsupportedCertVersion") => "issue the server an X.509 version 3 certificate",
+                    () if cause.contains("UnsupportedCertVersion") => {
+                        "issue the server an X.509 version 3 certificate"
+                    }
                     () => "check the target's `sslmode` and `sslrootcert`",
                 })
             }
             Self::Rejected(error) => {
-                let cause = error.as_db_error().map_or_else(|| root_cause(error), |error| error.message().to_owned());
+                let cause = error
+                    .as_db_error()
+                    .map_or_else(|| root_cause(error), |error| error.message().to_owned());
                 let hint = match error.code().map(SqlState::code) {
                     Some("28P01") => "check the target's `user` and `password`",
                     Some("3D000") => "check the target's `dbname`",
                     Some("28000") => {
                         "check the target's `user`, `sslmode` and `sslcert` against the server's pg_hba.conf"
                     }
-                    None if cause == "password missing" => "set `password` in the target, or add a line to ~/.pgpass",
+                    None if cause == "password missing" => {
+                        "set `password` in the target, or add a line to ~/.pgpass"
+                    }
                     _ => "check the target's connection settings",
                 };
-                let mut failure = failed(format!("Postgres at {server} refused the connection: {cause}")).hint(hint);
+                let mut failure = failed(format!(
+                    "Postgres at {server} refused the connection: {cause}"
+                ))
+                .hint(hint);
                 failure.code = error.code().map(|code| code.code().to_owned());
                 failure.notes.extend(settings.passfile_problem.clone());
                 failure

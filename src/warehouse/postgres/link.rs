@@ -68,16 +68,27 @@ pub struct Link {
 
 impl Link {
     pub fn open(settings: Arc<Settings>, cancel: &Cancel) -> Result<Self> {
-        let interrupt = Interrupt { lease: cancel.clone(), call: Cancel::default() };
+        let interrupt = Interrupt {
+            lease: cancel.clone(),
+            call: Cancel::default(),
+        };
         // It has no threads: the caller's does the I/O while it waits.
-        let runtime = Builder::new_current_thread().enable_all().build().map_err(driver::cannot_connect)?;
+        let runtime = Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .map_err(driver::cannot_connect)?;
         let outcome = runtime.block_on(async {
             tokio::select! {
                 outcome = connect::sign_in(&settings) => outcome,
                 () = interrupt.raised() => Err(Diagnostic::cancelled()),
             }
         });
-        let SignedIn { client, connection, mut answers, route } = match outcome {
+        let SignedIn {
+            client,
+            connection,
+            mut answers,
+            route,
+        } = match outcome {
             Ok(signed_in) => signed_in,
             Err(error) => {
                 // A name lookup may still be hanging.
@@ -86,15 +97,24 @@ impl Link {
             }
         };
         let version = connection.parameter("server_version").unwrap_or_default();
-        let major = version.split(|character: char| !character.is_ascii_digit()).next();
-        let server_version = major.and_then(|major| major.parse().ok()).unwrap_or_default();
+        let major = version
+            .split(|character: char| !character.is_ascii_digit())
+            .next();
+        let server_version = major
+            .and_then(|major| major.parse().ok())
+            .unwrap_or_default();
         if server_version < OLDEST_SERVER {
-            let refusal = Diagnostic::new(Kind::Connection, format!("the server is Postgres {version}"))
-                .hint(format!("highwater needs Postgres {OLDEST_SERVER} or later"));
+            let refusal = Diagnostic::new(
+                Kind::Connection,
+                format!("the server is Postgres {version}"),
+            )
+            .hint(format!("highwater needs Postgres {OLDEST_SERVER} or later"));
             runtime.shutdown_background();
             return Err(refusal);
         }
-        let prints_iso_dates = connection.parameter("DateStyle").is_some_and(|style| style.starts_with("ISO"));
+        let prints_iso_dates = connection
+            .parameter("DateStyle")
+            .is_some_and(|style| style.starts_with("ISO"));
         runtime.spawn(connection);
         Ok(Self {
             interrupt,
@@ -127,16 +147,26 @@ impl Link {
         answer
     }
 
-    pub fn send_each<const N: usize>(&mut self, requests: [Request; N]) -> Result<[Result<Answer>; N]> {
+    pub fn send_each<const N: usize>(
+        &mut self,
+        requests: [Request; N],
+    ) -> Result<[Result<Answer>; N]> {
         let mut answers = self.send(requests.into())?.into_iter();
-        Ok(std::array::from_fn(|_| answers.next().unwrap_or_else(|| Err(errors::lost("an answer is missing")))))
+        Ok(std::array::from_fn(|_| {
+            answers
+                .next()
+                .unwrap_or_else(|| Err(errors::lost("an answer is missing")))
+        }))
     }
 
     /// One round trip. The server goes on to the next request when one fails. The outer error is that of what went
     /// ahead, or has ended the connection.
     pub fn send(&mut self, mut requests: Vec<Request>) -> Result<Vec<Result<Answer>>> {
         if requests.iter().any(|request| request.sql().contains('\0')) {
-            return Err(Diagnostic::new(Kind::Database, "the SQL holds a NUL character, which Postgres cannot take"));
+            return Err(Diagnostic::new(
+                Kind::Database,
+                "the SQL holds a NUL character, which Postgres cannot take",
+            ));
         }
         if self.ahead.is_empty() {
             return self.send_as_given(&requests);
@@ -148,7 +178,10 @@ impl Link {
     }
 
     fn send_as_given(&mut self, requests: &[Request]) -> Result<Vec<Result<Answer>>> {
-        let (client, runtime) = self.open.take().ok_or_else(|| errors::lost("it was closed earlier"))?;
+        let (client, runtime) = self
+            .open
+            .take()
+            .ok_or_else(|| errors::lost("it was closed earlier"))?;
         let outcome = runtime.block_on(self.exchange_or_cancel(&client, requests));
         match outcome {
             Ok(_) => self.open = Some((client, runtime)),
@@ -157,8 +190,17 @@ impl Link {
         outcome
     }
 
-    async fn exchange_or_cancel(&mut self, client: &Client, requests: &[Request]) -> Result<Vec<Result<Answer>>> {
-        let mut exchange = pin!(exchange(client, requests, &mut self.answers, &mut self.transaction));
+    async fn exchange_or_cancel(
+        &mut self,
+        client: &Client,
+        requests: &[Request],
+    ) -> Result<Vec<Result<Answer>>> {
+        let mut exchange = pin!(exchange(
+            client,
+            requests,
+            &mut self.answers,
+            &mut self.transaction
+        ));
         tokio::select! {
             outcome = &mut exchange => return outcome,
             () = self.interrupt.raised() => {}
@@ -171,10 +213,23 @@ impl Link {
                 }
             }
         };
-        let unanswered = || Diagnostic::cancelled().note("the server did not answer, so the connection was closed");
-        let answers = timeout(CANCEL_PATIENCE, cancelling).await.map_err(|_| unanswered())??;
-        let plainly = |error: Diagnostic| if error.kind == Kind::Cancelled { Diagnostic::cancelled() } else { error };
-        Ok(answers.into_iter().map(|answer| answer.map_err(plainly)).collect())
+        let unanswered = || {
+            Diagnostic::cancelled().note("the server did not answer, so the connection was closed")
+        };
+        let answers = timeout(CANCEL_PATIENCE, cancelling)
+            .await
+            .map_err(|_| unanswered())??;
+        let plainly = |error: Diagnostic| {
+            if error.kind == Kind::Cancelled {
+                Diagnostic::cancelled()
+            } else {
+                error
+            }
+        };
+        Ok(answers
+            .into_iter()
+            .map(|answer| answer.map_err(plainly))
+            .collect())
     }
 }
 
@@ -207,7 +262,10 @@ async fn exchange(
             Err(error) if error.kind == Kind::Connection => return Err(error),
             outcome => outcome,
         };
-        let heard = heard.recv().await.ok_or_else(|| errors::lost("the server hung up"))?;
+        let heard = heard
+            .recv()
+            .await
+            .ok_or_else(|| errors::lost("the server hung up"))?;
         *transaction = heard.transaction;
         answers.push(outcome.map(|replies| answer(replies, heard.types)));
     }
@@ -218,23 +276,40 @@ async fn exchange(
 type Untyped = (Reply, bool);
 
 /// The outer error is a result past the limit. It ends the connection, which is the quick way to stop the rest of it.
-async fn run_script(client: &Client, sql: &str) -> Result<Result<Vec<Untyped>, tokio_postgres::Error>> {
+async fn run_script(
+    client: &Client,
+    sql: &str,
+) -> Result<Result<Vec<Untyped>, tokio_postgres::Error>> {
     let (mut replies, mut reply, mut is_described) = (Vec::new(), Reply::default(), false);
     let mut intake = Intake::default();
     let mut messages = pin!(client.simple_query_raw(sql).try_flatten_stream());
     while let Some(message) = messages.next().await {
         match message {
             Ok(SimpleQueryMessage::RowDescription(columns)) => {
-                let field = |name: &str| Field { name: name.into(), kind: ValueKind::Other };
-                (reply.fields, is_described) = (columns.iter().map(|column| field(column.name())).collect(), true);
+                let field = |name: &str| Field {
+                    name: name.into(),
+                    kind: ValueKind::Other,
+                };
+                (reply.fields, is_described) = (
+                    columns.iter().map(|column| field(column.name())).collect(),
+                    true,
+                );
             }
             Ok(SimpleQueryMessage::Row(row)) => {
-                let row: Vec<_> = (0..row.len()).map(|at| Some(row.try_get(at).ok()??.to_owned())).collect();
+                let row: Vec<_> = (0..row.len())
+                    .map(|at| Some(row.try_get(at).ok()??.to_owned()))
+                    .collect();
                 intake.add_row(&row)?;
                 reply.rows.push(row);
             }
             Ok(SimpleQueryMessage::CommandComplete(affected)) => {
-                replies.push((Reply { affected, ..take(&mut reply) }, take(&mut is_described)));
+                replies.push((
+                    Reply {
+                        affected,
+                        ..take(&mut reply)
+                    },
+                    take(&mut is_described),
+                ));
             }
             Ok(_) => {}
             Err(error) => return Ok(Err(error)),

@@ -37,17 +37,29 @@ pub(super) struct Postgres {
 impl Postgres {
     pub fn new(credentials: &Credentials, log: Log) -> Result<Self> {
         let settings = Settings::new(credentials, &|name| std::env::var(name).ok())?;
-        Ok(Self { settings: Arc::new(settings), log, preamble: OnceLock::new() })
+        Ok(Self {
+            settings: Arc::new(settings),
+            log,
+            preamble: OnceLock::new(),
+        })
     }
 
     /// Tries the settings out, so that a wrong role is reported when connecting.
     fn try_preamble(&self, link: &mut Link) -> Result<Vec<String>> {
-        let mut preamble: Vec<_> = self.settings.session.iter().map(|setting| format!("set local {setting}")).collect();
+        let mut preamble: Vec<_> = self
+            .settings
+            .session
+            .iter()
+            .map(|setting| format!("set local {setting}"))
+            .collect();
         let trial = |statements: &str| Request::Script(format!("{statements}; select"));
-        let [profile, watch] = link.send_each([trial(&preamble.join("; ")), trial(WATCH_CLIENT)])?;
+        let [profile, watch] =
+            link.send_each([trial(&preamble.join("; ")), trial(WATCH_CLIENT)])?;
         profile.map_err(|mut error| {
             error.kind = Kind::Connection;
-            error.at(self.settings.place.clone()).hint("check the target's `role` and `search_path`")
+            error
+                .at(self.settings.place.clone())
+                .hint("check the target's `role` and `search_path`")
         })?;
         // It came with Postgres 14, and not on every operating system.
         if watch.is_ok() {
@@ -71,6 +83,10 @@ impl Connector for Postgres {
                 self.preamble.get_or_init(|| preamble)
             }
         };
-        Ok(Box::new(Connection::new(link, preamble.clone(), self.log.clone())))
+        Ok(Box::new(Connection::new(
+            link,
+            preamble.clone(),
+            self.log.clone(),
+        )))
     }
 }

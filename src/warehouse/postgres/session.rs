@@ -32,20 +32,37 @@ pub struct Connection {
 
 impl Connection {
     pub fn new(link: Link, preamble: Vec<String>, log: Log) -> Self {
-        Self { link, preamble, begin_is_due: false, log }
+        Self {
+            link,
+            preamble,
+            begin_is_due: false,
+            log,
+        }
     }
 
-    fn logged(&mut self, sql: &str, send: impl FnOnce(&mut Self) -> Result<Answer>) -> Result<Answer> {
+    fn logged(
+        &mut self,
+        sql: &str,
+        send: impl FnOnce(&mut Self) -> Result<Answer>,
+    ) -> Result<Answer> {
         let sql = self.after_what_is_ahead(sql);
         let started = Instant::now();
         let outcome = send(self);
-        let rows = outcome.as_ref().map(|answer| answer.replies.last().map(|reply| reply.affected));
+        let rows = outcome
+            .as_ref()
+            .map(|answer| answer.replies.last().map(|reply| reply.affected));
         (self.log)(Sent::ended(&sql, started, rows));
         outcome
     }
 
     fn after_what_is_ahead(&self, sql: &str) -> String {
-        self.link.ahead.iter().map(String::as_str).chain([sql]).collect::<Vec<_>>().join(";\n")
+        self.link
+            .ahead
+            .iter()
+            .map(String::as_str)
+            .chain([sql])
+            .collect::<Vec<_>>()
+            .join(";\n")
     }
 
     /// The statements of one request share a transaction even without `begin`, so `set local` holds for them.
@@ -55,12 +72,22 @@ impl Connection {
         let mut needs_preamble = self.link.transaction == Transaction::None;
         for statement in statements {
             if needs_preamble {
-                parts.extend(self.preamble.iter().map(|setting| (setting.as_str(), false)));
+                parts.extend(
+                    self.preamble
+                        .iter()
+                        .map(|setting| (setting.as_str(), false)),
+                );
             }
             parts.push((statement, true));
             needs_preamble = ends_transaction(statement);
         }
-        let outcome = self.link.send_one(parts.iter().map(|(sql, _)| *sql).collect::<Vec<_>>().join(";\n"));
+        let outcome = self.link.send_one(
+            parts
+                .iter()
+                .map(|(sql, _)| *sql)
+                .collect::<Vec<_>>()
+                .join(";\n"),
+        );
         // After a syntax error nothing has run, not even `begin`.
         self.begin_is_due &= outcome.is_err() && self.link.transaction == Transaction::None;
         let mut answer = outcome?;
@@ -75,9 +102,14 @@ impl Connection {
         if settings.is_empty() {
             return self.link.send_one(statement);
         }
-        let set = settings.iter().map(|setting| format!("set {setting};")).collect();
+        let set = settings
+            .iter()
+            .map(|setting| format!("set {setting};"))
+            .collect();
         let unset = "reset role; reset search_path; reset timezone".to_owned();
-        let [set, answer, unset] = self.link.send_each([set, statement.to_owned(), unset].map(Request::Script))?;
+        let [set, answer, unset] = self
+            .link
+            .send_each([set, statement.to_owned(), unset].map(Request::Script))?;
         set.and(unset).and(answer)
     }
 
@@ -86,19 +118,36 @@ impl Connection {
         let was_idle = self.link.transaction == Transaction::None;
         // After a first query, a transaction can no longer be made writable.
         let (open, close) = match was_idle {
-            true => (format!("{BEGIN} read only; {}; select", self.preamble.join("; ")), "rollback"),
-            false => ("savepoint highwater_read".into(), "rollback to highwater_read; release highwater_read"),
+            true => (
+                format!("{BEGIN} read only; {}; select", self.preamble.join("; ")),
+                "rollback",
+            ),
+            false => (
+                "savepoint highwater_read".into(),
+                "rollback to highwater_read; release highwater_read",
+            ),
         };
         let mut requests = vec![Request::Script(open)];
         requests.extend(options.settings.iter().cloned().map(Request::Single));
-        let limit = options.timeout.map(|limit| limit.as_millis().clamp(1, i32::MAX as u128));
-        let limit = limit.map(|millis| format!("set local statement_timeout = {millis}")).unwrap_or_default();
-        requests.push(Request::Script(format!("set transaction read only; {limit}")));
+        let limit = options
+            .timeout
+            .map(|limit| limit.as_millis().clamp(1, i32::MAX as u128));
+        let limit = limit
+            .map(|millis| format!("set local statement_timeout = {millis}"))
+            .unwrap_or_default();
+        requests.push(Request::Script(format!(
+            "set transaction read only; {limit}"
+        )));
         // Should the server find a second statement where our lexer saw a string or a comment, this fails the
         // transaction, and the request that follows ends at its first statement.
         if query.contains(';') {
-            let is_utility = token::code(query, Postgres).next().is_some_and(|word| word.is_any(&["show", "explain"]));
-            requests.push(Request::Single(format!("{}{query}", if is_utility { "" } else { "explain\n" })));
+            let is_utility = token::code(query, Postgres)
+                .next()
+                .is_some_and(|word| word.is_any(&["show", "explain"]));
+            requests.push(Request::Single(format!(
+                "{}{query}",
+                if is_utility { "" } else { "explain\n" }
+            )));
         }
         requests.extend([Request::Script(query.into()), Request::Script(close.into())]);
 
@@ -107,7 +156,9 @@ impl Connection {
             // A cancel request can hit the rollback too.
             self.link.send_one(close)?;
         }
-        answers.into_iter().try_fold(Answer::default(), |_, answer| answer)
+        answers
+            .into_iter()
+            .try_fold(Answer::default(), |_, answer| answer)
     }
 
     fn end_transaction(&mut self, statement: &str) -> Result<()> {
@@ -118,13 +169,16 @@ impl Connection {
         // In one request, so that a failure before a commit stops it, and leaves the transaction open.
         let script = self.after_what_is_ahead(statement);
         self.link.ahead.clear();
-        self.logged(&script, |this| this.link.send_one(&script)).map(drop)
+        self.logged(&script, |this| this.link.send_one(&script))
+            .map(drop)
     }
 }
 
 fn ends_transaction(statement: &str) -> bool {
     let mut words = token::code(statement, Postgres);
-    words.next().is_some_and(|first| first.is_any(&["commit", "end", "rollback", "abort"]))
+    words
+        .next()
+        .is_some_and(|first| first.is_any(&["commit", "end", "rollback", "abort"]))
         && !words.any(|word| word.is("to"))
 }
 
@@ -136,7 +190,9 @@ fn whole_statements(script: &str) -> Vec<&str> {
         let offset = part.as_ptr().addr() - script.as_ptr().addr();
         let mut after_begin = false;
         for token in token::code(part, Postgres) {
-            let opens = token.is("(") || (after_begin && token.is("atomic")) || (depth > 0 && token.is("case"));
+            let opens = token.is("(")
+                || (after_begin && token.is("atomic"))
+                || (depth > 0 && token.is("case"));
             depth += i32::from(opens) - i32::from(depth > 0 && token.is_any(&[")", "end"]));
             after_begin = token.is("begin");
         }
@@ -169,22 +225,31 @@ impl Driver for Connection {
             return Ok(Vec::new());
         }
         let is_outside = self.link.transaction == Transaction::None && !self.begin_is_due;
-        let answer = self.logged(script, |this| match (this.send_script(&statements), &statements[..]) {
-            (Err(error), [only])
-                if is_outside
-                    && script::kind(only, Postgres) == StatementKind::Other
-                    && error.code.as_deref().is_some_and(|code| NEEDS_NO_TRANSACTION.contains(&code)) =>
-            {
-                this.send_alone(only)
+        let answer = self.logged(script, |this| {
+            match (this.send_script(&statements), &statements[..]) {
+                (Err(error), [only])
+                    if is_outside
+                        && script::kind(only, Postgres) == StatementKind::Other
+                        && error
+                            .code
+                            .as_deref()
+                            .is_some_and(|code| NEEDS_NO_TRANSACTION.contains(&code)) =>
+                {
+                    this.send_alone(only)
+                }
+                (outcome, _) => outcome,
             }
-            (outcome, _) => outcome,
         });
         Ok(answer?.replies)
     }
 
     fn send_ahead(&mut self, script: &str) -> Result<()> {
         if std::mem::take(&mut self.begin_is_due) {
-            self.link.ahead.extend([BEGIN.to_owned()].into_iter().chain(self.preamble.iter().cloned()));
+            self.link.ahead.extend(
+                [BEGIN.to_owned()]
+                    .into_iter()
+                    .chain(self.preamble.iter().cloned()),
+            );
             self.link.transaction = Transaction::Open;
         }
         if self.link.transaction != Transaction::Open {
@@ -195,7 +260,11 @@ impl Driver for Connection {
     }
 
     fn read(&mut self, query: &str, options: &ReadOptions) -> Result<Reply> {
-        Ok(self.logged(query, |this| this.send_read_only(query, options))?.replies.pop().unwrap_or_default())
+        Ok(self
+            .logged(query, |this| this.send_read_only(query, options))?
+            .replies
+            .pop()
+            .unwrap_or_default())
     }
 
     fn describe(&mut self, query: &str, options: &ReadOptions) -> Result<Vec<Column>> {
@@ -206,16 +275,25 @@ impl Driver for Connection {
             return Ok(Vec::new());
         }
         // Without the caller's settings, so that types are named as `table` names them.
-        let types = self.read(&catalog::type_names_query(&answer.types), &ReadOptions::default())?;
+        let types = self.read(
+            &catalog::type_names_query(&answer.types),
+            &ReadOptions::default(),
+        )?;
         Ok(catalog::described(fields, &types))
     }
 
     fn relations(&mut self, database: &str, schemas: &[&str]) -> Result<Vec<Listed>> {
-        Ok(catalog::listed(database, &self.read(&catalog::relations_query(schemas), &ReadOptions::default())?))
+        Ok(catalog::listed(
+            database,
+            &self.read(&catalog::relations_query(schemas), &ReadOptions::default())?,
+        ))
     }
 
     fn table(&mut self, relation: &Relation) -> Result<Option<Table>> {
-        Ok(catalog::table(relation, &self.execute(&catalog::table_script(relation))?))
+        Ok(catalog::table(
+            relation,
+            &self.execute(&catalog::table_script(relation))?,
+        ))
     }
 
     fn scan_estimate(&mut self, _query: &str) -> Result<Option<u64>> {
@@ -231,7 +309,8 @@ impl Driver for Connection {
         if self.link.transaction == Transaction::Open {
             return self.send_ahead(&format!("{script}; {}", self.preamble.join("; ")));
         }
-        self.logged(&script, |this| this.link.send_one(&script)).map(drop)
+        self.logged(&script, |this| this.link.send_one(&script))
+            .map(drop)
     }
 
     fn begin(&mut self) -> Result<()> {
@@ -251,10 +330,12 @@ impl Driver for Connection {
         if !self.link.is_alive() {
             return Err(super::errors::lost("nothing was committed"));
         }
-        self.end_transaction("commit").map_err(|error| match error.kind {
-            Kind::Connection => error.note("this happened during the commit, which may or may not have taken place"),
-            _ => error,
-        })
+        self.end_transaction("commit")
+            .map_err(|error| match error.kind {
+                Kind::Connection => error
+                    .note("this happened during the commit, which may or may not have taken place"),
+                _ => error,
+            })
     }
 
     fn rollback(&mut self) -> Result<()> {
@@ -275,6 +356,9 @@ mod tests {
     fn a_routine_or_rule_with_several_statements_stays_whole() {
         let routine = "create function f() returns int begin atomic select case when true then 1 end; select 2; end";
         let rule = "create rule r as on insert to t do also (select 1; select 2)";
-        assert_eq!(whole_statements(&format!("{routine}; {rule};end; select (")), [routine, rule, "end", "select ("]);
+        assert_eq!(
+            whole_statements(&format!("{routine}; {rule};end; select (")),
+            [routine, rule, "end", "select ("]
+        );
     }
 }

@@ -49,9 +49,19 @@ pub struct Tap {
 }
 
 impl Tap {
-    pub fn new(socket: Box<dyn Socket>, binding: Option<ChannelBinding>) -> (Self, UnboundedReceiver<Heard>) {
+    pub fn new(
+        socket: Box<dyn Socket>,
+        binding: Option<ChannelBinding>,
+    ) -> (Self, UnboundedReceiver<Heard>) {
         let (listener, answers) = Listener::new();
-        (Self { socket, binding: Cell::new(binding), listener }, answers)
+        (
+            Self {
+                socket,
+                binding: Cell::new(binding),
+                listener,
+            },
+            answers,
+        )
     }
 }
 
@@ -69,19 +79,34 @@ struct Listener {
 impl Listener {
     fn new() -> (Self, UnboundedReceiver<Heard>) {
         let (answers, receiver) = unbounded_channel();
-        (Self { message: Vec::new(), body_left: 0, heard: Heard::default(), answers }, receiver)
+        (
+            Self {
+                message: Vec::new(),
+                body_left: 0,
+                heard: Heard::default(),
+                answers,
+            },
+            receiver,
+        )
     }
 
     fn hear(&mut self, mut bytes: &[u8]) {
         while !bytes.is_empty() {
             let in_header = self.message.len() < HEADER;
-            let wanted = if in_header { HEADER - self.message.len() } else { self.body_left };
+            let wanted = if in_header {
+                HEADER - self.message.len()
+            } else {
+                self.body_left
+            };
             let (taken, rest) = bytes.split_at(wanted.min(bytes.len()));
             bytes = rest;
             if in_header || matches!(self.message.first(), Some(b'T' | b'Z' | b'K')) {
                 self.message.extend(taken);
             }
-            let Some((&[tag, length @ ..], body)) = self.message.split_first_chunk::<HEADER>() else { continue };
+            let Some((&[tag, length @ ..], body)) = self.message.split_first_chunk::<HEADER>()
+            else {
+                continue;
+            };
             self.body_left = match in_header {
                 true => (u32::from_be_bytes(length) as usize).saturating_sub(length.len()),
                 false => self.body_left - taken.len(),
@@ -115,9 +140,19 @@ fn field_types(description: &[u8]) -> Vec<FieldType> {
         let name_end = rest.iter().position(|&byte| byte == 0)?;
         let (numbers, after) = rest[name_end + 1..].split_first_chunk::<18>()?;
         rest = after;
-        let word = |at: usize| [numbers[at], numbers[at + 1], numbers[at + 2], numbers[at + 3]];
+        let word = |at: usize| {
+            [
+                numbers[at],
+                numbers[at + 1],
+                numbers[at + 2],
+                numbers[at + 3],
+            ]
+        };
         Some(FieldType {
-            origin: (u32::from_be_bytes(word(0)), i16::from_be_bytes([numbers[4], numbers[5]])),
+            origin: (
+                u32::from_be_bytes(word(0)),
+                i16::from_be_bytes([numbers[4], numbers[5]]),
+            ),
             oid: u32::from_be_bytes(word(6)),
             modifier: i32::from_be_bytes(word(12)),
         })
@@ -126,7 +161,11 @@ fn field_types(description: &[u8]) -> Vec<FieldType> {
 }
 
 impl AsyncRead for Tap {
-    fn poll_read(mut self: Pin<&mut Self>, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+        buffer: &mut ReadBuf,
+    ) -> Poll<io::Result<()>> {
         let before = buffer.filled().len();
         ready!(Pin::new(&mut self.socket).poll_read(context, buffer))?;
         self.listener.hear(&buffer.filled()[before..]);
@@ -135,7 +174,11 @@ impl AsyncRead for Tap {
 }
 
 impl AsyncWrite for Tap {
-    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.socket).poll_write(context, bytes)
     }
 
@@ -166,13 +209,25 @@ mod tests {
     fn an_answer_is_heard_however_the_network_cuts_it() {
         let field = b"\0\x01id\0\0\0\0\x07\0\x02\0\0\x04\x13\xff\xff\0\0\0\x18\0\0";
         let row_that_looks_like_an_end = message(b'D', &message(b'Z', b"I"));
-        let stream =
-            [message(b'1', b""), message(b'T', field), row_that_looks_like_an_end, message(b'Z', b"T")].concat();
+        let stream = [
+            message(b'1', b""),
+            message(b'T', field),
+            row_that_looks_like_an_end,
+            message(b'Z', b"T"),
+        ]
+        .concat();
         for size in 1..=stream.len() {
             let (mut listener, mut answers) = Listener::new();
             stream.chunks(size).for_each(|chunk| listener.hear(chunk));
             let heard = answers.try_recv().unwrap();
-            assert_eq!(heard.types, [[FieldType { oid: 1043, modifier: 24, origin: (7, 2) }]]);
+            assert_eq!(
+                heard.types,
+                [[FieldType {
+                    oid: 1043,
+                    modifier: 24,
+                    origin: (7, 2)
+                }]]
+            );
             assert_eq!(heard.transaction, Transaction::Open);
             assert!(answers.is_empty());
         }

@@ -37,8 +37,10 @@ impl Account {
             .pool_idle_timeout(Duration::from_secs(20));
         if let Some(host) = credentials.text("proxy_host") {
             let port: u16 = credentials.parsed("proxy_port")?.unwrap_or(80);
-            let invalid =
-                |_| Diagnostic::project("`proxy_host` is no host name").at(credentials.place_of("proxy_host"));
+            let invalid = |_| {
+                Diagnostic::project("`proxy_host` is no host name")
+                    .at(credentials.place_of("proxy_host"))
+            };
             client = client.proxy(Proxy::all(format!("{host}:{port}")).map_err(invalid)?);
         }
         Ok(Self {
@@ -47,7 +49,11 @@ impl Account {
             client: client.build().map_err(cannot_connect)?,
             method: Method::new(credentials)?,
             remembered: Default::default(),
-            runtime: Builder::new_multi_thread().worker_threads(1).enable_all().build().map_err(cannot_connect)?,
+            runtime: Builder::new_multi_thread()
+                .worker_threads(1)
+                .enable_all()
+                .build()
+                .map_err(cannot_connect)?,
             credentials: credentials.clone(),
         })
     }
@@ -58,9 +64,19 @@ impl Account {
     }
 
     pub fn request(&self, method: reqwest::Method, path: &str) -> RequestBuilder {
-        let url = format!("{}/{}", self.url.origin().ascii_serialization(), path.trim_start_matches('/'));
-        let accepted = if path.starts_with("/queries") { "application/snowflake" } else { "application/json" };
-        self.client.request(method, url).header(header::ACCEPT, accepted)
+        let url = format!(
+            "{}/{}",
+            self.url.origin().ascii_serialization(),
+            path.trim_start_matches('/')
+        );
+        let accepted = if path.starts_with("/queries") {
+            "application/snowflake"
+        } else {
+            "application/json"
+        };
+        self.client
+            .request(method, url)
+            .header(header::ACCEPT, accepted)
     }
 
     pub fn post(&self, path: &str) -> RequestBuilder {
@@ -74,9 +90,18 @@ impl Account {
             ("TRANSACTION_ABORT_ON_ERROR", json!(true)),
             ("LOCK_TIMEOUT", json!(30)),
         ];
-        let given = [("QUERY_TAG", "query_tag"), ("S3_STAGE_VPCE_DNS_NAME", "s3_stage_vpce_dns_name")];
-        let given = given.into_iter().filter_map(|(parameter, key)| Some((parameter, json!(self.key(key)?))));
-        always.into_iter().chain(given).map(|(name, value)| (name.to_owned(), value)).collect()
+        let given = [
+            ("QUERY_TAG", "query_tag"),
+            ("S3_STAGE_VPCE_DNS_NAME", "s3_stage_vpce_dns_name"),
+        ];
+        let given = given
+            .into_iter()
+            .filter_map(|(parameter, key)| Some((parameter, json!(self.key(key)?))));
+        always
+            .into_iter()
+            .chain(given)
+            .map(|(name, value)| (name.to_owned(), value))
+            .collect()
     }
 
     /// An error about the target, on the line of the key that is likely to be wrong.
@@ -95,21 +120,43 @@ fn short_name(identifier: &str) -> &str {
 
 fn address(credentials: &Credentials, identifier: &str) -> Result<Url> {
     let invalid = |key, message: &str| Diagnostic::project(message).at(credentials.place_of(key));
-    let is_name =
-        |text: &str| text.chars().all(|character| character.is_ascii_alphanumeric() || "-.".contains(character));
-    if identifier.is_empty() || !is_name(identifier) || identifier.to_lowercase().contains("snowflakecomputing.") {
-        return Err(invalid("account", &format!("`{identifier}` is not an account identifier"))
-            .hint("give only what comes before `.snowflakecomputing.com`, such as `myorg-myaccount`"));
+    let is_name = |text: &str| {
+        text.chars()
+            .all(|character| character.is_ascii_alphanumeric() || "-.".contains(character))
+    };
+    if identifier.is_empty()
+        || !is_name(identifier)
+        || identifier.to_lowercase().contains("snowflakecomputing.")
+    {
+        return Err(invalid(
+            "account",
+            &format!("`{identifier}` is not an account identifier"),
+        )
+        .hint("give only what comes before `.snowflakecomputing.com`, such as `myorg-myaccount`"));
     }
-    let is_in_china = identifier.split('.').nth(1).is_some_and(|region| region.to_lowercase().starts_with("cn-"));
-    let usual_host = format!("{identifier}.snowflakecomputing.{}", if is_in_china { "cn" } else { "com" });
+    let is_in_china = identifier
+        .split('.')
+        .nth(1)
+        .is_some_and(|region| region.to_lowercase().starts_with("cn-"));
+    let usual_host = format!(
+        "{identifier}.snowflakecomputing.{}",
+        if is_in_china { "cn" } else { "com" }
+    );
     let protocol = credentials.text("protocol").unwrap_or("https");
     if !["http", "https"].contains(&protocol) {
         return Err(invalid("protocol", "`protocol` must be `https` or `http`"));
     }
-    let port = credentials.parsed::<u16>("port")?.map(|port| format!(":{port}")).unwrap_or_default();
-    let url = Url::parse(&format!("{protocol}://{}{port}", credentials.text("host").unwrap_or(&usual_host)));
-    url.ok().filter(|url| url.path() == "/").ok_or_else(|| invalid("host", "`host` is no host name"))
+    let port = credentials
+        .parsed::<u16>("port")?
+        .map(|port| format!(":{port}"))
+        .unwrap_or_default();
+    let url = Url::parse(&format!(
+        "{protocol}://{}{port}",
+        credentials.text("host").unwrap_or(&usual_host)
+    ));
+    url.ok()
+        .filter(|url| url.path() == "/")
+        .ok_or_else(|| invalid("host", "`host` is no host name"))
 }
 
 #[cfg(test)]
@@ -122,14 +169,41 @@ mod tests {
     fn an_identifier_gives_the_host_and_the_short_name() {
         let credentials = Credentials::new(Dialect::Snowflake, Place::file("profiles.yml"));
         for (identifier, url, name) in [
-            ("Org-Prod", "https://org-prod.snowflakecomputing.com/", "Org-Prod"),
-            ("xy1.us-east-2.aws", "https://xy1.us-east-2.aws.snowflakecomputing.com/", "xy1"),
-            ("xy1.cn-north-1", "https://xy1.cn-north-1.snowflakecomputing.cn/", "xy1"),
-            ("my-acct-x9.global", "https://my-acct-x9.global.snowflakecomputing.com/", "my-acct"),
+            (
+                "Org-Prod",
+                "https://org-prod.snowflakecomputing.com/",
+                "Org-Prod",
+            ),
+            (
+                "xy1.us-east-2.aws",
+                "https://xy1.us-east-2.aws.snowflakecomputing.com/",
+                "xy1",
+            ),
+            (
+                "xy1.cn-north-1",
+                "https://xy1.cn-north-1.snowflakecomputing.cn/",
+                "xy1",
+            ),
+            (
+                "my-acct-x9.global",
+                "https://my-acct-x9.global.snowflakecomputing.com/",
+                "my-acct",
+            ),
         ] {
-            assert_eq!((address(&credentials, identifier).unwrap().as_str(), short_name(identifier)), (url, name));
+            assert_eq!(
+                (
+                    address(&credentials, identifier).unwrap().as_str(),
+                    short_name(identifier)
+                ),
+                (url, name)
+            );
         }
-        for wrong in ["", "https://xy1", "xy1.snowflakecomputing.com", "elsewhere.example/"] {
+        for wrong in [
+            "",
+            "https://xy1",
+            "xy1.snowflakecomputing.com",
+            "elsewhere.example/",
+        ] {
             assert!(address(&credentials, wrong).is_err(), "{wrong}");
         }
     }

@@ -13,28 +13,42 @@ fn schema_name(database: &str, schema: &str) -> String {
 }
 
 pub fn page_query(database: &str, schema: &str, after: Option<&str>) -> String {
-    let from = after.map(|name| format!(" from {}", Snowflake.literal(name))).unwrap_or_default();
-    format!("show objects in schema {} limit {PAGE}{from}", schema_name(database, schema))
+    let from = after
+        .map(|name| format!(" from {}", Snowflake.literal(name)))
+        .unwrap_or_default();
+    format!(
+        "show objects in schema {} limit {PAGE}{from}",
+        schema_name(database, schema)
+    )
 }
 
 /// The pattern ignores case and has wildcards, so it can find more than the one relation.
 pub fn search_query(relation: &Relation) -> String {
     let pattern = Snowflake.literal(&relation.name.replace('\\', "_"));
-    format!("show objects like {pattern} in schema {}", schema_name(&relation.database, &relation.schema))
+    format!(
+        "show objects like {pattern} in schema {}",
+        schema_name(&relation.database, &relation.schema)
+    )
 }
 
 pub fn listed(database: &str, schema: &str, reply: &Reply) -> Vec<Listed> {
     let listed = |row| {
         let cell = |name| reply.named(row, name).filter(|text| !text.is_empty());
-        let is_special =
-            ["is_dynamic", "is_iceberg", "is_external"].iter().any(|flag| matches!(cell(flag), Some("Y" | "YES")));
+        let is_special = ["is_dynamic", "is_iceberg", "is_external"]
+            .iter()
+            .any(|flag| matches!(cell(flag), Some("Y" | "YES")));
         let kind = match cell("kind").unwrap_or_default().replace('_', " ").as_str() {
             "TABLE" | "TRANSIENT" | "TEMPORARY" if !is_special => RelationKind::Table,
             "VIEW" => RelationKind::View,
             "MATERIALIZED VIEW" => RelationKind::MaterializedView,
             _ => RelationKind::Other,
         };
-        let size = |name| cell(name).filter(|_| kind != RelationKind::View)?.parse().ok();
+        let size = |name| {
+            cell(name)
+                .filter(|_| kind != RelationKind::View)?
+                .parse()
+                .ok()
+        };
         let relation = Relation::new(database, schema, cell("name")?);
         Some(Listed {
             relation,

@@ -20,7 +20,9 @@ pub struct Envelope {
 
 impl Envelope {
     pub fn has_code(&self, codes: &[&str]) -> bool {
-        self.code.as_deref().is_some_and(|code| codes.contains(&code))
+        self.code
+            .as_deref()
+            .is_some_and(|code| codes.contains(&code))
     }
 
     pub fn text(&self, key: &str) -> Option<&str> {
@@ -28,7 +30,10 @@ impl Envelope {
     }
 
     pub fn message(&self) -> &str {
-        self.message.as_deref().unwrap_or("no reason was given").trim()
+        self.message
+            .as_deref()
+            .unwrap_or("no reason was given")
+            .trim()
     }
 }
 
@@ -57,7 +62,10 @@ impl From<reqwest::Error> for Failure {
             () => Fate::Unknown,
         };
         // An address may hold a signature or a token.
-        Self { fate, cause: root_cause(&error.without_url()) }
+        Self {
+            fate,
+            cause: root_cause(&error.without_url()),
+        }
     }
 }
 
@@ -68,7 +76,11 @@ impl From<StatusCode> for Failure {
             200 | 408 | 500.. => Fate::Unknown,
             _ => Fate::Rejected,
         };
-        let cause = if status.is_success() { "the answer is not Snowflake's".into() } else { format!("HTTP {status}") };
+        let cause = if status.is_success() {
+            "the answer is not Snowflake's".into()
+        } else {
+            format!("HTTP {status}")
+        };
         Self { fate, cause }
     }
 }
@@ -79,7 +91,9 @@ pub async fn exchange(request: RequestBuilder) -> Result<Envelope, Failure> {
     let envelope = serde_json::from_slice::<Envelope>(&response.bytes().await?).ok();
     let failure = Failure::from(status);
     envelope
-        .filter(|envelope| failure.fate != Fate::TurnedAway && (status.is_success() || envelope.code.is_some()))
+        .filter(|envelope| {
+            failure.fate != Fate::TurnedAway && (status.is_success() || envelope.code.is_some())
+        })
         .ok_or(failure)
 }
 
@@ -104,7 +118,11 @@ impl Backoff {
     pub const NEW_REQUEST: Duration = Duration::from_secs(60);
 
     pub fn new(patience: Duration) -> Self {
-        Self { pause: Duration::from_millis(50), until: Instant::now() + patience, retries: 0 }
+        Self {
+            pause: Duration::from_millis(50),
+            until: Instant::now() + patience,
+            retries: 0,
+        }
     }
 
     /// Gives the failure back when there is to be no other try.
@@ -120,7 +138,9 @@ impl Backoff {
 }
 
 /// For a request that does no harm if it arrives twice.
-pub async fn persistently<T>(mut attempt: impl AsyncFnMut() -> Result<T, Failure>) -> Result<T, Failure> {
+pub async fn persistently<T>(
+    mut attempt: impl AsyncFnMut() -> Result<T, Failure>,
+) -> Result<T, Failure> {
     // Snowflake's gateways and its storage give a passing 400, 403 or 405, which its drivers retry too.
     const RETRIES_OF_A_REJECTION: u32 = 6;
     let mut backoff = None;

@@ -51,7 +51,10 @@ struct Tokens {
 impl Tokens {
     fn of(answer: &Envelope, session_key: &str) -> Self {
         let text = |key| answer.text(key).unwrap_or_default().to_owned();
-        Self { session: text(session_key), master: text("masterToken") }
+        Self {
+            session: text(session_key),
+            master: text("masterToken"),
+        }
     }
 }
 
@@ -77,14 +80,21 @@ pub struct Link {
 }
 
 fn authorized(request: RequestBuilder, token: &str) -> RequestBuilder {
-    request.header(header::AUTHORIZATION, format!("Snowflake Token=\"{token}\""))
+    request.header(
+        header::AUTHORIZATION,
+        format!("Snowflake Token=\"{token}\""),
+    )
 }
 
 fn new_id() -> String {
     Uuid::new_v4().to_string()
 }
 
-fn unless_raised<T>(account: &Account, interrupt: &Interrupt, work: impl Future<Output = Result<T>>) -> Result<T> {
+fn unless_raised<T>(
+    account: &Account,
+    interrupt: &Interrupt,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
     account.runtime.block_on(async {
         tokio::select! {
             outcome = work => outcome,
@@ -95,7 +105,10 @@ fn unless_raised<T>(account: &Account, interrupt: &Interrupt, work: impl Future<
 
 impl Link {
     pub fn open(account: Arc<Account>, cancel: &Cancel) -> Result<Self> {
-        let interrupt = Interrupt { lease: cancel.clone(), call: Cancel::default() };
+        let interrupt = Interrupt {
+            lease: cancel.clone(),
+            call: Cancel::default(),
+        };
         let mut answer = unless_raised(&account, &interrupt, sign_in(&account))?;
         Ok(Self {
             account,
@@ -106,7 +119,11 @@ impl Link {
             tokens: Mutex::new(Tokens::of(&answer, "token")),
             progress: Mutex::default(),
             sequence: 0,
-            home: answer.data.get_mut("sessionInfo").map(Value::take).unwrap_or_default(),
+            home: answer
+                .data
+                .get_mut("sessionInfo")
+                .map(Value::take)
+                .unwrap_or_default(),
         })
     }
 
@@ -129,7 +146,10 @@ impl Link {
             *self.tokens.get_mut() = Tokens::of(&answer, "token");
         }
         self.sequence += 1;
-        let outcome = self.account.runtime.block_on(self.follow_or_abort(statement));
+        let outcome = self
+            .account
+            .runtime
+            .block_on(self.follow_or_abort(statement));
         let may_replace = std::mem::take(&mut self.is_replaceable) && self.query_id().is_none();
         let answer = match outcome {
             Ok(answer) if answer.has_code(&SESSION_GONE) && may_replace => {
@@ -143,18 +163,28 @@ impl Link {
         let answer = answer?;
         if !answer.success {
             let error = errors::explain(&answer, statement.sql, &self.account);
-            return Err(if error.kind == Kind::Cancelled && self.interrupt.is_raised() {
-                Diagnostic::cancelled()
-            } else {
-                error
-            });
+            return Err(
+                if error.kind == Kind::Cancelled && self.interrupt.is_raised() {
+                    Diagnostic::cancelled()
+                } else {
+                    error
+                },
+            );
         }
         if let Some(zone) = result::time_zone(&answer) {
             self.time_zone = zone;
         }
         // A write has happened by now, so a cancel must not hide its outcome.
-        let interrupt = if statement.is_repeatable { self.interrupt.clone() } else { Interrupt::default() };
-        unless_raised(&self.account, &interrupt, result::collect(&self.account.client, answer.data, &self.time_zone))
+        let interrupt = if statement.is_repeatable {
+            self.interrupt.clone()
+        } else {
+            Interrupt::default()
+        };
+        unless_raised(
+            &self.account,
+            &interrupt,
+            result::collect(&self.account.client, answer.data, &self.time_zone),
+        )
     }
 
     /// An error here leaves the statement's fate unknown, so the session is given up.
@@ -166,8 +196,12 @@ impl Link {
             let repeatedly = async {
                 loop {
                     let body = json!({"sqlText": statement.sql, "requestId": self.progress.lock().request_id});
-                    let abort =
-                        || self.account.post("/queries/v1/abort-request").query(&[("requestId", new_id())]).json(&body);
+                    let abort = || {
+                        self.account
+                            .post("/queries/v1/abort-request")
+                            .query(&[("requestId", new_id())])
+                            .json(&body)
+                    };
                     self.call(abort).await.ok();
                     sleep(ABORT_AGAIN_AFTER).await;
                 }
@@ -181,10 +215,13 @@ impl Link {
     }
 
     async fn follow(&self, statement: &Statement<'_>) -> Result<Envelope> {
-        let mut answer = self.submit(statement).await.map_err(|failure| match failure.fate {
-            Fate::Unknown if !statement.is_repeatable => errors::fate_unknown(&failure.cause),
-            _ => lost(&failure.cause),
-        })?;
+        let mut answer = self
+            .submit(statement)
+            .await
+            .map_err(|failure| match failure.fate {
+                Fate::Unknown if !statement.is_repeatable => errors::fate_unknown(&failure.cause),
+                _ => lost(&failure.cause),
+            })?;
         let mut pause = Duration::ZERO;
         loop {
             if let Some(id) = answer.text("queryId") {
@@ -194,16 +231,24 @@ impl Link {
                 return Ok(answer);
             }
             let by_id = || Some(format!("/queries/{}/result", self.query_id()?));
-            let path = answer.text("getResultUrl").map(str::to_owned).or_else(by_id);
-            let path = path.ok_or_else(|| errors::fate_unknown("Snowflake did not say where the result will be"))?;
+            let path = answer
+                .text("getResultUrl")
+                .map(str::to_owned)
+                .or_else(by_id);
+            let path = path.ok_or_else(|| {
+                errors::fate_unknown("Snowflake did not say where the result will be")
+            })?;
             // Snowflake holds the request while the statement runs, so the pause matters only if it stops doing so.
             sleep(pause).await;
             let asked = Instant::now();
-            let polled =
-                http::persistently(async || self.call(|| self.account.request(Method::GET, &path)).await).await;
+            let polled = http::persistently(async || {
+                self.call(|| self.account.request(Method::GET, &path)).await
+            })
+            .await;
             answer = polled.map_err(|failure| errors::fate_unknown(&failure.cause))?;
-            pause =
-                (pause * 2).clamp(Duration::from_millis(10), Duration::from_secs(1)).saturating_sub(asked.elapsed());
+            pause = (pause * 2)
+                .clamp(Duration::from_millis(10), Duration::from_secs(1))
+                .saturating_sub(asked.elapsed());
         }
     }
 
@@ -218,9 +263,16 @@ impl Link {
             let (fate, cause) = (failure.fate, failure.cause.clone());
             backoff.after(failure).await?;
             if !statement.is_repeatable && fate != Fate::NotSent {
-                let unknown = || Failure { fate: Fate::Unknown, cause: cause.clone() };
-                let inquiry = Statement { sql: &format!("select 1 as {INQUIRY_COLUMN}"), ..Default::default() };
-                let answer = http::persistently(async || self.post(&inquiry, backoff.retries).await).await;
+                let unknown = || Failure {
+                    fate: Fate::Unknown,
+                    cause: cause.clone(),
+                };
+                let inquiry = Statement {
+                    sql: &format!("select 1 as {INQUIRY_COLUMN}"),
+                    ..Default::default()
+                };
+                let answer =
+                    http::persistently(async || self.post(&inquiry, backoff.retries).await).await;
                 let answer = answer.map_err(|_| unknown())?;
                 if answer.has_code(&SESSION_GONE) {
                     return Err(unknown());
@@ -249,14 +301,22 @@ impl Link {
             "querySubmissionTime": jiff::Timestamp::now().as_millisecond(),
         });
         if let Some(limit) = statement.timeout {
-            body["parameters"] =
-                json!({"STATEMENT_TIMEOUT_IN_SECONDS": limit.as_millis().div_ceil(1000).max(1) as u64});
+            body["parameters"] = json!({"STATEMENT_TIMEOUT_IN_SECONDS": limit.as_millis().div_ceil(1000).max(1) as u64});
         }
         let mut query = vec![("requestId", self.progress.lock().request_id.clone())];
         if retries > 0 {
-            query.extend([("retryCount", retries.to_string()), ("retry", "true".into())]);
+            query.extend([
+                ("retryCount", retries.to_string()),
+                ("retry", "true".into()),
+            ]);
         }
-        self.call(|| self.account.post("/queries/v1/query-request").query(&query).json(&body)).await
+        self.call(|| {
+            self.account
+                .post("/queries/v1/query-request")
+                .query(&query)
+                .json(&body)
+        })
+        .await
     }
 
     /// A request under an expired token is not acted on, so it is repeated under a new one.
@@ -267,10 +327,19 @@ impl Link {
             return Ok(answer);
         }
         if self.tokens.lock().session == tokens.session {
-            let (id, body) =
-                ([("requestId", new_id())], json!({"oldSessionToken": tokens.session, "requestType": "RENEW"}));
-            let renewal =
-                || authorized(self.account.post("/session/token-request").query(&id).json(&body), &tokens.master);
+            let (id, body) = (
+                [("requestId", new_id())],
+                json!({"oldSessionToken": tokens.session, "requestType": "RENEW"}),
+            );
+            let renewal = || {
+                authorized(
+                    self.account
+                        .post("/session/token-request")
+                        .query(&id)
+                        .json(&body),
+                    &tokens.master,
+                )
+            };
             let renewed = http::persistently(async || http::exchange(renewal()).await).await?;
             if renewed.text("sessionToken").is_none() {
                 return Ok(answer);
@@ -293,7 +362,9 @@ impl Link {
         self.is_lost = true;
         if !self.tokens.get_mut().session.is_empty() {
             let close = || self.account.post("/session?delete=true").json(&json!({}));
-            self.account.runtime.block_on(async { timeout(Duration::from_secs(2), self.call(close)).await.ok() });
+            self.account
+                .runtime
+                .block_on(async { timeout(Duration::from_secs(2), self.call(close)).await.ok() });
             *self.tokens.get_mut() = Tokens::default();
         }
     }

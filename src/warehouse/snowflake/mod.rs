@@ -30,12 +30,18 @@ pub(super) struct Snowflake {
 
 impl Snowflake {
     pub fn new(credentials: &Credentials, log: Log) -> Result<Self> {
-        Ok(Self { account: Arc::new(Account::new(credentials)?), log })
+        Ok(Self {
+            account: Arc::new(Account::new(credentials)?),
+            log,
+        })
     }
 }
 
 impl Connector for Snowflake {
     fn connect(&self, cancel: &Cancel) -> Result<Box<dyn Driver>> {
-        Ok(Box::new(Connection::new(Link::open(self.account.clone(), cancel)?, self.log.clone())))
+        Ok(Box::new(Connection::new(
+            Link::open(self.account.clone(), cancel)?,
+            self.log.clone(),
+        )))
     }
 }

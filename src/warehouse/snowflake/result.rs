@@ -73,22 +73,46 @@ struct ElementType {
 impl RowType {
     /// As `describe table` prints it.
     fn data_type(&self) -> String {
-        let sized =
-            |name: &str, size: Option<u64>| size.map_or_else(|| name.to_owned(), |size| format!("{name}({size})"));
-        let family = self.ext_type_name.as_ref().filter(|name| name.to_uppercase().starts_with("GEO"));
+        let sized = |name: &str, size: Option<u64>| {
+            size.map_or_else(|| name.to_owned(), |size| format!("{name}({size})"))
+        };
+        let family = self
+            .ext_type_name
+            .as_ref()
+            .filter(|name| name.to_uppercase().starts_with("GEO"));
         match family.unwrap_or(&self.family).to_uppercase().as_str() {
-            "FIXED" => format!("NUMBER({},{})", self.precision.unwrap_or(38), self.scale.unwrap_or(0)),
+            "FIXED" => format!(
+                "NUMBER({},{})",
+                self.precision.unwrap_or(38),
+                self.scale.unwrap_or(0)
+            ),
             "REAL" => "FLOAT".into(),
             "TEXT" => {
                 // A bare NULL is text of no length, which no column can have.
-                let text = sized("VARCHAR", self.length.filter(|length| *length > 0).or(Some(DEFAULT_TEXT_LENGTH)));
-                let collation = self.collation.as_ref().filter(|collation| !collation.is_empty());
-                text + &collation.map(|collation| format!(" COLLATE '{collation}'")).unwrap_or_default()
+                let text = sized(
+                    "VARCHAR",
+                    self.length
+                        .filter(|length| *length > 0)
+                        .or(Some(DEFAULT_TEXT_LENGTH)),
+                );
+                let collation = self
+                    .collation
+                    .as_ref()
+                    .filter(|collation| !collation.is_empty());
+                text + &collation
+                    .map(|collation| format!(" COLLATE '{collation}'"))
+                    .unwrap_or_default()
             }
             "VECTOR" => {
-                let is_whole = self.fields.iter().flatten().any(|element| element.family.eq_ignore_ascii_case("fixed"));
+                let is_whole = self
+                    .fields
+                    .iter()
+                    .flatten()
+                    .any(|element| element.family.eq_ignore_ascii_case("fixed"));
                 let element = if is_whole { "INT" } else { "FLOAT" };
-                self.vector_dimension.map_or("VECTOR".into(), |length| format!("VECTOR({element}, {length})"))
+                self.vector_dimension.map_or("VECTOR".into(), |length| {
+                    format!("VECTOR({element}, {length})")
+                })
             }
             "BINARY" => sized("BINARY", self.length),
             name if name.starts_with("TIME") => sized(name, self.scale),
@@ -112,39 +136,69 @@ pub fn column(name: &str, data_type: &str) -> Column {
         "ARRAY" => ValueKind::Array,
         _ => ValueKind::Other,
     };
-    Column { name: name.into(), data_type: data_type.into(), kind, has_default: false, is_generated: false }
+    Column {
+        name: name.into(),
+        data_type: data_type.into(),
+        kind,
+        has_default: false,
+        is_generated: false,
+    }
 }
 
 /// The session's, where an answer tells it.
 pub fn time_zone(answer: &Envelope) -> Option<String> {
-    let parameter = answer.data["parameters"].as_array()?.iter().find(|parameter| parameter["name"] == "TIMEZONE")?;
+    let parameter = answer.data["parameters"]
+        .as_array()?
+        .iter()
+        .find(|parameter| parameter["name"] == "TIMEZONE")?;
     parameter["value"].as_str().map(str::to_owned)
 }
 
 fn unreadable(why: &str) -> Diagnostic {
-    Diagnostic::new(Kind::Database, format!("cannot read Snowflake's result: {why}"))
+    Diagnostic::new(
+        Kind::Database,
+        format!("cannot read Snowflake's result: {why}"),
+    )
 }
 
 pub async fn collect(client: &Client, data: Value, time_zone: &str) -> Result<Answer> {
-    let data: Option<Data> = serde_json::from_value(data).map_err(|_| unreadable("it has an unknown shape"))?;
+    let data: Option<Data> =
+        serde_json::from_value(data).map_err(|_| unreadable("it has an unknown shape"))?;
     let mut data = data.unwrap_or_default();
-    if data.query_result_format.as_ref().is_some_and(|format| !format.eq_ignore_ascii_case("json")) {
-        return Err(unreadable("it is not JSON").hint("unset the parameter QUERY_RESULT_FORMAT for this user"));
+    if data
+        .query_result_format
+        .as_ref()
+        .is_some_and(|format| !format.eq_ignore_ascii_case("json"))
+    {
+        return Err(unreadable("it is not JSON")
+            .hint("unset the parameter QUERY_RESULT_FORMAT for this user"));
     }
-    let columns: Vec<_> = data.rowtype.iter().flatten().map(|field| column(&field.name, &field.data_type())).collect();
+    let columns: Vec<_> = data
+        .rowtype
+        .iter()
+        .flatten()
+        .map(|field| column(&field.name, &field.data_type()))
+        .collect();
     // What is announced is judged before any of it is fetched.
     let mut announced = Intake::default();
-    data.chunks.iter().flatten().try_for_each(|chunk| announced.add(chunk.row_count, chunk.uncompressed_size))?;
+    data.chunks
+        .iter()
+        .flatten()
+        .try_for_each(|chunk| announced.add(chunk.row_count, chunk.uncompressed_size))?;
 
     let first = stream::iter([Ok(data.rowset.take().unwrap_or_default())]);
-    let downloads = stream::iter(data.chunks.iter().flatten()).map(|chunk| download(client, chunk, &data));
+    let downloads =
+        stream::iter(data.chunks.iter().flatten()).map(|chunk| download(client, chunk, &data));
     let mut chunks = first.chain(downloads.buffered(PARALLEL_DOWNLOADS));
     let zone = TimeZone::get(time_zone).unwrap_or(TimeZone::UTC);
     let (mut rows, mut intake) = (Rows::new(), Intake::default());
     while let Some(chunk) = chunks.next().await {
         for mut row in chunk? {
             for (cell, column) in row.iter_mut().zip(&columns) {
-                if let Some(plain) = cell.as_deref().and_then(|raw| plain_text(raw, column.kind, &zone)) {
+                if let Some(plain) = cell
+                    .as_deref()
+                    .and_then(|raw| plain_text(raw, column.kind, &zone))
+                {
                     *cell = Some(plain);
                 }
             }
@@ -152,12 +206,27 @@ pub async fn collect(client: &Client, data: Value, time_zone: &str) -> Result<An
             rows.push(row);
         }
     }
-    let fields = columns.iter().map(|column| Field { name: column.name.clone(), kind: column.kind }).collect();
-    let mut reply = Reply { fields, affected: rows.len() as u64, rows };
-    if data.statement_type_id.is_some_and(|id| DML_TYPES.contains(&id)) {
+    let fields = columns
+        .iter()
+        .map(|column| Field {
+            name: column.name.clone(),
+            kind: column.kind,
+        })
+        .collect();
+    let mut reply = Reply {
+        fields,
+        affected: rows.len() as u64,
+        rows,
+    };
+    if data
+        .statement_type_id
+        .is_some_and(|id| DML_TYPES.contains(&id))
+    {
         // One row, with a count for each kind of change.
-        let counts =
-            columns.iter().enumerate().filter(|(_, column)| column.name.to_lowercase().starts_with("number of rows"));
+        let counts = columns
+            .iter()
+            .enumerate()
+            .filter(|(_, column)| column.name.to_lowercase().starts_with("number of rows"));
         reply.affected = counts.map(|(at, _)| reply.count(0, at)).sum();
     }
     Ok(Answer { reply, columns })
@@ -165,20 +234,24 @@ pub async fn collect(client: &Client, data: Value, time_zone: &str) -> Result<An
 
 async fn download(client: &Client, chunk: &Chunk, data: &Data) -> Result<Rows> {
     let request = || match (&data.chunk_headers, &data.qrmk) {
-        (Some(headers), _) => {
-            headers.iter().fold(client.get(&chunk.url), |request, (name, value)| request.header(name, value))
-        }
+        (Some(headers), _) => headers
+            .iter()
+            .fold(client.get(&chunk.url), |request, (name, value)| {
+                request.header(name, value)
+            }),
         (None, Some(key)) => client
             .get(&chunk.url)
             .header("x-amz-server-side-encryption-customer-algorithm", "AES256")
             .header("x-amz-server-side-encryption-customer-key", key),
         (None, None) => client.get(&chunk.url),
     };
-    let text =
-        http::persistently(async || http::download(request()).await).await.map_err(|failure| lost(&failure.cause))?;
+    let text = http::persistently(async || http::download(request()).await)
+        .await
+        .map_err(|failure| lost(&failure.cause))?;
     // A chunk is rows with commas between them and no brackets round them.
     let rows = serde_json::from_str::<Rows>(&format!("[{text}]")).ok();
-    rows.filter(|rows| rows.len() == chunk.row_count).ok_or_else(|| unreadable("a part of it is damaged"))
+    rows.filter(|rows| rows.len() == chunk.row_count)
+        .ok_or_else(|| unreadable("a part of it is damaged"))
 }
 
 /// `None` when the raw text is right as it is. Dates come as days since 1970, and times as seconds.
@@ -187,25 +260,43 @@ fn plain_text(raw: &str, kind: ValueKind, zone: &TimeZone) -> Option<String> {
     let print = |time: DateTime, format| time.strftime(format).to_string();
     const FULL: &str = "%Y-%m-%d %H:%M:%S%.f";
     Some(match kind {
-        ValueKind::Boolean => if raw == "1" || raw.eq_ignore_ascii_case("true") { "t" } else { "f" }.into(),
+        ValueKind::Boolean => if raw == "1" || raw.eq_ignore_ascii_case("true") {
+            "t"
+        } else {
+            "f"
+        }
+        .into(),
         ValueKind::Float if raw.ends_with("inf") => raw.replace("inf", "Infinity"),
         ValueKind::Date => {
             let days: i32 = raw.parse().ok()?;
-            print(since_epoch(SignedDuration::from_hours(i64::from(days) * 24))?, "%Y-%m-%d")
+            print(
+                since_epoch(SignedDuration::from_hours(i64::from(days) * 24))?,
+                "%Y-%m-%d",
+            )
         }
         ValueKind::Time => print(since_epoch(seconds(raw)?)?, "%H:%M:%S%.f"),
         ValueKind::Timestamp => print(since_epoch(seconds(raw)?)?, FULL),
         ValueKind::TimestampTz => {
             // A value with a zone of its own is followed by its offset in minutes, plus a day.
             let (span, minutes) = match raw.split_once(' ') {
-                Some((span, offset)) => (seconds(span)?, i32::from(offset.parse::<i16>().ok()?) - 1440),
+                Some((span, offset)) => (
+                    seconds(span)?,
+                    i32::from(offset.parse::<i16>().ok()?) - 1440,
+                ),
                 None => {
                     let instant = Timestamp::from_duration(seconds(raw)?).unwrap_or(Timestamp::MAX);
                     (seconds(raw)?, zone.to_offset(instant).seconds() / 60)
                 }
             };
-            let local = print(since_epoch(span.checked_add(SignedDuration::from_mins(minutes.into()))?)?, FULL);
-            let (sign, hours, minutes) = (if minutes < 0 { '-' } else { '+' }, minutes.abs() / 60, minutes.abs() % 60);
+            let local = print(
+                since_epoch(span.checked_add(SignedDuration::from_mins(minutes.into()))?)?,
+                FULL,
+            );
+            let (sign, hours, minutes) = (
+                if minutes < 0 { '-' } else { '+' },
+                minutes.abs() / 60,
+                minutes.abs() % 60,
+            );
             if minutes == 0 {
                 format!("{local}{sign}{hours:02}")
             } else {
@@ -219,7 +310,14 @@ fn plain_text(raw: &str, kind: ValueKind, zone: &TimeZone) -> Option<String> {
 fn seconds(decimal: &str) -> Option<SignedDuration> {
     let (whole, fraction) = decimal.split_once('.').unwrap_or((decimal, ""));
     let nanoseconds: i32 = format!("{fraction:0<9}").get(..9)?.parse().ok()?;
-    Some(SignedDuration::new(whole.parse().ok()?, if whole.starts_with('-') { -nanoseconds } else { nanoseconds }))
+    Some(SignedDuration::new(
+        whole.parse().ok()?,
+        if whole.starts_with('-') {
+            -nanoseconds
+        } else {
+            nanoseconds
+        },
+    ))
 }
 
 #[cfg(test)]
@@ -229,13 +327,26 @@ mod tests {
     #[test]
     fn a_result_names_its_types_as_a_table_does() {
         for (described, data_type) in [
-            (r#""type": "object", "extTypeName": "GEOGRAPHY""#, "GEOGRAPHY"),
-            (r#""type": "text", "length": 99, "extTypeName": "GEOMETRY""#, "GEOMETRY"),
+            (
+                r#""type": "object", "extTypeName": "GEOGRAPHY""#,
+                "GEOGRAPHY",
+            ),
+            (
+                r#""type": "text", "length": 99, "extTypeName": "GEOMETRY""#,
+                "GEOMETRY",
+            ),
             (r#""type": "object", "fields": null"#, "OBJECT"),
-            (r#""type": "vector", "vectorDimension": 768, "fields": [{"type": "real"}]"#, "VECTOR(FLOAT, 768)"),
-            (r#""type": "vector", "vectorDimension": 3, "fields": [{"type": "fixed"}]"#, "VECTOR(INT, 3)"),
+            (
+                r#""type": "vector", "vectorDimension": 768, "fields": [{"type": "real"}]"#,
+                "VECTOR(FLOAT, 768)",
+            ),
+            (
+                r#""type": "vector", "vectorDimension": 3, "fields": [{"type": "fixed"}]"#,
+                "VECTOR(INT, 3)",
+            ),
         ] {
-            let field: RowType = serde_json::from_str(&format!(r#"{{"name": "C", {described}}}"#)).unwrap();
+            let field: RowType =
+                serde_json::from_str(&format!(r#"{{"name": "C", {described}}}"#)).unwrap();
             assert_eq!(field.data_type(), data_type);
         }
     }
@@ -251,11 +362,26 @@ mod tests {
             ("TIME(9)", "3723.500000000", "01:02:03.5"),
             ("TIMESTAMP_NTZ(3)", "-0.250", "1969-12-31 23:59:59.75"),
             ("TIMESTAMP_NTZ(0)", "253402300799", "9999-12-31 23:59:59"),
-            ("TIMESTAMP_TZ(9)", "0.000250000 1770", "1970-01-01 05:30:00.00025+05:30"),
-            ("TIMESTAMP_TZ(9)", "0.000000000 1410", "1969-12-31 23:30:00-00:30"),
-            ("TIMESTAMP_LTZ(9)", "86400.000000000", "1970-01-01 16:00:00-08"),
+            (
+                "TIMESTAMP_TZ(9)",
+                "0.000250000 1770",
+                "1970-01-01 05:30:00.00025+05:30",
+            ),
+            (
+                "TIMESTAMP_TZ(9)",
+                "0.000000000 1410",
+                "1969-12-31 23:30:00-00:30",
+            ),
+            (
+                "TIMESTAMP_LTZ(9)",
+                "86400.000000000",
+                "1970-01-01 16:00:00-08",
+            ),
         ] {
-            assert_eq!(plain_text(raw, column("c", data_type).kind, &zone).as_deref(), Some(plain));
+            assert_eq!(
+                plain_text(raw, column("c", data_type).kind, &zone).as_deref(),
+                Some(plain)
+            );
         }
     }
 }

@@ -40,13 +40,19 @@ pub struct Connection {
 fn is_block(script: &str) -> bool {
     let mut words = token::code(script, Snowflake);
     match (words.next(), words.next()) {
-        (Some(first), Some(second)) if first.is("begin") => !second.is_any(&[";", "transaction", "work", "name"]),
+        (Some(first), Some(second)) if first.is("begin") => {
+            !second.is_any(&[";", "transaction", "work", "name"])
+        }
         (first, _) => first.is_some_and(|first| first.is("declare")),
     }
 }
 
 fn statements(script: &str) -> Vec<&str> {
-    if is_block(script) { vec![script] } else { script::statements(script, Snowflake) }
+    if is_block(script) {
+        vec![script]
+    } else {
+        script::statements(script, Snowflake)
+    }
 }
 
 impl Connection {
@@ -63,8 +69,15 @@ impl Connection {
     fn send(&mut self, statement: &Statement) -> Result<Answer> {
         let started = Instant::now();
         let outcome = self.link.run(statement);
-        let sent = Sent::ended(statement.sql, started, outcome.as_ref().map(|answer| Some(answer.reply.affected)));
-        (self.log)(Sent { query_id: self.link.query_id(), ..sent });
+        let sent = Sent::ended(
+            statement.sql,
+            started,
+            outcome.as_ref().map(|answer| Some(answer.reply.affected)),
+        );
+        (self.log)(Sent {
+            query_id: self.link.query_id(),
+            ..sent
+        });
         if outcome.is_err() && self.transaction == Transaction::Open {
             self.transaction = Transaction::Failed;
         }
@@ -76,14 +89,22 @@ impl Connection {
         let first = token::code(sql, Snowflake).next();
         let starts_with = |verbs| first.is_some_and(|first| first.is_any(verbs));
         let bounds_transaction = kind == StatementKind::Transaction && !is_block(sql);
-        if bounds_transaction && starts_with(&["begin", "start"]) && self.transaction == Transaction::None {
+        if bounds_transaction
+            && starts_with(&["begin", "start"])
+            && self.transaction == Transaction::None
+        {
             // Already now, since it may open though its answer is lost.
             self.transaction = Transaction::Open;
         }
         self.changes.extend(changes(sql));
-        let is_repeatable = bounds_transaction || matches!(kind, StatementKind::Query | StatementKind::Setting);
+        let is_repeatable =
+            bounds_transaction || matches!(kind, StatementKind::Query | StatementKind::Setting);
         let reply = self
-            .send(&Statement { sql, is_repeatable: is_repeatable && !starts_with(&["commit"]), ..Default::default() })?
+            .send(&Statement {
+                sql,
+                is_repeatable: is_repeatable && !starts_with(&["commit"]),
+                ..Default::default()
+            })?
             .reply;
         self.temporaries.note(sql);
         if bounds_transaction && starts_with(&["commit", "rollback"]) {
@@ -93,11 +114,26 @@ impl Connection {
     }
 
     /// Snowflake has no read-only transaction: the pool's check that this is one query is the only guard.
-    fn send_query(&mut self, sql: &str, options: &ReadOptions, describe_only: bool) -> Result<Answer> {
+    fn send_query(
+        &mut self,
+        sql: &str,
+        options: &ReadOptions,
+        describe_only: bool,
+    ) -> Result<Answer> {
         let earlier = std::mem::take(&mut self.changes);
-        let outcome = options.settings.iter().try_for_each(|setting| self.execute(setting).map(drop));
+        let outcome = options
+            .settings
+            .iter()
+            .try_for_each(|setting| self.execute(setting).map(drop));
         let timeout = options.timeout;
-        let outcome = outcome.and_then(|()| self.send(&Statement { sql, is_repeatable: true, describe_only, timeout }));
+        let outcome = outcome.and_then(|()| {
+            self.send(&Statement {
+                sql,
+                is_repeatable: true,
+                describe_only,
+                timeout,
+            })
+        });
         // What the caller had changed as well stays for its own `reset`.
         self.changes.retain(|change| !earlier.contains(change));
         let undone = self.undo_changes();
@@ -117,15 +153,27 @@ impl Connection {
         if self.temporaries.has_table(relation) {
             return Ok(Some(RelationKind::Table));
         }
-        let found = self.look_up(&catalog::search_query(relation))?.unwrap_or_default();
+        let found = self
+            .look_up(&catalog::search_query(relation))?
+            .unwrap_or_default();
         let found = catalog::listed(&relation.database, &relation.schema, &found);
-        Ok(found.into_iter().find(|found| found.relation == *relation).map(|found| found.kind))
+        Ok(found
+            .into_iter()
+            .find(|found| found.relation == *relation)
+            .map(|found| found.kind))
     }
 
     fn undo_changes(&mut self) -> Result<()> {
         for change in self.changes.clone() {
-            let undone = self.undoing(&change).map(|undoing| self.run(&undoing)).transpose();
-            if change == Change::Schema && undone.as_ref().is_err_and(|error| error.kind == Kind::Database) {
+            let undone = self
+                .undoing(&change)
+                .map(|undoing| self.run(&undoing))
+                .transpose();
+            if change == Change::Schema
+                && undone
+                    .as_ref()
+                    .is_err_and(|error| error.kind == Kind::Database)
+            {
                 continue;
             }
             // No later lease may get a session that is still changed.
@@ -137,7 +185,11 @@ impl Connection {
     }
 
     fn undoing(&self, change: &Change) -> Option<String> {
-        let home = |key: &str| self.link.home[key].as_str().map(|name| Snowflake.quote(name));
+        let home = |key: &str| {
+            self.link.home[key]
+                .as_str()
+                .map(|name| Snowflake.quote(name))
+        };
         let back_to = |kind, key| Some(format!("use {kind} {}", home(key)?));
         match change {
             Change::Role => back_to("role", "roleName"),
@@ -148,11 +200,15 @@ impl Connection {
                 let schema = Snowflake.stored_name(self.link.account.key("schema")?);
                 Some(format!("use schema {}", Snowflake.quote(&schema)))
             }),
-            Change::Parameter(name) => Some(match self.link.account.session_parameters().get(name) {
-                Some(Value::String(text)) => format!("alter session set {name} = {}", Snowflake.literal(text)),
-                Some(value) => format!("alter session set {name} = {value}"),
-                None => format!("alter session unset {name}"),
-            }),
+            Change::Parameter(name) => {
+                Some(match self.link.account.session_parameters().get(name) {
+                    Some(Value::String(text)) => {
+                        format!("alter session set {name} = {}", Snowflake.literal(text))
+                    }
+                    Some(value) => format!("alter session set {name} = {value}"),
+                    None => format!("alter session unset {name}"),
+                })
+            }
         }
     }
 }
@@ -173,7 +229,10 @@ impl Driver for Connection {
     }
 
     fn execute(&mut self, script: &str) -> Result<Vec<Reply>> {
-        statements(script).into_iter().map(|statement| self.run(statement)).collect()
+        statements(script)
+            .into_iter()
+            .map(|statement| self.run(statement))
+            .collect()
     }
 
     fn read(&mut self, query: &str, options: &ReadOptions) -> Result<Reply> {
@@ -188,7 +247,9 @@ impl Driver for Connection {
         let mut all = Vec::new();
         for schema in schemas {
             let mut after = None;
-            while let Some(page) = self.look_up(&catalog::page_query(database, schema, after.as_deref()))? {
+            while let Some(page) =
+                self.look_up(&catalog::page_query(database, schema, after.as_deref()))?
+            {
                 let mut listed = catalog::listed(database, schema, &page);
                 listed.retain(|listed| Some(&listed.relation.name) != after.as_ref());
                 after = listed.last().map(|last| last.relation.name.clone());
@@ -202,7 +263,9 @@ impl Driver for Connection {
     }
 
     fn table(&mut self, relation: &Relation) -> Result<Option<Table>> {
-        let Some(kind) = self.kind_of(relation)? else { return Ok(None) };
+        let Some(kind) = self.kind_of(relation)? else {
+            return Ok(None);
+        };
         let described = self.run(&format!("describe table {relation}"))?;
         Ok(Some(Table {
             relation: relation.clone(),
@@ -221,7 +284,9 @@ impl Driver for Connection {
             Err(error) if error.kind == Kind::Database => return Ok(None),
             outcome => outcome?,
         };
-        let plan: Option<Value> = plan.cell(0, 0).and_then(|plan| serde_json::from_str(plan).ok());
+        let plan: Option<Value> = plan
+            .cell(0, 0)
+            .and_then(|plan| serde_json::from_str(plan).ok());
         Ok(plan.and_then(|plan| plan["GlobalStats"]["bytesAssigned"].as_u64()))
     }
 
@@ -245,7 +310,10 @@ impl Driver for Connection {
             Transaction::Open => self.run("commit").map(drop),
             Transaction::Failed => {
                 self.rollback()?;
-                Err(Diagnostic::new(Kind::Database, "a statement of the transaction failed, so it was rolled back"))
+                Err(Diagnostic::new(
+                    Kind::Database,
+                    "a statement of the transaction failed, so it was rolled back",
+                ))
             }
         }
     }

@@ -37,7 +37,9 @@ const SECOND_FACTOR_DUE: [&str; 2] = ["EXT_AUTHN_DUO_ALL", "EXT_AUTHN_DUO_PUSH_N
 impl Method {
     pub fn new(credentials: &Credentials) -> Result<Self> {
         let needs = |keys: &[&str], method| {
-            keys.iter().try_for_each(|key| credentials.required(key).map(drop)).map(|()| method)
+            keys.iter()
+                .try_for_each(|key| credentials.required(key).map(drop))
+                .map(|()| method)
         };
         if let Some(key) = Key::of(credentials)? {
             return needs(&["user"], Self::KeyPair(Box::new(key)));
@@ -66,7 +68,10 @@ impl Method {
 
 /// The answer to a successful login, which has a token.
 pub async fn sign_in(account: &Account) -> Result<Envelope> {
-    if !matches!(account.method, Method::Password | Method::Browser | Method::Okta(_)) {
+    if !matches!(
+        account.method,
+        Method::Password | Method::Browser | Method::Okta(_)
+    ) {
         return attempt(account, &mut Remembered::default()).await;
     }
     let mut remembered = account.remembered.lock().await;
@@ -78,7 +83,11 @@ pub async fn sign_in(account: &Account) -> Result<Envelope> {
     if had_token && outcome.as_ref().is_err_and(|error| error.code.is_some()) {
         outcome = attempt(account, &mut remembered).await;
     }
-    remembered.refusal = outcome.as_ref().err().filter(|error| error.code.as_deref() == Some(WRONG_PASSWORD)).cloned();
+    remembered.refusal = outcome
+        .as_ref()
+        .err()
+        .filter(|error| error.code.as_deref() == Some(WRONG_PASSWORD))
+        .cloned();
     outcome
 }
 
@@ -91,14 +100,16 @@ async fn attempt(account: &Account, remembered: &mut Remembered) -> Result<Envel
             parameters.insert("CLIENT_REQUEST_MFA_TOKEN".into(), true.into());
             json!({"PASSWORD": account.key("password"), "TOKEN": second_factor})
         }
-        Method::KeyPair(key) => {
-            token("SNOWFLAKE_JWT", Some(&key.token(&account.name, account.key("user").unwrap_or_default())?))
-        }
+        Method::KeyPair(key) => token(
+            "SNOWFLAKE_JWT",
+            Some(&key.token(&account.name, account.key("user").unwrap_or_default())?),
+        ),
         Method::AccessToken => token("OAUTH", account.key("token")),
         Method::RefreshToken => token("OAUTH", Some(&access_token(account).await?)),
-        Method::ProgrammaticToken => {
-            token("PROGRAMMATIC_ACCESS_TOKEN", account.key("token").or(account.key("password")))
-        }
+        Method::ProgrammaticToken => token(
+            "PROGRAMMATIC_ACCESS_TOKEN",
+            account.key("token").or(account.key("password")),
+        ),
         Method::Browser if identity.is_some() => token("ID_TOKEN", identity.as_deref()),
         Method::Browser => {
             parameters.insert("CLIENT_STORE_TEMPORARY_CREDENTIAL".into(), true.into());
@@ -109,19 +120,38 @@ async fn attempt(account: &Account, remembered: &mut Remembered) -> Result<Envel
     let mut body = login_body(account, proof);
     body["data"]["SESSION_PARAMETERS"] = parameters.into();
 
-    let place =
-        [("databaseName", "database"), ("schemaName", "schema"), ("warehouse", "warehouse"), ("roleName", "role")];
-    let place: Vec<_> = place.into_iter().filter_map(|(name, key)| Some((name, account.key(key)?))).collect();
+    let place = [
+        ("databaseName", "database"),
+        ("schemaName", "schema"),
+        ("warehouse", "warehouse"),
+        ("roleName", "role"),
+    ];
+    let place: Vec<_> = place
+        .into_iter()
+        .filter_map(|(name, key)| Some((name, account.key(key)?)))
+        .collect();
     let id = [("request_id", Uuid::new_v4().to_string())];
-    let login = |body: &Value| account.post("/session/v1/login-request").query(&id).query(&place).json(body);
+    let login = |body: &Value| {
+        account
+            .post("/session/v1/login-request")
+            .query(&id)
+            .query(&place)
+            .json(body)
+    };
 
     let mut answer = reach(account, || login(&body)).await?;
-    if answer.text("nextAction").is_some_and(|action| SECOND_FACTOR_DUE.contains(&action)) {
+    if answer
+        .text("nextAction")
+        .is_some_and(|action| SECOND_FACTOR_DUE.contains(&action))
+    {
         body["inFlightCtx"] = answer.data["inFlightCtx"].take();
         body["data"]["EXT_AUTHN_DUO_METHOD"] = "push".into();
         answer = reach(account, || login(&body)).await?;
         if answer.text("nextAction") == Some("EXT_AUTHN_SUCCESS") {
-            let mut last = login_body(account, json!({"SESSION_PARAMETERS": body["data"]["SESSION_PARAMETERS"]}));
+            let mut last = login_body(
+                account,
+                json!({"SESSION_PARAMETERS": body["data"]["SESSION_PARAMETERS"]}),
+            );
             last["inFlightCtx"] = answer.data["inFlightCtx"].take();
             answer = reach(account, || login(&last)).await?;
         }
@@ -154,45 +184,79 @@ pub async fn reach(account: &Account, request: impl Fn() -> RequestBuilder) -> R
             Ok(answer) => return Ok(answer),
             Err(failure) if failure.fate == Fate::TurnedAway => failure,
             Err(failure) => {
-                retries = retries.checked_sub(1).ok_or_else(|| unreachable(account, &failure))?;
+                retries = retries
+                    .checked_sub(1)
+                    .ok_or_else(|| unreachable(account, &failure))?;
                 failure
             }
         };
-        backoff.after(failure).await.map_err(|failure| unreachable(account, &failure))?;
+        backoff
+            .after(failure)
+            .await
+            .map_err(|failure| unreachable(account, &failure))?;
     }
 }
 
 fn unreachable(account: &Account, failure: &Failure) -> Diagnostic {
-    let message = format!("cannot reach Snowflake at {}: {}", account.url.authority(), failure.cause);
-    let key = if account.key("host").is_some() { "host" } else { "account" };
+    let message = format!(
+        "cannot reach Snowflake at {}: {}",
+        account.url.authority(),
+        failure.cause
+    );
+    let key = if account.key("host").is_some() {
+        "host"
+    } else {
+        "account"
+    };
     account
         .fault(key, message)
         .hint("check the target's `account` (such as `myorg-myaccount`), and any `host` or proxy")
 }
 
 async fn access_token(account: &Account) -> Result<String> {
-    let form = [("grant_type", "refresh_token"), ("refresh_token", account.key("token").unwrap_or_default())];
+    let form = [
+        ("grant_type", "refresh_token"),
+        ("refresh_token", account.key("token").unwrap_or_default()),
+    ];
     let client = account.key("oauth_client_id").unwrap_or_default();
-    let request =
-        account.post("/oauth/token-request").basic_auth(client, account.key("oauth_client_secret")).form(&form);
+    let request = account
+        .post("/oauth/token-request")
+        .basic_auth(client, account.key("oauth_client_secret"))
+        .form(&form);
     let answer = async { request.send().await?.json::<Value>().await };
-    let answer = answer.await.map_err(|error| unreachable(account, &error.into()))?;
-    answer["access_token"].as_str().map(str::to_owned).ok_or_else(|| {
-        let why = answer["error"].as_str().unwrap_or("no reason was given");
-        account
-            .fault("token", format!("Snowflake refused the OAuth refresh token: {why}"))
-            .hint("get a new `token`, and check `oauth_client_id` and `oauth_client_secret`")
-    })
+    let answer = answer
+        .await
+        .map_err(|error| unreachable(account, &error.into()))?;
+    answer["access_token"]
+        .as_str()
+        .map(str::to_owned)
+        .ok_or_else(|| {
+            let why = answer["error"].as_str().unwrap_or("no reason was given");
+            account
+                .fault(
+                    "token",
+                    format!("Snowflake refused the OAuth refresh token: {why}"),
+                )
+                .hint("get a new `token`, and check `oauth_client_id` and `oauth_client_secret`")
+        })
 }
 
 pub fn refusal(account: &Account, answer: &Envelope) -> Diagnostic {
-    let secrets = ["password", "token"].into_iter().filter_map(|key| account.key(key));
-    let why = secrets.fold(answer.message().replace('\n', " "), |why, secret| why.replace(secret, "*****"));
+    let secrets = ["password", "token"]
+        .into_iter()
+        .filter_map(|key| account.key(key));
+    let why = secrets.fold(answer.message().replace('\n', " "), |why, secret| {
+        why.replace(secret, "*****")
+    });
     let (key, hint) = match &account.method {
-        _ if answer.has_code(&["390186", "390189"]) => {
-            ("role", "check the target's `role`, and that the user has it".into())
-        }
-        _ if answer.has_code(&["390201"]) => ("warehouse", "check the target's `warehouse` and `database`".into()),
+        _ if answer.has_code(&["390186", "390189"]) => (
+            "role",
+            "check the target's `role`, and that the user has it".into(),
+        ),
+        _ if answer.has_code(&["390201"]) => (
+            "warehouse",
+            "check the target's `warehouse` and `database`".into(),
+        ),
         Method::KeyPair(key) => {
             let fingerprint = &key.fingerprint;
             (
@@ -202,13 +266,19 @@ pub fn refusal(account: &Account, answer: &Envelope) -> Diagnostic {
                 ),
             )
         }
-        Method::Password | Method::Okta(_) => {
-            ("password", "check the target's `account`, `user` and `password`".into())
-        }
-        Method::Browser => ("user", "sign in to the browser as the target's `user`".into()),
+        Method::Password | Method::Okta(_) => (
+            "password",
+            "check the target's `account`, `user` and `password`".into(),
+        ),
+        Method::Browser => (
+            "user",
+            "sign in to the browser as the target's `user`".into(),
+        ),
         _ => ("token", "the target's `token` may have expired".into()),
     };
-    let mut refusal = account.fault(key, format!("Snowflake refused the sign-in: {why}")).hint(hint);
+    let mut refusal = account
+        .fault(key, format!("Snowflake refused the sign-in: {why}"))
+        .hint(hint);
     refusal.code = answer.code.clone();
     refusal
 }

@@ -27,14 +27,26 @@ pub fn changes(statement: &str) -> Vec<Change> {
         },
         // A session moves into the schema or database that it has just made.
         [first, rest @ ..] if first.is("create") => {
-            let object = rest.iter().find(|word| !word.is_any(&["or", "replace", "transient"]));
+            let object = rest
+                .iter()
+                .find(|word| !word.is_any(&["or", "replace", "transient"]));
             let moves = object.is_some_and(|object| object.is_any(&["schema", "database"]));
-            if moves { vec![Change::Database, Change::Schema] } else { Vec::new() }
+            if moves {
+                vec![Change::Database, Change::Schema]
+            } else {
+                Vec::new()
+            }
         }
         [first, second, verb, rest @ ..] if first.is("alter") && second.is("session") => {
-            let is_named = |at: usize| verb.is("unset") || rest.get(at + 1).is_some_and(|next| next.is("="));
-            let names = rest.iter().enumerate().filter(|(at, token)| token.is_name() && is_named(*at));
-            names.map(|(_, name)| Change::Parameter(Snowflake.stored_name(name.text))).collect()
+            let is_named =
+                |at: usize| verb.is("unset") || rest.get(at + 1).is_some_and(|next| next.is("="));
+            let names = rest
+                .iter()
+                .enumerate()
+                .filter(|(at, token)| token.is_name() && is_named(*at));
+            names
+                .map(|(_, name)| Change::Parameter(Snowflake.stored_name(name.text)))
+                .collect()
         }
         _ => Vec::new(),
     }
@@ -49,8 +61,17 @@ pub struct Temporaries(BTreeSet<String>);
 /// The object that `words` start with.
 fn object(words: &[Token]) -> Option<String> {
     let (kind, rest) = words.split_first()?;
-    let rest: Vec<_> = rest.iter().skip_while(|word| word.is_any(&["if", "not", "exists"])).collect();
-    let length = 1 + rest.iter().skip(1).step_by(2).take_while(|word| word.is(".")).count() * 2;
+    let rest: Vec<_> = rest
+        .iter()
+        .skip_while(|word| word.is_any(&["if", "not", "exists"]))
+        .collect();
+    let length = 1 + rest
+        .iter()
+        .skip(1)
+        .step_by(2)
+        .take_while(|word| word.is("."))
+        .count()
+        * 2;
     let name: String = rest.iter().take(length).map(|word| word.text).collect();
     Some(format!("{} {name}", kind.text.to_ascii_lowercase()))
 }
@@ -66,7 +87,9 @@ impl Temporaries {
             self.0.remove(&dropped);
         }
         for (at, pair) in words.windows(2).enumerate() {
-            if pair[1].is_any(TEMPORARY) && pair[0].is_any(&["create", "replace", "local", "global", "secure"]) {
+            if pair[1].is_any(TEMPORARY)
+                && pair[0].is_any(&["create", "replace", "local", "global", "secure"])
+            {
                 self.0.extend(object(&words[at + 2..]));
             }
         }
@@ -94,7 +117,10 @@ mod tests {
         );
         assert_eq!(changes("ALTER SESSION UNSET a, b"), parameters(["A", "B"]));
         assert_eq!(changes("use warehouse big"), [Change::Warehouse]);
-        assert_eq!(changes("use other.place"), [Change::Database, Change::Schema]);
+        assert_eq!(
+            changes("use other.place"),
+            [Change::Database, Change::Schema]
+        );
         assert_eq!(changes("alter table session set comment = 'x'"), []);
     }
 

@@ -31,11 +31,17 @@ impl Request {
 
     /// Empty unless it submits a statement.
     pub fn sql(&self) -> String {
-        self.json()["sqlText"].as_str().filter(|_| self.is("query-request")).unwrap_or_default().to_owned()
+        self.json()["sqlText"]
+            .as_str()
+            .filter(|_| self.is("query-request"))
+            .unwrap_or_default()
+            .to_owned()
     }
 
     pub fn parameter(&self, name: &str) -> Option<&str> {
-        self.target.split(['?', '&']).find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
+        self.target
+            .split(['?', '&'])
+            .find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
     }
 }
 
@@ -50,7 +56,10 @@ pub fn success(data: Value) -> Response {
 }
 
 pub fn failure(code: &str, state: &str, message: &str) -> Response {
-    Response::Body(json!({"success": false, "code": code, "message": message, "data": {"sqlState": state}}).to_string())
+    Response::Body(
+        json!({"success": false, "code": code, "message": message, "data": {"sqlState": state}})
+            .to_string(),
+    )
 }
 
 pub fn in_progress() -> Response {
@@ -60,7 +69,10 @@ pub fn in_progress() -> Response {
 
 /// A result with text columns.
 pub fn rows(names: &[&str], rows: Value) -> Value {
-    let columns: Vec<_> = names.iter().map(|name| json!({"name": name, "type": "text"})).collect();
+    let columns: Vec<_> = names
+        .iter()
+        .map(|name| json!({"name": name, "type": "text"}))
+        .collect();
     json!({"queryId": "q1", "queryResultFormat": "json", "rowtype": columns, "rowset": rows})
 }
 
@@ -71,13 +83,20 @@ pub struct MockSnowflake {
 
 impl MockSnowflake {
     /// The script gets each request, and those before it. Where it gives nothing, the request succeeds.
-    pub fn start(script: impl Fn(&Request, &[Request]) -> Option<Response> + Send + Sync + 'static) -> Self {
+    pub fn start(
+        script: impl Fn(&Request, &[Request]) -> Option<Response> + Send + Sync + 'static,
+    ) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let mock = Self { port: listener.local_addr().unwrap().port(), requests: Arc::default() };
+        let mock = Self {
+            port: listener.local_addr().unwrap().port(),
+            requests: Arc::default(),
+        };
         let requests = mock.requests.clone();
         thread::spawn(move || {
             for mut socket in listener.incoming().flatten() {
-                let Some(request) = read(&socket) else { continue };
+                let Some(request) = read(&socket) else {
+                    continue;
+                };
                 let mut requests = requests.lock();
                 let response = script(&request, &requests).unwrap_or_else(|| by_default(&request));
                 requests.push(request);
@@ -96,8 +115,18 @@ impl MockSnowflake {
 
     pub fn credentials(&self, changes: &[(&str, &str)]) -> Credentials {
         let port = self.port.to_string();
-        let address = [("account", "my_org-prod.eu"), ("host", "127.0.0.1"), ("protocol", "http"), ("port", &port)];
-        let login = [("user", "ada"), ("password", "hunter2"), ("database", "shop"), ("warehouse", "small")];
+        let address = [
+            ("account", "my_org-prod.eu"),
+            ("host", "127.0.0.1"),
+            ("protocol", "http"),
+            ("port", &port),
+        ];
+        let login = [
+            ("user", "ada"),
+            ("password", "hunter2"),
+            ("database", "shop"),
+            ("warehouse", "small"),
+        ];
         let mut credentials = Credentials::new(Dialect::Snowflake, Place::file("profiles.yml"));
         for (key, value) in address.iter().chain(&login).chain(changes) {
             credentials.set(key, *value, Place::file(*key));
@@ -106,11 +135,19 @@ impl MockSnowflake {
     }
 
     pub fn requests_to(&self, endpoint: &str) -> Vec<Request> {
-        self.requests.lock().iter().filter(|request| request.is(endpoint)).cloned().collect()
+        self.requests
+            .lock()
+            .iter()
+            .filter(|request| request.is(endpoint))
+            .cloned()
+            .collect()
     }
 
     pub fn statements(&self) -> Vec<String> {
-        self.requests_to("query-request").iter().map(Request::sql).collect()
+        self.requests_to("query-request")
+            .iter()
+            .map(Request::sql)
+            .collect()
     }
 }
 
@@ -120,16 +157,29 @@ fn by_default(request: &Request) -> Response {
         return success(json!({"token": "first", "masterToken": "master", "sessionInfo": place}));
     }
     let sql = request.sql();
-    success(rows(&[sql.strip_prefix("select 1 as ").unwrap_or("status")], json!([["1"]])))
+    success(rows(
+        &[sql.strip_prefix("select 1 as ").unwrap_or("status")],
+        json!([["1"]]),
+    ))
 }
 
 fn read(socket: &TcpStream) -> Option<Request> {
     let (mut socket, mut head) = (BufReader::new(socket), String::new());
     while !head.ends_with("\r\n\r\n") {
-        socket.read_line(&mut head).ok().filter(|length| *length > 0)?;
+        socket
+            .read_line(&mut head)
+            .ok()
+            .filter(|length| *length > 0)?;
     }
-    let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")).map_or(0, |n| n.parse().unwrap());
+    let length = head
+        .lines()
+        .find_map(|line| line.strip_prefix("content-length: "))
+        .map_or(0, |n| n.parse().unwrap());
     let mut body = String::new();
     socket.take(length).read_to_string(&mut body).ok()?;
-    Some(Request { target: head.split(' ').nth(1)?.to_owned(), headers: head, body })
+    Some(Request {
+        target: head.split(' ').nth(1)?.to_owned(),
+        headers: head,
+        body,
+    })
 }

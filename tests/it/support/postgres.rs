@@ -8,7 +8,10 @@ use highwater::demo::{Process, Scratch, Server, free_port};
 
 /// Any role that a test makes can sign in without a password. Roles are shared by all databases, so name them apart.
 pub static SERVER: LazyLock<Server> = LazyLock::new(|| {
-    let files = [("pg_hba.conf", "host all all 127.0.0.1/32 trust"), ("postgresql.auto.conf", "max_connections = 300")];
+    let files = [
+        ("pg_hba.conf", "host all all 127.0.0.1/32 trust"),
+        ("postgresql.auto.conf", "max_connections = 300"),
+    ];
     Server::start(&files).expect("Postgres starts; scripts/test installs it")
 });
 
@@ -29,10 +32,19 @@ impl PgBouncer {
         );
         folder.write("pgbouncer.ini", &settings).unwrap();
         let debian = Some(PathBuf::from("/usr/sbin/pgbouncer")).filter(|path| path.exists());
-        let program = std::env::var_os("PGBOUNCER").map(PathBuf::from).or(debian).unwrap_or("pgbouncer".into());
+        let program = std::env::var_os("PGBOUNCER")
+            .map(PathBuf::from)
+            .or(debian)
+            .unwrap_or("pgbouncer".into());
         let mut process = folder.spawn(&program, &["pgbouncer.ini"]).unwrap();
         let is_listening = || TcpStream::connect(("127.0.0.1", port)).is_ok();
-        process.wait_until(is_listening).expect("PgBouncer starts; scripts/test installs it");
-        Self { port, _process: process, _folder: folder }
+        process
+            .wait_until(is_listening)
+            .expect("PgBouncer starts; scripts/test installs it");
+        Self {
+            port,
+            _process: process,
+            _folder: folder,
+        }
     }
 }

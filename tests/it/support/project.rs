@@ -31,11 +31,16 @@ impl Project {
     /// The project is `shop`, its target `dev` builds into `analytics`, and a schema `raw` exists.
     pub fn on(db: Database, files: &[(&str, &str)]) -> Self {
         db.sql("create schema raw");
-        let project = Self { db, folder: tempfile::tempdir().unwrap() };
+        let project = Self {
+            db,
+            folder: tempfile::tempdir().unwrap(),
+        };
         project.write("dbt_project.yml", "name: shop\nprofile: shop\n");
         project.write("profiles.yml", "shop:\n  target: dev\n  outputs:\n");
         project.add_target("dev", &[]);
-        files.iter().for_each(|(name, text)| project.write(name, text));
+        files
+            .iter()
+            .for_each(|(name, text)| project.write(name, text));
         project
     }
 
@@ -52,13 +57,17 @@ impl Project {
     /// A target like `dev` but for `changes`, such as another `user` or a proxy's `port`.
     pub fn add_target(&self, name: &str, changes: &[(&str, &str)]) {
         let profiles = std::fs::read_to_string(self.path().join("profiles.yml")).unwrap();
-        self.write("profiles.yml", &format!("{profiles}    {name}: {}\n", self.db.output(changes)));
+        self.write(
+            "profiles.yml",
+            &format!("{profiles}    {name}: {}\n", self.db.output(changes)),
+        );
     }
 
     /// Adds a Postgres role of this database's own, with a target of the same short name. Gives the role's full name.
     pub fn add_role(&self, target: &str, attributes: &str) -> String {
         let role = format!("{}_{target}", self.db.name);
-        self.db.sql(&format!("create role {role} login {attributes}"));
+        self.db
+            .sql(&format!("create role {role} login {attributes}"));
         self.add_target(target, &[("user", &role)]);
         role
     }
@@ -66,7 +75,9 @@ impl Project {
     /// Adds the target `reader`, which can only select.
     pub fn add_reader(&self) {
         let role = self.add_role("reader", "in role pg_read_all_data");
-        self.db.sql(&format!("alter role {role} set default_transaction_read_only = on"));
+        self.db.sql(&format!(
+            "alter role {role} set default_transaction_read_only = on"
+        ));
     }
 
     pub fn load_options(&self, target: &str) -> LoadOptions {
@@ -85,7 +96,11 @@ impl Project {
     }
 
     /// `log` hears each request that is sent.
-    pub fn logged_workspace(&self, target: &str, log: Arc<dyn Fn(Sent) + Send + Sync>) -> Workspace {
+    pub fn logged_workspace(
+        &self,
+        target: &str,
+        log: Arc<dyn Fn(Sent) + Send + Sync>,
+    ) -> Workspace {
         let mut workspace = Workspace::open(self.load_options(target), log).unwrap();
         workspace.state_dir = Some(self.path().join("home/.local/state/highwater"));
         workspace
@@ -94,9 +109,17 @@ impl Project {
     /// The executable with the arguments of `line`, which may quote as a shell does. It has no terminal and a home of its own.
     pub fn command(&self, line: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_highwater"));
-        command.args(shell_words::split(line).unwrap()).current_dir(self.path()).env_clear();
-        command.env("HOME", self.path().join("home")).env("PATH", std::env::var_os("PATH").unwrap_or_default());
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+            .args(shell_words::split(line).unwrap())
+            .current_dir(self.path())
+            .env_clear();
+        command
+            .env("HOME", self.path().join("home"))
+            .env("PATH", std::env::var_os("PATH").unwrap_or_default());
+        command
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         command
     }
 
@@ -127,7 +150,11 @@ impl Called {
     pub fn wait_for(child: Child) -> Self {
         let output = child.wait_with_output().unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
-        Self { code: output.status.code(), out: text(output.stdout), err: text(output.stderr) }
+        Self {
+            code: output.status.code(),
+            out: text(output.stdout),
+            err: text(output.stderr),
+        }
     }
 
     pub fn text(&self) -> String {
@@ -142,7 +169,11 @@ impl Called {
 
     #[track_caller]
     pub fn says(self, text: &str) -> Self {
-        assert!(self.text().contains(text), "no `{text}` in:\n{}", self.text());
+        assert!(
+            self.text().contains(text),
+            "no `{text}` in:\n{}",
+            self.text()
+        );
         self
     }
 
@@ -154,15 +185,23 @@ impl Called {
 
     #[track_caller]
     pub fn json(&self) -> Value {
-        serde_json::from_str(&self.out).unwrap_or_else(|error| panic!("{error} in:\n{}", self.text()))
+        serde_json::from_str(&self.out)
+            .unwrap_or_else(|error| panic!("{error} in:\n{}", self.text()))
     }
 
     /// The entry of that name among the document's `models` or `results`.
     #[track_caller]
     pub fn entry(&self, name: &str) -> Value {
         let document = self.json();
-        let entries = document["models"].as_array().or(document["results"].as_array());
-        let entry = entries.into_iter().flatten().find(|entry| entry["name"] == name);
-        entry.unwrap_or_else(|| panic!("no `{name}` in:\n{}", self.text())).clone()
+        let entries = document["models"]
+            .as_array()
+            .or(document["results"].as_array());
+        let entry = entries
+            .into_iter()
+            .flatten()
+            .find(|entry| entry["name"] == name);
+        entry
+            .unwrap_or_else(|| panic!("no `{name}` in:\n{}", self.text()))
+            .clone()
     }
 }

@@ -37,10 +37,17 @@ pub struct Proxy {
 impl Proxy {
     pub fn start() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let proxy = Self { port: listener.local_addr().unwrap().port(), state: Arc::default() };
+        let proxy = Self {
+            port: listener.local_addr().unwrap().port(),
+            state: Arc::default(),
+        };
         let state = proxy.state.clone();
         thread::spawn(move || {
-            for client in listener.incoming().flatten().take_while(|_| !state.lock().is_stopped) {
+            for client in listener
+                .incoming()
+                .flatten()
+                .take_while(|_| !state.lock().is_stopped)
+            {
                 let state = state.clone();
                 thread::spawn(move || relay(&client, &state));
             }
@@ -142,9 +149,17 @@ fn forward_requests(
             let (cut, latency) = {
                 let mut state = state.lock();
                 let index = state.requests.len();
-                state.requests.push(String::from_utf8_lossy(body).trim_matches('\0').to_owned());
+                state
+                    .requests
+                    .push(String::from_utf8_lossy(body).trim_matches('\0').to_owned());
                 state.round_trips += usize::from(is_round_trip);
-                (state.cut.filter(|(at, _)| *at == index).map(|(_, when)| when), state.latency)
+                (
+                    state
+                        .cut
+                        .filter(|(at, _)| *at == index)
+                        .map(|(_, when)| when),
+                    state.latency,
+                )
             };
             if is_round_trip {
                 thread::sleep(latency);

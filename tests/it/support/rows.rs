@@ -12,7 +12,10 @@ pub fn ago(minutes: i64) -> String {
 
 /// A timestamp literal, so many minutes into the UTC day of so many days ago.
 pub fn on_day(days_ago: i64, minutes: i64) -> String {
-    literal(Period::Day.add(Period::Day.floor(Timestamp::now()), -days_ago) + SignedDuration::from_mins(minutes))
+    literal(
+        Period::Day.add(Period::Day.floor(Timestamp::now()), -days_ago)
+            + SignedDuration::from_mins(minutes),
+    )
 }
 
 fn literal(at: Timestamp) -> String {
@@ -37,7 +40,8 @@ impl Project {
     #[track_caller]
     pub fn insert(&self, table: &str, rows: impl IntoIterator<Item = String>) {
         let rows: Vec<_> = rows.into_iter().map(|row| format!("({row})")).collect();
-        self.db.sql(&format!("insert into {table} values {}", rows.join(", ")));
+        self.db
+            .sql(&format!("insert into {table} values {}", rows.join(", ")));
     }
 
     /// Asserts that two selects give the same rows, as often.
@@ -52,16 +56,34 @@ impl Project {
     /// Runs the first command that a diagnosis printed, as it was printed.
     #[track_caller]
     pub fn follow(&self, diagnosis: &Called) -> Called {
-        let command = diagnosis.out.lines().find_map(|line| line.split_once(":  highwater "));
-        self.ok(&format!("{} --yes", command.unwrap_or_else(|| panic!("no command in:\n{}", diagnosis.out)).1))
+        let command = diagnosis
+            .out
+            .lines()
+            .find_map(|line| line.split_once(":  highwater "));
+        self.ok(&format!(
+            "{} --yes",
+            command
+                .unwrap_or_else(|| panic!("no command in:\n{}", diagnosis.out))
+                .1
+        ))
     }
 
     /// Commits every file, in a repository that is made if need be.
     pub fn commit(&self, subject: &str) {
-        let commit = ["-c", "user.name=Data team", "-c", "user.email=data@shop.example", "commit", "-m", subject];
+        let commit = [
+            "-c",
+            "user.name=Data team",
+            "-c",
+            "user.email=data@shop.example",
+            "commit",
+            "-m",
+            subject,
+        ];
         for arguments in [&["init"][..], &["add", "models"], &commit] {
             let mut git = std::process::Command::new("git");
-            git.env("GIT_CONFIG_GLOBAL", "/dev/null").args(arguments).current_dir(self.path());
+            git.env("GIT_CONFIG_GLOBAL", "/dev/null")
+                .args(arguments)
+                .current_dir(self.path());
             assert!(git.output().unwrap().status.success(), "git {arguments:?}");
         }
     }

@@ -43,10 +43,20 @@ impl Driver {
     /// As at the first frame. The settings are in the project's folder `settings`.
     pub fn new(project: &Project, target: &str, is_read_only: bool) -> Self {
         let options = project.load_options(target);
-        Self::with(options, project.path().join("state"), Some(&project.path().join("settings")), is_read_only)
+        Self::with(
+            options,
+            project.path().join("state"),
+            Some(&project.path().join("settings")),
+            is_read_only,
+        )
     }
 
-    pub fn with(options: LoadOptions, state_dir: PathBuf, settings: Option<&Path>, is_read_only: bool) -> Self {
+    pub fn with(
+        options: LoadOptions,
+        state_dir: PathBuf,
+        settings: Option<&Path>,
+        is_read_only: bool,
+    ) -> Self {
         let launch = Launch {
             options,
             state_dir: Some(state_dir),
@@ -57,7 +67,15 @@ impl Driver {
         };
         let app = tui::app(launch, settings, true).unwrap();
         let (waiting, effects, sent) = Default::default();
-        let mut driver = Self { app, size: (120, 35), now: Timestamp::now(), waiting, effects, writes: 0, sent };
+        let mut driver = Self {
+            app,
+            size: (120, 35),
+            now: Timestamp::now(),
+            waiting,
+            effects,
+            writes: 0,
+            sent,
+        };
         driver.give(Event::Start);
         driver
     }
@@ -77,9 +95,14 @@ impl Driver {
 
     /// Keys by name, with spaces between them. Any other word is typed. Nothing is drawn or done in between.
     pub fn type_ahead(&mut self, keys: &str) -> &mut Self {
-        let typed = |word: &str| word.chars().map(|c| Key::parse(&c.to_string()).unwrap()).collect::<Vec<_>>();
-        for key in
-            keys.split_whitespace().flat_map(|word| Key::parse(word).map_or_else(|| typed(word), |key| vec![key]))
+        let typed = |word: &str| {
+            word.chars()
+                .map(|c| Key::parse(&c.to_string()).unwrap())
+                .collect::<Vec<_>>()
+        };
+        for key in keys
+            .split_whitespace()
+            .flat_map(|word| Key::parse(word).map_or_else(|| typed(word), |key| vec![key]))
         {
             self.give(Event::Key(key));
         }
@@ -103,14 +126,20 @@ impl Driver {
     }
 
     pub fn work_on(&mut self, position: usize) {
-        let (Job { id, task }, news, sent) = (self.waiting.remove(position), Mutex::new(Vec::new()), self.sent.clone());
+        let (Job { id, task }, news, sent) = (
+            self.waiting.remove(position),
+            Mutex::new(Vec::new()),
+            self.sent.clone(),
+        );
         let log: StatementLog = Arc::new(move |statement| sent.lock().push(statement.sql));
         let cancel = Cancel::default();
         if !self.app.jobs.is_current(id) {
             cancel.cancel();
         }
         work::perform(task, &log, &cancel, &|one| news.lock().push(steady(one)));
-        news.into_inner().into_iter().for_each(|one| self.give(Event::News(id, one.into())));
+        news.into_inner()
+            .into_iter()
+            .for_each(|one| self.give(Event::News(id, one.into())));
     }
 
     pub fn screen(&mut self) -> String {
@@ -124,7 +153,11 @@ impl Driver {
             }
             text.trim_end().to_owned() + "\n"
         };
-        buffer.content.chunks(self.size.0.into()).map(line).collect()
+        buffer
+            .content
+            .chunks(self.size.0.into())
+            .map(line)
+            .collect()
     }
 
     #[track_caller]
@@ -138,7 +171,13 @@ impl Driver {
         self.effects
             .iter()
             .rev()
-            .find_map(|effect| if let Effect::Copy(text) = effect { Some(text) } else { None })
+            .find_map(|effect| {
+                if let Effect::Copy(text) = effect {
+                    Some(text)
+                } else {
+                    None
+                }
+            })
             .unwrap()
     }
 
@@ -159,7 +198,10 @@ fn steady(mut news: News) -> News {
                 }
             }
         }
-        News::Proposed(proposal) => proposal.items.iter_mut().for_each(|item| item.last_seconds = Some(250.0)),
+        News::Proposed(proposal) => proposal
+            .items
+            .iter_mut()
+            .for_each(|item| item.last_seconds = Some(250.0)),
         _ => {}
     }
     news

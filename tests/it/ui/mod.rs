@@ -57,9 +57,14 @@ fn shop() -> Project {
 }
 
 fn add_order(project: &Project, id: u32) {
-    project.db.sql(&format!("insert into raw.orders select {id}, 7, max(placed_at), max(placed_at) from raw.orders"));
+    project.db.sql(&format!(
+        "insert into raw.orders select {id}, 7, max(placed_at), max(placed_at) from raw.orders"
+    ));
 }
 
 fn stored_orders(project: &Project) -> String {
-    project.db.rows("select count(*) from analytics.orders").concat()
+    project
+        .db
+        .rows("select count(*) from analytics.orders")
+        .concat()
 }

@@ -18,7 +18,15 @@ pub struct Pty {
 }
 
 pub fn size(columns: u16, rows: u16) -> (PtySize, NonZeroU16, NonZeroU16) {
-    (PtySize { rows, cols: columns, ..PtySize::default() }, rows.try_into().unwrap(), columns.try_into().unwrap())
+    (
+        PtySize {
+            rows,
+            cols: columns,
+            ..PtySize::default()
+        },
+        rows.try_into().unwrap(),
+        columns.try_into().unwrap(),
+    )
 }
 
 impl Pty {
@@ -26,15 +34,25 @@ impl Pty {
         let (size, rows, columns) = size(columns, rows);
         let pair = native_pty_system().openpty(size).unwrap();
         command.env("TERM", "xterm-256color");
-        let (mut reader, (sender, output)) = (pair.master.try_clone_reader().unwrap(), mpsc::channel());
+        let (mut reader, (sender, output)) =
+            (pair.master.try_clone_reader().unwrap(), mpsc::channel());
         std::thread::spawn(move || {
             let mut buffer = [0; 1 << 16];
             while let Ok(length @ 1..) = reader.read(&mut buffer) {
                 let _ = sender.send(buffer[..length].to_vec());
             }
         });
-        let (child, keys) = (pair.slave.spawn_command(command).unwrap(), pair.master.take_writer().unwrap());
-        Self { child, master: pair.master, parser: vt100::Parser::new(rows, columns, 0), output, keys }
+        let (child, keys) = (
+            pair.slave.spawn_command(command).unwrap(),
+            pair.master.take_writer().unwrap(),
+        );
+        Self {
+            child,
+            master: pair.master,
+            parser: vt100::Parser::new(rows, columns, 0),
+            output,
+            keys,
+        }
     }
 
     pub fn send(&mut self, bytes: &str) -> &mut Self {
@@ -46,9 +64,15 @@ impl Pty {
     pub fn until(&mut self, what: &str, holds: impl Fn(&vt100::Screen) -> bool) -> &mut Self {
         let deadline = Instant::now() + PATIENCE;
         while !holds(self.parser.screen()) {
-            match self.output.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
+            match self
+                .output
+                .recv_timeout(deadline.saturating_duration_since(Instant::now()))
+            {
                 Ok(bytes) => self.parser.process(&bytes),
-                Err(why) => panic!("{why}, waiting for `{what}` on:\n{}", self.parser.screen().contents()),
+                Err(why) => panic!(
+                    "{why}, waiting for `{what}` on:\n{}",
+                    self.parser.screen().contents()
+                ),
             }
         }
         self

@@ -27,10 +27,22 @@ enum Step {
 
 fn step() -> impl Strategy<Value = Step> {
     let bound = entries().flat_map(|(_, entry)| entry.keys.split(' '));
-    let keys: Vec<_> =
-        bound.chain(["backspace", "shift-tab", "注", "\u{301}", ";", "'"]).filter_map(Key::parse).collect();
-    let phrases =
-        vec!["esc esc r", "y", "y", "esc esc F", "esc", "esc", "enter", "! orders enter", "daily enter", "tab enter"];
+    let keys: Vec<_> = bound
+        .chain(["backspace", "shift-tab", "注", "\u{301}", ";", "'"])
+        .filter_map(Key::parse)
+        .collect();
+    let phrases = vec![
+        "esc esc r",
+        "y",
+        "y",
+        "esc esc F",
+        "esc",
+        "esc",
+        "enter",
+        "! orders enter",
+        "daily enter",
+        "tab enter",
+    ];
     prop_oneof![
         12 => prop::sample::select(keys).prop_map(Step::Key),
         5 => prop::sample::select(phrases).prop_map(Step::Phrase),
@@ -49,29 +61,45 @@ fn give(ui: &mut Driver, frame: &str, event: Event) {
     let is_production = ui.app.site.as_ref().is_some_and(|site| site.is_production);
     let may_write = match (ui.app.overlay(), &event) {
         _ if ui.app.launch.is_read_only || !frame.contains('╭') => false,
-        (Some(Overlay::Plan(plan)), Event::Key(key)) => match (key.to_string().as_str(), is_production) {
-            ("enter", true) => {
-                ui.app.site.as_ref().unwrap().is_unlocked
-                    && plan.ready().is_some_and(|ready| ready.subject == plan.typed)
+        (Some(Overlay::Plan(plan)), Event::Key(key)) => {
+            match (key.to_string().as_str(), is_production) {
+                ("enter", true) => {
+                    ui.app.site.as_ref().unwrap().is_unlocked
+                        && plan
+                            .ready()
+                            .is_some_and(|ready| ready.subject == plan.typed)
+                }
+                ("enter", false) => plan.is_on_go,
+                (key, _) => key == "y" && !is_production,
             }
-            ("enter", false) => plan.is_on_go,
-            (key, _) => key == "y" && !is_production,
-        },
+        }
         (Some(Overlay::Plan(plan)), Event::Click(_)) => {
-            !is_production || plan.ready().is_some_and(|ready| ready.subject == plan.typed)
+            !is_production
+                || plan
+                    .ready()
+                    .is_some_and(|ready| ready.subject == plan.typed)
         }
         _ => false,
     };
     let before = ui.writes;
     ui.give(event);
-    assert!(ui.writes == before || may_write, "a write began on:\n{frame}");
+    assert!(
+        ui.writes == before || may_write,
+        "a write began on:\n{frame}"
+    );
 }
 
 #[test]
 fn chance_neither_panics_nor_writes_unconfirmed() {
     let project = shop();
-    project.write("models/注文.sql", &ORDERS.replace("amount,", "amount, '\x1b[2J' as \"e\u{301}\","));
-    project.write("models/broken.sql", "{{ config(materialized='incremental') }} {% if %}");
+    project.write(
+        "models/注文.sql",
+        &ORDERS.replace("amount,", "amount, '\x1b[2J' as \"e\u{301}\","),
+    );
+    project.write(
+        "models/broken.sql",
+        "{{ config(materialized='incremental') }} {% if %}",
+    );
     add_order(&project, 799);
     let config = ProptestConfig {
         rng_seed: RngSeed::Fixed(7),
@@ -80,10 +108,15 @@ fn chance_neither_panics_nor_writes_unconfirmed() {
         ..Default::default()
     };
     // PROPTEST_CASES=2000 makes a long run of it.
-    let cases = if std::env::var_os("PROPTEST_CASES").is_some() { config.cases } else { 6 };
+    let cases = if std::env::var_os("PROPTEST_CASES").is_some() {
+        config.cases
+    } else {
+        6
+    };
     let (writes, turn) = (std::cell::Cell::new(0), std::cell::Cell::new(0));
     let session = |steps: Vec<Step>| {
-        let (target, is_read_only) = [("dev", false), ("prod", false), ("dev", true)][turn.replace(turn.get() + 1) % 3];
+        let (target, is_read_only) =
+            [("dev", false), ("prod", false), ("dev", true)][turn.replace(turn.get() + 1) % 3];
         let (mut ui, mut frame) = (Driver::new(&project, target, is_read_only), String::new());
         for step in steps {
             match step {
@@ -91,18 +124,25 @@ fn chance_neither_panics_nor_writes_unconfirmed() {
                 Step::Phrase(words) => {
                     for word in words.split(' ') {
                         let keys = Key::parse(word).map_or_else(
-                            || word.chars().filter_map(|c| Key::parse(&c.to_string())).collect(),
+                            || {
+                                word.chars()
+                                    .filter_map(|c| Key::parse(&c.to_string()))
+                                    .collect()
+                            },
                             |key| vec![key],
                         );
-                        keys.into_iter().for_each(|key| give(&mut ui, &frame, Event::Key(key)));
+                        keys.into_iter()
+                            .for_each(|key| give(&mut ui, &frame, Event::Key(key)));
                     }
                     frame = ui.work().screen();
                 }
                 Step::Paste(text) => give(&mut ui, "", Event::Paste(text)),
                 Step::Click(x, y) => give(&mut ui, &frame, Event::Click(Position::new(x, y))),
-                Step::Wheel(x, y, down) => {
-                    give(&mut ui, "", Event::Wheel(Position::new(x, y), if down { 1 } else { -1 }))
-                }
+                Step::Wheel(x, y, down) => give(
+                    &mut ui,
+                    "",
+                    Event::Wheel(Position::new(x, y), if down { 1 } else { -1 }),
+                ),
                 Step::Resize(width, height) => ui.size = (width, height),
                 Step::Work(_) if ui.waiting.is_empty() => {}
                 Step::Work(which) => ui.work_on(which % ui.waiting.len()),
@@ -112,13 +152,21 @@ fn chance_neither_panics_nor_writes_unconfirmed() {
                     ui.now += std::time::Duration::from_secs(1);
                 }
             }
-            assert!(!frame.contains(|c: char| c.is_control() && c != '\n'), "{frame:?}");
+            assert!(
+                !frame.contains(|c: char| c.is_control() && c != '\n'),
+                "{frame:?}"
+            );
         }
         writes.set(writes.get() + ui.writes);
         Ok(())
     };
-    TestRunner::new(ProptestConfig { cases, ..config }).run(&prop::collection::vec(step(), 400), session).unwrap();
-    assert!(writes.get() > 0, "no write was ever confirmed, so the check above saw nothing");
+    TestRunner::new(ProptestConfig { cases, ..config })
+        .run(&prop::collection::vec(step(), 400), session)
+        .unwrap();
+    assert!(
+        writes.get() > 0,
+        "no write was ever confirmed, so the check above saw nothing"
+    );
 }
 
 #[test]
@@ -146,7 +194,9 @@ fn every_screen_fits_every_small_size() {
     ] {
         ui.size = (80, 24);
         ui.press(keys);
-        for size in [1, 2, 3, 4, 5, 7, 12, 25].into_iter().flat_map(|width| (1..10).map(move |height| (width, height)))
+        for size in [1, 2, 3, 4, 5, 7, 12, 25]
+            .into_iter()
+            .flat_map(|width| (1..10).map(move |height| (width, height)))
         {
             ui.size = size;
             assert_eq!(ui.screen().lines().count(), usize::from(size.1));

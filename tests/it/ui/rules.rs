@@ -15,8 +15,15 @@ use crate::support::{Database, Project};
 impl Driver {
     fn click_on(&mut self, text: &str) -> &mut Self {
         let screen = self.screen();
-        let (row, line) = screen.lines().enumerate().find(|(_, line)| line.contains(text)).unwrap();
-        self.give(Event::Click(Position::new(line[..line.find(text).unwrap()].chars().count() as u16, row as u16)));
+        let (row, line) = screen
+            .lines()
+            .enumerate()
+            .find(|(_, line)| line.contains(text))
+            .unwrap();
+        self.give(Event::Click(Position::new(
+            line[..line.find(text).unwrap()].chars().count() as u16,
+            row as u16,
+        )));
         self.work()
     }
 
@@ -47,12 +54,17 @@ fn production_opens_locked_and_wants_the_name_each_time() {
     project.add_target("eu", &[]);
     project.write("settings/settings.toml", "version = 1\nproduction = ['e?']");
     let mut ui = Driver::open(&project, "eu");
-    ui.shows("PROD eu").press("j r y enter orders enter").shows("locked").press("! y enter backspace order enter");
+    ui.shows("PROD eu")
+        .press("j r y enter orders enter")
+        .shows("locked")
+        .press("! y enter backspace order enter");
     assert_eq!(ui.writes, 0);
     ui.press("s enter").shows("success").press("esc r enter");
     assert_eq!(ui.writes, 1);
-    ui.press("esc t prod enter r").shows("This production target is locked");
-    ui.press("esc $ -t space dev enter").shows("the target that is open is");
+    ui.press("esc t prod enter r")
+        .shows("This production target is locked");
+    ui.press("esc $ -t space dev enter")
+        .shows("the target that is open is");
 }
 
 #[test]
@@ -63,13 +75,18 @@ fn read_only_cannot_be_unlocked() {
     for key in ["r", "F", "p", "D", "u", "i", "$", ": run enter"] {
         ui.press(key).shows("nothing can be written");
     }
-    project.call("--read-only run").exits(2).says("for the terminal UI");
+    project
+        .call("--read-only run")
+        .exits(2)
+        .says("for the terminal UI");
 }
 
 #[test]
 fn rows_never_move_under_the_cursor() {
     let project = shop();
-    project.db.sql("insert into analytics.orders select * from analytics.orders where id = 799");
+    project
+        .db
+        .sql("insert into analytics.orders select * from analytics.orders where id = 799");
     assert_eq!(Driver::open(&project, "dev").current(), "orders");
 
     let mut ui = Driver::new(&project, "dev", false);
@@ -85,11 +102,29 @@ fn marks_selectors_and_the_mouse_choose_models() {
     // Its bare name would also select the folder.
     project.write("models/daily/other.sql", ORDERS);
     let mut ui = Driver::open(&project, "dev");
-    ui.press("/ tag:finance+ enter").shows("2 of 3").press("A r").shows("run -s orders path:models/daily.sql -t dev");
+    ui.press("/ tag:finance+ enter")
+        .shows("2 of 3")
+        .press("A r")
+        .shows("run -s orders path:models/daily.sql -t dev");
     ui.click_on("Go on").shows("done in");
-    assert_eq!(ui.app.write.as_ref().unwrap().rows.keys().collect::<Vec<_>>(), ["orders", "daily"]);
-    ui.click_on("esc close").click_on("orders").click_on("Config").shows("data team");
-    ui.press("esc / nope+").shows("nope").press("esc").shows("3 incremental models");
+    assert_eq!(
+        ui.app
+            .write
+            .as_ref()
+            .unwrap()
+            .rows
+            .keys()
+            .collect::<Vec<_>>(),
+        ["orders", "daily"]
+    );
+    ui.click_on("esc close")
+        .click_on("orders")
+        .click_on("Config")
+        .shows("data team");
+    ui.press("esc / nope+")
+        .shows("nope")
+        .press("esc")
+        .shows("3 incremental models");
 }
 
 #[test]
@@ -103,41 +138,76 @@ fn each_command_that_is_shown_reads_back_as_the_same_request() {
         "undo orders --operation 5c1d --allow-loss",
     ] {
         let request = highwater::cli::parse_command(line, &workspace).unwrap();
-        assert_eq!(request.command_line().to_string(), format!("highwater {line}"));
+        assert_eq!(
+            request.command_line().to_string(),
+            format!("highwater {line}")
+        );
     }
 }
 
 #[test]
 fn a_broken_settings_file_gives_its_line_and_the_defaults() {
     let project = shop();
-    project.write("settings/settings.toml", "version = 1\n[keys]\nfind = 'f'\nrun = 'hyper-r'");
-    project.write("settings/themes/mine.toml", "version = 1\n[roles]\nbad = 'rde'");
+    project.write(
+        "settings/settings.toml",
+        "version = 1\n[keys]\nfind = 'f'\nrun = 'hyper-r'",
+    );
+    project.write(
+        "settings/themes/mine.toml",
+        "version = 1\n[roles]\nbad = 'rde'",
+    );
     let mut ui = Driver::open(&project, "dev");
-    ui.shows("The defaults are in use").shows("settings.toml:4").shows("mine.toml:3").press("esc").shows("/ find");
+    ui.shows("The defaults are in use")
+        .shows("settings.toml:4")
+        .shows("mine.toml:3")
+        .press("esc")
+        .shows("/ find");
 
     project.write("settings/settings.toml", "version = 1\n[keys]\nfind = 'f'");
-    Driver::open(&project, "dev").press("esc").shows("f find").press("f ord").shows("1 of 2");
+    Driver::open(&project, "dev")
+        .press("esc")
+        .shows("f find")
+        .press("f ord")
+        .shows("1 of 2");
 }
 
 #[test]
 fn foreign_text_stays_text_on_the_screen_and_the_clipboard() {
     let project = shop();
-    project.write("models/orders.sql", &format!("-- \x1b]52;c;aGk=\x07 \u{202e}\n{ORDERS}"));
+    project.write(
+        "models/orders.sql",
+        &format!("-- \x1b]52;c;aGk=\x07 \u{202e}\n{ORDERS}"),
+    );
     let mut ui = Driver::open(&project, "dev");
     ui.press("j 2 y").shows("\u{fffd}]52;c;aGk=\u{fffd}");
     assert!(ui.copied().starts_with("-- \u{fffd}]52"));
-    ui.press("o").shows("\u{fffd}]52").press("ctrl-r").shows("120 rows");
-    project.ok("query orders \"select chr(27) || count(*) as n from {{ this }}\"").says("\u{fffd}800");
-    project.call("query orders 'delete from {{ this }}'").exits(1).says("must not write");
+    ui.press("o")
+        .shows("\u{fffd}]52")
+        .press("ctrl-r")
+        .shows("120 rows");
+    project
+        .ok("query orders \"select chr(27) || count(*) as n from {{ this }}\"")
+        .says("\u{fffd}800");
+    project
+        .call("query orders 'delete from {{ this }}'")
+        .exits(1)
+        .says("must not write");
 }
 
 #[test]
 fn the_note_holds_the_state_the_evidence_and_the_fix() {
     let project = shop();
-    project.db.sql("insert into analytics.orders select * from analytics.orders where id = 799");
+    project
+        .db
+        .sql("insert into analytics.orders select * from analytics.orders where id = 799");
     let mut ui = Driver::open(&project, "dev");
     let note = ui.press("c Y").copied().to_owned();
-    for part in ["## `orders`: duplicates", "on target `dev`", "- next run: 120 rows", "`highwater dedupe orders"] {
+    for part in [
+        "## `orders`: duplicates",
+        "on target `dev`",
+        "- next run: 120 rows",
+        "`highwater dedupe orders",
+    ] {
         assert!(note.contains(part), "no `{part}` in:\n{note}");
     }
     assert!(
@@ -182,7 +252,10 @@ fn snowflake_is_sent_no_query_but_for_a_key() {
             .collect::<Vec<_>>()
     };
     assert_eq!((queries(&ui), ui.app.next_tick()), (Vec::new(), None));
-    ui.press("j 5 m").shows("no gaps").press("r y").shows("success");
+    ui.press("j 5 m")
+        .shows("no gaps")
+        .press("r y")
+        .shows("success");
     assert!(!queries(&ui).is_empty());
 }
 
@@ -191,7 +264,13 @@ fn a_heavy_scan_waits_for_its_key_and_can_be_cancelled() {
     let project = shop();
     let mut ui = Driver::open(&project, "dev");
     assert!(ui.type_ahead("3").waiting.is_empty());
-    assert!(matches!(ui.type_ahead("c").waiting[..], [highwater::tui::work::Job { task: Task::Read { .. }, .. }]));
+    assert!(matches!(
+        ui.type_ahead("c").waiting[..],
+        [highwater::tui::work::Job {
+            task: Task::Read { .. },
+            ..
+        }]
+    ));
     ui.type_ahead("ctrl-c").work().shows("(cancelled)");
     assert!(matches!(ui.effects.last(), Some(Effect::Cancel(_))));
     assert_eq!(ui.app.next_tick(), None);
@@ -202,16 +281,30 @@ fn a_heavy_scan_waits_for_its_key_and_can_be_cancelled() {
 fn the_demos_incidents_are_mended_from_the_keyboard() {
     let demo = Demo::start(&Cancel::default()).unwrap();
     let mut ui = Driver::with(demo.options(), demo.state_dir(), None, false);
-    ui.work().press("a").shows("Only copy of their history  fct_orders, fct_stock_levels").press("esc");
-    ui.shows("The watermark is").press("x y").shows("done in").press("esc");
+    ui.work()
+        .press("a")
+        .shows("Only copy of their history  fct_orders, fct_stock_levels")
+        .press("esc");
+    ui.shows("The watermark is")
+        .press("x y")
+        .shows("done in")
+        .press("esc");
     ui.press("j")
         .shows("Put the store first in the order key")
         .press("x y")
         .shows("done in")
         .press("esc")
         .shows("up to date");
-    ui.press("j j").shows("behind").press("x y").shows("agg_daily_traffic").press("esc").shows("up to date");
-    ui.press("j").shows("nothing new").press("x").shows("no fix is known");
+    ui.press("j j")
+        .shows("behind")
+        .press("x y")
+        .shows("agg_daily_traffic")
+        .press("esc")
+        .shows("up to date");
+    ui.press("j")
+        .shows("nothing new")
+        .press("x")
+        .shows("no fix is known");
     ui.press("/ till enter")
         .shows("1 empty and 1 thin")
         .press("x y")
@@ -232,8 +325,16 @@ fn a_model_that_is_not_built_opens_on_its_full_branch() {
         where 1 > {{ run_query('select max(n) from ' ~ this).rows[0][0] }} {% endif %}";
     project.write("models/fetched.sql", fetched);
     let mut ui = Driver::open(&project, "dev");
-    ui.press("2").shows("[full]").shows("select 1 as n").press("j").shows("[incremental]");
-    ui.press("k v").shows("[diff]").shows("A stand-in answered").shows("does not exist").shows("where 1 >");
+    ui.press("2")
+        .shows("[full]")
+        .shows("select 1 as n")
+        .press("j")
+        .shows("[incremental]");
+    ui.press("k v")
+        .shows("[diff]")
+        .shows("A stand-in answered")
+        .shows("does not exist")
+        .shows("where 1 >");
 }
 
 #[test]
@@ -249,7 +350,13 @@ fn a_repair_that_would_lose_rows_needs_its_tick() {
     ui.press("$ ctrl-a ctrl-k repair space plain space --from space 2020-01-01 enter y")
         .shows("refused")
         .shows("go on anyway");
-    assert_eq!(project.db.rows("select count(*) from analytics.plain"), ["800"]);
+    assert_eq!(
+        project.db.rows("select count(*) from analytics.plain"),
+        ["800"]
+    );
     ui.press("enter y").shows("success");
-    assert_eq!(project.db.rows("select count(*) from analytics.plain"), ["100"]);
+    assert_eq!(
+        project.db.rows("select count(*) from analytics.plain"),
+        ["100"]
+    );
 }

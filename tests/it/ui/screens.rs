@@ -19,7 +19,9 @@ impl Driver {
     #[track_caller]
     fn snap(&mut self, name: &str) -> &mut Self {
         let varying = Regex::new(r"\d{4}-\d\d-\d\d|\d\d-\d\d \d\d:\d\d|\d\d:\d\d(:\d\d(\.\d+)?)?|\b\d\dh\b|[A-Z][a-z]{2} \d\d\b|[\d.]+ kB|[◐◓◑◒]|_test_[0-9a-f]*").unwrap();
-        let mask = |found: &Captures| found[0].replace(|c: char| c.is_alphanumeric() || "◐◓◑◒".contains(c), "#");
+        let mask = |found: &Captures| {
+            found[0].replace(|c: char| c.is_alphanumeric() || "◐◓◑◒".contains(c), "#")
+        };
         insta::assert_snapshot!(name, varying.replace_all(&self.screen(), mask));
         self
     }
@@ -42,10 +44,15 @@ impl Driver {
 fn the_list_and_the_tabs() {
     let project = shop();
     project.db.sql("delete from analytics.orders where id between 400 and 470; create view public.board as select id from analytics.orders");
-    project.db.sql("update analytics.orders set amount = null where id = 3; analyze");
+    project
+        .db
+        .sql("update analytics.orders set amount = null where id = 3; analyze");
     project.db.sql("insert into raw.orders select id, 11, placed_at, _loaded_at from raw.orders where id = 799");
     project.write("models/注文.sql", ORDERS);
-    project.write("models/注文.yml", "models: [{name: 注文, config: {meta: {highwater: {ignore: [fails-in-dbt]}}}}]");
+    project.write(
+        "models/注文.yml",
+        "models: [{name: 注文, config: {meta: {highwater: {ignore: [fails-in-dbt]}}}}]",
+    );
     let mut ui = Driver::new(&project, "dev", false);
     ui.size = SMALL;
     ui.snap("loading").work_on(0);
@@ -62,27 +69,62 @@ fn the_list_and_the_tabs() {
     ui.press("v").snap("sql_full").press("v").snap("sql_diff");
     // What these two hold is the planner's and the warehouse's to say.
     let id = ui.app.list.current().unwrap().model.id;
-    let statements = Reading::Statements(vec!["begin".into(), "insert into t\nselect 1".into(), "commit".into()]);
+    let statements = Reading::Statements(vec![
+        "begin".into(),
+        "insert into t\nselect 1".into(),
+        "commit".into(),
+    ]);
     ui.type_ahead("v")
         .hears(News::Read(id, Topic::Statements, Ok(statements)))
         .snap("sql_statements")
         .press("v")
         .snap("sql_file");
     let steps = Reply {
-        rows: vec![vec![Some("Seq Scan on orders  (cost=0.00..1.00 rows=1 width=4)".into())]],
+        rows: vec![vec![Some(
+            "Seq Scan on orders  (cost=0.00..1.00 rows=1 width=4)".into(),
+        )]],
         ..Reply::default()
     };
-    ui.type_ahead("v").hears(News::Read(id, Topic::QueryPlan, Ok(Reading::QueryPlan(steps)))).snap("sql_query_plan");
-    ui.work().press("3").snap("check_unasked").press("b").snap("other_key").press("esc").size = (120, 35);
-    ui.press("c T").snap_small_too("check").press("4").snap("config").press("5").snap_small_too("days").size = SMALL;
-    ui.press("d").snap("drift").press("6").snap("lineage").press("a").snap("risks");
+    ui.type_ahead("v")
+        .hears(News::Read(
+            id,
+            Topic::QueryPlan,
+            Ok(Reading::QueryPlan(steps)),
+        ))
+        .snap("sql_query_plan");
+    ui.work()
+        .press("3")
+        .snap("check_unasked")
+        .press("b")
+        .snap("other_key")
+        .press("esc")
+        .size = (120, 35);
+    ui.press("c T")
+        .snap_small_too("check")
+        .press("4")
+        .snap("config")
+        .press("5")
+        .snap_small_too("days")
+        .size = SMALL;
+    ui.press("d")
+        .snap("drift")
+        .press("6")
+        .snap("lineage")
+        .press("a")
+        .snap("risks");
 }
 
 #[test]
 fn plans_progress_and_results() {
     let project = shop();
-    project.write("models/stg_orders.sql", "select id, amount * 2 as amount, placed_at, _loaded_at from raw.orders");
-    project.write("dbt_project.yml", "name: shop\nprofile: shop\nmodels: {shop: {daily: {+full_refresh: false}}}");
+    project.write(
+        "models/stg_orders.sql",
+        "select id, amount * 2 as amount, placed_at, _loaded_at from raw.orders",
+    );
+    project.write(
+        "dbt_project.yml",
+        "name: shop\nprofile: shop\nmodels: {shop: {daily: {+full_refresh: false}}}",
+    );
     project.db.sql("analyze");
     let mut ui = Driver::open(&project, "dev");
     // The Check tab lies behind the dialogs, as it says least.
@@ -91,27 +133,48 @@ fn plans_progress_and_results() {
     ui.snap_small_too("refresh_plan").press("j space").size = SMALL;
     ui.screen();
     ui.type_ahead("y");
-    for progress in
-        [Progress::Phase(Phase::Swapping), Progress::Rows(800), Progress::Blocked("pid 7 (ann, psql)".into())]
-    {
+    for progress in [
+        Progress::Phase(Phase::Swapping),
+        Progress::Rows(800),
+        Progress::Blocked("pid 7 (ann, psql)".into()),
+    ] {
         ui.hears(News::Write(WriteNews::Progress("orders".into(), progress)));
     }
-    ui.snap("progress").type_ahead("esc q").snap("quit").type_ahead("esc");
+    ui.snap("progress")
+        .type_ahead("esc q")
+        .snap("quit")
+        .type_ahead("esc");
     let wait = LockWait {
         model: "orders".into(),
         blocker: "pid 7 (ann, psql)".into(),
         keep_waiting: std::sync::mpsc::channel().0,
     };
-    let id = ui.waiting.iter().find(|job| job.id.lane == highwater::tui::work::Lane::Write).unwrap().id;
-    ui.give(Event::News(id, News::Write(WriteNews::LockWait(wait)).into()));
+    let id = ui
+        .waiting
+        .iter()
+        .find(|job| job.id.lane == highwater::tui::work::Lane::Write)
+        .unwrap()
+        .id;
+    ui.give(Event::News(
+        id,
+        News::Write(WriteNews::LockWait(wait)).into(),
+    ));
     ui.snap("lock_wait").work().snap("result").press("esc");
     ui.now = jiff::Timestamp::now() + Duration::from_secs(630);
-    ui.press("7").snap("history").press("u").snap("undo_plan").press("esc");
+    ui.press("7")
+        .snap("history")
+        .press("u")
+        .snap("undo_plan")
+        .press("esc");
 
     project.db.sql("delete from analytics.orders where id > 790; insert into analytics.orders select * from analytics.orders where id = 5");
     ui.press("D").snap("dedupe_plan").press("y esc");
     project.db.sql("delete from raw.orders where id < 400");
-    ui.press("p").snap("repair_plan").press("esc i").snap("idempotency_plan").press("esc");
+    ui.press("p")
+        .snap("repair_plan")
+        .press("esc i")
+        .snap("idempotency_plan")
+        .press("esc");
     ui.press("$ -f enter y").snap("refusal");
 }
 
@@ -122,15 +185,42 @@ fn production_and_the_small_dialogs() {
     add_order(&project, 900);
     let mut ui = Driver::open(&project, "dev");
     ui.press("3 ?").snap_small_too("help").size = SMALL;
-    ui.press("esc : ref").snap("palette").press("esc C").snap("themes").press("esc t").snap("targets");
-    ui.press("enter j r").snap("locked").press("! ord").snap("unlocked").press("esc");
-    ui.press("$ --nope enter").snap("command_mistyped").press("esc o");
-    ui.press("; 1 ctrl-r").snap("console_refusal").press("ctrl-a ctrl-k backspace");
+    ui.press("esc : ref")
+        .snap("palette")
+        .press("esc C")
+        .snap("themes")
+        .press("esc t")
+        .snap("targets");
+    ui.press("enter j r")
+        .snap("locked")
+        .press("! ord")
+        .snap("unlocked")
+        .press("esc");
+    ui.press("$ --nope enter")
+        .snap("command_mistyped")
+        .press("esc o");
+    ui.press("; 1 ctrl-r")
+        .snap("console_refusal")
+        .press("ctrl-a ctrl-k backspace");
     ui.give(Event::Paste(", id\nlimit 3;".into()));
-    ui.press("enter").shows("3 rows").snap("console").press("esc");
-    for (sql, error) in [("select max(placed_at)\nfrom orders", None), ("select nope", Some("no such column".into()))] {
-        let (started, elapsed, query_id) = (ui.now, Duration::from_millis(12), Some("01b2-0000".into()));
-        ui.give(Event::Sent(Sent { sql: sql.into(), started, elapsed, rows: Some(1), query_id, error }));
+    ui.press("enter")
+        .shows("3 rows")
+        .snap("console")
+        .press("esc");
+    for (sql, error) in [
+        ("select max(placed_at)\nfrom orders", None),
+        ("select nope", Some("no such column".into())),
+    ] {
+        let (started, elapsed, query_id) =
+            (ui.now, Duration::from_millis(12), Some("01b2-0000".into()));
+        ui.give(Event::Sent(Sent {
+            sql: sql.into(),
+            started,
+            elapsed,
+            rows: Some(1),
+            query_id,
+            error,
+        }));
     }
     ui.press("L").snap("log").press("enter").snap("statement");
 }
@@ -138,10 +228,16 @@ fn production_and_the_small_dialogs() {
 #[test]
 fn empty_offline_and_broken() {
     let project = Project::new(&[("models/plain.sql", "select 1")]);
-    let open = |target| Driver { size: SMALL, ..Driver::open(&project, target) };
+    let open = |target| Driver {
+        size: SMALL,
+        ..Driver::open(&project, target)
+    };
     open("dev").snap("empty");
 
-    project.write("models/orders.sql", &ORDERS.replace("{% endif %}", "{% endfi %}"));
+    project.write(
+        "models/orders.sql",
+        &ORDERS.replace("{% endif %}", "{% endfi %}"),
+    );
     open("dev").snap("broken_model");
 
     project.write("models/stg_orders.sql", "select 1");

@@ -12,7 +12,12 @@ impl Reader<'_> {
         self.in_each_branch(group, |select| {
             let first = self.items(select)?.into_iter().next()?;
             match &self.outline.selects[select].sources[..] {
-                [Source { target: Target::Query(open), .. }] if self.outline.text(first.expression.clone()) == "*" => {
+                [
+                    Source {
+                        target: Target::Query(open),
+                        ..
+                    },
+                ] if self.outline.text(first.expression.clone()) == "*" => {
                     self.first_column(Some(*open))
                 }
                 _ => self.value_of(&first, select),
@@ -20,12 +25,21 @@ impl Reader<'_> {
         })
     }
 
-    pub(super) fn column(&self, select: usize, qualifier: Option<&str>, name: &str) -> Option<Term> {
+    pub(super) fn column(
+        &self,
+        select: usize,
+        qualifier: Option<&str>,
+        name: &str,
+    ) -> Option<Term> {
         let sources = &self.outline.selects[select].sources;
         self.spend(sources.len())?;
-        let is_named = |source: &&Source| qualifier.is_none() || source.alias.as_deref() == qualifier;
-        let mut found: Vec<Term> =
-            sources.iter().filter(is_named).filter_map(|from| self.in_source(from, name)).collect();
+        let is_named =
+            |source: &&Source| qualifier.is_none() || source.alias.as_deref() == qualifier;
+        let mut found: Vec<Term> = sources
+            .iter()
+            .filter(is_named)
+            .filter_map(|from| self.in_source(from, name))
+            .collect();
         // A table may or may not have the column, but a subquery that works out a cutoff under this name does.
         let is_cutoff = |term: &Term| matches!(term.base, Base::Mark(_) | Base::Clock);
         if found.iter().any(is_cutoff) {
@@ -54,36 +68,70 @@ impl Reader<'_> {
                     .iter()
                     .take_while(|item| !self.has_star(item))
                     .position(|item| item.name.as_deref() == Some(name));
-                let term = self.in_each_branch(Some(open), |select| self.output(select, name, position));
+                let term =
+                    self.in_each_branch(Some(open), |select| self.output(select, name, position));
                 let is_union = self.outline.selects_in(Some(open)).len() > 1;
-                let term = term.or_else(|| (is_union && !source.is_own_table(self.outline)).then(|| untraced(name)))?;
-                Some(Term { joined: Some(source.aliased_span.clone()), ..term })
+                let term = term.or_else(|| {
+                    (is_union && !source.is_own_table(self.outline)).then(|| untraced(name))
+                })?;
+                Some(Term {
+                    joined: Some(source.aliased_span.clone()),
+                    ..term
+                })
             }
         }
     }
 
     fn in_each_branch(&self, group: Group, read: impl Fn(usize) -> Option<Term>) -> Option<Term> {
         let selects = self.outline.selects_in(group);
-        self.deeper(|| Term::either(Term::understood(selects.iter().map(|select| read(*select)).collect())?))
+        self.deeper(|| {
+            Term::either(Term::understood(
+                selects.iter().map(|select| read(*select)).collect(),
+            )?)
+        })
     }
 
     /// A select's column at that position, or else of that name. `None` if it has none.
     fn output(&self, select: usize, name: &str, position: Option<usize>) -> Option<Term> {
         let items = self.items(select)?;
-        let placed = position.and_then(|position| items.iter().take_while(|item| !self.has_star(item)).nth(position));
-        if let Some(item) = placed.or_else(|| items.iter().find(|item| item.name.as_deref() == Some(name))) {
-            let is_derived =
-                |term: &Term| matches!(term.base, Base::Input { .. }) && term.shift != Some(Shift::default());
-            return self.value_of(item, select).filter(|term| !is_derived(term)).or_else(|| Some(untraced(name)));
+        let placed = position.and_then(|position| {
+            items
+                .iter()
+                .take_while(|item| !self.has_star(item))
+                .nth(position)
+        });
+        if let Some(item) =
+            placed.or_else(|| items.iter().find(|item| item.name.as_deref() == Some(name)))
+        {
+            let is_derived = |term: &Term| {
+                matches!(term.base, Base::Input { .. }) && term.shift != Some(Shift::default())
+            };
+            return self
+                .value_of(item, select)
+                .filter(|term| !is_derived(term))
+                .or_else(|| Some(untraced(name)));
         }
         let mut stars = items.iter().filter(|item| self.has_star(item));
-        stars.find_map(|star| self.column(select, self.outline.name(star.expression.start).as_deref(), name))
+        stars.find_map(|star| {
+            self.column(
+                select,
+                self.outline.name(star.expression.start).as_deref(),
+                name,
+            )
+        })
     }
 
     /// `*` or `table.*`.
     fn has_star(&self, item: &Item) -> bool {
         let start = item.expression.start;
-        self.outline.is(if self.outline.is(start + 1, &["."]) { start + 2 } else { start }, &["*"])
+        self.outline.is(
+            if self.outline.is(start + 1, &["."]) {
+                start + 2
+            } else {
+                start
+            },
+            &["*"],
+        )
     }
 
     fn value_of(&self, item: &Item, select: usize) -> Option<Term> {
@@ -91,7 +139,11 @@ impl Reader<'_> {
         let query = &self.outline.selects[select];
         term.is_grouped |= query.is_grouped;
         // `order by x desc limit 1` is another way to write `max(x)`.
-        let order = self.outline.plain_text(query.order_by.clone()).to_ascii_lowercase().replace("nulls last ", "");
+        let order = self
+            .outline
+            .plain_text(query.order_by.clone())
+            .to_ascii_lowercase()
+            .replace("nulls last ", "");
         if let Base::Own(column) = &term.base
             && let Some(key) = order.strip_suffix(" desc limit 1 ")
             && (key == "1" || key.trim_matches('"').eq_ignore_ascii_case(column))
@@ -109,5 +161,8 @@ impl Reader<'_> {
 
 /// A column that cannot be followed any further.
 fn untraced(name: &str) -> Term {
-    Term::new(Base::Input { column: name.to_owned(), relation: None })
+    Term::new(Base::Input {
+        column: name.to_owned(),
+        relation: None,
+    })
 }

@@ -14,11 +14,16 @@ const CLOCKS: [&str; 10] = [
 
 /// Whether this bare word, with no parentheses, reads the clock.
 pub fn is_clock(word: &str) -> bool {
-    ["current_date", "current_timestamp", "localtimestamp"].iter().any(|clock| clock.eq_ignore_ascii_case(word))
+    ["current_date", "current_timestamp", "localtimestamp"]
+        .iter()
+        .any(|clock| clock.eq_ignore_ascii_case(word))
 }
 
 pub fn clock(function: &str) -> Term {
-    Term { is_date: function.eq_ignore_ascii_case("current_date"), ..Term::new(Base::Clock) }
+    Term {
+        is_date: function.eq_ignore_ascii_case("current_date"),
+        ..Term::new(Base::Clock)
+    }
 }
 
 fn name_and_arguments(function: &Function) -> Option<(String, Vec<&Expr>)> {
@@ -30,12 +35,17 @@ fn name_and_arguments(function: &Function) -> Option<(String, Vec<&Expr>)> {
         FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => Some(expr),
         _ => None,
     });
-    Some((function.name.to_string().to_ascii_lowercase(), expressions.collect::<Option<_>>()?))
+    Some((
+        function.name.to_string().to_ascii_lowercase(),
+        expressions.collect::<Option<_>>()?,
+    ))
 }
 
 /// The unit, the earlier time and the later time of a `datediff`.
 pub fn date_difference(expr: &Expr) -> Option<(Shift, &Expr, &Expr)> {
-    let Expr::Function(function) = expr else { return None };
+    let Expr::Function(function) = expr else {
+        return None;
+    };
     let (name, arguments) = name_and_arguments(function)?;
     match (&*name, &arguments[..]) {
         ("datediff" | "timediff" | "timestampdiff", [unit, earlier, later]) => {
@@ -62,18 +72,38 @@ impl Reader<'_> {
             }
             ("add_months", [time, count]) => moved(time, "month", count),
             ("date_add", [time, by]) => Some(term(time)?.shifted(Shift::of(by))),
-            ("date_subtract", [time, by]) => Some(term(time)?.shifted(Shift::of(by).map(|by| by.times(-1.0)))),
-            ("date" | "to_date" | "try_to_date", [time, ..]) => Some(Term { is_date: true, ..term(time)? }),
+            ("date_subtract", [time, by]) => {
+                Some(term(time)?.shifted(Shift::of(by).map(|by| by.times(-1.0))))
+            }
+            ("date" | "to_date" | "try_to_date", [time, ..]) => Some(Term {
+                is_date: true,
+                ..term(time)?
+            }),
             ("date_trunc" | "date_bin", [_, time, ..])
             | ("convert_timezone" | "timezone", [.., time])
-            | ("trunc" | "time_slice" | "nullif" | "to_char" | "to_varchar" | "to_number", [time, ..]) => term(time),
+            | (
+                "trunc" | "time_slice" | "nullif" | "to_char" | "to_varchar" | "to_number",
+                [time, ..],
+            ) => term(time),
             (_, [time, ..]) if name.trim_start_matches("try_").starts_with("to_timestamp") => {
-                Some(Term { is_date: false, ..term(time)? })
+                Some(Term {
+                    is_date: false,
+                    ..term(time)?
+                })
             }
-            ("zeroifnull", [value]) => Some(Term { has_fallback: true, ..term(value)? }),
+            ("zeroifnull", [value]) => Some(Term {
+                has_fallback: true,
+                ..term(value)?
+            }),
             ("coalesce" | "nvl" | "ifnull", [first, rest @ ..]) => match term(first)? {
                 // Whatever stands in for an empty table, the watermark decides from then on.
-                mark @ Term { base: Base::Mark(_), .. } => Some(Term { has_fallback: !rest.is_empty(), ..mark }),
+                mark @ Term {
+                    base: Base::Mark(_),
+                    ..
+                } => Some(Term {
+                    has_fallback: !rest.is_empty(),
+                    ..mark
+                }),
                 first => Term::either([vec![first], all(rest)?].concat()),
             },
             ("iff", [_, results @ ..]) => Term::either(all(results)?),
@@ -97,17 +127,28 @@ impl Reader<'_> {
         let had_fallback = terms.iter().any(|term| term.has_fallback);
         let term = Term::either(terms)?;
         let has_fallback = had_fallback || (skips_nulls && term.has_fallback);
-        Some(Term { shift: term.shift.filter(|_| keeps_shift), has_fallback, ..term })
+        Some(Term {
+            shift: term.shift.filter(|_| keeps_shift),
+            has_fallback,
+            ..term
+        })
     }
 }
 
 fn aggregate(name: &str, value: Term) -> Option<Term> {
     let value = match value.base {
-        Base::Own(column) if name == "max" => Term { base: Base::Mark(column), has_fallback: false, ..value },
+        Base::Own(column) if name == "max" => Term {
+            base: Base::Mark(column),
+            has_fallback: false,
+            ..value
+        },
         // The lowest of several groups' watermarks lies an unknown way behind the highest.
         Base::Mark(_) if value.is_grouped && name != "max" => value.shifted(None),
         Base::Mark(_) | Base::Clock | Base::Fixed => value,
         Base::Own(_) | Base::Input { .. } => return None,
     };
-    Some(Term { is_grouped: false, ..value })
+    Some(Term {
+        is_grouped: false,
+        ..value
+    })
 }

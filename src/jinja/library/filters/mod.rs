@@ -18,27 +18,53 @@ pub const NAMES: [&str; 55] = [
 
 pub fn filter(name: &str, value: &Value, args: &Args) -> Result<Value> {
     let result = match name {
-        "default" | "d" if value.is_undefined() || (args.flag(1, "boolean", false) && !value.is_true()) => {
-            Some(args.get(0, "default_value").cloned().unwrap_or_else(|| "".into()))
+        "default" | "d"
+            if value.is_undefined() || (args.flag(1, "boolean", false) && !value.is_true()) =>
+        {
+            Some(
+                args.get(0, "default_value")
+                    .cloned()
+                    .unwrap_or_else(|| "".into()),
+            )
         }
         "default" | "d" | "as_bool" | "as_native" | "as_number" | "as_text" => Some(value.clone()),
         "is_list" => Some(matches!(value, Value::List(_)).into()),
         "length" | "count" => match value.length() {
             Some(length) => Some(length.into()),
-            None => return fail(format!("a value of type {} has no length", value.type_name())),
+            None => {
+                return fail(format!(
+                    "a value of type {} has no length",
+                    value.type_name()
+                ));
+            }
         },
         "attr" => {
             let name = args.text(0, "name")?;
-            let is_key = value.as_dict().is_some_and(|dict| dict.get_str(name).is_some());
-            Some(value.attribute(name).filter(|_| !is_key).unwrap_or_else(|| Value::undefined(name)))
+            let is_key = value
+                .as_dict()
+                .is_some_and(|dict| dict.get_str(name).is_some());
+            Some(
+                value
+                    .attribute(name)
+                    .filter(|_| !is_key)
+                    .unwrap_or_else(|| Value::undefined(name)),
+            )
         }
         _ => None,
     };
-    limits::touch(value.as_str().filter(|_| result.is_none()).map_or(0, str::len));
+    limits::touch(
+        value
+            .as_str()
+            .filter(|_| result.is_none())
+            .map_or(0, str::len),
+    );
     let families = [text::filter, sequences::filter, numbers::filter];
-    let from_family = || families.iter().find_map(|family| family(name, value, args).transpose());
-    result
-        .map(Ok)
-        .or_else(from_family)
-        .unwrap_or_else(|| Err(Diagnostic::project(format!("there is no filter named `{name}`")).suggest(name, NAMES)))
+    let from_family = || {
+        families
+            .iter()
+            .find_map(|family| family(name, value, args).transpose())
+    };
+    result.map(Ok).or_else(from_family).unwrap_or_else(|| {
+        Err(Diagnostic::project(format!("there is no filter named `{name}`")).suggest(name, NAMES))
+    })
 }

@@ -35,17 +35,33 @@ pub fn filter(name: &str, value: &Value, args: &Args) -> Result<Option<Value>> {
         "sum" => {
             let start = args.get(1, "start").cloned().unwrap_or(Value::Int(0));
             let items = fields(value, args.given(0, "attribute"))?;
-            items.iter().try_fold(start, |total, item| total.operate(Operator::Add, item))?
+            items
+                .iter()
+                .try_fold(start, |total, item| total.operate(Operator::Add, item))?
         }
         "map" => Generator::of(map(value, args)?),
-        "select" | "reject" | "selectattr" | "rejectattr" => Generator::of(select(name, value, args)?),
+        "select" | "reject" | "selectattr" | "rejectattr" => {
+            Generator::of(select(name, value, args)?)
+        }
         "sort" => {
-            let keyed = keyed(value, args.given(2, "attribute"), args.flag(1, "case_sensitive", false))?;
-            Value::list(Value::sort_by_keys(keyed, args.flag(0, "reverse", false))?.into_iter().map(|(_, item)| item))
+            let keyed = keyed(
+                value,
+                args.given(2, "attribute"),
+                args.flag(1, "case_sensitive", false),
+            )?;
+            Value::list(
+                Value::sort_by_keys(keyed, args.flag(0, "reverse", false))?
+                    .into_iter()
+                    .map(|(_, item)| item),
+            )
         }
         "unique" => {
             let (seen, mut firsts) = (Dict::default(), Vec::new());
-            for (key, item) in keyed(value, args.given(1, "attribute"), args.flag(0, "case_sensitive", false))? {
+            for (key, item) in keyed(
+                value,
+                args.given(1, "attribute"),
+                args.flag(0, "case_sensitive", false),
+            )? {
                 if seen.get(&key).is_none() {
                     seen.insert(key.hashable()?, Value::None);
                     firsts.push(item);
@@ -54,10 +70,22 @@ pub fn filter(name: &str, value: &Value, args: &Args) -> Result<Option<Value>> {
             Generator::of(firsts)
         }
         "min" | "max" => {
-            let beats = Some(if name == "min" { Ordering::Less } else { Ordering::Greater });
+            let beats = Some(if name == "min" {
+                Ordering::Less
+            } else {
+                Ordering::Greater
+            });
             let mut best: Option<(Value, Value)> = None;
-            for next in keyed(value, args.given(1, "attribute"), args.flag(0, "case_sensitive", false))? {
-                if best.as_ref().map_or(Ok(beats), |best| next.0.order(&best.0))? == beats {
+            for next in keyed(
+                value,
+                args.given(1, "attribute"),
+                args.flag(0, "case_sensitive", false),
+            )? {
+                if best
+                    .as_ref()
+                    .map_or(Ok(beats), |best| next.0.order(&best.0))?
+                    == beats
+                {
                     best = Some(next);
                 }
             }
@@ -66,9 +94,19 @@ pub fn filter(name: &str, value: &Value, args: &Args) -> Result<Option<Value>> {
         "items" if value.is_undefined() => Generator::of(Vec::new()),
         "items" => Generator::of(pairs(name, value)?),
         "dictsort" => {
-            let part = Value::from(usize::from(args.optional_text(1, "by").as_deref() == Some("value")));
-            let keyed = keyed(&pairs(name, value)?.into(), Some(&part), args.flag(0, "case_sensitive", false))?;
-            Value::list(Value::sort_by_keys(keyed, args.flag(2, "reverse", false))?.into_iter().map(|(_, pair)| pair))
+            let part = Value::from(usize::from(
+                args.optional_text(1, "by").as_deref() == Some("value"),
+            ));
+            let keyed = keyed(
+                &pairs(name, value)?.into(),
+                Some(&part),
+                args.flag(0, "case_sensitive", false),
+            )?;
+            Value::list(
+                Value::sort_by_keys(keyed, args.flag(2, "reverse", false))?
+                    .into_iter()
+                    .map(|(_, pair)| pair),
+            )
         }
         "groupby" => group_by(value, args)?,
         "batch" | "slice" => Generator::of(cut(name, value.iterate()?, args)?),
@@ -78,41 +116,65 @@ pub fn filter(name: &str, value: &Value, args: &Args) -> Result<Option<Value>> {
 
 fn pairs(filter: &str, mapping: &Value) -> Result<Vec<Value>> {
     let Some(entries) = mapping.defined()?.entries() else {
-        return fail(format!("`{filter}` takes a dict, not {}", mapping.type_name()));
+        return fail(format!(
+            "`{filter}` takes a dict, not {}",
+            mapping.type_name()
+        ));
     };
     limits::items(entries.len())?;
-    Ok(entries.into_iter().map(|(key, value)| Value::tuple([key, value])).collect())
+    Ok(entries
+        .into_iter()
+        .map(|(key, value)| Value::tuple([key, value]))
+        .collect())
 }
 
 /// Follows a path such as `config.tags.0` from an item.
 fn field(item: &Value, path: &Value, default: Option<&Value>) -> Result<Value> {
     let Some(path) = path.as_str() else {
-        return Ok(item.item(path).or_else(|| default.cloned()).unwrap_or(Value::UNDEFINED));
+        return Ok(item
+            .item(path)
+            .or_else(|| default.cloned())
+            .unwrap_or(Value::UNDEFINED));
     };
     path.split('.').try_fold(item.clone(), |owner, step| {
-        let key = step.parse::<usize>().map_or_else(|_| step.into(), Value::from);
-        Ok(owner.defined()?.item(&key).or_else(|| default.cloned()).unwrap_or_else(|| Value::undefined(step)))
+        let key = step
+            .parse::<usize>()
+            .map_or_else(|_| step.into(), Value::from);
+        Ok(owner
+            .defined()?
+            .item(&key)
+            .or_else(|| default.cloned())
+            .unwrap_or_else(|| Value::undefined(step)))
     })
 }
 
 fn fields(items: &Value, path: Option<&Value>) -> Result<Vec<Value>> {
     let items = items.iterate()?;
-    path.map_or(Ok(items.clone()), |path| items.iter().map(|item| field(item, path, None)).collect())
+    path.map_or(Ok(items.clone()), |path| {
+        items.iter().map(|item| field(item, path, None)).collect()
+    })
 }
 
 fn folded(key: Value, case_sensitive: bool) -> Value {
-    key.as_str().filter(|_| !case_sensitive).map(|text| text.to_lowercase().into()).unwrap_or(key)
+    key.as_str()
+        .filter(|_| !case_sensitive)
+        .map(|text| text.to_lowercase().into())
+        .unwrap_or(key)
 }
 
 /// Each item after the key that it is compared by. Commas in the path make a key of several fields.
 fn keyed(items: &Value, path: Option<&Value>, case_sensitive: bool) -> Result<Vec<(Value, Value)>> {
-    let key = |item: &Value, path: &Value| field(item, path, None).map(|key| folded(key, case_sensitive));
+    let key =
+        |item: &Value, path: &Value| field(item, path, None).map(|key| folded(key, case_sensitive));
     let with_key = |item: Value| {
         let key = match path {
             None => folded(item.clone(), case_sensitive),
-            Some(Value::Str(paths)) if paths.contains(',') => {
-                Value::Tuple(paths.split(',').map(|path| key(&item, &path.into())).collect::<Result<_>>()?)
-            }
+            Some(Value::Str(paths)) if paths.contains(',') => Value::Tuple(
+                paths
+                    .split(',')
+                    .map(|path| key(&item, &path.into()))
+                    .collect::<Result<_>>()?,
+            ),
             Some(path) => key(&item, path)?,
         };
         Ok((key, item))
@@ -122,27 +184,47 @@ fn keyed(items: &Value, path: Option<&Value>, case_sensitive: bool) -> Result<Ve
 
 /// Jinja2 takes anything false for an empty sequence here.
 fn items_if_any(value: &Value) -> Result<Vec<Value>> {
-    if value.is_true() { value.iterate() } else { Ok(Vec::new()) }
+    if value.is_true() {
+        value.iterate()
+    } else {
+        Ok(Vec::new())
+    }
 }
 
 fn map(value: &Value, args: &Args) -> Result<Vec<Value>> {
     let items = items_if_any(value)?;
     if let (Some(path), []) = (args.keyword("attribute"), &args.positional[..]) {
         let default = args.keyword("default").filter(|default| !default.is_none());
-        return items.iter().map(|item| field(item, path, default)).collect();
+        return items
+            .iter()
+            .map(|item| field(item, path, default))
+            .collect();
     }
     let (name, rest) = (args.text(0, "name")?, args.skip(1));
-    limits::nested(|| items.iter().map(|item| super::filter(name, item, &rest)).collect())
+    limits::nested(|| {
+        items
+            .iter()
+            .map(|item| super::filter(name, item, &rest))
+            .collect()
+    })
 }
 
 fn select(name: &str, value: &Value, args: &Args) -> Result<Vec<Value>> {
-    let path = name.ends_with("attr").then(|| args.required(0, "attribute")).transpose()?;
+    let path = name
+        .ends_with("attr")
+        .then(|| args.required(0, "attribute"))
+        .transpose()?;
     let test_at = usize::from(path.is_some());
-    let (test_name, rest) = (args.positional.get(test_at).map(Value::to_string), args.skip(test_at + 1));
+    let (test_name, rest) = (
+        args.positional.get(test_at).map(Value::to_string),
+        args.skip(test_at + 1),
+    );
     let mut kept = Vec::new();
     for item in items_if_any(value)? {
         let subject = path.map_or_else(|| Ok(item.clone()), |path| field(&item, path, None))?;
-        let passes = test_name.as_ref().map_or(Ok(subject.is_true()), |name| test(name, &subject, &rest))?;
+        let passes = test_name
+            .as_ref()
+            .map_or(Ok(subject.is_true()), |name| test(name, &subject, &rest))?;
         if passes == name.starts_with("select") {
             kept.push(item);
         }
@@ -152,14 +234,36 @@ fn select(name: &str, value: &Value, args: &Args) -> Result<Vec<Value>> {
 
 fn group_by(value: &Value, args: &Args) -> Result<Value> {
     let (path, default) = (args.required(0, "attribute")?, args.given(1, "default"));
-    let with_key = |item| Ok((folded(field(&item, path, default)?, args.flag(2, "case_sensitive", false)), item));
-    let sorted = Value::sort_by_keys(value.iterate()?.into_iter().map(with_key).collect::<Result<_>>()?, false)?;
+    let with_key = |item| {
+        Ok((
+            folded(
+                field(&item, path, default)?,
+                args.flag(2, "case_sensitive", false),
+            ),
+            item,
+        ))
+    };
+    let sorted = Value::sort_by_keys(
+        value
+            .iterate()?
+            .into_iter()
+            .map(with_key)
+            .collect::<Result<_>>()?,
+        false,
+    )?;
     let group = |run: &[(Value, Value)]| {
         let items: List = run.iter().map(|(_, item)| item.clone()).collect();
         let key = field(&items.get(0).unwrap_or_default(), path, default)?;
-        Ok(Value::object(Group(Value::tuple([key, Value::List(items)]))))
+        Ok(Value::object(Group(Value::tuple([
+            key,
+            Value::List(items),
+        ]))))
     };
-    sorted.chunk_by(|a, b| a.0 == b.0).map(group).collect::<Result<_>>().map(Value::List)
+    sorted
+        .chunk_by(|a, b| a.0 == b.0)
+        .map(group)
+        .collect::<Result<_>>()
+        .map(Value::List)
 }
 
 /// A pair whose halves also have names.
@@ -171,7 +275,12 @@ impl Object for Group {
     }
 
     fn attribute(&self, name: &str) -> Option<Value> {
-        self.0.item(&["grouper", "list"].iter().position(|half| *half == name)?.into())
+        self.0.item(
+            &["grouper", "list"]
+                .iter()
+                .position(|half| *half == name)?
+                .into(),
+        )
     }
 
     fn item(&self, key: &Value) -> Option<Value> {
@@ -189,7 +298,15 @@ impl Object for Group {
 
 /// `batch` makes lists of a given size, and `slice` a given number of lists.
 fn cut(filter: &str, items: Vec<Value>, args: &Args) -> Result<Vec<Value>> {
-    let count = args.count_or(0, if filter == "batch" { "linecount" } else { "slices" }, 0)?;
+    let count = args.count_or(
+        0,
+        if filter == "batch" {
+            "linecount"
+        } else {
+            "slices"
+        },
+        0,
+    )?;
     if count == 0 {
         return fail(format!("`{filter}` needs a count above zero"));
     }
@@ -201,7 +318,12 @@ fn cut(filter: &str, items: Vec<Value>, args: &Args) -> Result<Vec<Value>> {
         (items.chunks(count).map(<[_]>::len).collect(), count)
     } else {
         let (least, longer) = (items.len() / count, items.len() % count);
-        ((0..count).map(|index| least + usize::from(index < longer)).collect(), least + 1)
+        (
+            (0..count)
+                .map(|index| least + usize::from(index < longer))
+                .collect(),
+            least + 1,
+        )
     };
     let mut items = items.into_iter();
     let part = |size: usize| {

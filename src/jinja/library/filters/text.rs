@@ -11,41 +11,87 @@ pub fn filter(name: &str, value: &Value, args: &Args) -> Result<Option<Value>> {
         "lower" => |text, _| Ok(text.to_lowercase()),
         "upper" => |text, _| Ok(text.to_uppercase()),
         "capitalize" => |text, _| Ok(strings::recase(text, |previous| previous.is_none())),
-        "title" => |text, _| Ok(strings::recase(text, |c| c.is_none_or(|c| c.is_whitespace() || "-({[<".contains(c)))),
-        "trim" => |text, args| Ok(strings::strip(text, "strip", args.optional_text(0, "chars").as_deref()).to_owned()),
+        "title" => |text, _| {
+            Ok(strings::recase(text, |c| {
+                c.is_none_or(|c| c.is_whitespace() || "-({[<".contains(c))
+            }))
+        },
+        "trim" => |text, args| {
+            Ok(strings::strip(text, "strip", args.optional_text(0, "chars").as_deref()).to_owned())
+        },
         "center" => |text, args| strings::pad(text, "center", args.count_or(0, "width", 80)?, ' '),
         "replace" => |text, args| {
-            strings::replace(text, &args.required(0, "old")?.to_string(), &args.required(1, "new")?.to_string(), args)
+            strings::replace(
+                text,
+                &args.required(0, "old")?.to_string(),
+                &args.required(1, "new")?.to_string(),
+                args,
+            )
         },
         "format" => |text, args| {
             let named = (!args.named.is_empty()).then(|| Value::dict(args.named.iter().cloned()));
-            percent_format(text, &named.unwrap_or_else(|| Value::tuple(&args.positional)))
+            percent_format(
+                text,
+                &named.unwrap_or_else(|| Value::tuple(&args.positional)),
+            )
         },
         "indent" => indent,
         "truncate" => truncate,
         "escape" | "e" | "forceescape" => |text, _| {
-            let entities = [('&', "&amp;"), ('<', "&lt;"), ('>', "&gt;"), ('\'', "&#39;"), ('"', "&#34;")];
-            Ok(entities.iter().fold(text.to_owned(), |text, (c, entity)| text.replace(*c, entity)))
+            let entities = [
+                ('&', "&amp;"),
+                ('<', "&lt;"),
+                ('>', "&gt;"),
+                ('\'', "&#39;"),
+                ('"', "&#34;"),
+            ];
+            Ok(entities.iter().fold(text.to_owned(), |text, (c, entity)| {
+                text.replace(*c, entity)
+            }))
         },
         "urlencode" => |text, _| {
             let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_.-~/".contains(&byte);
-            Ok(text.bytes().map(|b| if is_plain(b) { char::from(b).into() } else { format!("%{b:02X}") }).collect())
+            Ok(text
+                .bytes()
+                .map(|b| {
+                    if is_plain(b) {
+                        char::from(b).into()
+                    } else {
+                        format!("%{b:02X}")
+                    }
+                })
+                .collect())
         },
         "wordcount" => {
             let text = value.to_string();
-            let words = text.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty());
+            let words = text
+                .split(|c: char| !c.is_alphanumeric() && c != '_')
+                .filter(|word| !word.is_empty());
             return Ok(Some(words.count().into()));
         }
         "pprint" => return Ok(Some(value.repr().into())),
         "tojson" => {
-            let indent = args.given(0, "indent").map(|_| args.count_or(0, "indent", 0)).transpose()?;
-            let text = json::dumps(value, json::Style { sort_keys: true, indent })?;
-            let escape = |text: String, c: char| text.replace(c, &format!("\\u{:04x}", u32::from(c)));
+            let indent = args
+                .given(0, "indent")
+                .map(|_| args.count_or(0, "indent", 0))
+                .transpose()?;
+            let text = json::dumps(
+                value,
+                json::Style {
+                    sort_keys: true,
+                    indent,
+                },
+            )?;
+            let escape =
+                |text: String, c: char| text.replace(c, &format!("\\u{:04x}", u32::from(c)));
             return Ok(Some("<>&'".chars().fold(text, escape).into()));
         }
         _ => return Ok(None),
     };
-    let changed = value.as_str().map_or_else(|| change(&value.to_string(), args), |text| change(text, args))?;
+    let changed = value.as_str().map_or_else(
+        || change(&value.to_string(), args),
+        |text| change(text, args),
+    )?;
     limits::text(changed.len()).map(|()| Some(changed.into()))
 }
 
@@ -57,20 +103,39 @@ fn indent(text: &str, args: &Args) -> Result<String> {
     let (first, blank) = (args.flag(1, "first", false), args.flag(2, "blank", false));
     let (text, mut out) = (format!("{text}\n"), String::new());
     for (index, line) in strings::lines(&text, false).into_iter().enumerate() {
-        let is_indented = if index == 0 { first } else { blank || !line.is_empty() };
-        out.extend([if index == 0 { "" } else { "\n" }, if is_indented { &margin } else { "" }, line]);
+        let is_indented = if index == 0 {
+            first
+        } else {
+            blank || !line.is_empty()
+        };
+        out.extend([
+            if index == 0 { "" } else { "\n" },
+            if is_indented { &margin } else { "" },
+            line,
+        ]);
         limits::fits(out.len())?;
     }
     Ok(out)
 }
 
 fn truncate(text: &str, args: &Args) -> Result<String> {
-    let (length, leeway) = (args.count_or(0, "length", 255)?, args.count_or(3, "leeway", 5)?);
+    let (length, leeway) = (
+        args.count_or(0, "length", 255)?,
+        args.count_or(3, "leeway", 5)?,
+    );
     if text.chars().count() <= length.saturating_add(leeway) {
         return Ok(text.to_owned());
     }
     let end = args.optional_text(2, "end").unwrap_or_else(|| "...".into());
-    let kept: String = text.chars().take(length.saturating_sub(end.chars().count())).collect();
-    let whole_words = kept.rsplit_once(' ').filter(|_| !args.flag(1, "killwords", false));
-    Ok(format!("{}{end}", whole_words.map_or(&*kept, |(words, _)| words)))
+    let kept: String = text
+        .chars()
+        .take(length.saturating_sub(end.chars().count()))
+        .collect();
+    let whole_words = kept
+        .rsplit_once(' ')
+        .filter(|_| !args.flag(1, "killwords", false));
+    Ok(format!(
+        "{}{end}",
+        whole_words.map_or(&*kept, |(words, _)| words)
+    ))
 }

@@ -11,10 +11,13 @@ pub fn exists(receiver: &Value, name: &str) -> bool {
         Value::Str(_) => strings::NAMES.contains(&name),
         Value::List(_) => collections::OF_LIST.contains(&name),
         Value::Tuple(_) => matches!(name, "count" | "index"),
-        Value::Dict(_) => collections::OF_MAPPING.contains(&name) || collections::OF_DICT.contains(&name),
+        Value::Dict(_) => {
+            collections::OF_MAPPING.contains(&name) || collections::OF_DICT.contains(&name)
+        }
         Value::Set(_) => collections::OF_SET.contains(&name),
         Value::Object(object) => {
-            object.has_method(name) || (object.is_mapping() && collections::OF_MAPPING.contains(&name))
+            object.has_method(name)
+                || (object.is_mapping() && collections::OF_MAPPING.contains(&name))
         }
         _ => false,
     }
@@ -24,7 +27,9 @@ pub fn exists(receiver: &Value, name: &str) -> bool {
 pub fn call(receiver: &Value, name: &str, args: &Args) -> Result<Option<Value>> {
     match receiver {
         Value::Str(text) => strings::call(text, name, args),
-        Value::List(list) | Value::Tuple(list) if exists(receiver, name) => collections::of_list(list, name, args),
+        Value::List(list) | Value::Tuple(list) if exists(receiver, name) => {
+            collections::of_list(list, name, args)
+        }
         Value::Dict(dict) => match collections::of_mapping(receiver, name, args)? {
             None => collections::of_dict(dict, name, args),
             result => Ok(result),
@@ -44,10 +49,18 @@ pub fn given_entries(args: &Args) -> Result<Vec<(Value, Value)>> {
     let mut entries = match args.positional.first() {
         Some(source) => match source.entries() {
             Some(entries) => entries,
-            None => source.iterate()?.iter().map(collections::pair).collect::<Result<_>>()?,
+            None => source
+                .iterate()?
+                .iter()
+                .map(collections::pair)
+                .collect::<Result<_>>()?,
         },
         None => Vec::new(),
     };
-    entries.extend(args.named.iter().map(|(name, value)| (name.clone().into(), value.clone())));
+    entries.extend(
+        args.named
+            .iter()
+            .map(|(name, value)| (name.clone().into(), value.clone())),
+    );
     crate::jinja::limits::items(entries.len()).map(|()| entries)
 }

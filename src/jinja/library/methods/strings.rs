@@ -23,20 +23,37 @@ pub fn call(text: &str, name: &str, args: &Args) -> Result<Option<Value>> {
         "capitalize" => recase(text, |previous| previous.is_none()).into(),
         "title" => title(text).into(),
         "swapcase" => {
-            let swap =
-                |c: char| if c.is_uppercase() { c.to_lowercase().to_string() } else { c.to_uppercase().to_string() };
+            let swap = |c: char| {
+                if c.is_uppercase() {
+                    c.to_lowercase().to_string()
+                } else {
+                    c.to_uppercase().to_string()
+                }
+            };
             text.chars().map(swap).collect::<String>().into()
         }
         "encode" => text.into(),
-        "strip" | "lstrip" | "rstrip" => strip(text, name, args.optional_text(0, "chars").as_deref()).into(),
-        "removeprefix" => text.strip_prefix(args.text(0, "prefix")?).unwrap_or(text).into(),
-        "removesuffix" => text.strip_suffix(args.text(0, "suffix")?).unwrap_or(text).into(),
+        "strip" | "lstrip" | "rstrip" => {
+            strip(text, name, args.optional_text(0, "chars").as_deref()).into()
+        }
+        "removeprefix" => text
+            .strip_prefix(args.text(0, "prefix")?)
+            .unwrap_or(text)
+            .into(),
+        "removesuffix" => text
+            .strip_suffix(args.text(0, "suffix")?)
+            .unwrap_or(text)
+            .into(),
         "replace" => replace(text, args.text(0, "old")?, args.text(1, "new")?, args)?.into(),
         "split" | "rsplit" => split(text, name == "rsplit", args)?,
         "splitlines" => pieces(lines(text, args.flag(0, "keepends", false)).into_iter())?,
         "partition" | "rpartition" => {
             let separator = args.text(0, "sep")?;
-            match if name == "partition" { text.split_once(separator) } else { text.rsplit_once(separator) } {
+            match if name == "partition" {
+                text.split_once(separator)
+            } else {
+                text.rsplit_once(separator)
+            } {
                 Some((before, after)) => Value::tuple([before, separator, after]),
                 None if name == "partition" => Value::tuple([text, "", ""]),
                 None => Value::tuple(["", "", text]),
@@ -45,14 +62,22 @@ pub fn call(text: &str, name: &str, args: &Args) -> Result<Option<Value>> {
         "join" => {
             let items = args.required(0, "iterable")?.iterate()?;
             if let Some(other) = items.iter().find(|item| item.as_str().is_none()) {
-                return fail(format!("`join` takes strings, not {}", other.defined()?.type_name()));
+                return fail(format!(
+                    "`join` takes strings, not {}",
+                    other.defined()?.type_name()
+                ));
             }
             join(&items, text)?.into()
         }
         "format" => brace_format(text, args)?.into(),
-        "startswith" | "endswith" | "find" | "rfind" | "index" | "rindex" | "count" => search(text, name, args)?,
+        "startswith" | "endswith" | "find" | "rfind" | "index" | "rindex" | "count" => {
+            search(text, name, args)?
+        }
         "center" | "ljust" | "rjust" => {
-            let fill = args.optional_text(1, "fillchar").and_then(|fill| fill.chars().next()).unwrap_or(' ');
+            let fill = args
+                .optional_text(1, "fillchar")
+                .and_then(|fill| fill.chars().next())
+                .unwrap_or(' ');
             pad(text, name, args.count_or(0, "width", 0)?, fill)?.into()
         }
         "zfill" => {
@@ -79,7 +104,11 @@ pub fn call(text: &str, name: &str, args: &Args) -> Result<Option<Value>> {
 pub fn recase(text: &str, starts_word: impl Fn(Option<char>) -> bool) -> String {
     let (mut out, mut previous) = (String::with_capacity(text.len()), None);
     for c in text.chars() {
-        if starts_word(previous.replace(c)) { out.extend(c.to_uppercase()) } else { out.extend(c.to_lowercase()) }
+        if starts_word(previous.replace(c)) {
+            out.extend(c.to_uppercase())
+        } else {
+            out.extend(c.to_lowercase())
+        }
     }
     out
 }
@@ -101,7 +130,11 @@ pub fn strip<'a>(text: &'a str, method: &str, chars: Option<&str>) -> &'a str {
 pub fn replace(text: &str, old: &str, new: &str, args: &Args) -> Result<String> {
     let count = args.count_or(2, "count", usize::MAX)?;
     if new.len() > old.len() {
-        let growth = text.matches(old).take(count).count().saturating_mul(new.len() - old.len());
+        let growth = text
+            .matches(old)
+            .take(count)
+            .count()
+            .saturating_mul(new.len() - old.len());
         limits::text(growth.saturating_add(text.len()))?;
     }
     Ok(text.replacen(old, new, count))
@@ -128,28 +161,44 @@ pub fn pad(text: &str, method: &str, width: usize, fill: char) -> Result<String>
         "rjust" => missing,
         _ => missing / 2 + (missing & width & 1),
     };
-    Ok(std::iter::repeat_n(fill, left).chain(text.chars()).chain(std::iter::repeat_n(fill, missing - left)).collect())
+    Ok(std::iter::repeat_n(fill, left)
+        .chain(text.chars())
+        .chain(std::iter::repeat_n(fill, missing - left))
+        .collect())
 }
 
 pub fn lines(text: &str, keep_ends: bool) -> Vec<&str> {
     let (mut rest, mut found) = (text, Vec::new());
     while !rest.is_empty() {
         let (line, after) = rest.split_at(rest.find(['\n', '\r']).unwrap_or(rest.len()));
-        let end = if after.starts_with("\r\n") { 2 } else { after.len().min(1) };
-        found.push(if keep_ends { &rest[..line.len() + end] } else { line });
+        let end = if after.starts_with("\r\n") {
+            2
+        } else {
+            after.len().min(1)
+        };
+        found.push(if keep_ends {
+            &rest[..line.len() + end]
+        } else {
+            line
+        });
         rest = &after[end..];
     }
     found
 }
 
 fn pieces<'a>(pieces: impl Iterator<Item = &'a str>) -> Result<Value> {
-    let counted = pieces.enumerate().map(|(index, piece)| limits::holds(index).and(limits::spend(1)).map(|()| piece));
+    let counted = pieces
+        .enumerate()
+        .map(|(index, piece)| limits::holds(index).and(limits::spend(1)).map(|()| piece));
     counted.collect::<Result<Vec<_>>>().map(Value::list)
 }
 
 fn split(text: &str, from_right: bool, args: &Args) -> Result<Value> {
     let most = args.count_or(1, "maxsplit", usize::MAX - 1)? + 1;
-    let separator = args.given(0, "sep").map(|_| args.text(0, "sep")).transpose()?;
+    let separator = args
+        .given(0, "sep")
+        .map(|_| args.text(0, "sep"))
+        .transpose()?;
     let mut parts: Vec<&str> = match separator {
         Some("") => return fail("cannot split on an empty separator"),
         Some(separator) if from_right => text.rsplitn(most, separator).collect(),
@@ -157,13 +206,20 @@ fn split(text: &str, from_right: bool, args: &Args) -> Result<Value> {
         None => {
             let (mut rest, mut words) = (text, Vec::new());
             loop {
-                rest = if from_right { rest.trim_end() } else { rest.trim_start() };
+                rest = if from_right {
+                    rest.trim_end()
+                } else {
+                    rest.trim_start()
+                };
                 let cut = if from_right {
-                    rest.rsplit_once(char::is_whitespace).map(|(before, word)| (word, before))
+                    rest.rsplit_once(char::is_whitespace)
+                        .map(|(before, word)| (word, before))
                 } else {
                     rest.split_once(char::is_whitespace)
                 };
-                let Some((word, remainder)) = cut.filter(|_| words.len() + 1 < most) else { break };
+                let Some((word, remainder)) = cut.filter(|_| words.len() + 1 < most) else {
+                    break;
+                };
                 words.push(word);
                 rest = remainder;
             }
@@ -180,14 +236,24 @@ fn split(text: &str, from_right: bool, args: &Args) -> Result<Value> {
 fn search(text: &str, method: &str, args: &Args) -> Result<Value> {
     let (start, end) = (args.or_none(1, "start"), args.or_none(2, "end"));
     let is_whole = start.is_none() && end.is_none();
-    let part = if is_whole { None } else { Some(Value::from(text).slice(&start, &end, &Value::None)?) };
+    let part = if is_whole {
+        None
+    } else {
+        Some(Value::from(text).slice(&start, &end, &Value::None)?)
+    };
     let within = part.as_ref().and_then(Value::as_str).unwrap_or(text);
     if let "startswith" | "endswith" = method {
         let wanted = match args.required(0, "prefix")? {
             Value::Tuple(choices) => choices.to_vec(),
             _ => vec![args.text(0, "prefix")?.into()],
         };
-        let fits = |end: &str| if method == "startswith" { within.starts_with(end) } else { within.ends_with(end) };
+        let fits = |end: &str| {
+            if method == "startswith" {
+                within.starts_with(end)
+            } else {
+                within.ends_with(end)
+            }
+        };
         return Ok(wanted.iter().filter_map(Value::as_str).any(fits).into());
     }
     let wanted = args.text(0, "sub")?;
@@ -196,10 +262,19 @@ fn search(text: &str, method: &str, args: &Args) -> Result<Value> {
         "find" | "index" => within.find(wanted),
         _ => within.rfind(wanted),
     };
-    let skipped =
-        start.as_int().map_or(0, |start| if start < 0 { start + text.chars().count() as i128 } else { start });
+    let skipped = start.as_int().map_or(0, |start| {
+        if start < 0 {
+            start + text.chars().count() as i128
+        } else {
+            start
+        }
+    });
     match found {
-        Some(at) => Ok(Value::Int(skipped.max(0).saturating_add(within[..at].chars().count() as i128))),
+        Some(at) => Ok(Value::Int(
+            skipped
+                .max(0)
+                .saturating_add(within[..at].chars().count() as i128),
+        )),
         None if method.ends_with("find") => Ok(Value::Int(-1)),
         None => fail(format!("`{method}` did not find the substring")),
     }

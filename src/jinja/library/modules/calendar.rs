@@ -9,7 +9,17 @@ use crate::diagnostic::Result;
 use crate::jinja::{Args, Object, Value, fail};
 
 pub fn module() -> Value {
-    Value::dict(["date", "datetime", "time", "timedelta", "timezone", "tzinfo"].map(|n| (n, Value::object(Class(n)))))
+    Value::dict(
+        [
+            "date",
+            "datetime",
+            "time",
+            "timedelta",
+            "timezone",
+            "tzinfo",
+        ]
+        .map(|n| (n, Value::object(Class(n)))),
+    )
 }
 
 struct Class(&'static str);
@@ -32,8 +42,12 @@ impl Object for Class {
             "date" => Value::object(Date(date_from(args, None)?)),
             "time" => Value::object(Time(time_from(args, 0, civil::Time::MIN)?)),
             "datetime" => {
-                let wall = date_from(args, None)?.to_datetime(time_from(args, 3, civil::Time::MIN)?);
-                Value::object(DateTime { wall, zone: Zone::given(args.given(7, "tzinfo"))? })
+                let wall =
+                    date_from(args, None)?.to_datetime(time_from(args, 3, civil::Time::MIN)?);
+                Value::object(DateTime {
+                    wall,
+                    zone: Zone::given(args.given(7, "tzinfo"))?,
+                })
             }
             "timedelta" => Value::object(Timedelta::from_args(args)?),
             _ => match args.required(0, "offset")?.downcast::<Timedelta>() {
@@ -54,7 +68,16 @@ impl Object for Class {
     }
 
     fn has_method(&self, name: &str) -> bool {
-        ["now", "today", "utcnow", "fromtimestamp", "strptime", "fromisoformat", "combine"].contains(&name)
+        [
+            "now",
+            "today",
+            "utcnow",
+            "fromtimestamp",
+            "strptime",
+            "fromisoformat",
+            "combine",
+        ]
+        .contains(&name)
     }
 
     fn method(&self, name: &str, args: &Args) -> Result<Option<Value>> {
@@ -75,20 +98,35 @@ impl Object for Class {
                 if self.0 == "time" {
                     return in_calendar(text.parse()).map(|time| Some(Value::object(Time(time))));
                 }
-                DateTime::parse(text).map_or_else(|| fail(format!("`{text}` is no ISO date or time")), Ok)?
+                DateTime::parse(text)
+                    .map_or_else(|| fail(format!("`{text}` is no ISO date or time")), Ok)?
             }
             "fromordinal" => {
-                let days = in_calendar(jiff::Span::new().try_days(args.int(0, "ordinal")?.saturating_sub(1)))?;
-                DateTime { wall: in_calendar(civil::date(1, 1, 1).checked_add(days))?.into(), zone: None }
-            }
-            "combine" => match (Date::within(args.required(0, "date")?), args.required(1, "time")?.downcast()) {
-                (Some(date), Some(Time(time))) => {
-                    DateTime { wall: date.to_datetime(*time), zone: Zone::given(args.given(2, "tzinfo"))? }
+                let days = in_calendar(
+                    jiff::Span::new().try_days(args.int(0, "ordinal")?.saturating_sub(1)),
+                )?;
+                DateTime {
+                    wall: in_calendar(civil::date(1, 1, 1).checked_add(days))?.into(),
+                    zone: None,
                 }
+            }
+            "combine" => match (
+                Date::within(args.required(0, "date")?),
+                args.required(1, "time")?.downcast(),
+            ) {
+                (Some(date), Some(Time(time))) => DateTime {
+                    wall: date.to_datetime(*time),
+                    zone: Zone::given(args.given(2, "tzinfo"))?,
+                },
                 _ => return fail("`combine` takes a date and a time"),
             },
             // As in `datetime.strftime(value, format)`.
-            _ => return args.positional.first().map_or(Ok(None), |this| this.try_method(name, &args.skip(1))),
+            _ => {
+                return args
+                    .positional
+                    .first()
+                    .map_or(Ok(None), |this| this.try_method(name, &args.skip(1)));
+            }
         };
         Ok(Some(self.instance(made)))
     }

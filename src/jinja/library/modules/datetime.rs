@@ -24,7 +24,11 @@ pub struct DateTime {
 
 /// From the first three arguments. Without `base` they must all be given.
 pub(super) fn date_from(args: &Args, base: Option<civil::Date>) -> Result<civil::Date> {
-    let (year, month, day) = (base.map(|d| d.year()), base.map(|d| d.month()), base.map(|d| d.day()));
+    let (year, month, day) = (
+        base.map(|d| d.year()),
+        base.map(|d| d.month()),
+        base.map(|d| d.day()),
+    );
     in_calendar(civil::Date::new(
         part(args, 0, "year", year)?,
         part(args, 1, "month", month)?,
@@ -34,7 +38,12 @@ pub(super) fn date_from(args: &Args, base: Option<civil::Date>) -> Result<civil:
 
 /// From four arguments, starting at position `first`.
 pub(super) fn time_from(args: &Args, first: usize, base: civil::Time) -> Result<civil::Time> {
-    let microsecond: i32 = part(args, first + 3, "microsecond", Some(base.subsec_nanosecond() / 1000))?;
+    let microsecond: i32 = part(
+        args,
+        first + 3,
+        "microsecond",
+        Some(base.subsec_nanosecond() / 1000),
+    )?;
     in_calendar(civil::Time::new(
         part(args, first, "hour", Some(base.hour()))?,
         part(args, first + 1, "minute", Some(base.minute()))?,
@@ -46,18 +55,25 @@ pub(super) fn time_from(args: &Args, first: usize, base: civil::Time) -> Result<
 fn part<T: TryFrom<i64>>(args: &Args, index: usize, name: &str, default: Option<T>) -> Result<T> {
     match default.filter(|_| args.get(index, name).is_none()) {
         Some(default) => Ok(default),
-        None => T::try_from(args.int(index, name)?).or_else(|_| fail(format!("the {name} is out of range"))),
+        None => T::try_from(args.int(index, name)?)
+            .or_else(|_| fail(format!("the {name} is out of range"))),
     }
 }
 
 impl Date {
     /// The day of a date or a datetime.
     pub(super) fn within(value: &Value) -> Option<civil::Date> {
-        value.downcast::<Self>().map(|date| date.0).or_else(|| value.downcast::<DateTime>().map(|t| t.wall.date()))
+        value
+            .downcast::<Self>()
+            .map(|date| date.0)
+            .or_else(|| value.downcast::<DateTime>().map(|t| t.wall.date()))
     }
 
     fn midnight(&self) -> DateTime {
-        DateTime { wall: self.0.into(), zone: None }
+        DateTime {
+            wall: self.0.into(),
+            zone: None,
+        }
     }
 }
 
@@ -89,7 +105,11 @@ impl Object for Date {
             "toordinal" => (self.0.duration_since(civil::date(1, 1, 1)).as_hours() / 24 + 1).into(),
             "isocalendar" => {
                 let week = self.0.iso_week_date();
-                Value::tuple([week.year(), week.week().into(), week.weekday().to_monday_one_offset().into()])
+                Value::tuple([
+                    week.year(),
+                    week.week().into(),
+                    week.weekday().to_monday_one_offset().into(),
+                ])
             }
             _ => return Ok(None),
         }))
@@ -100,7 +120,12 @@ impl Object for Date {
     }
 
     fn repr(&self) -> String {
-        format!("datetime.date({}, {}, {})", self.0.year(), self.0.month(), self.0.day())
+        format!(
+            "datetime.date({}, {}, {})",
+            self.0.year(),
+            self.0.month(),
+            self.0.day()
+        )
     }
 
     fn compare(&self, other: &Value) -> Option<Ordering> {
@@ -113,11 +138,20 @@ impl Object for Date {
 
     fn operate(&self, op: Operator, other: &Value, reflected: bool) -> Result<Option<Value>> {
         if let Some(other) = other.downcast::<Self>() {
-            return self.midnight().operate(op, &Value::object(other.midnight()), reflected);
+            return self
+                .midnight()
+                .operate(op, &Value::object(other.midnight()), reflected);
         }
-        let Some(span) = other.downcast::<Timedelta>() else { return Ok(None) };
-        let moved = self.midnight().operate(op, &Value::object(span.whole_days()), reflected)?;
-        Ok(moved.as_ref().and_then(Self::within).map(|date| Value::object(Self(date))))
+        let Some(span) = other.downcast::<Timedelta>() else {
+            return Ok(None);
+        };
+        let moved = self
+            .midnight()
+            .operate(op, &Value::object(span.whole_days()), reflected)?;
+        Ok(moved
+            .as_ref()
+            .and_then(Self::within)
+            .map(|date| Value::object(Self(date))))
     }
 }
 
@@ -140,9 +174,22 @@ impl Time {
 
     /// As the arguments that would make it.
     fn parts(&self) -> String {
-        let parts = [self.0.hour().into(), self.0.minute().into(), self.0.second().into(), self.microsecond()];
-        let shown = parts.iter().rposition(|part| *part != 0).map_or(0, |last| last + 1).max(2);
-        parts[..shown].iter().map(i32::to_string).collect::<Vec<_>>().join(", ")
+        let parts = [
+            self.0.hour().into(),
+            self.0.minute().into(),
+            self.0.second().into(),
+            self.microsecond(),
+        ];
+        let shown = parts
+            .iter()
+            .rposition(|part| *part != 0)
+            .map_or(0, |last| last + 1)
+            .max(2);
+        parts[..shown]
+            .iter()
+            .map(i32::to_string)
+            .collect::<Vec<_>>()
+            .join(", ")
     }
 }
 
@@ -163,7 +210,13 @@ impl Object for Time {
 
     fn method(&self, name: &str, args: &Args) -> Result<Option<Value>> {
         Ok(Some(match name {
-            "isoformat" => self.iso(args.optional_text(0, "timespec").as_deref().unwrap_or("auto")).into(),
+            "isoformat" => self
+                .iso(
+                    args.optional_text(0, "timespec")
+                        .as_deref()
+                        .unwrap_or("auto"),
+                )
+                .into(),
             "replace" => Value::object(Self(time_from(args, 0, self.0)?)),
             "strftime" => {
                 let wall = civil::date(1900, 1, 1).to_datetime(self.0);
@@ -194,22 +247,37 @@ impl DateTime {
     /// An ISO date or time, which keeps its offset if it has one.
     pub fn parse(text: &str) -> Option<Self> {
         let pieces = Pieces::parse(text).ok()?;
-        let zone = pieces.offset().map(|offset| Zone::fixed(offset.to_numeric_offset().seconds().into())).transpose();
+        let zone = pieces
+            .offset()
+            .map(|offset| Zone::fixed(offset.to_numeric_offset().seconds().into()))
+            .transpose();
         Some(
-            Self { wall: pieces.date().to_datetime(pieces.time().unwrap_or_default()), zone: zone.ok()? }
-                .without_nanoseconds(),
+            Self {
+                wall: pieces.date().to_datetime(pieces.time().unwrap_or_default()),
+                zone: zone.ok()?,
+            }
+            .without_nanoseconds(),
         )
     }
 
     /// With no zone, it is the naive local time.
     pub(super) fn at(instant: Timestamp, zone: Option<Zone>) -> Self {
         let zone = zone.map(|zone| zone.at(instant));
-        let offset = zone.as_ref().map_or_else(|| TimeZone::system().to_offset(instant), Zone::offset);
-        Self { wall: offset.to_datetime(instant), zone }.without_nanoseconds()
+        let offset = zone
+            .as_ref()
+            .map_or_else(|| TimeZone::system().to_offset(instant), Zone::offset);
+        Self {
+            wall: offset.to_datetime(instant),
+            zone,
+        }
+        .without_nanoseconds()
     }
 
     fn without_nanoseconds(self) -> Self {
-        Self { wall: self.wall.with().nanosecond(0).build().unwrap_or(self.wall), ..self }
+        Self {
+            wall: self.wall.with().nanosecond(0).build().unwrap_or(self.wall),
+            ..self
+        }
     }
 
     fn offset(&self) -> Option<Offset> {
@@ -217,7 +285,11 @@ impl DateTime {
     }
 
     pub(super) fn instant(&self) -> Result<Timestamp> {
-        in_calendar(self.offset().map_or_else(TimeZone::system, TimeZone::fixed).to_timestamp(self.wall))
+        in_calendar(
+            self.offset()
+                .map_or_else(TimeZone::system, TimeZone::fixed)
+                .to_timestamp(self.wall),
+        )
     }
 
     /// `None` if only one of the two has a zone.
@@ -231,46 +303,71 @@ impl DateTime {
     }
 
     fn iso(&self, separator: &str, timespec: &str) -> String {
-        let offset = self.offset().map(|offset| offset_text(offset, ":")).unwrap_or_default();
-        format!("{}{separator}{}{offset}", self.wall.date(), Time(self.wall.time()).iso(timespec))
+        let offset = self
+            .offset()
+            .map(|offset| offset_text(offset, ":"))
+            .unwrap_or_default();
+        format!(
+            "{}{separator}{}{offset}",
+            self.wall.date(),
+            Time(self.wall.time()).iso(timespec)
+        )
     }
 }
 
 impl Object for DateTime {
     fn type_name(&self) -> &'static str {
-        if self.zone.is_some() { "datetime with a zone" } else { "datetime" }
+        if self.zone.is_some() {
+            "datetime with a zone"
+        } else {
+            "datetime"
+        }
     }
 
     fn attribute(&self, name: &str) -> Option<Value> {
         if name == "tzinfo" {
             return Some(self.zone.clone().map(Value::object).into());
         }
-        Date(self.wall.date()).attribute(name).or_else(|| Time(self.wall.time()).attribute(name))
+        Date(self.wall.date())
+            .attribute(name)
+            .or_else(|| Time(self.wall.time()).attribute(name))
     }
 
     fn has_method(&self, name: &str) -> bool {
-        matches!(name, "strftime" | "isoformat" | "replace" | "date" | "time" | "astimezone" | "timestamp")
+        matches!(
+            name,
+            "strftime" | "isoformat" | "replace" | "date" | "time" | "astimezone" | "timestamp"
+        )
     }
 
     fn method(&self, name: &str, args: &Args) -> Result<Option<Value>> {
-        let text_or =
-            |index, name, default: &str| args.optional_text(index, name).unwrap_or_else(|| default.to_owned());
+        let text_or = |index, name, default: &str| {
+            args.optional_text(index, name)
+                .unwrap_or_else(|| default.to_owned())
+        };
         Ok(Some(match name {
             "date" => Value::object(Date(self.wall.date())),
             "time" => Value::object(Time(self.wall.time())),
-            "isoformat" => self.iso(&text_or(0, "sep", "T"), &text_or(1, "timespec", "auto")).into(),
+            "isoformat" => self
+                .iso(&text_or(0, "sep", "T"), &text_or(1, "timespec", "auto"))
+                .into(),
             "strftime" => strftime::format(self, args.text(0, "format")?)?.into(),
             "timestamp" => (self.instant()?.as_microsecond() as f64 / 1e6).into(),
             "tzname" => self.zone.as_ref().map(Zone::abbreviation).into(),
-            "utcoffset" => {
-                self.offset().map(|at| Value::object(Timedelta::from(at.duration_since(Offset::UTC)))).into()
-            }
+            "utcoffset" => self
+                .offset()
+                .map(|at| Value::object(Timedelta::from(at.duration_since(Offset::UTC))))
+                .into(),
             "astimezone" => {
                 let zone = Zone::given(args.given(0, "tz"))?.unwrap_or_else(Zone::local);
                 Value::object(Self::at(self.instant()?, Some(zone)))
             }
             "replace" => {
-                let wall = date_from(args, Some(self.wall.date()))?.to_datetime(time_from(args, 3, self.wall.time())?);
+                let wall = date_from(args, Some(self.wall.date()))?.to_datetime(time_from(
+                    args,
+                    3,
+                    self.wall.time(),
+                )?);
                 let zone = match args.get(7, "tzinfo") {
                     Some(_) => Zone::given(args.given(7, "tzinfo"))?,
                     None => self.zone.clone(),
@@ -287,8 +384,17 @@ impl Object for DateTime {
 
     fn repr(&self) -> String {
         let (day, time) = (self.wall.date(), Time(self.wall.time()).parts());
-        let zone = self.zone.as_ref().map(|zone| format!(", tzinfo={}", zone.repr())).unwrap_or_default();
-        format!("datetime.datetime({}, {}, {}, {time}{zone})", day.year(), day.month(), day.day())
+        let zone = self
+            .zone
+            .as_ref()
+            .map(|zone| format!(", tzinfo={}", zone.repr()))
+            .unwrap_or_default();
+        format!(
+            "datetime.datetime({}, {}, {}, {time}{zone})",
+            day.year(),
+            day.month(),
+            day.day()
+        )
     }
 
     fn to_json(&self) -> serde_json::Value {
@@ -298,17 +404,32 @@ impl Object for DateTime {
     fn compare(&self, other: &Value) -> Option<Ordering> {
         let other: &Self = other.downcast()?;
         // Centuries apart, a missing zone cannot matter. That lets an offline stand-in be compared with either kind.
-        let distant = || (self.wall.year().abs_diff(other.wall.year()) > 500).then(|| self.wall.cmp(&other.wall));
-        self.since(other).map(|since| since.cmp(&SignedDuration::ZERO)).or_else(distant)
+        let distant = || {
+            (self.wall.year().abs_diff(other.wall.year()) > 500).then(|| self.wall.cmp(&other.wall))
+        };
+        self.since(other)
+            .map(|since| since.cmp(&SignedDuration::ZERO))
+            .or_else(distant)
     }
 
     fn hash_code(&self) -> u64 {
         let seconds = self.wall.duration_since(civil::DateTime::ZERO).as_secs();
-        (seconds - self.offset().map_or(0, |offset| i64::from(offset.seconds()))).cast_unsigned()
+        (seconds
+            - self
+                .offset()
+                .map_or(0, |offset| i64::from(offset.seconds())))
+        .cast_unsigned()
     }
 
     fn operate(&self, op: Operator, other: &Value, reflected: bool) -> Result<Option<Value>> {
-        let moved = |wall| in_calendar(wall).map(|wall| Some(Value::object(Self { wall, zone: self.zone.clone() })));
+        let moved = |wall| {
+            in_calendar(wall).map(|wall| {
+                Some(Value::object(Self {
+                    wall,
+                    zone: self.zone.clone(),
+                }))
+            })
+        };
         match (op, other.downcast::<Timedelta>(), other.downcast::<Self>()) {
             (Operator::Add, Some(span), _) => moved(self.wall.checked_add(span.duration())),
             _ if reflected => Ok(None),

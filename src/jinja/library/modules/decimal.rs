@@ -24,7 +24,10 @@ impl Decimal {
     }
 
     fn of(value: &Value) -> Option<BigDecimal> {
-        value.downcast::<Self>().map(|decimal| decimal.0.clone()).or_else(|| value.as_int().map(BigDecimal::from))
+        value
+            .downcast::<Self>()
+            .map(|decimal| decimal.0.clone())
+            .or_else(|| value.as_int().map(BigDecimal::from))
     }
 }
 
@@ -40,8 +43,13 @@ fn rounded(number: BigDecimal) -> BigDecimal {
 fn divide(a: &BigDecimal, b: &BigDecimal) -> BigDecimal {
     let quotient = rounded(a / b);
     let shortest = quotient.normalized();
-    let places = (a.fractional_digit_count() - b.fractional_digit_count()).max(shortest.fractional_digit_count());
-    if &(&quotient * b) == a { rounded(shortest.with_scale(places)) } else { quotient }
+    let places = (a.fractional_digit_count() - b.fractional_digit_count())
+        .max(shortest.fractional_digit_count());
+    if &(&quotient * b) == a {
+        rounded(shortest.with_scale(places))
+    } else {
+        quotient
+    }
 }
 
 impl Object for Decimal {
@@ -52,7 +60,10 @@ impl Object for Decimal {
     fn method(&self, name: &str, args: &Args) -> Result<Option<Value>> {
         let number = match name {
             "normalize" => self.0.normalized(),
-            "__round__" => self.0.with_scale_round(args.int(0, "ndigits")?.clamp(-300, 300), RoundingMode::HalfEven),
+            "__round__" => self.0.with_scale_round(
+                args.int(0, "ndigits")?.clamp(-300, 300),
+                RoundingMode::HalfEven,
+            ),
             _ => return Ok(None),
         };
         Ok(Some(Value::object(Self(number))))
@@ -65,8 +76,14 @@ impl Object for Decimal {
         if places >= 0 && exponent >= -6 {
             return self.0.to_plain_string();
         }
-        let (sign, (first, rest)) = (if self.0 < BigDecimal::zero() { "-" } else { "" }, digits.split_at(1));
-        format!("{sign}{first}{}{rest}E{exponent:+}", if rest.is_empty() { "" } else { "." })
+        let (sign, (first, rest)) = (
+            if self.0 < BigDecimal::zero() { "-" } else { "" },
+            digits.split_at(1),
+        );
+        format!(
+            "{sign}{first}{}{rest}E{exponent:+}",
+            if rest.is_empty() { "" } else { "." }
+        )
     }
 
     fn repr(&self) -> String {
@@ -93,8 +110,14 @@ impl Object for Decimal {
     }
 
     fn operate(&self, op: Operator, other: &Value, reflected: bool) -> Result<Option<Value>> {
-        let Some(other) = Self::of(other) else { return Ok(None) };
-        let (a, b) = if reflected { (&other, &self.0) } else { (&self.0, &other) };
+        let Some(other) = Self::of(other) else {
+            return Ok(None);
+        };
+        let (a, b) = if reflected {
+            (&other, &self.0)
+        } else {
+            (&self.0, &other)
+        };
         op.check_divisor(b.is_zero())?;
         let (a_places, b_places) = (a.fractional_digit_count(), b.fractional_digit_count());
         let result = Self(rounded(match op {
@@ -104,11 +127,22 @@ impl Object for Decimal {
             Operator::Divide => divide(a, b),
             Operator::FloorDivide => (a / b).with_scale_round(0, RoundingMode::Down),
             Operator::Remainder => a % b,
-            Operator::Power => match b.to_i16().filter(|power| b.is_integer() && (0..=1000).contains(power)) {
-                Some(power) => (0..power).fold(BigDecimal::from(1), |product, _| rounded(product * a)),
-                None => return fail("a decimal can only be raised to a whole power from 0 to 1000"),
+            Operator::Power => match b
+                .to_i16()
+                .filter(|power| b.is_integer() && (0..=1000).contains(power))
+            {
+                Some(power) => {
+                    (0..power).fold(BigDecimal::from(1), |product, _| rounded(product * a))
+                }
+                None => {
+                    return fail("a decimal can only be raised to a whole power from 0 to 1000");
+                }
             },
         }));
-        if result.is_in_range() { Ok(Some(Value::object(result))) } else { fail("the decimal is out of range") }
+        if result.is_in_range() {
+            Ok(Some(Value::object(result)))
+        } else {
+            fail("the decimal is out of range")
+        }
     }
 }

@@ -14,38 +14,67 @@ const TOOLS: [(&str, Tool); 14] = [
     ("count", |args| {
         let step = args.get(1, "step").cloned().unwrap_or(Value::Int(1));
         let start = args.get(0, "start").cloned().unwrap_or(Value::Int(0));
-        Ok(std::iter::successors(Some(start), |last| last.operate(Operator::Add, &step).ok()).take(ENDLESS).collect())
+        Ok(
+            std::iter::successors(Some(start), |last| last.operate(Operator::Add, &step).ok())
+                .take(ENDLESS)
+                .collect(),
+        )
     }),
-    ("cycle", |args| Ok(items(args)?.into_iter().cycle().take(ENDLESS).collect())),
+    ("cycle", |args| {
+        Ok(items(args)?.into_iter().cycle().take(ENDLESS).collect())
+    }),
     ("repeat", |args| {
         let times = args.count_or(1, "times", ENDLESS)?;
         limits::holds(times)?;
         Ok(vec![args.required(0, "object")?.clone(); times])
     }),
     ("accumulate", |args| {
-        let mut totals = Vec::from_iter(args.keyword("initial").filter(|initial| !initial.is_none()).cloned());
+        let mut totals = Vec::from_iter(
+            args.keyword("initial")
+                .filter(|initial| !initial.is_none())
+                .cloned(),
+        );
         for item in items(args)? {
             totals.push(match (totals.last(), args.given(1, "func")) {
                 (None, _) => item,
                 (Some(total), None) => total.operate(Operator::Add, &item)?,
-                (Some(total), Some(combine)) => combine.call(&Args::new(args.context, [total.clone(), item]))?,
+                (Some(total), Some(combine)) => {
+                    combine.call(&Args::new(args.context, [total.clone(), item]))?
+                }
             });
         }
         Ok(totals)
     }),
     ("compress", |args| {
-        let pairs = items(args)?.into_iter().zip(args.required(1, "selectors")?.iterate()?);
-        Ok(pairs.filter(|(_, selector)| selector.is_true()).map(|(item, _)| item).collect())
+        let pairs = items(args)?
+            .into_iter()
+            .zip(args.required(1, "selectors")?.iterate()?);
+        Ok(pairs
+            .filter(|(_, selector)| selector.is_true())
+            .map(|(item, _)| item)
+            .collect())
     }),
     ("islice", |args| {
         let [first, second, step] = [1, 2, 3].map(|index| args.or_none(index, ""));
-        let (start, stop) = if args.positional.len() > 2 { (first, second) } else { (Value::None, first) };
-        Value::list(items(args)?).slice(&start, &stop, &step)?.iterate()
+        let (start, stop) = if args.positional.len() > 2 {
+            (first, second)
+        } else {
+            (Value::None, first)
+        };
+        Value::list(items(args)?)
+            .slice(&start, &stop, &step)?
+            .iterate()
     }),
     ("starmap", |args| {
-        let call =
-            |arguments: &Value| args.required(0, "function")?.call(&Args::new(args.context, arguments.iterate()?));
-        args.required(1, "iterable")?.iterate()?.iter().map(call).collect()
+        let call = |arguments: &Value| {
+            args.required(0, "function")?
+                .call(&Args::new(args.context, arguments.iterate()?))
+        };
+        args.required(1, "iterable")?
+            .iterate()?
+            .iter()
+            .map(call)
+            .collect()
     }),
     ("tee", |args| {
         let (items, copies) = (items(args)?, args.count_or(1, "n", 2)?);
@@ -56,17 +85,29 @@ const TOOLS: [(&str, Tool); 14] = [
         let (lists, fill) = (lists(args)?, Value::from(args.keyword("fillvalue")));
         let length = lists.iter().map(Vec::len).max().unwrap_or(0);
         limits::spend(length.saturating_mul(lists.len()))?;
-        Ok((0..length).map(|index| Value::tuple(lists.iter().map(|list| list.get(index).unwrap_or(&fill)))).collect())
+        Ok((0..length)
+            .map(|index| Value::tuple(lists.iter().map(|list| list.get(index).unwrap_or(&fill))))
+            .collect())
     }),
     ("product", |args| {
         let lists = lists(args)?;
-        let length = lists.len().saturating_mul(args.count_or(usize::MAX, "repeat", 1)?);
+        let length = lists
+            .len()
+            .saturating_mul(args.count_or(usize::MAX, "repeat", 1)?);
         arrangements(length, |place| &lists[place % lists.len()], |_, _| true)
     }),
-    ("permutations", |args| choose(args, |chosen, next| !chosen.contains(&next))),
-    ("combinations", |args| choose(args, |chosen, next| chosen.last().is_none_or(|last| *last < next))),
+    ("permutations", |args| {
+        choose(args, |chosen, next| !chosen.contains(&next))
+    }),
+    ("combinations", |args| {
+        choose(args, |chosen, next| {
+            chosen.last().is_none_or(|last| *last < next)
+        })
+    }),
     ("combinations_with_replacement", |args| {
-        choose(args, |chosen, next| chosen.last().is_none_or(|last| *last <= next))
+        choose(args, |chosen, next| {
+            chosen.last().is_none_or(|last| *last <= next)
+        })
     }),
 ];
 
@@ -113,5 +154,14 @@ fn arrangements<'a>(
         }
         rows = longer;
     }
-    Ok(rows.iter().map(|row| Value::tuple(row.iter().enumerate().map(|(place, at)| &choices(place)[*at]))).collect())
+    Ok(rows
+        .iter()
+        .map(|row| {
+            Value::tuple(
+                row.iter()
+                    .enumerate()
+                    .map(|(place, at)| &choices(place)[*at]),
+            )
+        })
+        .collect())
 }

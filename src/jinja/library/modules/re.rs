@@ -28,22 +28,33 @@ const FUNCTIONS: [(&str, usize); 9] = [
 ];
 
 pub fn module() -> Value {
-    let flags = FLAGS.into_iter().flat_map(|(short, long, bit)| [(short, bit.into()), (long, bit.into())]);
+    let flags = FLAGS
+        .into_iter()
+        .flat_map(|(short, long, bit)| [(short, bit.into()), (long, bit.into())]);
     let functions = FUNCTIONS.map(|(name, flags_at)| {
         let function = move |args: &Args| {
             let pattern = match args.required(0, "pattern")?.downcast::<Pattern>() {
                 Some(compiled) => compiled.clone(),
-                None => {
-                    Pattern { source: args.text(0, "pattern")?.to_owned(), flags: args.int_or(flags_at, "flags", 0)? }
-                }
+                None => Pattern {
+                    source: args.text(0, "pattern")?.to_owned(),
+                    flags: args.int_or(flags_at, "flags", 0)?,
+                },
             };
             pattern.regex("")?;
-            Ok(pattern.method(name, &args.skip(1))?.unwrap_or_else(|| Value::object(pattern)))
+            Ok(pattern
+                .method(name, &args.skip(1))?
+                .unwrap_or_else(|| Value::object(pattern)))
         };
         (name, Value::function(function))
     });
     let escape = Value::function(|args| {
-        let escaped = |c: char| "()[]{}?*+-|^$\\.&~# \t\n\r\x0b\x0c".contains(c).then_some('\\').into_iter().chain([c]);
+        let escaped = |c: char| {
+            "()[]{}?*+-|^$\\.&~# \t\n\r\x0b\x0c"
+                .contains(c)
+                .then_some('\\')
+                .into_iter()
+                .chain([c])
+        };
         let text: String = args.text(0, "pattern")?.chars().flat_map(escaped).collect();
         limits::text(text.len()).map(|()| text.into())
     });
@@ -60,22 +71,39 @@ impl Pattern {
     /// The expression, anchored as `method` needs it. Macros match the same few patterns for every model.
     fn regex(&self, method: &str) -> Result<Arc<Regex>> {
         const MAX_KEPT: usize = 256;
-        static COMPILED: LazyLock<Mutex<HashMap<String, Arc<Regex>>>> = LazyLock::new(Mutex::default);
-        let has = |flag: &str| FLAGS.iter().any(|(short, _, bit)| *short == flag && self.flags & bit != 0);
-        let flags: String = ["I", "M", "S", "X"].into_iter().filter(|flag| has(flag)).collect();
+        static COMPILED: LazyLock<Mutex<HashMap<String, Arc<Regex>>>> =
+            LazyLock::new(Mutex::default);
+        let has = |flag: &str| {
+            FLAGS
+                .iter()
+                .any(|(short, _, bit)| *short == flag && self.flags & bit != 0)
+        };
+        let flags: String = ["I", "M", "S", "X"]
+            .into_iter()
+            .filter(|flag| has(flag))
+            .collect();
         let (start, end) = match method {
             "match" => (r"\A", ""),
             "fullmatch" => (r"\A", r"\z"),
             _ => ("", ""),
         };
         let ends_comment = if has("X") { "\n" } else { "" };
-        let source = format!("{start}(?{}:{}{ends_comment}){end}", flags.to_lowercase(), translate(&self.source));
+        let source = format!(
+            "{start}(?{}:{}{ends_comment}){end}",
+            flags.to_lowercase(),
+            translate(&self.source)
+        );
         if let Some(regex) = COMPILED.lock().get(&source) {
             return Ok(regex.clone());
         }
         limits::spend(2000 + 50 * source.len())?;
         let regex = RegexBuilder::new(&source).build().map(Arc::new);
-        let regex = regex.or_else(|error| fail(format!("`{}` is no regular expression: {error}", self.source)))?;
+        let regex = regex.or_else(|error| {
+            fail(format!(
+                "`{}` is no regular expression: {error}",
+                self.source
+            ))
+        })?;
         let mut compiled = COMPILED.lock();
         if compiled.len() >= MAX_KEPT {
             compiled.clear();
@@ -87,12 +115,23 @@ impl Pattern {
     fn matches(&self, method: &str, text: &str, most: usize) -> Result<Vec<Match>> {
         limits::text(text.len())?;
         let (regex, shared) = (self.regex(method)?, Arc::<str>::from(text));
-        let found = regex.captures_iter(text).take(if most == 0 { usize::MAX } else { most }).map(|captures| {
-            let captures = captures.map_err(|error| Diagnostic::project(format!("`{}`: {error}", self.source)))?;
-            limits::spend(8 * captures.len())?;
-            let groups = captures.iter().map(|group| group.map(|group| group.range())).collect();
-            Ok(Match { regex: regex.clone(), text: shared.clone(), groups })
-        });
+        let found = regex
+            .captures_iter(text)
+            .take(if most == 0 { usize::MAX } else { most })
+            .map(|captures| {
+                let captures = captures
+                    .map_err(|error| Diagnostic::project(format!("`{}`: {error}", self.source)))?;
+                limits::spend(8 * captures.len())?;
+                let groups = captures
+                    .iter()
+                    .map(|group| group.map(|group| group.range()))
+                    .collect();
+                Ok(Match {
+                    regex: regex.clone(),
+                    text: shared.clone(),
+                    groups,
+                })
+            });
         found.collect()
     }
 
@@ -105,7 +144,9 @@ impl Pattern {
             copied = found.whole().end;
             out.push_str(&match replacement.as_str() {
                 Some(template) => found.expand(template)?,
-                None => replacement.call(&Args::new(args.context, [Value::object(found)]))?.to_string(),
+                None => replacement
+                    .call(&Args::new(args.context, [Value::object(found)]))?
+                    .to_string(),
             });
             limits::fits(out.len())?;
         }
@@ -156,11 +197,13 @@ impl Object for Pattern {
         Ok(Some(match name {
             "match" | "fullmatch" | "search" => all(1)?.pop().map(Value::object).into(),
             "finditer" => Generator::of(all(0)?.into_iter().map(Value::object).collect()),
-            "findall" => Value::list(all(0)?.iter().map(|found| match &found.subgroups(&"".into())[..] {
-                [] => found.group(0).into(),
-                [only] => only.clone(),
-                several => Value::tuple(several),
-            })),
+            "findall" => Value::list(all(0)?.iter().map(
+                |found| match &found.subgroups(&"".into())[..] {
+                    [] => found.group(0).into(),
+                    [only] => only.clone(),
+                    several => Value::tuple(several),
+                },
+            )),
             "split" => {
                 let (text, mut pieces, mut copied) = (args.text(0, "string")?, Vec::new(), 0);
                 for found in all(args.count_or(1, "maxsplit", 0)?)? {
@@ -171,7 +214,9 @@ impl Object for Pattern {
                 Value::list(pieces.into_iter().chain([text[copied..].into()]))
             }
             "sub" => self.substitute(args)?.0.into(),
-            "subn" => self.substitute(args).map(|(text, count)| Value::tuple([Value::from(text), count.into()]))?,
+            "subn" => self
+                .substitute(args)
+                .map(|(text, count)| Value::tuple([Value::from(text), count.into()]))?,
             _ => return Ok(None),
         }))
     }
@@ -193,17 +238,26 @@ impl Match {
     }
 
     fn subgroups(&self, unmatched: &Value) -> Vec<Value> {
-        (1..self.groups.len()).map(|index| self.group(index).map_or_else(|| unmatched.clone(), Value::from)).collect()
+        (1..self.groups.len())
+            .map(|index| {
+                self.group(index)
+                    .map_or_else(|| unmatched.clone(), Value::from)
+            })
+            .collect()
     }
 
     fn index_of(&self, group: &Value) -> Result<usize> {
         let index = match group.as_str() {
-            Some(name) => {
-                name.parse().ok().or_else(|| self.regex.capture_names().position(|known| known == Some(name)))
-            }
+            Some(name) => name.parse().ok().or_else(|| {
+                self.regex
+                    .capture_names()
+                    .position(|known| known == Some(name))
+            }),
             None => group.as_int().and_then(|index| usize::try_from(index).ok()),
         };
-        index.filter(|index| *index < self.groups.len()).map_or_else(|| fail(format!("there is no group {group}")), Ok)
+        index
+            .filter(|index| *index < self.groups.len())
+            .map_or_else(|| fail(format!("there is no group {group}")), Ok)
     }
 
     /// The replacement with its `\1`, `\g<name>` and `\n` filled in.
@@ -211,11 +265,24 @@ impl Match {
         let (mut out, mut rest) = (String::new(), template);
         while let Some((before, escape)) = rest.split_once('\\') {
             out.push_str(before);
-            let digits = escape.bytes().take(2).take_while(u8::is_ascii_digit).count();
-            let named = escape.strip_prefix("g<").and_then(|named| named.split_once('>'));
+            let digits = escape
+                .bytes()
+                .take(2)
+                .take_while(u8::is_ascii_digit)
+                .count();
+            let named = escape
+                .strip_prefix("g<")
+                .and_then(|named| named.split_once('>'));
             let piece;
-            (piece, rest) = match (named.or((digits > 0).then(|| escape.split_at(digits))), escape.bytes().next()) {
-                (Some((group, after)), _) => (self.group(self.index_of(&group.into())?).unwrap_or_default(), after),
+            (piece, rest) = match (
+                named.or((digits > 0).then(|| escape.split_at(digits))),
+                escape.bytes().next(),
+            ) {
+                (Some((group, after)), _) => (
+                    self.group(self.index_of(&group.into())?)
+                        .unwrap_or_default(),
+                    after,
+                ),
                 (_, Some(b'n')) => ("\n", &escape[1..]),
                 (_, Some(b't')) => ("\t", &escape[1..]),
                 (_, Some(b'r')) => ("\r", &escape[1..]),
@@ -243,12 +310,17 @@ impl Object for Match {
     }
 
     fn method(&self, name: &str, args: &Args) -> Result<Option<Value>> {
-        let group = |key: &Value| self.index_of(key).map(|index| Value::from(self.group(index)));
+        let group = |key: &Value| {
+            self.index_of(key)
+                .map(|index| Value::from(self.group(index)))
+        };
         let first = args.positional.first().unwrap_or(&Value::Int(0));
         let span = || {
             let range = self.groups.get(self.index_of(first)?).cloned().flatten();
             let position = |offset: usize| Value::from(self.text[..offset].chars().count());
-            Ok::<_, Diagnostic>(range.map_or([-1, -1].map(Value::Int), |range| [range.start, range.end].map(position)))
+            Ok::<_, Diagnostic>(range.map_or([-1, -1].map(Value::Int), |range| {
+                [range.start, range.end].map(position)
+            }))
         };
         Ok(Some(match name {
             "group" if args.positional.len() > 1 => {
@@ -256,9 +328,12 @@ impl Object for Match {
             }
             "group" => group(first)?,
             "groups" => Value::tuple(self.subgroups(&args.or_none(0, "default"))),
-            "groupdict" => {
-                Value::dict(self.regex.capture_names().flatten().map(|name| (name, self.item(&name.into()))))
-            }
+            "groupdict" => Value::dict(
+                self.regex
+                    .capture_names()
+                    .flatten()
+                    .map(|name| (name, self.item(&name.into()))),
+            ),
             "expand" => self.expand(args.text(0, "template")?)?.into(),
             "span" => Value::tuple(span()?),
             "start" | "end" => span()?[usize::from(name == "end")].clone(),

@@ -26,9 +26,22 @@ fn respelled(format: &str, replacement: impl Fn(char) -> Option<String>) -> Stri
 pub fn format(time: &DateTime, format: &str) -> Result<String> {
     let format = respelled(format, |field| match field {
         'f' => Some(format!("{:06}", time.wall.subsec_nanosecond() / 1000)),
-        'z' => Some(time.zone.as_ref().map(|zone| offset_text(zone.offset(), "")).unwrap_or_default()),
-        'Z' => Some(time.zone.as_ref().map(Zone::abbreviation).unwrap_or_default()),
-        's' => time.instant().ok().map(|instant| instant.as_second().to_string()),
+        'z' => Some(
+            time.zone
+                .as_ref()
+                .map(|zone| offset_text(zone.offset(), ""))
+                .unwrap_or_default(),
+        ),
+        'Z' => Some(
+            time.zone
+                .as_ref()
+                .map(Zone::abbreviation)
+                .unwrap_or_default(),
+        ),
+        's' => time
+            .instant()
+            .ok()
+            .map(|instant| instant.as_second().to_string()),
         _ => None,
     });
     limits::text(format.len().saturating_mul(8))?;
@@ -38,15 +51,37 @@ pub fn format(time: &DateTime, format: &str) -> Result<String> {
 
 pub fn parse(text: &str, format: &str) -> Result<DateTime> {
     // Python's `%z` also takes `Z` and an offset with a colon.
-    let in_utc = text.strip_suffix('Z').filter(|_| format.ends_with("%z")).map(|wall| format!("{wall}+0000"));
+    let in_utc = text
+        .strip_suffix('Z')
+        .filter(|_| format.ends_with("%z"))
+        .map(|wall| format!("{wall}+0000"));
     let attempt = |offset: &str| {
         let format = respelled(format, |field| (field == 'z').then(|| offset.to_owned()));
-        BrokenDownTime::parse(format.replace("%Z", "UTC"), in_utc.as_deref().unwrap_or(text))
+        BrokenDownTime::parse(
+            format.replace("%Z", "UTC"),
+            in_utc.as_deref().unwrap_or(text),
+        )
     };
     let parsed = attempt("%z").or_else(|_| attempt("%:z"));
-    let parsed = parsed.map_err(|_| Diagnostic::project(format!("`{text}` does not match the format `{format}`")))?;
-    let (year, month, day) = (parsed.year().unwrap_or(1900), parsed.month().unwrap_or(1), parsed.day().unwrap_or(1));
-    let date = in_calendar(parsed.to_date().or_else(|_| civil::Date::new(year, month, day)))?;
-    let zone = parsed.offset().map(|offset| Zone::fixed(offset.seconds().into())).transpose()?;
-    Ok(DateTime { wall: date.to_datetime(in_calendar(parsed.to_time())?), zone })
+    let parsed = parsed.map_err(|_| {
+        Diagnostic::project(format!("`{text}` does not match the format `{format}`"))
+    })?;
+    let (year, month, day) = (
+        parsed.year().unwrap_or(1900),
+        parsed.month().unwrap_or(1),
+        parsed.day().unwrap_or(1),
+    );
+    let date = in_calendar(
+        parsed
+            .to_date()
+            .or_else(|_| civil::Date::new(year, month, day)),
+    )?;
+    let zone = parsed
+        .offset()
+        .map(|offset| Zone::fixed(offset.seconds().into()))
+        .transpose()?;
+    Ok(DateTime {
+        wall: date.to_datetime(in_calendar(parsed.to_time())?),
+        zone,
+    })
 }

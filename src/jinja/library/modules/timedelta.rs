@@ -30,24 +30,39 @@ impl Timedelta {
             ("hours", 3600 * SECOND),
             ("weeks", 7 * DAY),
         ];
-        if let Some((name, _)) = args.named.iter().find(|(name, _)| !UNITS.iter().any(|(unit, _)| *unit == &**name)) {
+        if let Some((name, _)) = args
+            .named
+            .iter()
+            .find(|(name, _)| !UNITS.iter().any(|(unit, _)| *unit == &**name))
+        {
             return fail(format!("a timedelta cannot be given in `{name}`"));
         }
         let mut total = Value::Int(0);
         for (index, (name, size)) in UNITS.into_iter().enumerate() {
             let count = args.get(index, name).unwrap_or(&Value::Int(0)).defined()?;
             if count.as_float().is_none() {
-                return fail(format!("the {name} of a timedelta must be a number, not {}", count.type_name()));
+                return fail(format!(
+                    "the {name} of a timedelta must be a number, not {}",
+                    count.type_name()
+                ));
             }
-            total = total.operate(Operator::Add, &count.operate(Operator::Multiply, &Value::Int(size))?)?;
+            total = total.operate(
+                Operator::Add,
+                &count.operate(Operator::Multiply, &Value::Int(size))?,
+            )?;
         }
         Self::of(&total)
     }
 
     fn of(microseconds: &Value) -> Result<Self> {
-        let whole = microseconds.as_int().or_else(|| microseconds.as_float().map(|n| n.round_ties_even() as i128));
+        let whole = microseconds
+            .as_int()
+            .or_else(|| microseconds.as_float().map(|n| n.round_ties_even() as i128));
         let in_range = whole.filter(|whole| (whole / DAY).abs() < 1_000_000_000);
-        in_range.map_or_else(|| fail("the timedelta is out of range"), |whole| Ok(Self(whole)))
+        in_range.map_or_else(
+            || fail("the timedelta is out of range"),
+            |whole| Ok(Self(whole)),
+        )
     }
 
     pub(super) fn microseconds(&self) -> i128 {
@@ -65,7 +80,11 @@ impl Timedelta {
     /// Only the days can be negative.
     fn parts(&self) -> [(&'static str, i128); 3] {
         let rest = self.0.rem_euclid(DAY);
-        [("days", self.0.div_euclid(DAY)), ("seconds", rest / SECOND), ("microseconds", rest % SECOND)]
+        [
+            ("days", self.0.div_euclid(DAY)),
+            ("seconds", rest / SECOND),
+            ("microseconds", rest % SECOND),
+        ]
     }
 }
 
@@ -75,7 +94,10 @@ impl Object for Timedelta {
     }
 
     fn attribute(&self, name: &str) -> Option<Value> {
-        self.parts().into_iter().find(|(part, _)| *part == name).map(|(_, count)| Value::Int(count))
+        self.parts()
+            .into_iter()
+            .find(|(part, _)| *part == name)
+            .map(|(_, count)| Value::Int(count))
     }
 
     fn method(&self, name: &str, _args: &Args) -> Result<Option<Value>> {
@@ -89,13 +111,33 @@ impl Object for Timedelta {
             1 | -1 => format!("{days} day, "),
             _ => format!("{days} days, "),
         };
-        let fraction = if microseconds == 0 { String::new() } else { format!(".{microseconds:06}") };
-        format!("{days}{}:{:02}:{:02}{fraction}", seconds / 3600, seconds / 60 % 60, seconds % 60)
+        let fraction = if microseconds == 0 {
+            String::new()
+        } else {
+            format!(".{microseconds:06}")
+        };
+        format!(
+            "{days}{}:{:02}:{:02}{fraction}",
+            seconds / 3600,
+            seconds / 60 % 60,
+            seconds % 60
+        )
     }
 
     fn repr(&self) -> String {
-        let parts = self.parts().into_iter().filter(|(_, count)| *count != 0).map(|(name, n)| format!("{name}={n}"));
-        format!("datetime.timedelta({})", if self.0 == 0 { "0".into() } else { parts.collect::<Vec<_>>().join(", ") })
+        let parts = self
+            .parts()
+            .into_iter()
+            .filter(|(_, count)| *count != 0)
+            .map(|(name, n)| format!("{name}={n}"));
+        format!(
+            "datetime.timedelta({})",
+            if self.0 == 0 {
+                "0".into()
+            } else {
+                parts.collect::<Vec<_>>().join(", ")
+            }
+        )
     }
 
     fn is_true(&self) -> bool {
@@ -112,8 +154,12 @@ impl Object for Timedelta {
         let microseconds = match (op, other.downcast::<Self>(), other.as_float()) {
             (Multiply, _, Some(_)) => this.operate(op, other)?,
             _ if reflected => return Ok(None),
-            (Add | Subtract | Remainder, Some(other), _) => this.operate(op, &Value::Int(other.0))?,
-            (Divide | FloorDivide, Some(other), _) => return this.operate(op, &Value::Int(other.0)).map(Some),
+            (Add | Subtract | Remainder, Some(other), _) => {
+                this.operate(op, &Value::Int(other.0))?
+            }
+            (Divide | FloorDivide, Some(other), _) => {
+                return this.operate(op, &Value::Int(other.0)).map(Some);
+            }
             (Divide | FloorDivide, _, Some(_)) => this.operate(op, other)?,
             _ => return Ok(None),
         };

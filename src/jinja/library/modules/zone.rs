@@ -11,11 +11,15 @@ pub fn module() -> Value {
     let named = |args: &Args| match args.text(0, "zone")? {
         name if name.eq_ignore_ascii_case("utc") => Ok(Value::object(Zone::utc())),
         name => match TimeZone::get(name) {
-            Ok(rules) => Ok(Value::object(Zone { rules, when: Timestamp::MIN })),
+            Ok(rules) => Ok(Value::object(Zone {
+                rules,
+                when: Timestamp::MIN,
+            })),
             Err(_) => fail(format!("there is no time zone named `{name}`")),
         },
     };
-    let fixed = |args: &Args| Zone::fixed(i128::from(args.int(0, "offset")?) * 60).map(Value::object);
+    let fixed =
+        |args: &Args| Zone::fixed(i128::from(args.int(0, "offset")?) * 60).map(Value::object);
     Value::dict([
         ("utc", Value::object(Zone::utc())),
         ("UTC", Value::object(Zone::utc())),
@@ -34,20 +38,34 @@ pub struct Zone {
 
 impl Zone {
     pub fn utc() -> Self {
-        Self { rules: TimeZone::UTC, when: Timestamp::MIN }
+        Self {
+            rules: TimeZone::UTC,
+            when: Timestamp::MIN,
+        }
     }
 
     pub fn local() -> Self {
-        Self { rules: TimeZone::system(), when: Timestamp::MIN }
+        Self {
+            rules: TimeZone::system(),
+            when: Timestamp::MIN,
+        }
     }
 
     pub fn fixed(seconds: i128) -> Result<Self> {
         let offset = in_calendar(Offset::from_seconds(seconds.try_into().unwrap_or(i32::MAX)))?;
-        Ok(Self { rules: TimeZone::fixed(offset), when: Timestamp::MIN })
+        Ok(Self {
+            rules: TimeZone::fixed(offset),
+            when: Timestamp::MIN,
+        })
     }
 
     pub fn given(value: Option<&Value>) -> Result<Option<Self>> {
-        let zone = |value: &Value| value.downcast().cloned().map_or_else(|| fail("this needs a time zone"), Ok);
+        let zone = |value: &Value| {
+            value
+                .downcast()
+                .cloned()
+                .map_or_else(|| fail("this needs a time zone"), Ok)
+        };
         value.map(zone).transpose()
     }
 
@@ -58,21 +76,40 @@ impl Zone {
     pub fn offset(&self) -> Offset {
         let exact = self.rules.to_offset(self.when);
         let is_named = self.rules.iana_name().is_some();
-        exact.round(jiff::Unit::Minute).ok().filter(|_| is_named).unwrap_or(exact)
+        exact
+            .round(jiff::Unit::Minute)
+            .ok()
+            .filter(|_| is_named)
+            .unwrap_or(exact)
     }
 
     pub fn abbreviation(&self) -> String {
         match self.rules.iana_name() {
-            Some(_) => self.rules.to_offset_info(self.when).abbreviation().to_owned(),
+            Some(_) => self
+                .rules
+                .to_offset_info(self.when)
+                .abbreviation()
+                .to_owned(),
             None => self.text(),
         }
     }
 }
 
 pub fn offset_text(offset: Offset, separator: &str) -> String {
-    let (sign, seconds) = (if offset.is_negative() { '-' } else { '+' }, offset.seconds().abs());
-    let rest = if seconds % 60 == 0 { String::new() } else { format!("{separator}{:02}", seconds % 60) };
-    format!("{sign}{:02}{separator}{:02}{rest}", seconds / 3600, seconds / 60 % 60)
+    let (sign, seconds) = (
+        if offset.is_negative() { '-' } else { '+' },
+        offset.seconds().abs(),
+    );
+    let rest = if seconds % 60 == 0 {
+        String::new()
+    } else {
+        format!("{separator}{:02}", seconds % 60)
+    };
+    format!(
+        "{sign}{:02}{separator}{:02}{rest}",
+        seconds / 3600,
+        seconds / 60 % 60
+    )
 }
 
 impl Object for Zone {
@@ -85,15 +122,24 @@ impl Object for Zone {
     }
 
     fn method(&self, name: &str, args: &Args) -> Result<Option<Value>> {
-        let Some(time) = args.get(0, "dt").and_then(Value::downcast::<DateTime>) else { return Ok(None) };
+        let Some(time) = args.get(0, "dt").and_then(Value::downcast::<DateTime>) else {
+            return Ok(None);
+        };
         Ok(Some(Value::object(match (name, &time.zone) {
             ("normalize", Some(_)) => DateTime::at(time.instant()?, Some(self.clone())),
             ("localize", None) => {
                 // Where the clocks change, the choice is between summer time and standard time.
                 let choices = self.rules.to_ambiguous_timestamp(time.wall);
-                let (early, late) = (in_calendar(choices.earlier())?, in_calendar(choices.later())?);
-                let fits = self.rules.to_offset_info(early).dst().is_dst() == args.flag(1, "is_dst", false);
-                DateTime { wall: time.wall, zone: Some(self.clone().at(if fits { early } else { late })) }
+                let (early, late) = (
+                    in_calendar(choices.earlier())?,
+                    in_calendar(choices.later())?,
+                );
+                let fits = self.rules.to_offset_info(early).dst().is_dst()
+                    == args.flag(1, "is_dst", false);
+                DateTime {
+                    wall: time.wall,
+                    zone: Some(self.clone().at(if fits { early } else { late })),
+                }
             }
             ("localize", Some(_)) => return fail("`localize` takes a time that has no zone yet"),
             _ => return Ok(None),
@@ -101,7 +147,10 @@ impl Object for Zone {
     }
 
     fn text(&self) -> String {
-        self.rules.iana_name().map_or_else(|| format!("UTC{}", offset_text(self.offset(), ":")), str::to_owned)
+        self.rules.iana_name().map_or_else(
+            || format!("UTC{}", offset_text(self.offset(), ":")),
+            str::to_owned,
+        )
     }
 
     fn repr(&self) -> String {
@@ -109,6 +158,8 @@ impl Object for Zone {
     }
 
     fn equals(&self, other: &Value) -> bool {
-        other.downcast::<Self>().is_some_and(|other| self.rules == other.rules && self.offset() == other.offset())
+        other
+            .downcast::<Self>()
+            .is_some_and(|other| self.rules == other.rules && self.offset() == other.offset())
     }
 }

@@ -27,13 +27,32 @@ pub fn draw_editor(canvas: &mut Canvas, area: Rect, editor: &TextArea) {
 
 pub fn draw(canvas: &mut Canvas, area: Rect, app: &App) -> Scroll {
     let console = &app.console;
-    let wanted = u16::try_from(console.editor.lines().len()).unwrap_or(u16::MAX).clamp(4, 100) + 2;
-    let [top, bottom] =
-        Layout::vertical([Constraint::Length(wanted.min(area.height / 2)), Constraint::Fill(1)]).areas(area);
-    let border = |is_focused| if is_focused { Role::Accent } else { Role::Border };
+    let wanted = u16::try_from(console.editor.lines().len())
+        .unwrap_or(u16::MAX)
+        .clamp(4, 100)
+        + 2;
+    let [top, bottom] = Layout::vertical([
+        Constraint::Length(wanted.min(area.height / 2)),
+        Constraint::Fill(1),
+    ])
+    .areas(area);
+    let border = |is_focused| {
+        if is_focused {
+            Role::Accent
+        } else {
+            Role::Border
+        }
+    };
     let model = app.node().map_or("", |node| &node.name);
-    let title = line(Role::Strong, "Console").then(Role::Muted, " on ").then(Role::Text, model);
-    let inside = canvas.frame(top, border(!console.is_on_rows), title, muted("only reads; ref() and this work"));
+    let title = line(Role::Strong, "Console")
+        .then(Role::Muted, " on ")
+        .then(Role::Text, model);
+    let inside = canvas.frame(
+        top,
+        border(!console.is_on_rows),
+        title,
+        muted("only reads; ref() and this work"),
+    );
     draw_editor(canvas, inside, &console.editor);
     colour(canvas, inside, app);
 
@@ -42,7 +61,11 @@ pub fn draw(canvas: &mut Canvas, area: Rect, app: &App) -> Scroll {
         (Some(started), _) => (waiting(app, app.seconds_since(started)), Line::default()),
         (None, Some(Ok(rows))) => (
             plain(rows.summary()),
-            muted(format!("from column {} of {}", console.first_column + 1, rows.reply.fields.len())),
+            muted(format!(
+                "from column {} of {}",
+                console.first_column + 1,
+                rows.reply.fields.len()
+            )),
         ),
         (None, _) => (muted("Rows"), Line::default()),
     };
@@ -62,17 +85,29 @@ pub fn draw(canvas: &mut Canvas, area: Rect, app: &App) -> Scroll {
 
 /// Lays the syntax's styles over what the text area has drawn.
 fn colour(canvas: &mut Canvas, area: Rect, app: &App) {
-    let Some(workspace) = app.workspace() else { return };
+    let Some(workspace) = app.workspace() else {
+        return;
+    };
     let (top, left) = app.console.editor.scroll_offset();
     let lines = highlight(&app.console.text(), workspace.dialect(), true);
-    for (at, code) in lines.iter().skip(top.into()).take(area.height.into()).enumerate() {
+    for (at, code) in lines
+        .iter()
+        .skip(top.into())
+        .take(area.height.into())
+        .enumerate()
+    {
         let mut column = 0_usize;
         for (role, text) in code.spans() {
             let [start, end] = [column, column + plain(text).width()]
                 .map(|edge| edge.saturating_sub(left.into()).min(area.width.into()) as u16);
-            canvas
-                .buffer
-                .set_style(Rect { x: area.x + start, width: end - start, ..row(area, at) }, canvas.theme.style(role));
+            canvas.buffer.set_style(
+                Rect {
+                    x: area.x + start,
+                    width: end - start,
+                    ..row(area, at)
+                },
+                canvas.theme.style(role),
+            );
             column += plain(text).width();
         }
     }

@@ -26,12 +26,26 @@ pub fn doctor(area: Rect, app: &App, cursor: usize) -> Dialog {
     dialog.aside = match (app.jobs.started(Lane::Doctor), &app.audit) {
         (Some(_), _) => spinner(app).then(Role::Muted, "measuring the tables"),
         (None, Some(audit)) if !audit.is_measured => line(Role::Warning, "from the files alone"),
-        (None, audit) => muted(count(audit.as_ref().map_or(0, |audit| audit.models.len() as u64), "model")),
+        (None, audit) => muted(count(
+            audit.as_ref().map_or(0, |audit| audit.models.len() as u64),
+            "model",
+        )),
     };
-    let Some(audit) = &app.audit else { return dialog };
+    let Some(audit) = &app.audit else {
+        return dialog;
+    };
     let those = |role, wanted: fn(&Examined) -> bool| {
-        let names: Vec<_> = audit.models.iter().filter(|model| wanted(model)).map(|model| &model.name).collect();
-        let more = if names.len() > NAMED { format!(" and {} more", names.len() - NAMED) } else { String::new() };
+        let names: Vec<_> = audit
+            .models
+            .iter()
+            .filter(|model| wanted(model))
+            .map(|model| &model.name)
+            .collect();
+        let more = if names.len() > NAMED {
+            format!(" and {} more", names.len() - NAMED)
+        } else {
+            String::new()
+        };
         if names.is_empty() {
             muted("none found")
         } else {
@@ -44,12 +58,26 @@ pub fn doctor(area: Rect, app: &App, cursor: usize) -> Dialog {
         muted("? (the warehouse has to be asked)")
     };
     let head = dialog.head.row(Line::default());
-    head.item(plain("Can lose or duplicate rows  "), those(Role::Bad, Examined::has_error));
-    head.item(plain("Only copy of their history  "), only_copies).gap();
+    head.item(
+        plain("Can lose or duplicate rows  "),
+        those(Role::Bad, Examined::has_error),
+    );
+    head.item(plain("Only copy of their history  "), only_copies)
+        .gap();
 
     let shown = &audit.models[..audit.models.len().min(Audit::MOST_SHOWN)];
-    let name = shown.iter().map(|model| plain(&model.name).width()).max().unwrap_or(0).min(head.width / 3) + 2;
-    head.row(spaces(2).and(muted("MODEL").left(name)).then(Role::Muted, "ERRORS  WARNINGS  THE GRAVEST"));
+    let name = shown
+        .iter()
+        .map(|model| plain(&model.name).width())
+        .max()
+        .unwrap_or(0)
+        .min(head.width / 3)
+        + 2;
+    head.row(
+        spaces(2)
+            .and(muted("MODEL").left(name))
+            .then(Role::Muted, "ERRORS  WARNINGS  THE GRAVEST"),
+    );
     for model in shown {
         let tally = |level, role, width| match model.count(level) {
             0 => muted("-").right(width),
@@ -57,10 +85,15 @@ pub fn doctor(area: Rect, app: &App, cursor: usize) -> Dialog {
         };
         let gravest = match (&model.error, model.findings.first()) {
             (Some(error), _) => line(Role::Bad, &error.message),
-            (None, Some(finding)) => plain(finding.name).then(Role::Muted, format!("  {}", finding.message)),
+            (None, Some(finding)) => {
+                plain(finding.name).then(Role::Muted, format!("  {}", finding.message))
+            }
             (None, None) => line(Role::Good, "clean"),
         };
-        let lead = dialog.body.choice(cursor).and(line(Role::Strong, &model.name).left(name));
+        let lead = dialog
+            .body
+            .choice(cursor)
+            .and(line(Role::Strong, &model.name).left(name));
         dialog.body.row(
             lead.and(tally(Level::Error, Role::Bad, 6))
                 .and(tally(Level::Warning, Role::Warning, 10))
@@ -78,6 +111,9 @@ pub fn doctor(area: Rect, app: &App, cursor: usize) -> Dialog {
 fn write_findings(page: &mut Page, model: &Examined) {
     page.row(Line::default());
     for finding in model.findings.iter().take(4) {
-        page.item(spaces(2).and(level(finding.level).left(9)), sentence(&finding.message));
+        page.item(
+            spaces(2).and(level(finding.level).left(9)),
+            sentence(&finding.message),
+        );
     }
 }

@@ -15,27 +15,49 @@ use crate::warehouse::Sent;
 use crate::words::{compact, count, elapsed, grouped};
 
 fn dialect(app: &App) -> Dialect {
-    app.workspace().map_or(Dialect::Postgres, |workspace| workspace.dialect())
+    app.workspace()
+        .map_or(Dialect::Postgres, |workspace| workspace.dialect())
 }
 
 pub fn draw(canvas: &mut Canvas, area: Rect, app: &App, scroll: Scroll) -> Scroll {
     let log = &app.log;
-    let dropped =
-        if log.dropped > 0 { format!("; {} earlier ones are gone", grouped(log.dropped)) } else { String::new() };
+    let dropped = if log.dropped > 0 {
+        format!("; {} earlier ones are gone", grouped(log.dropped))
+    } else {
+        String::new()
+    };
     let aside = muted(count(log.statements.len() as u64, "statement") + &dropped);
-    let inside = canvas.frame(area, Role::Accent, line(Role::Strong, "Statements sent"), aside);
+    let inside = canvas.frame(
+        area,
+        Role::Accent,
+        line(Role::Strong, "Statements sent"),
+        aside,
+    );
     let (rows, width) = (below(inside, 1), usize::from(inside.width));
     let has_ids = app.is_metered() && width >= 110;
     let columns = |[when, took, rows, id]: [Line; 4]| {
-        let id = if has_ids { id.left(38) } else { Line::default() };
-        when.left(8).and(took.right(8)).and(rows.right(7)).and(spaces(2)).and(id)
+        let id = if has_ids {
+            id.left(38)
+        } else {
+            Line::default()
+        };
+        when.left(8)
+            .and(took.right(8))
+            .and(rows.right(7))
+            .and(spaces(2))
+            .and(id)
     };
     canvas.put(
         inside,
-        &spaces(2).and(columns(["UTC", "TOOK", "ROWS", "QUERY ID"].map(muted))).then(Role::Muted, "STATEMENT"),
+        &spaces(2)
+            .and(columns(["UTC", "TOOK", "ROWS", "QUERY ID"].map(muted)))
+            .then(Role::Muted, "STATEMENT"),
     );
     let (height, cursor) = (usize::from(rows.height), log.cursor());
-    let top = scroll.top.min(cursor).max((cursor + 1).saturating_sub(height));
+    let top = scroll
+        .top
+        .min(cursor)
+        .max((cursor + 1).saturating_sub(height));
     for (position, sent) in log.statements.iter().enumerate().skip(top).take(height) {
         let outcome = if sent.error.is_some() {
             line(Role::Bad, "failed")
@@ -43,7 +65,11 @@ pub fn draw(canvas: &mut Canvas, area: Rect, app: &App, scroll: Scroll) -> Scrol
             plain(sent.rows.map(compact).unwrap_or_default())
         };
         let took = line(
-            if sent.elapsed.as_secs() > 0 { Role::Warning } else { Role::Text },
+            if sent.elapsed.as_secs() > 0 {
+                Role::Warning
+            } else {
+                Role::Text
+            },
             elapsed(sent.elapsed.as_secs_f64()),
         );
         let facts = [
@@ -52,28 +78,62 @@ pub fn draw(canvas: &mut Canvas, area: Rect, app: &App, scroll: Scroll) -> Scrol
             outcome,
             muted(sent.query_id.as_deref().unwrap_or_default()),
         ];
-        let start = crate::plan::joined(scrub(sent.sql.as_str()).split_whitespace().take(width / 2), " ");
+        let start = crate::plan::joined(
+            scrub(sent.sql.as_str()).split_whitespace().take(width / 2),
+            " ",
+        );
         let sql = Line::joined(highlight(&start, dialect(app), false), " ");
-        canvas.put(row(rows, position - top), &pointer(position == cursor).and(columns(facts)).and(sql).cut(width));
-        canvas.targets.push((row(rows, position - top), Hit::Row(position)));
+        canvas.put(
+            row(rows, position - top),
+            &pointer(position == cursor)
+                .and(columns(facts))
+                .and(sql)
+                .cut(width),
+        );
+        canvas
+            .targets
+            .push((row(rows, position - top), Hit::Row(position)));
     }
     canvas.scroll_bar(rows, top, log.statements.len());
-    Scroll { top, height, ..scroll }
+    Scroll {
+        top,
+        height,
+        ..scroll
+    }
 }
 
 pub fn statement(area: Rect, app: &App, sent: &Sent) -> Dialog {
-    let mut dialog =
-        Dialog::new(area, 140, line(Role::Strong, sent.started.strftime("Sent at %H:%M:%S%.3f UTC").to_string()));
-    let rows = sent.rows.map(|rows| format!(" · {}", count(rows, "row"))).unwrap_or_default();
+    let mut dialog = Dialog::new(
+        area,
+        140,
+        line(
+            Role::Strong,
+            sent.started
+                .strftime("Sent at %H:%M:%S%.3f UTC")
+                .to_string(),
+        ),
+    );
+    let rows = sent
+        .rows
+        .map(|rows| format!(" · {}", count(rows, "row")))
+        .unwrap_or_default();
     dialog.aside = muted(elapsed(sent.elapsed.as_secs_f64()) + &rows);
     let facts = [
         ("query id", sent.query_id.as_ref().map(plain)),
-        ("failed", sent.error.as_ref().map(|error| line(Role::Bad, error))),
+        (
+            "failed",
+            sent.error.as_ref().map(|error| line(Role::Bad, error)),
+        ),
     ];
-    dialog.body.fields(0, facts.into_iter().filter_map(|(label, value)| Some((label, value?)))).gap().sql(
-        0,
-        &sent.sql,
-        dialect(app),
-    );
+    dialog
+        .body
+        .fields(
+            0,
+            facts
+                .into_iter()
+                .filter_map(|(label, value)| Some((label, value?))),
+        )
+        .gap()
+        .sql(0, &sent.sql, dialect(app));
     dialog
 }

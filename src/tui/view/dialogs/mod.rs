@@ -39,19 +39,34 @@ struct Dialog {
 impl Dialog {
     fn new(area: Rect, widest: u16, title: Line) -> Self {
         // Slivers of the screen on each side would only be noise.
-        let width = if area.width <= NARROW { area.width } else { area.width.min(widest) };
+        let width = if area.width <= NARROW {
+            area.width
+        } else {
+            area.width.min(widest)
+        };
         let page = || Page::new(width.saturating_sub(EDGES).into());
-        Self { title, aside: Line::default(), border: Role::Accent, head: page(), body: page(), foot: page() }
+        Self {
+            title,
+            aside: Line::default(),
+            border: Role::Accent,
+            head: page(),
+            body: page(),
+            foot: page(),
+        }
     }
 
     /// Gives the body's scroll position, and where the head and the foot lie.
     fn draw(mut self, canvas: &mut Canvas, area: Rect, scroll: Scroll) -> (Scroll, Rect, Rect) {
         // A long title leaves no room beside it.
         if self.aside.width() > 0 && self.title.width() + self.aside.width() + 6 > self.body.width {
-            self.head.lines.insert(0, std::mem::take(&mut self.aside).right(self.body.width));
+            self.head
+                .lines
+                .insert(0, std::mem::take(&mut self.aside).right(self.body.width));
         }
         let [head, body, foot] = [&self.head, &self.body, &self.foot].map(|page| page.lines.len());
-        let height = u16::try_from(head + body + foot + 2).unwrap_or(u16::MAX).min(area.height);
+        let height = u16::try_from(head + body + foot + 2)
+            .unwrap_or(u16::MAX)
+            .min(area.height);
         let width = (self.body.width as u16 + EDGES).min(area.width);
         // Near the top, so that it stays put as it grows.
         let y = area.y + (area.height - height).min(area.height / 10);
@@ -64,16 +79,43 @@ impl Dialog {
             self.aside,
         );
         let foot_area = below(inside, usize::from(inside.height).saturating_sub(foot));
-        let body_area = below(Rect { height: inside.height - foot_area.height, ..inside }, head);
-        let head_area = Rect { height: body_area.y - inside.y, ..inside };
+        let body_area = below(
+            Rect {
+                height: inside.height - foot_area.height,
+                ..inside
+            },
+            head,
+        );
+        let head_area = Rect {
+            height: body_area.y - inside.y,
+            ..inside
+        };
         canvas.page(head_area, &self.head, Scroll::default());
-        canvas.page(foot_area, &self.foot, Scroll { top: usize::MAX, is_free: true, height: 0 });
-        (canvas.page(body_area, &self.body, scroll), head_area, foot_area)
+        canvas.page(
+            foot_area,
+            &self.foot,
+            Scroll {
+                top: usize::MAX,
+                is_free: true,
+                height: 0,
+            },
+        );
+        (
+            canvas.page(body_area, &self.body, scroll),
+            head_area,
+            foot_area,
+        )
     }
 }
 
 pub fn draw(canvas: &mut Canvas, area: Rect, app: &mut App) {
-    let Some(layer) = app.layers.last().filter(|layer| !matches!(layer.overlay, Overlay::Find)) else { return };
+    let Some(layer) = app
+        .layers
+        .last()
+        .filter(|layer| !matches!(layer.overlay, Overlay::Find))
+    else {
+        return;
+    };
     canvas.targets.clear();
     canvas.fade(area);
     let (mut is_seen, mut console_scroll) = (false, app.console.scroll);
@@ -84,7 +126,10 @@ pub fn draw(canvas: &mut Canvas, area: Rect, app: &mut App) {
         Overlay::Doctor => Some(doctor::doctor(area, app, layer.cursor)),
         Overlay::Quit => Some(small::quit(area, app)),
         Overlay::Statement(sent) => Some(log::statement(area, app, sent)),
-        Overlay::Write => app.write.as_ref().map(|write| write::write(area, app, write, layer.cursor)),
+        Overlay::Write => app
+            .write
+            .as_ref()
+            .map(|write| write::write(area, app, write, layer.cursor)),
         _ => None,
     };
     let scroll = match (dialog, &layer.overlay) {
@@ -102,7 +147,9 @@ pub fn draw(canvas: &mut Canvas, area: Rect, app: &mut App) {
         }
     };
     app.console.scroll = console_scroll;
-    let Some(layer) = app.layers.last_mut() else { return };
+    let Some(layer) = app.layers.last_mut() else {
+        return;
+    };
     layer.scroll = scroll;
     match (&mut layer.overlay, &mut app.write) {
         (Overlay::Plan(dialog), _) => dialog.is_seen = is_seen,

@@ -13,9 +13,16 @@ use crate::tui::theme::Role;
 
 pub fn picker(area: Rect, app: &App, picker: &Picker, cursor: usize) -> Dialog {
     let mut dialog = Dialog::new(area, 96, line(Role::Strong, picker.title));
-    let invitation = if picker.filter.is_empty() { "type to search; the arrows move" } else { "" };
+    let invitation = if picker.filter.is_empty() {
+        "type to search; the arrows move"
+    } else {
+        ""
+    };
     dialog.head.row(
-        line(Role::Key, "> ").then(Role::Strong, &picker.filter).then(Role::Key, "▏").then(Role::Muted, invitation),
+        line(Role::Key, "> ")
+            .then(Role::Strong, &picker.filter)
+            .then(Role::Key, "▏")
+            .then(Role::Muted, invitation),
     );
     let (body, matches) = (&mut dialog.body, picker.matches());
     let key = |offer: &Offer| {
@@ -28,15 +35,35 @@ pub fn picker(area: Rect, app: &App, picker: &Picker, cursor: usize) -> Dialog {
                 .unwrap_or_default(),
         )
     };
-    let names = picker.offers.iter().map(|offer| plain(&offer.name).width()).max().unwrap_or(0).min(body.width / 2);
-    let keys = picker.offers.iter().map(|offer| key(offer).width()).max().unwrap_or(0);
+    let names = picker
+        .offers
+        .iter()
+        .map(|offer| plain(&offer.name).width())
+        .max()
+        .unwrap_or(0)
+        .min(body.width / 2);
+    let keys = picker
+        .offers
+        .iter()
+        .map(|offer| key(offer).width())
+        .max()
+        .unwrap_or(0);
     for offer in &matches {
         let said = match offer.action().and_then(|action| app.why_not(action)) {
-            Some(reason) => muted(&offer.name).left(names).then(Role::Muted, format!("  ({reason})")),
-            None => line(Role::Strong, &offer.name).left(names).then(Role::Text, format!("  {}", offer.detail)),
+            Some(reason) => muted(&offer.name)
+                .left(names)
+                .then(Role::Muted, format!("  ({reason})")),
+            None => line(Role::Strong, &offer.name)
+                .left(names)
+                .then(Role::Text, format!("  {}", offer.detail)),
         };
         let pointer = body.choice(cursor);
-        body.row(pointer.and(key(offer).left(keys)).and(spaces(keys.min(1))).and(said));
+        body.row(
+            pointer
+                .and(key(offer).left(keys))
+                .and(spaces(keys.min(1)))
+                .and(said),
+        );
     }
     if matches.is_empty() {
         body.row(muted("  Nothing matches."));
@@ -46,7 +73,11 @@ pub fn picker(area: Rect, app: &App, picker: &Picker, cursor: usize) -> Dialog {
 
 pub fn prompt(canvas: &mut Canvas, area: Rect, prompt: &Prompt, scroll: Scroll) -> Scroll {
     let (title, lead, advice) = match prompt.kind {
-        PromptKind::CheckBy => ("Try another key", "columns ", "Columns or expressions, with commas between them."),
+        PromptKind::CheckBy => (
+            "Try another key",
+            "columns ",
+            "Columns or expressions, with commas between them.",
+        ),
         PromptKind::Command => (
             "Command",
             "$ highwater ",
@@ -65,15 +96,33 @@ pub fn prompt(canvas: &mut Canvas, area: Rect, prompt: &Prompt, scroll: Scroll) 
 }
 
 pub fn problems(area: Rect, title: &str, problems: &[Diagnostic]) -> Dialog {
-    let mut dialog = Dialog { border: Role::Warning, ..Dialog::new(area, 100, line(Role::Strong, title)) };
-    problems.iter().for_each(|problem| _ = dialog.body.gap().error(problem));
+    let mut dialog = Dialog {
+        border: Role::Warning,
+        ..Dialog::new(area, 100, line(Role::Strong, title))
+    };
+    problems
+        .iter()
+        .for_each(|problem| _ = dialog.body.gap().error(problem));
     dialog
 }
 
 pub fn quit(area: Rect, app: &App) -> Dialog {
-    let mut dialog =
-        Dialog { border: Role::Warning, ..Dialog::new(area, 70, line(Role::Strong, "A write is running")) };
-    dialog.body.text(plain("Quitting cancels it on the server. Models that are done stay done.")).gap();
-    dialog.body.text(hint(app, Action::Back, "stay    ").and(hint(app, Action::Confirm, "cancel it and quit")));
+    let mut dialog = Dialog {
+        border: Role::Warning,
+        ..Dialog::new(area, 70, line(Role::Strong, "A write is running"))
+    };
+    dialog
+        .body
+        .text(plain(
+            "Quitting cancels it on the server. Models that are done stay done.",
+        ))
+        .gap();
+    dialog
+        .body
+        .text(hint(app, Action::Back, "stay    ").and(hint(
+            app,
+            Action::Confirm,
+            "cancel it and quit",
+        )));
     dialog
 }

@@ -18,11 +18,24 @@ const STATUS: usize = 11;
 
 pub fn write(area: Rect, app: &App, write: &Write, cursor: usize) -> Dialog {
     let mut dialog = super::plan::framed(area, app, &write.request);
-    let took = elapsed(write.ended.unwrap_or(app.now).duration_since(write.started).as_secs_f64().max(0.0));
+    let took = elapsed(
+        write
+            .ended
+            .unwrap_or(app.now)
+            .duration_since(write.started)
+            .as_secs_f64()
+            .max(0.0),
+    );
     dialog.aside = match write.ended {
         None if write.is_cancelling => line(Role::Warning, "cancelling on the server"),
-        None => muted(format!("{} of {} done · {took}", write.reports().count(), write.rows.len())),
-        Some(_) if write.has_failed() && write.is_cancelling => line(Role::Warning, format!("cancelled after {took}")),
+        None => muted(format!(
+            "{} of {} done · {took}",
+            write.reports().count(),
+            write.rows.len()
+        )),
+        Some(_) if write.has_failed() && write.is_cancelling => {
+            line(Role::Warning, format!("cancelled after {took}"))
+        }
         Some(_) if write.has_failed() => line(Role::Bad, format!("stopped after {took}")),
         Some(_) => line(Role::Good, format!("done in {took}")),
     };
@@ -31,21 +44,45 @@ pub fn write(area: Rect, app: &App, write: &Write, cursor: usize) -> Dialog {
     // Of very many, only those that run or have failed.
     let is_listed = |(_, row): &(&String, &WriteRow)| {
         write.rows.len() <= MOST_LISTED
-            || row.report.as_ref().map_or(row.started.is_some(), |report| report.status.is_failure())
+            || row
+                .report
+                .as_ref()
+                .map_or(row.started.is_some(), |report| report.status.is_failure())
     };
-    let rows: Vec<_> = write.rows.iter().filter(is_listed).take(MOST_LISTED).collect();
+    let rows: Vec<_> = write
+        .rows
+        .iter()
+        .filter(is_listed)
+        .take(MOST_LISTED)
+        .collect();
     if rows.len() < write.rows.len() {
-        let failed = write.reports().filter(|report| report.status.is_failure()).count();
-        body.row(plain(format!("{} of {} done, {failed} failed", write.reports().count(), write.rows.len())));
+        let failed = write
+            .reports()
+            .filter(|report| report.status.is_failure())
+            .count();
+        body.row(plain(format!(
+            "{} of {} done, {failed} failed",
+            write.reports().count(),
+            write.rows.len()
+        )));
     }
-    let widest = rows.iter().map(|(name, _)| plain(name).width()).max().unwrap_or(0).min(body.width / 3);
+    let widest = rows
+        .iter()
+        .map(|(name, _)| plain(name).width())
+        .max()
+        .unwrap_or(0)
+        .min(body.width / 3);
     for (name, row) in rows {
         let name = line(Role::Strong, name);
-        let name = if name.width() > widest { name } else { name.left(widest) }.and(spaces(2));
-        let is_wanted = row
-            .report
-            .as_ref()
-            .map_or(row.started.is_some(), |report| write.ended.is_some() && report.status.is_failure());
+        let name = if name.width() > widest {
+            name
+        } else {
+            name.left(widest)
+        }
+        .and(spaces(2));
+        let is_wanted = row.report.as_ref().map_or(row.started.is_some(), |report| {
+            write.ended.is_some() && report.status.is_failure()
+        });
         if is_wanted && body.focus.is_none() {
             body.focus_here();
         }
@@ -55,13 +92,19 @@ pub fn write(area: Rect, app: &App, write: &Write, cursor: usize) -> Dialog {
             None => write_progress(body, app, name, row),
         }
     }
-    write.error.iter().for_each(|error| _ = body.gap().error(error));
+    write
+        .error
+        .iter()
+        .for_each(|error| _ = body.gap().error(error));
     if !write.notes.is_empty() {
         body.gap().notes(0, &write.notes);
     }
     if !write.output.is_empty() {
         body.gap();
-        write.output.iter().for_each(|said| _ = body.text(muted(said)));
+        write
+            .output
+            .iter()
+            .for_each(|said| _ = body.text(muted(said)));
         body.focus = body.lines.len().checked_sub(1);
     }
     body.gap();
@@ -69,16 +112,26 @@ pub fn write(area: Rect, app: &App, write: &Write, cursor: usize) -> Dialog {
     let (foot, ways) = (&mut dialog.foot, write.ways_on());
     let choices: Vec<_> = match write.lock_waits.front() {
         Some(wait) => {
-            foot.text(line(Role::Warning, format!("{} still waits for {}.", wait.model, wait.blocker)));
-            vec![("keep waiting", "as long again"), ("give up", "this model's table stays as it was")]
+            foot.text(line(
+                Role::Warning,
+                format!("{} still waits for {}.", wait.model, wait.blocker),
+            ));
+            vec![
+                ("keep waiting", "as long again"),
+                ("give up", "this model's table stays as it was"),
+            ]
         }
         None if ways.is_empty() => {
-            foot.command(0, &super::super::command_text(app, &write.commands)).lines.truncate(3);
+            foot.command(0, &super::super::command_text(app, &write.commands))
+                .lines
+                .truncate(3);
             Vec::new()
         }
         None => {
             foot.row(line(Role::Heading, "Ways on"));
-            ways.iter().map(|way| (way.name.as_str(), way.detail.as_str())).collect()
+            ways.iter()
+                .map(|way| (way.name.as_str(), way.detail.as_str()))
+                .collect()
         }
     };
     for (name, detail) in choices {
@@ -93,14 +146,27 @@ fn write_progress(page: &mut Page, app: &App, name: Line, row: &WriteRow) {
         page.row(muted("waiting").left(STATUS).and(name));
         return;
     };
-    let last = row.last_seconds.map(|seconds| format!(", last time {}", elapsed(seconds))).unwrap_or_default();
+    let last = row
+        .last_seconds
+        .map(|seconds| format!(", last time {}", elapsed(seconds)))
+        .unwrap_or_default();
     let facts = [
         plain(row.phase.map_or("started", Phase::name)),
-        plain(row.batch.map(|(number, of)| format!("period {number} of {of}")).unwrap_or_default()),
+        plain(
+            row.batch
+                .map(|(number, of)| format!("period {number} of {of}"))
+                .unwrap_or_default(),
+        ),
         plain(row.rows.map(|rows| count(rows, "row")).unwrap_or_default()),
         muted(format!("{}{last}", elapsed(app.seconds_since(started)))),
     ];
-    page.item(spinner(app).then(Role::Accent, "running").left(STATUS).and(name), Line::joined(facts, " · "));
+    page.item(
+        spinner(app)
+            .then(Role::Accent, "running")
+            .left(STATUS)
+            .and(name),
+        Line::joined(facts, " · "),
+    );
     if let Some(blocker) = &row.blocker {
         page.text(spaces(STATUS).then(Role::Warning, format!("waits for {blocker}")));
     }
@@ -112,8 +178,15 @@ fn write_report(page: &mut Page, name: Line, report: &Report) {
         Some(Kind::Cancelled) => line(Role::Warning, "cancelled"),
         _ => status(report.status),
     };
-    let took = if report.status == Status::Skipped { String::new() } else { format!("  {}", elapsed(report.seconds)) };
-    let (lead, said) = (word.left(STATUS).and(name), plain(&report.message).then(Role::Muted, took));
+    let took = if report.status == Status::Skipped {
+        String::new()
+    } else {
+        format!("  {}", elapsed(report.seconds))
+    };
+    let (lead, said) = (
+        word.left(STATUS).and(name),
+        plain(&report.message).then(Role::Muted, took),
+    );
     if lead.width() + said.width() > page.width {
         page.row(lead).text(spaces(STATUS).and(said));
     } else {

@@ -16,55 +16,98 @@ pub fn write(page: &mut Page, subject: &Subject) {
     write_marked(page, subject);
     page.heading("Dry run", "what the next run would do; nothing is written");
     let offer = "works it out, which scans the table";
-    if let Some(Reading::Check(checked)) = subject.reading(page, Topic::Check, Action::Check, offer) {
+    if let Some(Reading::Check(checked)) = subject.reading(page, Topic::Check, Action::Check, offer)
+    {
         write_checked(page, checked);
-        let ways = [(Action::CheckBy, "try other columns as the key"), (Action::Dedupe, "remove the duplicates")];
+        let ways = [
+            (Action::CheckBy, "try other columns as the key"),
+            (Action::Dedupe, "remove the duplicates"),
+        ];
         // Rows that the select itself repeats are real, or would come back.
-        let shown = if checked.duplicate_keys.in_table > 0 && checked.duplicate_keys.in_batch == 0 { 2 } else { 1 };
+        let shown = if checked.duplicate_keys.in_table > 0 && checked.duplicate_keys.in_batch == 0 {
+            2
+        } else {
+            1
+        };
         page.gap().text(
-            spaces(2).and(Line::joined(ways.into_iter().take(shown).map(|(key, label)| hint(app, key, label)), "    ")),
+            spaces(2).and(Line::joined(
+                ways.into_iter()
+                    .take(shown)
+                    .map(|(key, label)| hint(app, key, label)),
+                "    ",
+            )),
         );
     }
 
-    let tests = subject.workspace.project().tests_of(subject.row.model.id).len() as u64;
+    let tests = subject
+        .workspace
+        .project()
+        .tests_of(subject.row.model.id)
+        .len() as u64;
     page.heading("Tests", if tests == 0 { "it has none" } else { "" });
     if tests > 0
-        && let Some(Reading::Tests(results)) =
-            subject.reading(page, Topic::Tests, Action::Test, &format!("runs its {}", count(tests, "test")))
+        && let Some(Reading::Tests(results)) = subject.reading(
+            page,
+            Topic::Tests,
+            Action::Test,
+            &format!("runs its {}", count(tests, "test")),
+        )
     {
         results.iter().for_each(|result| write_test(page, result));
     }
 }
 
 fn verdict(checked: &Checked) -> Line {
-    if checked.verdict == Verdict::Clean { line(Role::Good, "clean") } else { line(Role::Bad, "duplicates") }
+    if checked.verdict == Verdict::Clean {
+        line(Role::Good, "clean")
+    } else {
+        line(Role::Bad, "duplicates")
+    }
 }
 
 fn write_marked(page: &mut Page, subject: &Subject) {
     let app = subject.app;
     let result = |row: &crate::tui::state::Row| {
         let (verdict, said) = match app.readings.get(row.model.id, Topic::Check)? {
-            Ok(Reading::Check(checked)) => (verdict(checked), checked.summary().unwrap_or_default()),
+            Ok(Reading::Check(checked)) => {
+                (verdict(checked), checked.summary().unwrap_or_default())
+            }
             Ok(_) => return None,
             Err(error) => (line(Role::Bad, "error"), error.message.clone()),
         };
         Some(vec![verdict, plain(&row.model.name), muted(said)])
     };
-    let rows: Vec<_> = app.list.rows.iter().filter(|row| row.is_marked).filter_map(result).collect();
+    let rows: Vec<_> = app
+        .list
+        .rows
+        .iter()
+        .filter(|row| row.is_marked)
+        .filter_map(result)
+        .collect();
     if rows.len() > 1 {
         page.heading("Marked models", "").table(2, &[], rows);
     }
 }
 
 fn write_checked(page: &mut Page, checked: &Checked) {
-    page.item(spaces(2).and(verdict(checked)).and(spaces(2)), plain(checked.summary().unwrap_or_default()));
+    page.item(
+        spaces(2).and(verdict(checked)).and(spaces(2)),
+        plain(checked.summary().unwrap_or_default()),
+    );
     if let Some(size) = checked.bytes_to_scan {
         page.text(plain(format!("  the select scans {}", bytes(size))));
     }
     if let Some(refusal) = &checked.refusal {
-        page.item(line(Role::Warning, "  would be refused  "), plain(&refusal.message)).details(4, refusal);
+        page.item(
+            line(Role::Warning, "  would be refused  "),
+            plain(&refusal.message),
+        )
+        .details(4, refusal);
     }
-    checked.grains.iter().for_each(|grain| write_grain(page, grain));
+    checked
+        .grains
+        .iter()
+        .for_each(|grain| write_grain(page, grain));
     page.notes(2, &checked.notes);
 }
 
@@ -74,22 +117,34 @@ fn write_grain(page: &mut Page, grain: &CheckedGrain) {
         page.text(muted(format!("  {} is unique", found.grain.label())));
         return;
     }
-    let [in_batch, in_table, after_run] = [found.in_batch, found.in_table, found.after_run].map(grouped);
-    let counts = format!(" repeats: {in_batch} in the batch, {in_table} in the table, {after_run} after the run");
-    page.gap().text(spaces(2).then(Role::Warning, found.grain.label()).then(Role::Text, counts));
+    let [in_batch, in_table, after_run] =
+        [found.in_batch, found.in_table, found.after_run].map(grouped);
+    let counts = format!(
+        " repeats: {in_batch} in the batch, {in_table} in the table, {after_run} after the run"
+    );
+    page.gap().text(
+        spaces(2)
+            .then(Role::Warning, found.grain.label())
+            .then(Role::Text, counts),
+    );
     if let Some(cause) = &grain.likely_cause {
         page.item(muted("  likely cause  "), plain(cause));
     }
     if let Some((key, sample)) = found.keys.first().zip(grain.sample.as_ref()) {
         page.gap().text(
-            spaces(2).then(Role::Strong, key_label(found, key)).then(Role::Muted, "  ≠ marks where its rows differ"),
+            spaces(2)
+                .then(Role::Strong, key_label(found, key))
+                .then(Role::Muted, "  ≠ marks where its rows differ"),
         );
         write_sample(page, sample);
     }
     if found.keys.len() > 1 {
         page.item(
             muted("  also  "),
-            muted(crate::plan::joined(found.keys[1..].iter().map(|key| key_label(found, key)), " · ")),
+            muted(crate::plan::joined(
+                found.keys[1..].iter().map(|key| key_label(found, key)),
+                " · ",
+            )),
         );
     }
 }
@@ -98,15 +153,35 @@ fn write_grain(page: &mut Page, grain: &CheckedGrain) {
 fn write_sample(page: &mut Page, sample: &Sample) {
     let shown = &sample.rows[..sample.rows.len().min((page.width / 28).max(2))];
     let titles: Vec<_> = std::iter::once("")
-        .chain(shown.iter().map(|row| if row.from == "table" { "in the table" } else { "in the batch" }))
+        .chain(shown.iter().map(|row| {
+            if row.from == "table" {
+                "in the table"
+            } else {
+                "in the batch"
+            }
+        }))
         .collect();
     let rows = sample.columns.iter().enumerate().map(|(column, name)| {
-        let (role, mark) = if sample.differs_in(column) { (Role::Warning, '≠') } else { (Role::Text, ' ') };
-        let values =
-            shown.iter().map(|row| line(role, row.values.get(column).and_then(Option::as_deref).unwrap_or("NULL")));
-        std::iter::once(line(if mark == ' ' { Role::Muted } else { role }, format!("{mark} {name}")))
-            .chain(values)
-            .collect()
+        let (role, mark) = if sample.differs_in(column) {
+            (Role::Warning, '≠')
+        } else {
+            (Role::Text, ' ')
+        };
+        let values = shown.iter().map(|row| {
+            line(
+                role,
+                row.values
+                    .get(column)
+                    .and_then(Option::as_deref)
+                    .unwrap_or("NULL"),
+            )
+        });
+        std::iter::once(line(
+            if mark == ' ' { Role::Muted } else { role },
+            format!("{mark} {name}"),
+        ))
+        .chain(values)
+        .collect()
     });
     page.table(2, &titles, rows.collect());
 }

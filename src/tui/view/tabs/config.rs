@@ -9,27 +9,44 @@ use crate::tui::theme::Role;
 use crate::tui::work::{Reading, Topic};
 
 pub fn write(page: &mut Page, subject: &Subject) {
-    let (node, id, project) = (subject.node, subject.row.model.id, subject.workspace.project());
+    let (node, id, project) = (
+        subject.node,
+        subject.row.model.id,
+        subject.workspace.project(),
+    );
     // A long path loses its folders, and not its line.
     let room = page.width / 3;
     let place = |origin: &Origin| match origin.place_text() {
-        text if text.chars().count() > room => {
-            muted(text.rsplit_once('/').map_or(text.clone(), |(_, file)| format!("…/{file}")))
-        }
+        text if text.chars().count() > room => muted(
+            text.rsplit_once('/')
+                .map_or(text.clone(), |(_, file)| format!("…/{file}")),
+        ),
         text => muted(text),
     };
     let mut rows = Vec::new();
     let entries = config(subject.workspace, id).config;
     for entry in &entries {
-        rows.push(vec![line(Role::Strong, &entry.name), line(Role::String, entry.set.value_text()), place(&entry.set)]);
-        rows.extend(entry.overrides.iter().map(|old| vec![muted("  overrides"), muted(old.value_text()), place(old)]));
+        rows.push(vec![
+            line(Role::Strong, &entry.name),
+            line(Role::String, entry.set.value_text()),
+            place(&entry.set),
+        ]);
+        rows.extend(
+            entry
+                .overrides
+                .iter()
+                .map(|old| vec![muted("  overrides"), muted(old.value_text()), place(old)]),
+        );
     }
     page.table(0, &["SETTING", "VALUE", "SET AT"], rows);
     // A value that the table had to cut is given again in full.
-    for entry in
-        entries.iter().filter(|entry| entry.set.value_text().chars().count() > page.width / 3).collect::<Vec<_>>()
+    for entry in entries
+        .iter()
+        .filter(|entry| entry.set.value_text().chars().count() > page.width / 3)
+        .collect::<Vec<_>>()
     {
-        page.heading(&entry.name, "").prose(Role::String, 2, &entry.set.value_text());
+        page.heading(&entry.name, "")
+            .prose(Role::String, 2, &entry.set.value_text());
     }
     if let Some(error) = &node.error {
         page.gap().error(error);
@@ -37,27 +54,56 @@ pub fn write(page: &mut Page, subject: &Subject) {
 
     page.heading("About", "");
     page.prose(Role::Text, 2, node.description.trim());
-    let owner = node.config.get("meta").and_then(|meta| meta.get("owner")).or(node.config.get("group"));
-    let tests = project.tests_of(id).into_iter().map(|test| project[test].name.as_str());
+    let owner = node
+        .config
+        .get("meta")
+        .and_then(|meta| meta.get("owner"))
+        .or(node.config.get("group"));
+    let tests = project
+        .tests_of(id)
+        .into_iter()
+        .map(|test| project[test].name.as_str());
     let facts = [
         ("table", subject.row.model.relation.clone()),
         ("file", node.place.file.to_string()),
-        ("owner", owner.map(crate::project::plain).unwrap_or_default()),
+        (
+            "owner",
+            owner.map(crate::project::plain).unwrap_or_default(),
+        ),
         ("tags", node.config.strings("tags").join(", ")),
         ("tests", crate::plan::list(tests)),
-        ("needs dbt", subject.row.model.reason.clone().unwrap_or_default()),
+        (
+            "needs dbt",
+            subject.row.model.reason.clone().unwrap_or_default(),
+        ),
     ];
-    page.fields(2, facts.into_iter().filter(|(_, text)| !text.is_empty()).map(|(label, text)| (label, plain(text))));
+    page.fields(
+        2,
+        facts
+            .into_iter()
+            .filter(|(_, text)| !text.is_empty())
+            .map(|(label, text)| (label, plain(text))),
+    );
 
     page.heading("Columns", "");
-    let described = |name: &str| node.columns.iter().find(|column| column.name.eq_ignore_ascii_case(name));
-    let Some(Reading::Table(Some(table))) =
-        subject.reading(page, Topic::Table, Action::Measure, "reads them from the table")
-    else {
+    let described = |name: &str| {
+        node.columns
+            .iter()
+            .find(|column| column.name.eq_ignore_ascii_case(name))
+    };
+    let Some(Reading::Table(Some(table))) = subject.reading(
+        page,
+        Topic::Table,
+        Action::Measure,
+        "reads them from the table",
+    ) else {
         page.table(
             2,
             &[],
-            node.columns.iter().map(|column| vec![plain(&column.name), muted(&*column.description)]).collect(),
+            node.columns
+                .iter()
+                .map(|column| vec![plain(&column.name), muted(&*column.description)])
+                .collect(),
         );
         return;
     };

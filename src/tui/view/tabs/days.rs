@@ -54,31 +54,67 @@ pub fn write(page: &mut Page, subject: &Subject) {
 fn draw_periods(page: &mut Page, subject: &Subject) {
     let app = subject.app;
     let Some(Reading::Gaps(gaps)) = app.reading(Topic::Gaps) else {
-        subject.reading(page.heading("Rows by period", ""), Topic::Gaps, Action::Measure, "counts them");
+        subject.reading(
+            page.heading("Rows by period", ""),
+            Topic::Gaps,
+            Action::Measure,
+            "counts them",
+        );
         return;
     };
-    let is_shaded = gaps.periods.iter().any(|period| period.rebuilt > Some(period.rows));
-    let legend =
-        [(!gaps.missing.is_empty(), "× empty"), (!gaps.thin.is_empty(), "▲ thin"), (is_shaded, "░ in a rebuild")];
-    let legend = crate::plan::joined(legend.into_iter().filter(|(is_used, _)| *is_used).map(|(_, sign)| sign), "  ");
+    let is_shaded = gaps
+        .periods
+        .iter()
+        .any(|period| period.rebuilt > Some(period.rows));
+    let legend = [
+        (!gaps.missing.is_empty(), "× empty"),
+        (!gaps.thin.is_empty(), "▲ thin"),
+        (is_shaded, "░ in a rebuild"),
+    ];
+    let legend = crate::plan::joined(
+        legend
+            .into_iter()
+            .filter(|(is_used, _)| *is_used)
+            .map(|(_, sign)| sign),
+        "  ",
+    );
     page.heading(&format!("Rows by {}", gaps.period.name()), legend);
     if !gaps.periods.is_empty() {
-        chart::columns(page, &gaps.periods, gaps.period, (app.geometry.pane_height * 2 / 5).clamp(5, 14));
+        chart::columns(
+            page,
+            &gaps.periods,
+            gaps.period,
+            (app.geometry.pane_height * 2 / 5).clamp(5, 14),
+        );
     }
 }
 
 fn draw_delays(page: &mut Page, subject: &Subject) {
     page.heading("How late rows arrive", "");
-    if let Some(Reading::Lateness(lateness)) = subject.reading(page, Topic::Lateness, Action::Measure, "measures it") {
+    if let Some(Reading::Lateness(lateness)) =
+        subject.reading(page, Topic::Lateness, Action::Measure, "measures it")
+    {
         chart::delays(page, lateness);
     }
 }
 
 fn write_gaps(page: &mut Page, subject: &Subject) {
-    let Some(Reading::Gaps(gaps)) = subject.app.reading(Topic::Gaps) else { return };
+    let Some(Reading::Gaps(gaps)) = subject.app.reading(Topic::Gaps) else {
+        return;
+    };
     page.gap();
     for (at, said) in gaps.lines().iter().enumerate() {
-        page.item(spaces(2), line(if at == 0 && !gaps.is_clean() { Role::Warning } else { Role::Text }, said));
+        page.item(
+            spaces(2),
+            line(
+                if at == 0 && !gaps.is_clean() {
+                    Role::Warning
+                } else {
+                    Role::Text
+                },
+                said,
+            ),
+        );
     }
     subject.fix(page, 2, gaps.fix.as_ref());
     page.notes(2, &gaps.notes);
@@ -87,8 +123,21 @@ fn write_gaps(page: &mut Page, subject: &Subject) {
 fn write_drift(page: &mut Page, subject: &Subject) {
     page.heading("Against a rebuild", "");
     let offer = "compares the table with its full select, row by row";
-    let Some(Reading::Drift(drift)) = subject.reading(page, Topic::Drift, Action::Drift, offer) else { return };
-    page.item(spaces(2), line(if drift.is_clean() { Role::Good } else { Role::Warning }, drift.summary()));
+    let Some(Reading::Drift(drift)) = subject.reading(page, Topic::Drift, Action::Drift, offer)
+    else {
+        return;
+    };
+    page.item(
+        spaces(2),
+        line(
+            if drift.is_clean() {
+                Role::Good
+            } else {
+                Role::Warning
+            },
+            drift.summary(),
+        ),
+    );
     if !drift.columns.is_empty() {
         page.item(muted("  changed in "), plain(drift.changed_columns()));
     }
@@ -97,7 +146,22 @@ fn write_drift(page: &mut Page, subject: &Subject) {
 }
 
 fn drifted_periods(drift: &Drift) -> Vec<Vec<super::Line>> {
-    let cell = |rows| if rows == 0 { muted("-") } else { plain(grouped(rows)) };
-    let row = |(period, counts): (String, [u64; 3])| [plain(period)].into_iter().chain(counts.map(cell)).collect();
-    drift.by_period(DRIFTED_PERIODS).into_iter().map(row).collect()
+    let cell = |rows| {
+        if rows == 0 {
+            muted("-")
+        } else {
+            plain(grouped(rows))
+        }
+    };
+    let row = |(period, counts): (String, [u64; 3])| {
+        [plain(period)]
+            .into_iter()
+            .chain(counts.map(cell))
+            .collect()
+    };
+    drift
+        .by_period(DRIFTED_PERIODS)
+        .into_iter()
+        .map(row)
+        .collect()
 }

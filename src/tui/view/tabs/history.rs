@@ -14,22 +14,38 @@ use crate::words::elapsed;
 const MOST_MOMENTS: usize = 200;
 
 pub fn write(page: &mut Page, subject: &Subject) {
-    let Some(Reading::Timeline(moments)) = subject.reading(page, Topic::Timeline, Action::Measure, "reads it") else {
+    let Some(Reading::Timeline(moments)) =
+        subject.reading(page, Topic::Timeline, Action::Measure, "reads it")
+    else {
         return;
     };
     if moments.is_empty() {
-        page.text(muted("No operation, dbt run or commit is known for this model."));
+        page.text(muted(
+            "No operation, dbt run or commit is known for this model.",
+        ));
     }
     let mut has_offered = false;
     for moment in moments.iter().take(MOST_MOMENTS) {
         let (kind, said) = match moment {
             Moment::Operation(past) => {
                 let entry = &past.entry;
-                let took = entry.seconds.map(|seconds| format!("  {}", elapsed(seconds))).unwrap_or_default();
-                let failed = line(Role::Bad, if entry.status.is_failure() { "failed: " } else { "" });
+                let took = entry
+                    .seconds
+                    .map(|seconds| format!("  {}", elapsed(seconds)))
+                    .unwrap_or_default();
+                let failed = line(
+                    Role::Bad,
+                    if entry.status.is_failure() {
+                        "failed: "
+                    } else {
+                        ""
+                    },
+                );
                 (
                     line(Role::Strong, entry.operation.name()),
-                    failed.then(Role::Text, &entry.message).then(Role::Muted, took),
+                    failed
+                        .then(Role::Text, &entry.message)
+                        .then(Role::Muted, took),
                 )
             }
             Moment::Commit(commit) => (
@@ -38,13 +54,20 @@ pub fn write(page: &mut Page, subject: &Subject) {
                     .then(Role::Text, format!(" {}", commit.subject))
                     .then(Role::Muted, format!("  {}", commit.author)),
             ),
-            Moment::DbtRun { status, message, seconds, .. } => (
+            Moment::DbtRun {
+                status,
+                message,
+                seconds,
+                ..
+            } => (
                 line(Role::Jinja, "dbt"),
-                plain(format!("{status}: {message}")).then(Role::Muted, format!("  {}", elapsed(*seconds))),
+                plain(format!("{status}: {message}"))
+                    .then(Role::Muted, format!("  {}", elapsed(*seconds))),
             ),
         };
         let ago = short_span(subject.app.seconds_since(moment.at()) as i64);
-        let when = muted(moment.at().strftime("%Y-%m-%d %H:%M").to_string()).and(muted(format!("{ago} ago")).right(9));
+        let when = muted(moment.at().strftime("%Y-%m-%d %H:%M").to_string())
+            .and(muted(format!("{ago} ago")).right(9));
         let lead = when.then(Role::Border, " ● ").and(kind.left(14));
         let indent = if page.width >= 100 { lead.width() } else { 4 };
         if page.width >= 100 {
@@ -60,7 +83,11 @@ pub fn write(page: &mut Page, subject: &Subject) {
             } else {
                 hint(subject.app, Action::Undo, "takes it back  ")
             };
-            page.text(spaces(indent).and(key).then(Role::Good, format!("old rows kept, {}", kept.label())));
+            page.text(
+                spaces(indent)
+                    .and(key)
+                    .then(Role::Good, format!("old rows kept, {}", kept.label())),
+            );
         }
     }
 }

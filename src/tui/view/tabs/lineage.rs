@@ -21,32 +21,66 @@ pub fn write(page: &mut Page, subject: &Subject) {
     if subject.app.is_metered() {
         return;
     }
-    page.heading("Outside dbt", "views and keys on its table that the project does not know of");
+    page.heading(
+        "Outside dbt",
+        "views and keys on its table that the project does not know of",
+    );
     match subject.reading(page, Topic::Outsiders, Action::Measure, "looks for them") {
         Some(Reading::Outsiders(labels)) if labels.is_empty() => _ = page.row(muted("  none")),
-        Some(Reading::Outsiders(labels)) => labels.iter().for_each(|label| _ = page.row(plain(format!("  {label}")))),
+        Some(Reading::Outsiders(labels)) => labels
+            .iter()
+            .for_each(|label| _ = page.row(plain(format!("  {label}")))),
         _ => {}
     }
 }
 
-fn write_tree<'a>(page: &mut Page, subject: &Subject, title: &str, next: &dyn Fn(NodeId) -> &'a [NodeId]) {
+fn write_tree<'a>(
+    page: &mut Page,
+    subject: &Subject,
+    title: &str,
+    next: &dyn Fn(NodeId) -> &'a [NodeId],
+) {
     let project = subject.workspace.project();
     let branches = |id, stem: &str| {
-        let is_shown = |id: &NodeId| !matches!(project[*id].kind, NodeKind::Test | NodeKind::UnitTest);
+        let is_shown =
+            |id: &NodeId| !matches!(project[*id].kind, NodeKind::Test | NodeKind::UnitTest);
         let last_first = next(id).iter().copied().filter(is_shown).rev().enumerate();
-        last_first.map(|(from_end, id)| (id, stem.to_owned(), from_end == 0)).collect::<Vec<_>>()
+        last_first
+            .map(|(from_end, id)| (id, stem.to_owned(), from_end == 0))
+            .collect::<Vec<_>>()
     };
-    let (mut open, mut seen, mut rows) = (branches(subject.row.model.id, ""), HashSet::new(), Vec::new());
+    let (mut open, mut seen, mut rows) = (
+        branches(subject.row.model.id, ""),
+        HashSet::new(),
+        Vec::new(),
+    );
     while let Some((id, stem, is_last)) = open.pop().filter(|_| rows.len() < MOST_NODES) {
         let name = muted(format!("{stem}{}", if is_last { "└─ " } else { "├─ " }));
         if !seen.insert(id) {
-            rows.push(vec![name.then(Role::Muted, &project[id].name), muted("as above")]);
+            rows.push(vec![
+                name.then(Role::Muted, &project[id].name),
+                muted("as above"),
+            ]);
             continue;
         }
         let row = subject.app.list.row(id);
-        let name = name.then(if row.is_some() { Role::Strong } else { Role::Text }, &project[id].name);
-        rows.push(vec![name, muted(project[id].materialized()), row.map_or_else(|| remark(project, id), state)]);
-        open.extend(branches(id, &format!("{stem}{}", if is_last { "   " } else { "│  " })));
+        let name = name.then(
+            if row.is_some() {
+                Role::Strong
+            } else {
+                Role::Text
+            },
+            &project[id].name,
+        );
+        rows.push(vec![
+            name,
+            muted(project[id].materialized()),
+            row.map_or_else(|| remark(project, id), state),
+        ]);
+        open.extend(branches(
+            id,
+            &format!("{stem}{}", if is_last { "   " } else { "│  " }),
+        ));
     }
     let aside = match rows.len() {
         0 => "nothing in the project".into(),
@@ -58,10 +92,16 @@ fn write_tree<'a>(page: &mut Page, subject: &Subject, title: &str, next: &dyn Fn
 
 fn remark(project: &Project, id: NodeId) -> Line {
     let node = &project[id];
-    match (&node.error, node.freshness().and_then(|limits| limits.warn_after_seconds.or(limits.error_after_seconds))) {
+    match (
+        &node.error,
+        node.freshness()
+            .and_then(|limits| limits.warn_after_seconds.or(limits.error_after_seconds)),
+    ) {
         (Some(_), _) => line(Role::Bad, "ERROR"),
         (None, Some(seconds)) => muted(format!("stale after {}", crate::time::exact_span(seconds))),
-        (None, None) if node.kind == NodeKind::Exposure => muted(node.description.lines().next().unwrap_or_default()),
+        (None, None) if node.kind == NodeKind::Exposure => {
+            muted(node.description.lines().next().unwrap_or_default())
+        }
         (None, None) => Line::default(),
     }
 }

@@ -39,15 +39,27 @@ pub struct Subject<'a> {
 }
 
 pub fn draw(canvas: &mut Canvas, area: Rect, app: &App) -> Scroll {
-    let Some(subject) = Subject::of(app).filter(|_| !area.is_empty()) else { return app.pane.scroll };
+    let Some(subject) = Subject::of(app).filter(|_| !area.is_empty()) else {
+        return app.pane.scroll;
+    };
     let area = if app.pane.is_full_screen {
-        canvas.put(inset(area), &identity(subject.row).cut(inset(area).width.into()));
+        canvas.put(
+            inset(area),
+            &identity(subject.row).cut(inset(area).width.into()),
+        );
         below(area, 1)
     } else {
         area
     };
     titles(canvas, area, &subject);
-    let body = below(inset(area), if area.height >= AIRY_HEIGHT && !app.geometry.is_compact { 2 } else { 1 });
+    let body = below(
+        inset(area),
+        if area.height >= AIRY_HEIGHT && !app.geometry.is_compact {
+            2
+        } else {
+            1
+        },
+    );
     let mut page = Page::new(body.width.into());
     match app.pane.tab {
         Tab::Why => why::write(&mut page, &subject),
@@ -73,28 +85,45 @@ pub fn draw(canvas: &mut Canvas, area: Rect, app: &App) -> Scroll {
 /// What the list would say, where it is hidden.
 fn identity(row: &Row) -> Line {
     let model = &row.model;
-    let key = if model.unique_key.is_empty() { String::new() } else { format!(" on {}", model.unique_key.join(", ")) };
+    let key = if model.unique_key.is_empty() {
+        String::new()
+    } else {
+        format!(" on {}", model.unique_key.join(", "))
+    };
     let facts = format!(
         "  {}{key} · window {} · watermark {}",
         model.strategy.name(),
         model.window.text,
         model.watermark.label()
     );
-    line(Role::Strong, format!("{}  ", model.name)).and(super::list::state(row)).then(Role::Muted, facts)
+    line(Role::Strong, format!("{}  ", model.name))
+        .and(super::list::state(row))
+        .then(Role::Muted, facts)
 }
 
 fn titles(canvas: &mut Canvas, area: Rect, subject: &Subject) {
     let app = subject.app;
     let title = |tab: Tab, has_key: bool| {
         let action = Action::Show(tab);
-        let key = app.keymap().keys(action).next().filter(|_| has_key).map(|key| format!("{key} ")).unwrap_or_default();
+        let key = app
+            .keymap()
+            .keys(action)
+            .next()
+            .filter(|_| has_key)
+            .map(|key| format!("{key} "))
+            .unwrap_or_default();
         if tab == app.pane.tab {
             line(Role::Target, format!(" {key}{} ", action.label()))
         } else {
             line(Role::Key, format!(" {key}")).then(Role::Muted, format!("{} ", action.label()))
         }
     };
-    let span = |has_keys| Tab::ALL.iter().map(|tab| title(*tab, has_keys).width()).sum::<usize>();
+    let span = |has_keys| {
+        Tab::ALL
+            .iter()
+            .map(|tab| title(*tab, has_keys).width())
+            .sum::<usize>()
+    };
     let width = usize::from(area.width);
     let has_keys = span(true) + 2 <= width;
     let room = width.saturating_sub(span(has_keys) + 4);
@@ -102,31 +131,50 @@ fn titles(canvas: &mut Canvas, area: Rect, subject: &Subject) {
     if !app.pane.is_full_screen && room >= 10 {
         let name = line(Role::Strong, &subject.row.model.name).cut(room);
         // The titles keep their place as the cursor moves from name to name.
-        let fill = (app.list.widest[0].min(48) + 1).min(room).saturating_sub(name.width());
-        lead = lead.and(spaces(1)).and(name).then(Role::Border, format!(" {}", "─".repeat(fill)));
+        let fill = (app.list.widest[0].min(48) + 1)
+            .min(room)
+            .saturating_sub(name.width());
+        lead = lead
+            .and(spaces(1))
+            .and(name)
+            .then(Role::Border, format!(" {}", "─".repeat(fill)));
     }
     let rest = canvas.put(area, &lead);
-    let rest = Tab::ALL
-        .into_iter()
-        .fold(rest, |rest, tab| canvas.button(rest, &title(tab, has_keys), Hit::Action(Action::Show(tab))));
+    let rest = Tab::ALL.into_iter().fold(rest, |rest, tab| {
+        canvas.button(rest, &title(tab, has_keys), Hit::Action(Action::Show(tab)))
+    });
     canvas.rule(rest);
 }
 
 impl<'a> Subject<'a> {
     pub fn of(app: &'a App) -> Option<Self> {
-        Some(Self { app, workspace: app.workspace()?, row: app.list.current()?, node: app.node()? })
+        Some(Self {
+            app,
+            workspace: app.workspace()?,
+            row: app.list.current()?,
+            node: app.node()?,
+        })
     }
 
     /// A fix with its key, if that key leads to it, and its command.
     fn remedy(&self, page: &mut Page, indent: usize, remedy: &Remedy) {
-        let is_offered =
-            self.app.remedies().iter().any(|offered| offered.label == remedy.label) && !self.app.launch.is_read_only;
+        let is_offered = self
+            .app
+            .remedies()
+            .iter()
+            .any(|offered| offered.label == remedy.label)
+            && !self.app.launch.is_read_only;
         let key = if is_offered {
-            line(Role::Target, format!(" {} ", self.app.keymap().shown(Action::Fix)))
+            line(
+                Role::Target,
+                format!(" {} ", self.app.keymap().shown(Action::Fix)),
+            )
         } else {
             muted("fix")
         };
-        let offer = spaces(indent).and(key).then(Role::Strong, format!(" {}", remedy.label));
+        let offer = spaces(indent)
+            .and(key)
+            .then(Role::Strong, format!(" {}", remedy.label));
         let command = super::command_text(self.app, &[remedy.request.command_line()]);
         if offer.width() + plain(&command).width() + 5 <= page.width {
             page.row(offer.then(Role::Muted, "   $ ").then(Role::Accent, command));
@@ -136,13 +184,23 @@ impl<'a> Subject<'a> {
     }
 
     fn fix(&self, page: &mut Page, indent: usize, fix: Option<&Fix>) {
-        fix.into_iter().for_each(|fix| self.remedy(page, indent, &Remedy::of(self.workspace.project(), fix)));
+        fix.into_iter()
+            .for_each(|fix| self.remedy(page, indent, &Remedy::of(self.workspace.project(), fix)));
     }
 
     /// The reading, if it is there. Otherwise the page says that it is coming, why it failed, or which key gets it.
-    fn reading(&self, page: &mut Page, topic: Topic, key: Action, offer: &str) -> Option<&'a Reading> {
+    fn reading(
+        &self,
+        page: &mut Page,
+        topic: Topic,
+        key: Action,
+        offer: &str,
+    ) -> Option<&'a Reading> {
         let (app, id) = (self.app, self.row.model.id);
-        let started = app.jobs.started(Lane::Topic(topic)).filter(|_| app.readings.is_awaited(id, topic));
+        let started = app
+            .jobs
+            .started(Lane::Topic(topic))
+            .filter(|_| app.readings.is_awaited(id, topic));
         let is_offline = app.site.as_ref().is_some_and(|site| site.outage.is_some());
         let offer = spaces(2).and(hint(app, key, offer));
         match (app.readings.get(id, topic), started) {
@@ -156,7 +214,9 @@ impl<'a> Subject<'a> {
                 .prose(Role::Muted, 2, &error.message)
                 .prose(Role::Muted, 2, error.hint.as_deref().unwrap_or_default()),
             (Some(Err(error)), _) => page.error(error),
-            (None, _) if is_offline => page.text(muted("  This needs the database, which cannot be reached.")),
+            (None, _) if is_offline => {
+                page.text(muted("  This needs the database, which cannot be reached."))
+            }
             (None, _) => page.text(offer),
         };
         None
@@ -168,7 +228,9 @@ pub fn waiting(app: &App, seconds: f64) -> Line {
     if seconds < 1.0 {
         return waiting;
     }
-    waiting.then(Role::Muted, format!(", {}  ", elapsed(seconds))).and(hint(app, Action::Cancel, "cancels"))
+    waiting
+        .then(Role::Muted, format!(", {}  ", elapsed(seconds)))
+        .and(hint(app, Action::Cancel, "cancels"))
 }
 
 pub fn status(status: Status) -> Line {

@@ -18,17 +18,28 @@ use crate::tui::work::{Reading, Select, Topic};
 /// The names of the views, with the open one marked.
 pub fn views(app: &App, width: usize) -> Line {
     let name = |(view, name): (SqlView, &str)| {
-        if view == app.pane.sql_view { line(Role::Heading, format!("[{name}]")) } else { muted(format!(" {name} ")) }
+        if view == app.pane.sql_view {
+            line(Role::Heading, format!("[{name}]"))
+        } else {
+            muted(format!(" {name} "))
+        }
     };
-    let file = app.node().map(|node| muted(&*node.place.file)).unwrap_or_default();
-    hint(app, Action::NextView, "").and(Line::joined(SqlView::ALL.map(name), "")).beside(file, width)
+    let file = app
+        .node()
+        .map(|node| muted(&*node.place.file))
+        .unwrap_or_default();
+    hint(app, Action::NextView, "")
+        .and(Line::joined(SqlView::ALL.map(name), ""))
+        .beside(file, width)
 }
 
 pub fn write(page: &mut Page, subject: &Subject) {
     let (view, dialect) = (subject.app.pane.sql_view, subject.workspace.dialect());
     let topic = match view {
         SqlView::File => {
-            let lines = highlight(subject.node.raw_sql.trim_end(), dialect, true).into_iter().enumerate();
+            let lines = highlight(subject.node.raw_sql.trim_end(), dialect, true)
+                .into_iter()
+                .enumerate();
             return lines.for_each(|(at, code)| _ = page.code_line(number(at), code));
         }
         SqlView::Statements => Topic::Statements,
@@ -50,10 +61,19 @@ pub fn write(page: &mut Page, subject: &Subject) {
             }
         }
         Some(Reading::QueryPlan(reply)) => {
-            let text = scrub(crate::plan::joined(reply.rows.iter().flatten().flatten(), "\n"));
+            let text = scrub(crate::plan::joined(
+                reply.rows.iter().flatten().flatten(),
+                "\n",
+            ));
             for step in text.lines() {
-                let (what, cost) = step.find("  (cost=").map_or((step, ""), |at| step.split_at(at));
-                let role = if what.contains("Seq Scan") { Role::Warning } else { Role::Text };
+                let (what, cost) = step
+                    .find("  (cost=")
+                    .map_or((step, ""), |at| step.split_at(at));
+                let role = if what.contains("Seq Scan") {
+                    Role::Warning
+                } else {
+                    Role::Text
+                };
                 page.code_line(Line::default(), line(role, what).then(Role::Muted, cost));
             }
         }
@@ -64,25 +84,36 @@ pub fn write(page: &mut Page, subject: &Subject) {
 fn write_select(page: &mut Page, subject: &Subject, select: &Select) {
     let (app, dialect) = (subject.app, subject.workspace.dialect());
     if let Some(why) = &select.stand_ins[usize::from(app.pane.sql_view == SqlView::Full)] {
-        let note = line(Role::Warning, "A stand-in answered its queries, so their values are not real")
-            .then(Role::Muted, format!(": {why}  "));
+        let note = line(
+            Role::Warning,
+            "A stand-in answered its queries, so their values are not real",
+        )
+        .then(Role::Muted, format!(": {why}  "));
         page.text(note.and(hint(app, Action::Measure, "asks now")));
     }
     match (app.pane.sql_view, &select.full) {
         (SqlView::Incremental, _) => {
             for (at, code) in without_gaps(&select.incremental, dialect) {
-                let Some(filter) = select.filter_lines.as_ref().filter(|filter| filter.contains(&at)) else {
+                let Some(filter) = select
+                    .filter_lines
+                    .as_ref()
+                    .filter(|filter| filter.contains(&at))
+                else {
                     page.code_line(number(at), code);
                     continue;
                 };
                 page.focus_here();
-                let gutter = muted(format!("{:>3}", at + 1)).then(Role::Warning, " ▌").banded(Some(Role::Highlight));
+                let gutter = muted(format!("{:>3}", at + 1))
+                    .then(Role::Warning, " ▌")
+                    .banded(Some(Role::Highlight));
                 let note = match &select.cutoff {
                     _ if at < *filter.end() => Line::default(),
                     Some(cutoff) => line(Role::Warning, format!("◂ cutoff {cutoff}")),
                     None => line(Role::Warning, "◂ the filter"),
                 };
-                if gutter.width() + code.width() + 2 + note.width() <= page.width || note.width() == 0 {
+                if gutter.width() + code.width() + 2 + note.width() <= page.width
+                    || note.width() == 0
+                {
                     page.code_line(gutter, code.and(spaces(2)).and(note));
                 } else {
                     let note = note.right(page.width).banded(Some(Role::Highlight));
@@ -105,22 +136,37 @@ fn number(at: usize) -> Line {
 /// The lines with their positions, but for the runs of empty ones that Jinja leaves.
 fn without_gaps(sql: &str, dialect: Dialect) -> impl Iterator<Item = (usize, Line)> {
     let mut was_empty = true;
-    highlight(sql.trim_end(), dialect, false).into_iter().enumerate().filter(move |(_, code)| {
-        let is_empty = code.spans().all(|(_, text)| text.trim().is_empty());
-        !(std::mem::replace(&mut was_empty, is_empty) && is_empty)
-    })
+    highlight(sql.trim_end(), dialect, false)
+        .into_iter()
+        .enumerate()
+        .filter(move |(_, code)| {
+            let is_empty = code.spans().all(|(_, text)| text.trim().is_empty());
+            !(std::mem::replace(&mut was_empty, is_empty) && is_empty)
+        })
 }
 
 fn write_diff(page: &mut Page, full: &str, incremental: &str) {
     let [full, incremental] = [full, incremental].map(scrub);
-    let [old, new] = [&full, &incremental]
-        .map(|sql| sql.lines().map(str::trim_end).filter(|line| !line.is_empty()).collect::<Vec<_>>());
+    let [old, new] = [&full, &incremental].map(|sql| {
+        sql.lines()
+            .map(str::trim_end)
+            .filter(|line| !line.is_empty())
+            .collect::<Vec<_>>()
+    });
     if old == new {
-        page.text(line(Role::Warning, "Both branches are the same, so every run reads all of its input."));
+        page.text(line(
+            Role::Warning,
+            "Both branches are the same, so every run reads all of its input.",
+        ));
     } else {
-        page.text(line(Role::Good, "+ only in an incremental run   ").then(Role::Bad, "- only in a full build"));
+        page.text(
+            line(Role::Good, "+ only in an incremental run   ")
+                .then(Role::Bad, "- only in a full build"),
+        );
     }
-    let diff = TextDiff::configure().timeout(std::time::Duration::from_millis(10)).diff_slices(&old, &new);
+    let diff = TextDiff::configure()
+        .timeout(std::time::Duration::from_millis(10))
+        .diff_slices(&old, &new);
     for change in diff.iter_all_changes() {
         let (role, sign) = match change.tag() {
             ChangeTag::Equal => (Role::Muted, "  "),

@@ -17,30 +17,45 @@ const LEVEL: usize = 9;
 
 pub fn write(page: &mut Page, subject: &Subject) {
     let (app, model) = (subject.app, &subject.row.model);
-    match (&subject.row.verdict, &model.error, app.site.as_ref().and_then(|site| site.outage.as_ref())) {
+    match (
+        &subject.row.verdict,
+        &model.error,
+        app.site.as_ref().and_then(|site| site.outage.as_ref()),
+    ) {
         (_, Some(error), _) if subject.row.state() == Some(State::Error) => {
-            page.error(error).text(spaces(2).and(hint(app, Action::Edit, "opens the file there")));
+            page.error(error)
+                .text(spaces(2).and(hint(app, Action::Edit, "opens the file there")));
         }
         (Some(verdict), ..) => write_verdict(page, subject, verdict),
         (None, _, Some(outage)) => {
-            page.text(line(Role::Strong, "Its state is not known, as the database cannot be reached."));
-            page.prose(Role::Text, 2, &outage.error.message).details(2, &outage.error);
-            let again = if app.jobs.reconnect_at.is_some() || app.jobs.started(Lane::Connect).is_some() {
-                "highwater keeps trying.  "
-            } else {
-                ""
-            };
-            page.text(muted(format!("  SQL, Config and Lineage work without it. {again}")).and(hint(
-                app,
-                Action::Reload,
-                "tries now",
-            )));
+            page.text(line(
+                Role::Strong,
+                "Its state is not known, as the database cannot be reached.",
+            ));
+            page.prose(Role::Text, 2, &outage.error.message)
+                .details(2, &outage.error);
+            let again =
+                if app.jobs.reconnect_at.is_some() || app.jobs.started(Lane::Connect).is_some() {
+                    "highwater keeps trying.  "
+                } else {
+                    ""
+                };
+            page.text(
+                muted(format!(
+                    "  SQL, Config and Lineage work without it. {again}"
+                ))
+                .and(hint(app, Action::Reload, "tries now")),
+            );
         }
         (None, ..) if app.jobs.started(Lane::Survey).is_some() => {
             _ = page.text(spinner(app).then(Role::Muted, "reading its state"))
         }
         (None, ..) => {
-            _ = page.text(muted("Its state has not been read.  ").and(hint(app, Action::Measure, "reads it")))
+            _ = page.text(muted("Its state has not been read.  ").and(hint(
+                app,
+                Action::Measure,
+                "reads it",
+            )))
         }
     }
     if let Some(reason) = &model.reason {
@@ -54,18 +69,26 @@ pub fn write(page: &mut Page, subject: &Subject) {
         );
     }
 
-    if let Some(Reading::Gaps(gaps)) =
-        app.reading(Topic::Gaps).filter(|_| subject.row.state().is_some_and(|state| !state.needs_attention()))
-        && !gaps.is_clean()
+    if let Some(Reading::Gaps(gaps)) = app.reading(Topic::Gaps).filter(|_| {
+        subject
+            .row
+            .state()
+            .is_some_and(|state| !state.needs_attention())
+    }) && !gaps.is_clean()
     {
         let lines = gaps.lines();
         let found = line(Role::Warning, lines.first().map_or("", String::as_str));
-        page.gap()
-            .item(line(Role::Heading, "Gaps  "), found.and(spaces(2)).and(hint(app, Action::Show(Tab::Days), "chart")));
+        page.gap().item(
+            line(Role::Heading, "Gaps  "),
+            found
+                .and(spaces(2))
+                .and(hint(app, Action::Show(Tab::Days), "chart")),
+        );
         subject.fix(page, 2, gaps.fix.as_ref());
     }
-    if let Some(Reading::Findings(examined, is_measured)) =
-        app.reading(Topic::Findings).filter(|_| subject.node.error.is_none())
+    if let Some(Reading::Findings(examined, is_measured)) = app
+        .reading(Topic::Findings)
+        .filter(|_| subject.node.error.is_none())
     {
         write_risks(page, subject, examined, *is_measured);
     }
@@ -73,20 +96,52 @@ pub fn write(page: &mut Page, subject: &Subject) {
 
 fn write_verdict(page: &mut Page, subject: &Subject, verdict: &Verdict) {
     page.text(line(Role::Strong, &verdict.summary));
-    let label = verdict.evidence.iter().map(|evidence| evidence.label.len()).max().unwrap_or(0);
+    let label = verdict
+        .evidence
+        .iter()
+        .map(|evidence| evidence.label.len())
+        .max()
+        .unwrap_or(0);
     let fact = |(at, evidence): (usize, &Evidence)| {
-        let is_new =
-            |place: &&Place| verdict.evidence[..at].iter().all(|earlier| earlier.place.as_ref() != Some(place));
-        let place = evidence.place.as_ref().filter(is_new).map(|place| format!("  {place}")).unwrap_or_default();
-        (muted(format!("  {:label$}  ", evidence.label)), sentence(&evidence.text).then(Role::Muted, place))
+        let is_new = |place: &&Place| {
+            verdict.evidence[..at]
+                .iter()
+                .all(|earlier| earlier.place.as_ref() != Some(place))
+        };
+        let place = evidence
+            .place
+            .as_ref()
+            .filter(is_new)
+            .map(|place| format!("  {place}"))
+            .unwrap_or_default();
+        (
+            muted(format!("  {:label$}  ", evidence.label)),
+            sentence(&evidence.text).then(Role::Muted, place),
+        )
     };
     // Where only a few lines show, the fix comes before the evidence.
     let is_cramped = subject.app.geometry.is_compact && !subject.app.pane.is_full_screen;
-    verdict.remedy.iter().filter(|_| is_cramped).for_each(|remedy| subject.remedy(page, 2, remedy));
-    verdict.evidence.iter().enumerate().map(fact).for_each(|(label, text)| _ = page.item(label, text));
-    verdict.remedy.iter().filter(|_| !is_cramped).for_each(|remedy| subject.remedy(page.gap(), 2, remedy));
+    verdict
+        .remedy
+        .iter()
+        .filter(|_| is_cramped)
+        .for_each(|remedy| subject.remedy(page, 2, remedy));
+    verdict
+        .evidence
+        .iter()
+        .enumerate()
+        .map(fact)
+        .for_each(|(label, text)| _ = page.item(label, text));
+    verdict
+        .remedy
+        .iter()
+        .filter(|_| !is_cramped)
+        .for_each(|remedy| subject.remedy(page.gap(), 2, remedy));
     if verdict.state == State::FutureWatermark {
-        let key = line(Role::Key, format!("   {}  ", subject.app.keymap().shown(Action::Edit)));
+        let key = line(
+            Role::Key,
+            format!("   {}  ", subject.app.keymap().shown(Action::Edit)),
+        );
         page.text(key.then(Role::Text, "edit the filter, or it will skip rows again"));
     }
     if verdict.state == State::Duplicates && verdict.remedy.is_none() {
@@ -95,11 +150,17 @@ fn write_verdict(page: &mut Page, subject: &Subject, verdict: &Verdict) {
             (Action::CheckBy, "tries another key"),
             (Action::Edit, "edits the model"),
         ];
-        page.gap()
-            .text(spaces(2).and(Line::joined(ways.map(|(action, label)| hint(subject.app, action, label)), "    ")));
+        page.gap().text(spaces(2).and(Line::joined(
+            ways.map(|(action, label)| hint(subject.app, action, label)),
+            "    ",
+        )));
     }
     if verdict.state == State::Unknown && verdict.summary.contains("in time") {
-        page.text(spaces(2).and(hint(subject.app, Action::Measure, "measures it, however long that takes")));
+        page.text(spaces(2).and(hint(
+            subject.app,
+            Action::Measure,
+            "measures it, however long that takes",
+        )));
     }
 }
 
@@ -114,35 +175,77 @@ pub fn level(level: Level) -> Line {
 
 fn write_risks(page: &mut Page, subject: &Subject, examined: &Examined, is_measured: bool) {
     let app = subject.app;
-    let levels = [Level::Error, Level::Warning, Level::Note].into_iter().filter(|level| examined.count(*level) > 0);
-    let tally = crate::plan::list(levels.map(|level| count(examined.count(level) as u64, level.name())));
-    let scope = match app.readings.is_awaited(subject.row.model.id, Topic::Findings) {
+    let levels = [Level::Error, Level::Warning, Level::Note]
+        .into_iter()
+        .filter(|level| examined.count(*level) > 0);
+    let tally =
+        crate::plan::list(levels.map(|level| count(examined.count(level) as u64, level.name())));
+    let scope = match app
+        .readings
+        .is_awaited(subject.row.model.id, Topic::Findings)
+    {
         true => spinner(app),
         false if is_measured => Line::default(),
-        false => muted("from the files alone  ").and(hint(app, Action::Measure, "asks the warehouse")),
+        false => {
+            muted("from the files alone  ").and(hint(app, Action::Measure, "asks the warehouse"))
+        }
     };
-    let tally = if tally.is_empty() { "none found".into() } else { tally };
-    page.gap().text(line(Role::Heading, "Risks").then(Role::Muted, format!("  {tally}  ")).and(scope));
+    let tally = if tally.is_empty() {
+        "none found".into()
+    } else {
+        tally
+    };
+    page.gap().text(
+        line(Role::Heading, "Risks")
+            .then(Role::Muted, format!("  {tally}  "))
+            .and(scope),
+    );
     // Under the list, a line each. The rule, the place and the fix to paste need more room.
-    let is_detailed = app.pane.is_full_screen || app.geometry.pane_height >= 10 + 3 * examined.findings.len();
+    let is_detailed =
+        app.pane.is_full_screen || app.geometry.pane_height >= 10 + 3 * examined.findings.len();
     let is_shown_above = |fix: &&Fix| {
-        let command = Remedy::of(subject.workspace.project(), fix).request.command_line().to_string();
-        let remedy = subject.row.verdict.as_ref().and_then(|verdict| verdict.remedy.as_ref());
+        let command = Remedy::of(subject.workspace.project(), fix)
+            .request
+            .command_line()
+            .to_string();
+        let remedy = subject
+            .row
+            .verdict
+            .as_ref()
+            .and_then(|verdict| verdict.remedy.as_ref());
         remedy.is_some_and(|remedy| remedy.request.command_line().to_string() == command)
     };
     for finding in &examined.findings {
-        page.item(spaces(2).and(level(finding.level).left(LEVEL)), sentence(&finding.message));
+        page.item(
+            spaces(2).and(level(finding.level).left(LEVEL)),
+            sentence(&finding.message),
+        );
         if is_detailed {
-            page.text(spaces(2 + LEVEL).then(Role::Muted, format!("{}  {}", finding.name, finding.place)));
+            page.text(
+                spaces(2 + LEVEL).then(Role::Muted, format!("{}  {}", finding.name, finding.place)),
+            );
         }
         match &finding.command {
-            Some(fix) => subject.fix(page, 2 + LEVEL, Some(fix).filter(|fix| !is_shown_above(fix))),
+            Some(fix) => subject.fix(
+                page,
+                2 + LEVEL,
+                Some(fix).filter(|fix| !is_shown_above(fix)),
+            ),
             None if is_detailed => {
-                _ = page.item(spaces(2 + LEVEL).then(Role::Muted, "fix  "), line(Role::String, &finding.fix))
+                _ = page.item(
+                    spaces(2 + LEVEL).then(Role::Muted, "fix  "),
+                    line(Role::String, &finding.fix),
+                )
             }
             None => {}
         }
     }
-    examined.notes.iter().for_each(|note| _ = page.item(spaces(2 + LEVEL), muted(note)));
-    examined.error.iter().for_each(|error| _ = page.error(error));
+    examined
+        .notes
+        .iter()
+        .for_each(|note| _ = page.item(spaces(2 + LEVEL), muted(note)));
+    examined
+        .error
+        .iter()
+        .for_each(|error| _ = page.error(error));
 }
