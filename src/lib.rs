@@ -38,6 +38,8 @@ pub mod doctor;
 
 pub mod execute;
 
+pub mod adapter;
+
 pub mod ops;
 
 pub mod demo;

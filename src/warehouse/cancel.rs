@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use crate::diagnostic::{Diagnostic, Result};
 
 /// How often a thread that waits for the warehouse looks at its flags.
-pub(super) const GLANCE: Duration = Duration::from_millis(20);
+pub(crate) const GLANCE: Duration = Duration::from_millis(20);
 
 /// A flag that all its clones share. Each session leased under it stops its running statement on the server.
 #[derive(Clone, Debug, Default)]
@@ -44,7 +44,7 @@ impl Cancel {
 /// What stops a call. The thread that waits for the call sends the cancel request itself, so a request is neither lost
 /// before its statement starts nor delivered to a later one.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Interrupt {
+pub(crate) struct Interrupt {
     /// Stops this call and all later ones.
     pub lease: Cancel,
     /// Stops this call only.

@@ -5,12 +5,12 @@ use super::{Cancel, Column, Listed, ReadOptions, Reply, Table};
 use crate::diagnostic::{Diagnostic, Kind, Result};
 use crate::sql::Relation;
 
-pub(super) trait Connector: Send + Sync {
+pub(crate) trait Connector: Send + Sync {
     fn connect(&self, cancel: &Cancel) -> Result<Box<dyn Driver>>;
 }
 
 /// One connection. `Session` documents the methods that it repeats.
-pub(super) trait Driver: Send {
+pub(crate) trait Driver: Send {
     /// Sets what stops the calls that follow.
     fn watch(&mut self, interrupt: Interrupt);
 
@@ -47,7 +47,7 @@ pub(super) trait Driver: Send {
 }
 
 /// The innermost cause of an error, which is the one that says what happened.
-pub(super) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+pub(crate) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
     std::iter::successors(Some(error), |error| error.source())
         .last()
         .unwrap_or(error)
@@ -55,7 +55,7 @@ pub(super) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
 }
 
 /// A server's error about a value, cut where the value may start. The whole text moves to the notes.
-pub(super) fn without_values(text: &str) -> Diagnostic {
+pub(crate) fn without_values(text: &str) -> Diagnostic {
     const QUOTES: [char; 2] = ['\'', '"'];
     let starts_value = |(at, character): &(usize, char)| {
         let starts_number =
@@ -83,12 +83,12 @@ pub(super) fn without_values(text: &str) -> Diagnostic {
         .fold(Diagnostic::new(Kind::Database, message), Diagnostic::note)
 }
 
-pub(super) fn cannot_connect(why: impl std::fmt::Display) -> Diagnostic {
+pub(crate) fn cannot_connect(why: impl std::fmt::Display) -> Diagnostic {
     Diagnostic::new(Kind::Connection, format!("cannot open a connection: {why}"))
 }
 
 /// A note that shows a line of SQL around the point of an error.
-pub(super) fn quote_line(before: &str, after: &str) -> String {
+pub(crate) fn quote_line(before: &str, after: &str) -> String {
     const REACH: usize = 60;
     let start = before
         .char_indices()

@@ -8,7 +8,7 @@ const MOST_MEBIBYTES: usize = 256;
 
 /// What has come of one result so far.
 #[derive(Default)]
-pub(super) struct Intake {
+pub(crate) struct Intake {
     rows: usize,
     bytes: usize,
 }

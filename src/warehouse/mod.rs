@@ -1,21 +1,19 @@
 //! Sessions on a warehouse. Nothing here knows a model or a strategy.
 
-mod cancel;
+pub(crate) mod cancel;
 mod catalog;
 pub(crate) mod crypto;
-mod driver;
-mod limit;
+pub(crate) mod driver;
+pub(crate) mod limit;
 mod pool;
-mod postgres;
 mod reply;
-mod snowflake;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 pub use cancel::Cancel;
 pub use catalog::{Column, ForeignKey, Index, Listed, Table};
-pub use pool::{Sent, Warehouse};
+pub use pool::{Log, Sent, Warehouse};
 pub use reply::{Field, Reply, ValueKind};
 
 use crate::diagnostic::Result;

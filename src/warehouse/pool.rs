@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::cancel::Interrupt;
 use super::driver::{Connector, Driver};
-use super::{Cancel, Column, Listed, ReadOptions, Reply, Session, Table, postgres, snowflake};
+use super::{Cancel, Column, Listed, ReadOptions, Reply, Session, Table};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::profile::Credentials;
 use crate::sql::script::{self, StatementKind};
@@ -27,10 +27,11 @@ pub struct Sent {
     pub error: Option<String>,
 }
 
-pub(super) type Log = Arc<dyn Fn(Sent) + Send + Sync>;
+/// Called with each statement that a session has sent.
+pub type Log = Arc<dyn Fn(Sent) + Send + Sync>;
 
 impl Sent {
-    pub(super) fn ended(
+    pub(crate) fn ended(
         sql: &str,
         started: Instant,
         rows: Result<Option<u64>, &Diagnostic>,
@@ -59,7 +60,7 @@ struct Pool {
 }
 
 impl Warehouse {
-    pub fn new(credentials: Credentials, log: Arc<dyn Fn(Sent) + Send + Sync>) -> Self {
+    pub fn new(credentials: Credentials, log: Log) -> Self {
         Self(Arc::new(Pool {
             credentials,
             log,
@@ -103,10 +104,7 @@ impl Warehouse {
         if let Some(connector) = &*slot {
             return Ok(connector.clone());
         }
-        let connector: Arc<dyn Connector> = match self.dialect() {
-            Dialect::Postgres => Arc::new(postgres::Postgres::new(credentials, log.clone())?),
-            Dialect::Snowflake => Arc::new(snowflake::Snowflake::new(credentials, log.clone())?),
-        };
+        let connector = self.dialect().connector(credentials, log.clone())?;
         Ok(slot.insert(connector).clone())
     }
 }

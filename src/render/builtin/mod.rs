@@ -22,9 +22,9 @@ pub fn lookup(name: &str, dialect: Dialect) -> Option<Value> {
 
 fn macros(dialect: Dialect) -> &'static HashMap<String, Macro> {
     static POSTGRES: LazyLock<HashMap<String, Macro>> =
-        LazyLock::new(|| load(include_str!("postgres.sql")));
+        LazyLock::new(|| load(include_str!("../../adapter/postgres/macros.sql")));
     static SNOWFLAKE: LazyLock<HashMap<String, Macro>> =
-        LazyLock::new(|| load(include_str!("snowflake.sql")));
+        LazyLock::new(|| load(include_str!("../../adapter/snowflake/macros.sql")));
     match dialect {
         Dialect::Postgres => &POSTGRES,
         Dialect::Snowflake => &SNOWFLAKE,

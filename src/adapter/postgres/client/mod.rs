@@ -15,11 +15,11 @@ mod tls;
 
 use std::sync::{Arc, OnceLock};
 
-use super::Cancel;
-use super::driver::{Connector, Driver};
-use super::pool::Log;
 use crate::diagnostic::{Kind, Result};
 use crate::profile::Credentials;
+use crate::warehouse::Cancel;
+use crate::warehouse::Log;
+use crate::warehouse::driver::{Connector, Driver};
 use link::{Link, Request};
 use session::Connection;
 use settings::Settings;
@@ -27,14 +27,14 @@ use settings::Settings;
 /// Without it, a statement runs on after its client is killed.
 const WATCH_CLIENT: &str = "set local client_connection_check_interval = 500";
 
-pub(super) struct Postgres {
+pub struct Client {
     settings: Arc<Settings>,
     log: Log,
     /// What each transaction starts with. The first connection works it out.
     preamble: OnceLock<Vec<String>>,
 }
 
-impl Postgres {
+impl Client {
     pub fn new(credentials: &Credentials, log: Log) -> Result<Self> {
         let settings = Settings::new(credentials, &|name| std::env::var(name).ok())?;
         Ok(Self {
@@ -73,7 +73,7 @@ impl Postgres {
     }
 }
 
-impl Connector for Postgres {
+impl Connector for Client {
     fn connect(&self, cancel: &Cancel) -> Result<Box<dyn Driver>> {
         let mut link = Link::open(self.settings.clone(), cancel)?;
         let preamble = match self.preamble.get() {

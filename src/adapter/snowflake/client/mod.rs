@@ -14,21 +14,21 @@ mod traces;
 
 use std::sync::Arc;
 
-use super::Cancel;
-use super::driver::{Connector, Driver};
-use super::pool::Log;
 use crate::diagnostic::Result;
 use crate::profile::Credentials;
+use crate::warehouse::Cancel;
+use crate::warehouse::Log;
+use crate::warehouse::driver::{Connector, Driver};
 use account::Account;
 use link::Link;
 use session::Connection;
 
-pub(super) struct Snowflake {
+pub struct Client {
     account: Arc<Account>,
     log: Log,
 }
 
-impl Snowflake {
+impl Client {
     pub fn new(credentials: &Credentials, log: Log) -> Result<Self> {
         Ok(Self {
             account: Arc::new(Account::new(credentials)?),
@@ -37,7 +37,7 @@ impl Snowflake {
     }
 }
 
-impl Connector for Snowflake {
+impl Connector for Client {
     fn connect(&self, cancel: &Cancel) -> Result<Box<dyn Driver>> {
         Ok(Box::new(Connection::new(
             Link::open(self.account.clone(), cancel)?,

@@ -15,9 +15,9 @@ use crate::sql::Dialect::Snowflake;
 use crate::sql::script::{self, StatementKind};
 use crate::sql::token;
 use crate::sql::{Relation, RelationKind};
+use crate::warehouse::Log;
 use crate::warehouse::cancel::Interrupt;
 use crate::warehouse::driver::Driver;
-use crate::warehouse::pool::Log;
 use crate::warehouse::{Column, Listed, ReadOptions, Reply, Sent, Table};
 
 #[derive(Clone, Copy, PartialEq, Eq)]

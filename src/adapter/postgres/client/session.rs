@@ -10,9 +10,9 @@ use crate::diagnostic::{Diagnostic, Kind, Result};
 use crate::sql::Dialect::Postgres;
 use crate::sql::script::{self, StatementKind};
 use crate::sql::{Relation, token};
+use crate::warehouse::Log;
 use crate::warehouse::cancel::Interrupt;
 use crate::warehouse::driver::Driver;
-use crate::warehouse::pool::Log;
 use crate::warehouse::{Column, Listed, ReadOptions, Reply, Sent, Table};
 
 /// What `vacuum`, `create index concurrently` and a procedure that commits give inside a transaction.

@@ -1,0 +1,5 @@
+//! Everything that is specific to Snowflake.
+
+mod client;
+
+pub use client::Client;
