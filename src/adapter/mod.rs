@@ -10,11 +10,51 @@ use std::sync::Arc;
 
 use crate::diagnostic::Result;
 use crate::profile::Credentials;
-use crate::sql::Dialect;
+use crate::render::DbtAdapter;
+use crate::sql::{Capabilities, Dialect, SqlDialect};
 use crate::warehouse::Log;
 use crate::warehouse::driver::Connector;
 
 impl Dialect {
+    pub const ALL: [Self; 2] = [Self::Postgres, Self::Snowflake];
+
+    /// Colours SQL while no project is loaded.
+    pub const FALLBACK: Self = Self::Postgres;
+
+    /// The dialect that a profile's `type` names.
+    pub fn from_profile_type(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|dialect| dialect.name() == name)
+    }
+
+    /// dbt's name for the adapter.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Postgres => "postgres",
+            Self::Snowflake => "snowflake",
+        }
+    }
+
+    pub fn capabilities(self) -> &'static Capabilities {
+        match self {
+            Self::Postgres => &postgres::CAPABILITIES,
+            Self::Snowflake => &snowflake::CAPABILITIES,
+        }
+    }
+
+    pub fn sql(self) -> &'static dyn SqlDialect {
+        match self {
+            Self::Postgres => &postgres::Postgres,
+            Self::Snowflake => &snowflake::Snowflake,
+        }
+    }
+
+    pub fn dbt_adapter(self) -> &'static dyn DbtAdapter {
+        match self {
+            Self::Postgres => &postgres::Postgres,
+            Self::Snowflake => &snowflake::Snowflake,
+        }
+    }
+
     /// The client that opens connections to this warehouse.
     pub(crate) fn connector(
         self,

@@ -6,7 +6,7 @@ use serde::{Serialize, Serializer};
 
 use crate::diagnostic::{Diagnostic, Result};
 use crate::project::Node;
-use crate::sql::{Dialect, script};
+use crate::sql::{DefaultStrategy, Dialect, script};
 use crate::time::Period;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -68,9 +68,12 @@ impl Settings {
         let config = &node.config;
         let key = expressions(node, "unique_key", dialect);
         let strategy = match config.text("incremental_strategy").unwrap_or_default() {
-            "" | "default" if dialect == Dialect::Snowflake => Strategy::Merge,
-            "" | "default" if key.is_empty() => Strategy::Append,
-            "" | "default" | "delete+insert" => Strategy::DeleteInsert,
+            "" | "default" => match dialect.capabilities().dbt.strategy {
+                DefaultStrategy::Merge => Strategy::Merge,
+                DefaultStrategy::DeleteInsertOrAppend if key.is_empty() => Strategy::Append,
+                DefaultStrategy::DeleteInsertOrAppend => Strategy::DeleteInsert,
+            },
+            "delete+insert" => Strategy::DeleteInsert,
             "append" => Strategy::Append,
             "merge" => Strategy::Merge,
             "insert_overwrite" => Strategy::InsertOverwrite,
@@ -100,7 +103,8 @@ impl Settings {
     /// Whether rows are matched by the key and updated, which makes the key a grain.
     pub fn merges_by_key(&self, dialect: Dialect) -> bool {
         let merges = self.strategy == Strategy::Merge
-            || (self.strategy == Strategy::Microbatch && dialect == Dialect::Postgres);
+            || (self.strategy == Strategy::Microbatch
+                && dialect.capabilities().dbt.microbatch_merges);
         merges && !self.key.is_empty()
     }
 }

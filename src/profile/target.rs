@@ -84,17 +84,15 @@ impl Target {
             scope.text_at(output, key)?.ok_or_else(missing)
         };
         let invalid = |key, message: String| output.get(key).unwrap_or(output).error(message);
-        let dialect = match required("type")?.as_str() {
-            "postgres" => Dialect::Postgres,
-            "snowflake" => Dialect::Snowflake,
-            other => {
-                return Err(invalid(
-                    "type",
-                    format!("the warehouse type `{other}` is not supported"),
-                )
-                .hint("highwater works with `postgres` and `snowflake`"));
-            }
-        };
+        let warehouse_type = required("type")?;
+        let dialect = Dialect::from_profile_type(&warehouse_type).ok_or_else(|| {
+            let supported = Dialect::ALL.map(|dialect| format!("`{}`", dialect.name()));
+            invalid(
+                "type",
+                format!("the warehouse type `{warehouse_type}` is not supported"),
+            )
+            .hint(format!("highwater works with {}", supported.join(" and ")))
+        })?;
         let threads = match scope.text_at(output, "threads")? {
             None => 1,
             Some(text) => text.trim().parse::<usize>().map_err(|_| {
@@ -157,7 +155,9 @@ impl Object for Target {
             "profile_name" => self.profile.as_str().into(),
             "type" => self.dialect.name().into(),
             "database" => self.database.as_str().into(),
-            "dbname" if self.dialect == Dialect::Postgres => self.database.as_str().into(),
+            "dbname" if self.dialect.capabilities().dbt.target_has_dbname => {
+                self.database.as_str().into()
+            }
             "schema" => self.schema.as_str().into(),
             "threads" => self.threads.into(),
             key if SHOWN.split(' ').any(|shown| shown == key) => match self.output.get(key) {

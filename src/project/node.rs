@@ -176,7 +176,7 @@ pub struct Quoting {
 
 impl Quoting {
     pub fn default_for(dialect: Dialect) -> Self {
-        let quoted = dialect == Dialect::Postgres;
+        let quoted = dialect.capabilities().dbt.quotes_names;
         Self {
             database: quoted,
             schema: quoted,

@@ -7,7 +7,7 @@ use super::rendering::{Access, Run};
 use super::statement;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::jinja::{Args, Dict, Object, Value};
-use crate::sql::{Dialect, Relation};
+use crate::sql::Relation;
 use crate::warehouse::Table;
 
 const NATIVE: &str = "dispatch type quote quote_as_configured quote_seed_column verify_database commit cache_added \
@@ -72,7 +72,7 @@ impl Object for Adapter {
             "quote" => quoted_if(true)?,
             "quote_seed_column" => quoted_if(
                 args.given(1, "quote_config")
-                    .map_or(dialect == Dialect::Postgres, Value::is_true),
+                    .map_or(dialect.capabilities().dbt.quotes_names, Value::is_true),
             )?,
             "quote_as_configured" => {
                 let quoting = context.invocation.setup.default_names.quoting;
@@ -246,23 +246,17 @@ impl Catalog<'_> {
     }
 
     fn schemas(&self, args: &Args) -> Result<Vec<String>> {
-        let sql = match self.context.dialect() {
-            Dialect::Postgres => "select nspname from pg_catalog.pg_namespace".to_owned(),
-            Dialect::Snowflake => {
-                format!(
-                    "select schema_name from {}.information_schema.schemata",
-                    args.text(0, "database")?
-                )
-            }
+        let dialect = self.context.dialect();
+        // A warehouse that reads only its own database ignores the argument, which may be missing.
+        let database = if dialect.capabilities().cross_database_queries {
+            args.text(0, "database")?
+        } else {
+            ""
         };
-        Ok(self
+        let reply = self
             .run
-            .send(&sql, self.context.dialect())?
-            .rows
-            .into_iter()
-            .flatten()
-            .flatten()
-            .collect())
+            .send(&dialect.sql().list_schemas(database), dialect)?;
+        Ok(reply.rows.into_iter().flatten().flatten().collect())
     }
 
     /// The catalog's names for it, with the missing parts filled in as the warehouse would.
@@ -270,14 +264,9 @@ impl Catalog<'_> {
         let ([database, mut schema, name], home, dialect) =
             (relation.stored_parts(), self.home(), self.context.dialect());
         if schema.is_none()
-            && dialect == Dialect::Postgres
             && self.run.request.access.session().is_some()
+            && let Some(sql) = dialect.sql().schema_on_search_path(&relation.render())
         {
-            let sql = format!(
-                "select n.nspname from pg_catalog.pg_class c join pg_catalog.pg_namespace n on n.oid = c.relnamespace \
-                 where c.oid = pg_catalog.to_regclass({})",
-                dialect.literal(&relation.render())
-            );
             schema = self.run.send(&sql, dialect)?.cell(0, 0).map(str::to_owned);
         }
         Ok(Relation::new(
@@ -292,7 +281,7 @@ impl Catalog<'_> {
             return Ok(None);
         };
         let located = self.locate(relation)?;
-        let is_out_of_reach = self.context.dialect() == Dialect::Postgres
+        let is_out_of_reach = !self.context.dialect().capabilities().cross_database_queries
             && !located.database.eq_ignore_ascii_case(&self.home().database);
         if is_out_of_reach || relation.kind.as_deref() == Some("cte") {
             Ok(None)

@@ -1,5 +1,6 @@
 //! dbt's `Column`: what `adapter.get_columns_in_relation` and `api.Column` give.
 
+use super::ColumnTypes;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::jinja::{Args, Object, Value};
 use crate::sql::Dialect;
@@ -13,25 +14,6 @@ const FLOATS: &[&str] = &[
     "double precision",
     "float8",
     "double",
-];
-const INTEGERS: &[&str] = &[
-    "smallint",
-    "integer",
-    "bigint",
-    "smallserial",
-    "serial",
-    "bigserial",
-    "int2",
-    "int4",
-    "int8",
-    "serial2",
-    "serial4",
-    "serial8",
-];
-const DECIMALS: &[&str] = &["numeric", "decimal"];
-/// Snowflake's integers are decimals.
-const SNOWFLAKE_DECIMALS: &[&str] = &[
-    "int", "integer", "bigint", "smallint", "tinyint", "byteint", "number",
 ];
 const METHODS: &str = "is_string is_number is_float is_integer is_numeric is_array is_object is_map string_size can_expand_to \
     literal";
@@ -75,19 +57,9 @@ impl ColumnValue {
         let Some((head, sizes, tail)) = sized else {
             return Self::new(name, data_type, dialect);
         };
-        // Postgres writes `timestamp(3) with time zone`, and Snowflake a collation.
-        let column = Self::new(
-            name,
-            &format!(
-                "{head}{}",
-                if dialect == Dialect::Postgres {
-                    tail
-                } else {
-                    ""
-                }
-            ),
-            dialect,
-        );
+        let keeps_tail = dialect.dbt_adapter().column_types().keeps_words_after_sizes;
+        let tail = if keeps_tail { tail } else { "" };
+        let column = Self::new(name, &format!("{head}{tail}"), dialect);
         match sizes[..] {
             [precision, scale] => Self {
                 precision: Some(precision),
@@ -103,11 +75,9 @@ impl ColumnValue {
 
     /// As dbt reads it from the catalog.
     pub fn stored(column: &warehouse::Column, dialect: Dialect) -> Self {
-        let is_postgres = dialect == Dialect::Postgres;
-        let data_type = if is_postgres && column.data_type.ends_with("[]") {
-            "ARRAY"
-        } else {
-            &column.data_type
+        let data_type = match dialect.dbt_adapter().column_types().array_type {
+            Some(array_type) if column.data_type.ends_with("[]") => array_type,
+            _ => &column.data_type,
         };
         let mut value = Self::described(&column.name, data_type, dialect);
         let bits = [("smallint", 16), ("integer", 32), ("bigint", 64)]
@@ -125,26 +95,23 @@ impl ColumnValue {
             .any(|name| name.eq_ignore_ascii_case(&self.dtype))
     }
 
+    fn types(&self) -> &'static ColumnTypes {
+        self.dialect.dbt_adapter().column_types()
+    }
+
     fn is_integer(&self) -> bool {
-        self.dialect == Dialect::Postgres && self.is_any(INTEGERS)
+        self.is_any(self.types().integers)
     }
 
     fn is_numeric(&self) -> bool {
-        self.is_any(DECIMALS)
-            || self.dialect == Dialect::Snowflake && self.is_any(SNOWFLAKE_DECIMALS)
+        self.is_any(self.types().decimals)
     }
 
     /// `None` unless it holds text.
     pub fn string_size(&self) -> Option<i64> {
-        let default = if self.dialect == Dialect::Postgres {
-            256
-        } else {
-            16_777_216
-        };
-        self.is_any(STRINGS).then(|| {
-            self.char_size
-                .filter(|_| self.dtype != "text")
-                .unwrap_or(default)
+        self.is_any(STRINGS).then(|| match self.char_size {
+            Some(size) if self.dtype != "text" => size,
+            _ => self.types().default_string_size,
         })
     }
 
@@ -152,7 +119,7 @@ impl ColumnValue {
         let is_unbounded = self.is_any(&["text"])
             || self.is_any(&["character varying"]) && self.char_size.is_none();
         match (self.string_size(), self.precision.zip(self.scale)) {
-            (Some(size), _) if !(is_unbounded && self.dialect == Dialect::Postgres) => {
+            (Some(size), _) if !(is_unbounded && self.types().prints_unbounded_text) => {
                 format!("character varying({size})")
             }
             (None, Some((precision, scale))) if self.is_numeric() => {

@@ -6,6 +6,7 @@ mod builtin;
 mod column;
 mod config;
 mod context;
+mod dbt_adapter;
 mod ephemeral;
 mod generic_test;
 mod invocation;
@@ -25,6 +26,8 @@ mod tests;
 
 use std::sync::{Arc, OnceLock};
 
+pub use builtin::BuiltInMacros;
+pub use dbt_adapter::{ColumnTypes, DbtAdapter};
 pub use project_hook::{NodeResult, ProjectHook};
 pub use rendering::{Access, Rendered, Rendering, Request};
 

@@ -133,11 +133,7 @@ fn batch_filter(run: &Run, parent: &Node, dialect: Dialect) -> Option<String> {
     };
     let [start, end] = [batch.start, batch.end].map(|instant| {
         let literal = dialect.literal(&DateTime::utc(instant).text());
-        if dialect == Dialect::Snowflake {
-            format!("to_timestamp_tz({literal})")
-        } else {
-            literal
-        }
+        dialect.dbt_adapter().event_time_bound(literal)
     });
     Some(format!("{column} >= {start} and {column} < {end}"))
 }

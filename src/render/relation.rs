@@ -223,14 +223,7 @@ impl Object for RelationValue {
             "quote_policy" => by_part(self.quoted),
             "include_policy" => by_part(self.included),
             "quote_character" => "\"".into(),
-            "metadata" => {
-                let class = if self.dialect == Dialect::Postgres {
-                    "PostgresRelation"
-                } else {
-                    "SnowflakeRelation"
-                };
-                Value::dict([("type", class)])
-            }
+            "metadata" => Value::dict([("type", self.dialect.dbt_adapter().relation_class())]),
             "is_table"
             | "is_view"
             | "is_cte"
@@ -321,15 +314,15 @@ impl Object for RelationValue {
     }
 
     fn text(&self) -> String {
-        match (&self.filter, self.dialect, &self.path[2]) {
-            (None, ..) => self.render(),
-            (Some(filter), Dialect::Postgres, Some(name)) => {
-                let alias = self
-                    .dialect
-                    .quote(&self.dialect.fold(&format!("_dbt_et_filter_subq_{name}")));
-                format!("(select * from {} where {filter}) {alias}", self.render())
-            }
-            (Some(filter), ..) => format!("(select * from {} where {filter})", self.render()),
+        let Some(filter) = &self.filter else {
+            return self.render();
+        };
+        let subquery = format!("(select * from {} where {filter})", self.render());
+        let adapter = self.dialect.dbt_adapter();
+        let identifier = self.path[2].as_deref();
+        match identifier.and_then(|name| adapter.event_time_filter_alias(name)) {
+            Some(alias) => format!("{subquery} {alias}"),
+            None => subquery,
         }
     }
 

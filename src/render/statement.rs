@@ -93,13 +93,7 @@ pub(super) fn execute(
         .transpose()?
         .unwrap_or_default();
     let last = script::statements(sql, dialect).pop().unwrap_or_default();
-    let code = match (dialect, crate::sql::token::code(last, dialect).next()) {
-        (Dialect::Snowflake, _) => "SUCCESS".to_owned(),
-        (Dialect::Postgres, Some(first)) if first.is_name() && !first.is("with") => {
-            first.text.to_uppercase()
-        }
-        (Dialect::Postgres, _) => "SELECT".to_owned(),
-    };
+    let code = dialect.dbt_adapter().response_code(last);
     let response = Value::object(Response::new(&code, reply.affected));
     Ok((
         response,

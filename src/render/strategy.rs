@@ -15,15 +15,17 @@ pub(super) fn macro_name(strategy: &str) -> String {
 
 /// The built-in macros that a strategy's own goes on to call.
 fn helpers(strategy: &str, dialect: Dialect) -> &'static [&'static str] {
-    match (strategy, dialect) {
-        ("append", _) => &["get_insert_into_sql"],
-        ("delete+insert", _) => &["get_delete_insert_merge_sql"],
-        ("merge", _) | ("microbatch", Dialect::Postgres) => &[
-            "get_incremental_merge_sql",
-            "get_merge_sql",
-            "get_merge_update_columns",
-            "get_merge_unique_key_match",
-        ],
+    const MERGE: &[&str] = &[
+        "get_incremental_merge_sql",
+        "get_merge_sql",
+        "get_merge_update_columns",
+        "get_merge_unique_key_match",
+    ];
+    match strategy {
+        "append" => &["get_insert_into_sql"],
+        "delete+insert" => &["get_delete_insert_merge_sql"],
+        "merge" => MERGE,
+        "microbatch" if dialect.capabilities().dbt.microbatch_merges => MERGE,
         _ => &[],
     }
 }

@@ -85,12 +85,9 @@ impl DataType {
         let ((whole, scale), (other_whole, other_scale)) = (self.digits()?, other.digits()?);
         let scale = scale.max(other_scale);
         let precision = whole.max(other_whole) + scale;
-        // At Snowflake's limit a value that does not fit is an error, and is not rounded.
-        let precision = if dialect == Dialect::Snowflake {
-            precision.min(38)
-        } else {
-            precision
-        };
+        // Capping is safe: a value that does not fit is then an error, and is not rounded.
+        let limit = dialect.capabilities().max_numeric_precision;
+        let precision = limit.map_or(precision, |limit| precision.min(limit));
         Some(format!("numeric({precision},{scale})"))
     }
 
@@ -135,12 +132,12 @@ pub fn cast_target(printed: &str) -> String {
     }
 }
 
-/// Whether a type is one of Snowflake's two for shapes, which have no cast, no equality and no grouping.
+/// Whether a type is one of `Capabilities::spatial_types`.
 pub fn is_shape(printed: &str, dialect: Dialect) -> bool {
-    dialect == Dialect::Snowflake
-        && ["geography", "geometry"]
-            .iter()
-            .any(|shape| printed.eq_ignore_ascii_case(shape))
+    let spatial_types = dialect.capabilities().spatial_types;
+    spatial_types
+        .iter()
+        .any(|name| printed.eq_ignore_ascii_case(name))
 }
 
 /// A value as the given type.

@@ -1,7 +1,11 @@
-//! What the two warehouses spell differently.
+//! The choice of a warehouse, and how it spells names and literals.
 
 use serde::Serialize;
 
+use super::Case;
+
+/// Which warehouse a target is on. Only `adapter/` tells the variants apart: other code asks for
+/// `capabilities()`, or for a trait such as `sql()`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Dialect {
@@ -9,7 +13,20 @@ pub enum Dialect {
     Snowflake,
 }
 
-/// The words that one warehouse or the other does not take for a column's name, unless it is quoted.
+/// SQL fragments that each warehouse spells in its own way.
+pub trait SqlDialect: Sync {
+    /// The grammar with which sqlparser reads this warehouse's expressions.
+    fn parser_dialect(&self) -> &'static dyn sqlparser::dialect::Dialect;
+
+    /// A query for the names of the schemas in `database`, which is written as in SQL.
+    fn list_schemas(&self, database: &str) -> String;
+
+    /// A query for the schema in which the search path finds the unqualified relation `name`.
+    /// `None` if such a name is taken to be in the target's schema.
+    fn schema_on_search_path(&self, name: &str) -> Option<String>;
+}
+
+/// The words that some warehouse does not accept as an unquoted column name.
 const RESERVED: &str = "account all alter analyse analyze and any array as asc asymmetric authorization between binary \
     both by case cast check collate collation column concurrently connect connection constraint create cross current \
     current_catalog current_date current_role current_schema current_time current_timestamp current_user database \
@@ -26,20 +43,17 @@ pub fn is_reserved(word: &str) -> bool {
         .any(|reserved| reserved.eq_ignore_ascii_case(word))
 }
 
-impl Dialect {
-    /// dbt's name for the adapter.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Postgres => "postgres",
-            Self::Snowflake => "snowflake",
-        }
-    }
+/// A catalog name as a quoted identifier, which every warehouse writes alike.
+pub(super) fn quote(stored: &str) -> String {
+    format!("\"{}\"", stored.replace('"', "\"\""))
+}
 
+impl Dialect {
     /// The name that the catalog holds for an unquoted identifier.
     pub fn fold(self, unquoted: &str) -> String {
-        match self {
-            Self::Postgres => unquoted.to_ascii_lowercase(),
-            Self::Snowflake => unquoted.to_ascii_uppercase(),
+        match self.capabilities().unquoted_case {
+            Case::Lower => unquoted.to_ascii_lowercase(),
+            Case::Upper => unquoted.to_ascii_uppercase(),
         }
     }
 
@@ -65,13 +79,13 @@ impl Dialect {
 
     /// A catalog name as an identifier.
     pub fn quote(self, stored: &str) -> String {
-        format!("\"{}\"", stored.replace('"', "\"\""))
+        quote(stored)
     }
 
     /// Any text as a string literal, whatever the session's settings.
     pub fn literal(self, text: &str) -> String {
         let escaped = text.replace('\\', "\\\\").replace('\'', "''");
-        if self == Self::Postgres && text.contains('\\') {
+        if text.contains('\\') && !self.capabilities().lexical.backslash_escapes {
             format!("E'{escaped}'")
         } else {
             format!("'{escaped}'")
@@ -80,6 +94,6 @@ impl Dialect {
 
     /// Whether DDL joins the open transaction. Otherwise it commits it.
     pub fn has_transactional_ddl(self) -> bool {
-        self == Self::Postgres
+        self.capabilities().transactional_ddl
     }
 }

@@ -4,18 +4,6 @@ use super::Dialect;
 use super::token::{Token, TokenKind, code, tokens};
 use crate::time::Period;
 
-/// Snowflake's functions whose first argument is a bare date part, which may also be a column's name.
-const TAKE_A_DATE_PART: &[&str] = &[
-    "date_part",
-    "date_trunc",
-    "dateadd",
-    "datediff",
-    "timeadd",
-    "timediff",
-    "timestampadd",
-    "timestampdiff",
-];
-
 /// The catalog name, if the expression is nothing but a name.
 pub fn as_name(expression: &str, dialect: Dialect) -> Option<String> {
     let mut rest = code(expression, dialect);
@@ -82,8 +70,7 @@ fn name_tokens(expression: &str, dialect: Dialect) -> Vec<Token<'_>> {
             before(1).is_some_and(|token| token.is("("))
                 && before(2).is_some_and(|token| token.is_any(functions))
         };
-        let is_date_part =
-            opens(&["extract"]) || (dialect == Dialect::Snowflake && opens(TAKE_A_DATE_PART));
+        let is_date_part = opens(&["extract"]) || opens(dialect.capabilities().date_part_functions);
         let is_type_or_member = before(1).is_some_and(|token| {
             token.is_any(&[".", "::", ":", "as"]) || token.kind == TokenKind::Text
         });

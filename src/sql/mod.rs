@@ -1,5 +1,6 @@
 //! SQL as text: names, spellings, tokens and scripts. No I/O.
 
+mod capabilities;
 pub mod data_type;
 mod dialect;
 pub mod expression;
@@ -8,6 +9,7 @@ mod relation;
 pub mod script;
 pub mod token;
 
-pub use dialect::{Dialect, is_reserved};
+pub use capabilities::{Capabilities, Case, DbtDefaults, DefaultStrategy, LexicalRules};
+pub use dialect::{Dialect, SqlDialect, is_reserved};
 pub use output::Output;
 pub use relation::{Relation, RelationKind};

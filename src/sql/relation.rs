@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::Dialect;
+use super::dialect::{Dialect, quote};
 
 /// A table or view by the names that the catalog holds: folded already, and always quoted when printed.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -44,9 +44,8 @@ impl Relation {
 
 impl fmt::Display for Relation {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        // Both warehouses quote alike.
         let [database, schema, name] =
-            [&self.database, &self.schema, &self.name].map(|n| Dialect::Postgres.quote(n));
+            [&self.database, &self.schema, &self.name].map(|part| quote(part));
         write!(f, "{database}.{schema}.{name}")
     }
 }

@@ -1,6 +1,6 @@
 //! A lexer that loses nothing and never fails, so that SQL can be cut, marked and coloured as it was written.
 
-use super::Dialect;
+use super::{Dialect, LexicalRules};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TokenKind {
@@ -44,10 +44,11 @@ impl Token<'_> {
 
 /// Every token, in order. Joined, they give `sql` back; an unclosed string or comment runs to the end.
 pub fn tokens(sql: &str, dialect: Dialect) -> impl Iterator<Item = Token<'_>> {
+    let rules = &dialect.capabilities().lexical;
     let mut start = 0;
     std::iter::from_fn(move || {
         let rest = sql.get(start..).filter(|rest| !rest.is_empty())?;
-        let (kind, length) = first_token(rest, dialect);
+        let (kind, length) = first_token(rest, rules);
         let token = Token {
             kind,
             text: &rest[..length],
@@ -64,9 +65,8 @@ pub fn code(sql: &str, dialect: Dialect) -> impl Iterator<Item = Token<'_>> {
         .filter(|token| !matches!(token.kind, TokenKind::Space | TokenKind::Comment))
 }
 
-fn first_token(sql: &str, dialect: Dialect) -> (TokenKind, usize) {
+fn first_token(sql: &str, rules: &LexicalRules) -> (TokenKind, usize) {
     let bytes = sql.as_bytes();
-    let postgres = dialect == Dialect::Postgres;
     let run = |keep: fn(u8) -> bool| {
         bytes
             .iter()
@@ -76,14 +76,20 @@ fn first_token(sql: &str, dialect: Dialect) -> (TokenKind, usize) {
     let to_line_end = || run(|byte| byte != b'\n' && byte != b'\r');
     match bytes {
         [b'-', b'-', ..] => (TokenKind::Comment, to_line_end()),
-        [b'/', b'/', ..] if !postgres => (TokenKind::Comment, to_line_end()),
-        [b'/', b'*', ..] => (TokenKind::Comment, block_comment_length(bytes, postgres)),
-        [b'\'', ..] => (TokenKind::Text, quoted_length(bytes, !postgres)),
-        [b'e' | b'E', b'\'', ..] if postgres => {
+        [b'/', b'/', ..] if rules.slash_comments => (TokenKind::Comment, to_line_end()),
+        [b'/', b'*', ..] => (
+            TokenKind::Comment,
+            block_comment_length(bytes, rules.nested_comments),
+        ),
+        [b'\'', ..] => (
+            TokenKind::Text,
+            quoted_length(bytes, rules.backslash_escapes),
+        ),
+        [b'e' | b'E', b'\'', ..] if !rules.backslash_escapes => {
             (TokenKind::Text, 1 + quoted_length(&bytes[1..], true))
         }
         [b'"', ..] => (TokenKind::QuotedName, quoted_length(bytes, false)),
-        [b'$', ..] => dollar_quoted_length(sql, postgres)
+        [b'$', ..] => dollar_quoted_length(sql, rules.tagged_dollar_quotes)
             .map_or((TokenKind::Symbol, 1), |n| (TokenKind::Text, n)),
         [b':', b':', ..] => (TokenKind::Symbol, 2),
         [b'0'..=b'9', ..] => (
@@ -177,14 +183,14 @@ mod tests {
 
         #[test]
         fn tokens_give_the_text_back(sql in r#"[-/*'"$\\eé;:1 \n]{0,40}"#) {
-            for dialect in [Dialect::Postgres, Dialect::Snowflake] {
+            for dialect in Dialect::ALL {
                 prop_assert_eq!(tokens(&sql, dialect).map(|token| token.text).collect::<String>(), sql.as_str());
             }
         }
 
         #[test]
         fn any_text_stays_one_literal_or_name(text in r#"[-/*'"$\\eé; \n]{0,20}"#) {
-            for dialect in [Dialect::Postgres, Dialect::Snowflake] {
+            for dialect in Dialect::ALL {
                 let (literal, name) = (dialect.literal(&text), dialect.quote(&text));
                 let sql = format!("{literal} {name} x");
                 prop_assert_eq!(texts(&sql, dialect), [literal.as_str(), name.as_str(), "x"]);

@@ -1,5 +1,41 @@
 //! Everything that is specific to Postgres.
 
 mod client;
+mod dbt;
+mod sql;
 
 pub use client::Client;
+
+use crate::sql::{Capabilities, Case, DbtDefaults, DefaultStrategy, Dialect, LexicalRules};
+
+const DIALECT: Dialect = Dialect::Postgres;
+
+/// Implements the traits that lower layers declare.
+pub struct Postgres;
+
+pub static CAPABILITIES: Capabilities = Capabilities {
+    lexical: LexicalRules {
+        slash_comments: false,
+        nested_comments: true,
+        backslash_escapes: false,
+        tagged_dollar_quotes: true,
+    },
+    unquoted_case: Case::Lower,
+    transactional_ddl: true,
+    bills_queries: false,
+    has_indexes: true,
+    enforces_unique_constraints: true,
+    cross_database_queries: false,
+    merge_since_version: Some(15),
+    max_numeric_precision: None,
+    least_and_greatest_skip_nulls: true,
+    date_part_functions: &[],
+    spatial_types: &[],
+    dbt: DbtDefaults {
+        quotes_names: true,
+        target_has_dbname: true,
+        strategy: DefaultStrategy::DeleteInsertOrAppend,
+        microbatch_merges: true,
+        insert_overwrite_replaces_table: false,
+    },
+};

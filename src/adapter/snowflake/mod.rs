@@ -1,5 +1,48 @@
 //! Everything that is specific to Snowflake.
 
 mod client;
+mod dbt;
+mod sql;
 
 pub use client::Client;
+
+use crate::sql::{Capabilities, Case, DbtDefaults, DefaultStrategy, LexicalRules};
+
+/// Implements the traits that lower layers declare.
+pub struct Snowflake;
+
+pub static CAPABILITIES: Capabilities = Capabilities {
+    lexical: LexicalRules {
+        slash_comments: true,
+        nested_comments: false,
+        backslash_escapes: true,
+        tagged_dollar_quotes: false,
+    },
+    unquoted_case: Case::Upper,
+    transactional_ddl: false,
+    bills_queries: true,
+    has_indexes: false,
+    enforces_unique_constraints: false,
+    cross_database_queries: true,
+    merge_since_version: None,
+    max_numeric_precision: Some(38),
+    least_and_greatest_skip_nulls: false,
+    date_part_functions: &[
+        "date_part",
+        "date_trunc",
+        "dateadd",
+        "datediff",
+        "timeadd",
+        "timediff",
+        "timestampadd",
+        "timestampdiff",
+    ],
+    spatial_types: &["geography", "geometry"],
+    dbt: DbtDefaults {
+        quotes_names: false,
+        target_has_dbname: false,
+        strategy: DefaultStrategy::Merge,
+        microbatch_merges: false,
+        insert_overwrite_replaces_table: true,
+    },
+};

@@ -3,7 +3,7 @@
 //! Each `default__name` also gets a `name` that dispatches, so that a project or a warehouse can override it.
 
 use std::collections::HashMap;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use crate::jinja::{self, Block, Macro, Value};
 use crate::sql::{Dialect, script};
@@ -17,44 +17,43 @@ const COMMON: [&str; 5] = [
 ];
 
 pub fn lookup(name: &str, dialect: Dialect) -> Option<Value> {
-    macros(dialect).get(name).map(Macro::value)
+    let BuiltInMacros(macros) = dialect.dbt_adapter().macros();
+    macros.get(name).map(Macro::value)
 }
 
-fn macros(dialect: Dialect) -> &'static HashMap<String, Macro> {
-    static POSTGRES: LazyLock<HashMap<String, Macro>> =
-        LazyLock::new(|| load(include_str!("../../adapter/postgres/macros.sql")));
-    static SNOWFLAKE: LazyLock<HashMap<String, Macro>> =
-        LazyLock::new(|| load(include_str!("../../adapter/snowflake/macros.sql")));
-    match dialect {
-        Dialect::Postgres => &POSTGRES,
-        Dialect::Snowflake => &SNOWFLAKE,
+/// The built-in macros of one adapter, by name.
+pub struct BuiltInMacros(HashMap<String, Macro>);
+
+impl BuiltInMacros {
+    /// The macros that all adapters share, and those in `adapter_macros`.
+    pub fn load(adapter_macros: &'static str, dialect: Dialect) -> Self {
+        let blocks_of = |text| {
+            jinja::blocks(text, &Arc::from("built-in"))
+                .expect("the built-in macros are well formed")
+        };
+        let written: Vec<Block> = COMMON
+            .into_iter()
+            .chain([adapter_macros])
+            .flat_map(blocks_of)
+            .collect();
+        let dispatchers: String = written
+            .iter()
+            .filter_map(|block| dispatcher(block, dialect))
+            .collect();
+        let macros = blocks_of(&dispatchers)
+            .into_iter()
+            .chain(written)
+            .map(|block| Macro::built_in(&block))
+            .map(|built_in| (built_in.name().to_owned(), built_in));
+        Self(macros.collect())
     }
 }
 
-fn load(warehouse_file: &'static str) -> HashMap<String, Macro> {
-    let blocks_of = |text| {
-        jinja::blocks(text, &Arc::from("built-in")).expect("the built-in macros are well formed")
-    };
-    let written: Vec<Block> = COMMON
-        .into_iter()
-        .chain([warehouse_file])
-        .flat_map(blocks_of)
-        .collect();
-    let dispatchers: String = written.iter().filter_map(dispatcher).collect();
-    let all = blocks_of(&dispatchers)
-        .into_iter()
-        .chain(written)
-        .map(|block| Macro::built_in(&block));
-    all.map(|built_in| (built_in.name().to_owned(), built_in))
-        .collect()
-}
-
-fn dispatcher(default: &Block) -> Option<String> {
-    let (name, header) = (default.name.strip_prefix("default__")?, default.header);
-    let parameters = script::list_items(
-        header.strip_prefix('(')?.strip_suffix(')')?,
-        Dialect::Postgres,
-    );
+/// For a macro called `default__name`, the source of a macro `name` that dispatches to it.
+fn dispatcher(default: &Block, dialect: Dialect) -> Option<String> {
+    let name = default.name.strip_prefix("default__")?;
+    let header = default.header;
+    let parameters = script::list_items(header.strip_prefix('(')?.strip_suffix(')')?, dialect);
     let passed = parameters
         .iter()
         .filter_map(|parameter| parameter.split('=').next())
@@ -74,9 +73,9 @@ mod tests {
 
     #[test]
     fn every_macro_parses() {
-        for built_in in [Dialect::Postgres, Dialect::Snowflake]
+        for built_in in Dialect::ALL
             .into_iter()
-            .flat_map(|dialect| macros(dialect).values())
+            .flat_map(|dialect| dialect.dbt_adapter().macros().0.values())
         {
             assert_eq!(
                 Template::compile(built_in.source(), &Place::file(built_in.name())).err(),

@@ -8,7 +8,6 @@ use jiff::Timestamp;
 use super::{App, Effect, Outage};
 use crate::diagnostic::Diagnostic;
 use crate::project::NodeId;
-use crate::sql::Dialect;
 use crate::tui::Launch;
 use crate::tui::work::{Depth, Job, JobId, Lane, Question, Task, Topic};
 
@@ -211,7 +210,7 @@ impl App {
     /// Whether a query costs money, so that only a key may send one.
     pub fn is_metered(&self) -> bool {
         self.workspace()
-            .is_some_and(|workspace| workspace.dialect() == Dialect::Snowflake)
+            .is_some_and(|workspace| workspace.dialect().capabilities().bills_queries)
     }
 
     pub(super) fn fire_timers(&mut self) {

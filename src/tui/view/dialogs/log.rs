@@ -16,7 +16,7 @@ use crate::words::{compact, count, elapsed, grouped};
 
 fn dialect(app: &App) -> Dialect {
     app.workspace()
-        .map_or(Dialect::Postgres, |workspace| workspace.dialect())
+        .map_or(Dialect::FALLBACK, |workspace| workspace.dialect())
 }
 
 pub fn draw(canvas: &mut Canvas, area: Rect, app: &App, scroll: Scroll) -> Scroll {

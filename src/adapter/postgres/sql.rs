@@ -1,0 +1,25 @@
+//! Postgres' spelling of SQL fragments.
+
+use sqlparser::dialect::PostgreSqlDialect;
+
+use super::{DIALECT, Postgres};
+use crate::sql::SqlDialect;
+
+impl SqlDialect for Postgres {
+    fn parser_dialect(&self) -> &'static dyn sqlparser::dialect::Dialect {
+        &PostgreSqlDialect {}
+    }
+
+    fn list_schemas(&self, _database: &str) -> String {
+        "select nspname from pg_catalog.pg_namespace".to_owned()
+    }
+
+    fn schema_on_search_path(&self, name: &str) -> Option<String> {
+        Some(format!(
+            "select n.nspname from pg_catalog.pg_class c \
+             join pg_catalog.pg_namespace n on n.oid = c.relnamespace \
+             where c.oid = pg_catalog.to_regclass({})",
+            DIALECT.literal(name)
+        ))
+    }
+}
