@@ -95,8 +95,4 @@ impl Session for Rehearsal {
     fn another(&self) -> Result<Arc<dyn Session>> {
         Ok(Arc::new(Self::new(self.session.another()?)))
     }
-
-    fn cancel(&self) {
-        self.session.cancel();
-    }
 }

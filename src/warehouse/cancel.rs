@@ -9,7 +9,9 @@ use crate::diagnostic::{Diagnostic, Result};
 /// How often a thread that waits for the warehouse looks at its flags.
 pub(crate) const GLANCE: Duration = Duration::from_millis(20);
 
-/// A flag that all its clones share. Each session leased under it stops its running statement on the server.
+/// A flag that all its clones share. Setting it stops the running statement of each session that
+/// was leased under it. The thread that waits for a statement sends the cancel request itself, so a
+/// request is neither lost before its statement starts nor delivered to a later one.
 #[derive(Clone, Debug, Default)]
 pub struct Cancel(Arc<AtomicBool>);
 
@@ -39,25 +41,10 @@ impl Cancel {
         }
         self.check()
     }
-}
 
-/// What stops a call. The thread that waits for the call sends the cancel request itself, so a request is neither lost
-/// before its statement starts nor delivered to a later one.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Interrupt {
-    /// Stops this call and all later ones.
-    pub lease: Cancel,
-    /// Stops this call only.
-    pub call: Cancel,
-}
-
-impl Interrupt {
-    pub fn is_raised(&self) -> bool {
-        self.lease.is_cancelled() || self.call.is_cancelled()
-    }
-
-    pub async fn raised(&self) {
-        while !self.is_raised() {
+    /// Completes once the flag is set.
+    pub(crate) async fn cancelled(&self) {
+        while !self.is_cancelled() {
             tokio::time::sleep(GLANCE).await;
         }
     }

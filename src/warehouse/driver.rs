@@ -1,6 +1,5 @@
 //! What each warehouse implements. The pool adds what they share: leasing, cancelling and the single-query rule.
 
-use super::cancel::Interrupt;
 use super::{Cancel, Column, Listed, ReadOptions, Reply, Table};
 use crate::diagnostic::{Diagnostic, Kind, Result};
 use crate::sql::Relation;
@@ -12,7 +11,7 @@ pub(crate) trait Connector: Send + Sync {
 /// One connection. `Session` documents the methods that it repeats.
 pub(crate) trait Driver: Send {
     /// Sets what stops the calls that follow.
-    fn watch(&mut self, interrupt: Interrupt);
+    fn set_cancel(&mut self, cancel: Cancel);
 
     /// Makes it ready for another lease, if it can serve one.
     fn recycle(&mut self) -> bool;

@@ -1,6 +1,6 @@
 //! Sessions on a warehouse. Nothing here knows a model or a strategy.
 
-pub(crate) mod cancel;
+mod cancel;
 mod catalog;
 pub(crate) mod crypto;
 pub(crate) mod driver;
@@ -22,7 +22,8 @@ use crate::sql::{Dialect, Relation};
 /// Opens the note of an error that quotes the offending line of SQL.
 pub const QUOTED_LINE: &str = "in: ";
 
-/// One connection. Every call blocks; one thread uses it at a time, and any thread may `cancel`.
+/// One connection, used by one thread at a time. Every call blocks, until it ends or the `Cancel`
+/// that the session was leased under is set.
 pub trait Session: Send + Sync {
     fn dialect(&self) -> Dialect;
 
@@ -68,9 +69,6 @@ pub trait Session: Send + Sync {
 
     /// Another session of the same warehouse, which no cancel stops. This one may be busy or lost meanwhile.
     fn another(&self) -> Result<Arc<dyn Session>>;
-
-    /// Stops the running statement on the server.
-    fn cancel(&self);
 }
 
 #[derive(Clone, Debug, Default)]

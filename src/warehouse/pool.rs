@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
-use super::cancel::Interrupt;
 use super::driver::{Connector, Driver};
 use super::{Cancel, Column, Listed, ReadOptions, Reply, Session, Table};
 use crate::diagnostic::{Diagnostic, Result};
@@ -88,7 +87,6 @@ impl Warehouse {
             server_version: driver.server_version(),
             driver: Mutex::new(Some(driver)),
             cancel: cancel.clone(),
-            running: Mutex::default(),
             warehouse: self.clone(),
         }))
     }
@@ -115,33 +113,23 @@ struct Lease {
     /// Empty only while the lease is dropped.
     driver: Mutex<Option<Box<dyn Driver>>>,
     cancel: Cancel,
-    /// Stops the latest call.
-    running: Mutex<Cancel>,
     warehouse: Warehouse,
 }
 
 impl Lease {
     fn call<T>(&self, work: impl FnOnce(&mut dyn Driver) -> Result<T>) -> Result<T> {
         self.cancel.check()?;
-        let call = Cancel::default();
-        *self.running.lock() = call.clone();
-        self.call_under(
-            Interrupt {
-                lease: self.cancel.clone(),
-                call,
-            },
-            work,
-        )
+        self.call_under(self.cancel.clone(), work)
     }
 
     fn call_under<T>(
         &self,
-        interrupt: Interrupt,
+        cancel: Cancel,
         work: impl FnOnce(&mut dyn Driver) -> Result<T>,
     ) -> Result<T> {
         let mut slot = self.driver.lock();
         let driver = slot.as_deref_mut().ok_or_else(Diagnostic::cancelled)?;
-        driver.watch(interrupt);
+        driver.set_cancel(cancel);
         work(driver)
     }
 
@@ -226,15 +214,11 @@ impl Session for Lease {
     }
 
     fn rollback(&self) -> Result<()> {
-        self.call_under(Interrupt::default(), |driver| driver.rollback())
+        self.call_under(Cancel::default(), |driver| driver.rollback())
     }
 
     fn another(&self) -> Result<Arc<dyn Session>> {
         self.warehouse.session(&Cancel::default())
-    }
-
-    fn cancel(&self) {
-        self.running.lock().cancel();
     }
 }
 

@@ -486,13 +486,17 @@ fn role_and_search_path_hold_everywhere_and_leave_nothing_on_a_pooled_connection
         neighbour.query(left).unwrap().cell(0, 0),
         Some("postgres public 4MB 0")
     );
+    let cancel = Cancel::default();
+    let sleeper = quiet(database.credentials_with(&[("port", &port)]))
+        .session(&cancel)
+        .unwrap();
     thread::scope(|scope| {
         scope.spawn(|| {
             database.wait_until(IS_SLEEPING);
-            session.cancel();
+            cancel.cancel();
         });
         assert_eq!(
-            session.execute("select pg_sleep(600)").unwrap_err().kind,
+            sleeper.execute("select pg_sleep(600)").unwrap_err().kind,
             Kind::Cancelled
         );
     });

@@ -18,7 +18,6 @@ use super::errors;
 use super::settings::Settings;
 use super::tap::{FieldType, Heard, Transaction};
 use crate::diagnostic::{Diagnostic, Kind, Result};
-use crate::warehouse::cancel::Interrupt;
 use crate::warehouse::limit::Intake;
 use crate::warehouse::{Cancel, Field, Reply, ValueKind, driver};
 
@@ -52,7 +51,7 @@ pub struct Answer {
 }
 
 pub struct Link {
-    pub interrupt: Interrupt,
+    pub cancel: Cancel,
     pub transaction: Transaction,
     /// Scripts for the open transaction that go before the next requests.
     pub ahead: Vec<String>,
@@ -68,10 +67,7 @@ pub struct Link {
 
 impl Link {
     pub fn open(settings: Arc<Settings>, cancel: &Cancel) -> Result<Self> {
-        let interrupt = Interrupt {
-            lease: cancel.clone(),
-            call: Cancel::default(),
-        };
+        let cancel = cancel.clone();
         // It has no threads: the caller's does the I/O while it waits.
         let runtime = Builder::new_current_thread()
             .enable_all()
@@ -80,7 +76,7 @@ impl Link {
         let outcome = runtime.block_on(async {
             tokio::select! {
                 outcome = connect::sign_in(&settings) => outcome,
-                () = interrupt.raised() => Err(Diagnostic::cancelled()),
+                () = cancel.cancelled() => Err(Diagnostic::cancelled()),
             }
         });
         let SignedIn {
@@ -117,7 +113,7 @@ impl Link {
             .is_some_and(|style| style.starts_with("ISO"));
         runtime.spawn(connection);
         Ok(Self {
-            interrupt,
+            cancel,
             transaction: Transaction::None,
             ahead: Vec::new(),
             server_version,
@@ -203,7 +199,7 @@ impl Link {
         ));
         tokio::select! {
             outcome = &mut exchange => return outcome,
-            () = self.interrupt.raised() => {}
+            () = self.cancel.cancelled() => {}
         }
         let cancelling = async {
             loop {

@@ -11,9 +11,8 @@ use crate::sql::Dialect::Postgres;
 use crate::sql::script::{self, StatementKind};
 use crate::sql::{Relation, token};
 use crate::warehouse::Log;
-use crate::warehouse::cancel::Interrupt;
 use crate::warehouse::driver::Driver;
-use crate::warehouse::{Column, Listed, ReadOptions, Reply, Sent, Table};
+use crate::warehouse::{Cancel, Column, Listed, ReadOptions, Reply, Sent, Table};
 
 /// What `vacuum`, `create index concurrently` and a procedure that commits give inside a transaction.
 const NEEDS_NO_TRANSACTION: [&str; 2] = ["25001", "2D000"];
@@ -207,8 +206,8 @@ fn whole_statements(script: &str) -> Vec<&str> {
 }
 
 impl Driver for Connection {
-    fn watch(&mut self, interrupt: Interrupt) {
-        self.link.interrupt = interrupt;
+    fn set_cancel(&mut self, cancel: Cancel) {
+        self.link.cancel = cancel;
     }
 
     fn recycle(&mut self) -> bool {

@@ -18,7 +18,6 @@ use super::result::{self, Answer};
 use super::sign_in::sign_in;
 use crate::diagnostic::{Diagnostic, Kind, Result};
 use crate::warehouse::Cancel;
-use crate::warehouse::cancel::Interrupt;
 
 const IN_PROGRESS: [&str; 2] = ["333333", "333334"];
 const TOKEN_EXPIRED: &str = "390112";
@@ -67,7 +66,7 @@ struct Progress {
 
 pub struct Link {
     pub account: Arc<Account>,
-    pub interrupt: Interrupt,
+    pub cancel: Cancel,
     /// The role, warehouse, database and schema that the session started in.
     pub home: Value,
     /// Nobody counts on the session's state, so a new session can replace one that the server has closed.
@@ -90,29 +89,26 @@ fn new_id() -> String {
     Uuid::new_v4().to_string()
 }
 
-fn unless_raised<T>(
+fn unless_cancelled<T>(
     account: &Account,
-    interrupt: &Interrupt,
+    cancel: &Cancel,
     work: impl Future<Output = Result<T>>,
 ) -> Result<T> {
     account.runtime.block_on(async {
         tokio::select! {
             outcome = work => outcome,
-            () = interrupt.raised() => Err(Diagnostic::cancelled()),
+            () = cancel.cancelled() => Err(Diagnostic::cancelled()),
         }
     })
 }
 
 impl Link {
     pub fn open(account: Arc<Account>, cancel: &Cancel) -> Result<Self> {
-        let interrupt = Interrupt {
-            lease: cancel.clone(),
-            call: Cancel::default(),
-        };
-        let mut answer = unless_raised(&account, &interrupt, sign_in(&account))?;
+        let cancel = cancel.clone();
+        let mut answer = unless_cancelled(&account, &cancel, sign_in(&account))?;
         Ok(Self {
             account,
-            interrupt,
+            cancel,
             is_replaceable: false,
             is_lost: false,
             time_zone: result::time_zone(&answer).unwrap_or_default(),
@@ -137,11 +133,11 @@ impl Link {
         if self.is_lost {
             return Err(lost("it was closed earlier"));
         }
-        if self.interrupt.is_raised() {
+        if self.cancel.is_cancelled() {
             return Err(Diagnostic::cancelled());
         }
         if self.tokens.get_mut().session.is_empty() {
-            let answer = unless_raised(&self.account, &self.interrupt, sign_in(&self.account))?;
+            let answer = unless_cancelled(&self.account, &self.cancel, sign_in(&self.account))?;
             self.time_zone = result::time_zone(&answer).unwrap_or_default();
             *self.tokens.get_mut() = Tokens::of(&answer, "token");
         }
@@ -164,7 +160,7 @@ impl Link {
         if !answer.success {
             let error = errors::explain(&answer, statement.sql, &self.account);
             return Err(
-                if error.kind == Kind::Cancelled && self.interrupt.is_raised() {
+                if error.kind == Kind::Cancelled && self.cancel.is_cancelled() {
                     Diagnostic::cancelled()
                 } else {
                     error
@@ -175,14 +171,14 @@ impl Link {
             self.time_zone = zone;
         }
         // A write has happened by now, so a cancel must not hide its outcome.
-        let interrupt = if statement.is_repeatable {
-            self.interrupt.clone()
+        let cancel = if statement.is_repeatable {
+            self.cancel.clone()
         } else {
-            Interrupt::default()
+            Cancel::default()
         };
-        unless_raised(
+        unless_cancelled(
             &self.account,
-            &interrupt,
+            &cancel,
             result::collect(&self.account.client, answer.data, &self.time_zone),
         )
     }
@@ -191,7 +187,7 @@ impl Link {
     async fn follow_or_abort(&self, statement: &Statement<'_>) -> Result<Envelope> {
         let mut following = pin!(self.follow(statement));
         let aborting = async {
-            self.interrupt.raised().await;
+            self.cancel.cancelled().await;
             // An abort that overtakes its statement is ignored, so it is repeated.
             let repeatedly = async {
                 loop {
@@ -286,7 +282,7 @@ impl Link {
                 }
                 self.progress.lock().request_id = new_id();
             }
-            if self.interrupt.is_raised() {
+            if self.cancel.is_cancelled() {
                 return Ok(errors::as_if_aborted());
             }
         }

@@ -16,9 +16,8 @@ use crate::sql::script::{self, StatementKind};
 use crate::sql::token;
 use crate::sql::{Relation, RelationKind};
 use crate::warehouse::Log;
-use crate::warehouse::cancel::Interrupt;
 use crate::warehouse::driver::Driver;
-use crate::warehouse::{Column, Listed, ReadOptions, Reply, Sent, Table};
+use crate::warehouse::{Cancel, Column, Listed, ReadOptions, Reply, Sent, Table};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Transaction {
@@ -214,8 +213,8 @@ impl Connection {
 }
 
 impl Driver for Connection {
-    fn watch(&mut self, interrupt: Interrupt) {
-        self.link.interrupt = interrupt;
+    fn set_cancel(&mut self, cancel: Cancel) {
+        self.link.cancel = cancel;
     }
 
     fn recycle(&mut self) -> bool {
