@@ -3,24 +3,25 @@
 use jiff::Timestamp;
 
 use super::filter::items;
-use crate::project::{NodeId, Project, reachable};
+use crate::project::{Materialization, NodeId, Project, reachable};
 use crate::render::{Renderer, Request};
 use crate::sql::Output;
 use crate::time::Period;
 
-/// A model, after the ancestors that it reaches through none but these materializations.
-pub fn built_from(project: &Project, model: NodeId, kinds: &[&str]) -> Vec<NodeId> {
-    let counts = |id: NodeId| id == model || kinds.contains(&project[id].materialized());
-    let above = reachable(&[model], |id| {
-        if counts(id) {
+/// The ancestors that a model reaches through these materializations alone, in dependency order,
+/// and then the model itself.
+pub fn built_from(project: &Project, model: NodeId, through: &[Materialization]) -> Vec<NodeId> {
+    let is_followed = |id: NodeId| id == model || through.contains(&project[id].materialization());
+    let ancestors = reachable(&[model], |id| {
+        if is_followed(id) {
             &project[id].parents
         } else {
             &[]
         }
     });
-    above
+    ancestors
         .into_iter()
-        .filter(|&id| counts(id))
+        .filter(|&id| is_followed(id))
         .chain([model])
         .collect()
 }
@@ -28,10 +29,16 @@ pub fn built_from(project: &Project, model: NodeId, kinds: &[&str]) -> Vec<NodeI
 /// Their catalog names. `select` is the model's own, rendered.
 pub fn volatile_columns(renderer: &Renderer, model: NodeId, select: &str) -> Vec<String> {
     let mut names = Vec::new();
-    for id in built_from(renderer.project(), model, &["view", "ephemeral", "table"]) {
-        match id == model {
-            true => items::add_volatile(&mut names, &outputs_in(renderer, id, select)),
-            false => items::add_volatile(&mut names, outputs_of(renderer, id)),
+    let through = [
+        Materialization::View,
+        Materialization::Ephemeral,
+        Materialization::Table,
+    ];
+    for id in built_from(renderer.project(), model, &through) {
+        if id == model {
+            items::add_volatile(&mut names, &outputs_in(renderer, id, select));
+        } else {
+            items::add_volatile(&mut names, outputs_of(renderer, id));
         }
     }
     names

@@ -1,11 +1,15 @@
 //! The nodes above and below a model.
 
 use crate::incremental;
-use crate::project::{NodeId, Project, reachable};
+use crate::project::{Materialization, NodeId, Project, reachable};
 
 /// A model, after the views and ephemeral models whose logic it runs.
 pub(super) fn logic_of(project: &Project, model: NodeId) -> Vec<NodeId> {
-    incremental::built_from(project, model, &["view", "ephemeral"])
+    incremental::built_from(
+        project,
+        model,
+        &[Materialization::View, Materialization::Ephemeral],
+    )
 }
 
 pub(super) fn ancestors(

@@ -10,6 +10,7 @@ mod files;
 mod generic_test;
 mod hook;
 mod link;
+mod materialization;
 mod names;
 mod node;
 mod package;
@@ -28,6 +29,7 @@ use std::sync::{Arc, OnceLock};
 pub use config::{Assignment, Config, Setting};
 pub use draft::{Calls, Parser};
 pub use hook::{Hook, HookTime};
+pub use materialization::Materialization;
 pub use node::{
     ColumnSpec, Constraint, Freshness, GenericTest, Node, NodeId, NodeKind, Quoting, Reference,
     Version, Written, plain,

@@ -8,6 +8,7 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::Config;
+use super::Materialization;
 use crate::diagnostic::{Diagnostic, Place};
 use crate::sql::{Dialect, Relation};
 
@@ -362,7 +363,8 @@ impl Node {
             .unwrap_or_else(|| self.place.clone())
     }
 
-    /// `view` for a model that names none, and the kind's own name for a seed, a snapshot or a test.
+    /// The name of the materialization, to show or to look up: `view` for a model that names none,
+    /// and the name of its kind for any other node. Branch on `materialization()`.
     pub fn materialized(&self) -> &str {
         match self.kind {
             NodeKind::Model => self.config.text("materialized").unwrap_or("view"),
@@ -370,12 +372,16 @@ impl Node {
         }
     }
 
+    pub fn materialization(&self) -> Materialization<'_> {
+        Materialization::named(self.materialized())
+    }
+
     pub fn is_incremental(&self) -> bool {
-        self.kind == NodeKind::Model && self.materialized() == "incremental"
+        self.materialization() == Materialization::Incremental
     }
 
     pub fn is_ephemeral(&self) -> bool {
-        self.kind == NodeKind::Model && self.materialized() == "ephemeral"
+        self.materialization() == Materialization::Ephemeral
     }
 
     pub fn is_python(&self) -> bool {
@@ -412,31 +418,38 @@ impl Node {
         }
     }
 
-    /// Why only dbt can build it.
+    /// Why only dbt can build this node. `None` if highwater can.
     pub fn not_native(&self) -> Option<String> {
-        let is_iceberg = self
-            .config
-            .text("table_format")
-            .is_some_and(|format| format.eq_ignore_ascii_case("iceberg"))
-            || self.config.get("catalog_name").is_some();
         match self.kind {
             NodeKind::Seed | NodeKind::Snapshot | NodeKind::Function | NodeKind::UnitTest => {
                 Some(format!("it is a {}", self.kind.name().replace('_', " ")))
             }
             NodeKind::Model if self.is_python() => Some("it is a Python model".into()),
-            NodeKind::Model => match (self.materialized(), &self.custom_materialization) {
-                ("ephemeral", _) => None,
-                (name, Some(package)) => Some(format!(
-                    "`{name}` is a custom materialization of `{package}`"
-                )),
-                ("table" | "incremental", _) if is_iceberg => Some("it is an Iceberg table".into()),
-                ("view" | "table" | "incremental", _) => self
-                    .overridden_step
-                    .map(|name| format!("the project overrides dbt's macro `{name}`")),
-                (name, _) => Some(format!("it is materialized as `{name}`")),
-            },
+            NodeKind::Model => self.materialization_not_native(),
             _ => None,
         }
+    }
+
+    fn materialization_not_native(&self) -> Option<String> {
+        use Materialization::{Ephemeral, Incremental, Other, Table, View};
+        match (self.materialization(), &self.custom_materialization) {
+            (Ephemeral, _) => None,
+            (_, Some(package)) => Some(format!(
+                "`{}` is a custom materialization of `{package}`",
+                self.materialized()
+            )),
+            (Table | Incremental, _) if self.is_iceberg() => Some("it is an Iceberg table".into()),
+            (View | Table | Incremental, _) => self
+                .overridden_step
+                .map(|name| format!("the project overrides dbt's macro `{name}`")),
+            (Other(name), _) => Some(format!("it is materialized as `{name}`")),
+        }
+    }
+
+    fn is_iceberg(&self) -> bool {
+        let format = self.config.text("table_format");
+        format.is_some_and(|format| format.eq_ignore_ascii_case("iceberg"))
+            || self.config.get("catalog_name").is_some()
     }
 
     /// A source's limits. Its column is the config `loaded_at_field`.

@@ -1,16 +1,16 @@
 //! The macros by which dbt builds a model. They are never called here, so a model whose project overrides one is dbt's.
 
-use crate::project::Node;
+use crate::project::{Materialization, Node};
 
 pub(super) type Applies = fn(&Node) -> bool;
 
 /// Each with the models that dbt calls it for. A strategy's macros are not among them: those are called.
 pub(super) const STEPS: [(&[&str], Applies); 8] = [
     (&["create_table_as", "get_create_table_as_sql"], |node| {
-        node.materialized() != "view"
+        node.materialization() != Materialization::View
     }),
     (&["create_view_as", "get_create_view_as_sql"], |node| {
-        node.materialized() == "view"
+        node.materialization() == Materialization::View
     }),
     (
         &["should_full_refresh", "process_schema_changes"],
