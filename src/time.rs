@@ -4,6 +4,7 @@ use jiff::civil::{Date, DateTime};
 use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp, ToSpan};
 use serde::Serialize;
+use strum::{EnumString, IntoStaticStr};
 
 /// Reads an ISO time as warehouses print it. One with no zone is taken as UTC, and a date as its midnight.
 pub fn parse_instant(text: &str) -> Option<Timestamp> {
@@ -84,8 +85,9 @@ pub struct TimeRange {
     pub end: Timestamp,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, EnumString, IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
 pub enum Period {
     Hour,
     Day,
@@ -99,20 +101,12 @@ impl Period {
     pub const ALL: [Self; 5] = [Self::Hour, Self::Day, Self::Week, Self::Month, Self::Year];
 
     pub fn named(name: &str) -> Option<Self> {
-        Self::ALL
-            .into_iter()
-            .find(|period| period.name().eq_ignore_ascii_case(name))
+        name.parse().ok()
     }
 
     /// Also its name in `date_trunc`.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Hour => "hour",
-            Self::Day => "day",
-            Self::Week => "week",
-            Self::Month => "month",
-            Self::Year => "year",
-        }
+        self.into()
     }
 
     /// The start of the period that holds `instant`.

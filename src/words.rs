@@ -2,16 +2,17 @@
 
 use std::borrow::Cow;
 
+use itertools::Itertools;
+
 /// `1,234,567`.
 pub fn grouped(number: u64) -> String {
     let digits = number.to_string();
-    let groups: Vec<_> = digits
+    digits
         .as_bytes()
         .rchunks(3)
         .rev()
         .map(String::from_utf8_lossy)
-        .collect();
-    groups.join(",")
+        .join(",")
 }
 
 /// `1 row`, `1,200 rows`.

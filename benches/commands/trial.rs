@@ -135,7 +135,10 @@ pub fn header(titles: &[&str]) {
 }
 
 pub fn row<T: AsRef<str>>(cells: &[T]) {
-    println!("| {} |", highwater::plan::joined(cells, " | "));
+    println!(
+        "| {} |",
+        itertools::join(cells.iter().map(AsRef::as_ref), " | ")
+    );
 }
 
 /// How many times more dbt takes.

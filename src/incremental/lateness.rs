@@ -1,5 +1,6 @@
 //! Which columns tell how late rows arrive, and what window their delays call for.
 
+use itertools::Itertools;
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -141,7 +142,6 @@ impl Outage {
             .days
             .iter()
             .map(|day| day.strftime("%Y-%m-%d").to_string())
-            .collect::<Vec<_>>()
             .join(", ");
         format!(
             "The long delays are one outage, loaded on {days}; the other days call for {}.",

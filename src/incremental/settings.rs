@@ -45,7 +45,8 @@ impl Serialize for Strategy {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::EnumString)]
+#[strum(serialize_all = "snake_case")]
 pub enum OnSchemaChange {
     #[default]
     Ignore,
@@ -82,12 +83,10 @@ impl Settings {
         };
         let predicates = ["predicates", "incremental_predicates"].map(|name| config.strings(name));
         // dbt takes a mode that it does not know as `ignore`.
-        let on_schema_change = match config.text("on_schema_change") {
-            Some("fail") => OnSchemaChange::Fail,
-            Some("append_new_columns") => OnSchemaChange::AppendNewColumns,
-            Some("sync_all_columns") => OnSchemaChange::SyncAllColumns,
-            _ => OnSchemaChange::Ignore,
-        };
+        let on_schema_change = config
+            .text("on_schema_change")
+            .and_then(|mode| mode.parse().ok())
+            .unwrap_or_default();
         let predicates = predicates
             .into_iter()
             .find(|list| !list.is_empty())

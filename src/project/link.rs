@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::hash::Hash;
 use std::sync::Arc;
 
+use itertools::Itertools;
 use rayon::prelude::*;
 
 use super::draft::Draft;
@@ -225,7 +226,7 @@ fn refuse_cycle(nodes: &mut [Node], members: &[(usize, usize)]) {
     } else {
         ""
     };
-    let shown = round.take(MAX_CYCLE_SHOWN).collect::<Vec<_>>().join(" → ");
+    let shown = round.take(MAX_CYCLE_SHOWN).join(" → ");
     let hint = if members.len() == 1 {
         "use `{{ this }}` for a model's own table"
     } else {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use serde_json::{Map, Value};
+use strum::{EnumIter, EnumString, IntoStaticStr};
 
 use super::Config;
 use super::Materialization;
@@ -15,8 +16,11 @@ use crate::sql::{Dialect, Relation};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
 pub struct NodeId(pub usize);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, EnumIter, EnumString, IntoStaticStr,
+)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum NodeKind {
     Model,
     Seed,
@@ -35,39 +39,9 @@ pub enum NodeKind {
 }
 
 impl NodeKind {
-    pub const ALL: [Self; 13] = [
-        Self::Model,
-        Self::Seed,
-        Self::Snapshot,
-        Self::Source,
-        Self::Test,
-        Self::Analysis,
-        Self::Function,
-        Self::Exposure,
-        Self::Metric,
-        Self::SemanticModel,
-        Self::SavedQuery,
-        Self::UnitTest,
-        Self::Operation,
-    ];
-
     /// dbt's `resource_type`.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Model => "model",
-            Self::Seed => "seed",
-            Self::Snapshot => "snapshot",
-            Self::Source => "source",
-            Self::Test => "test",
-            Self::Analysis => "analysis",
-            Self::Function => "function",
-            Self::Exposure => "exposure",
-            Self::Metric => "metric",
-            Self::SemanticModel => "semantic_model",
-            Self::SavedQuery => "saved_query",
-            Self::UnitTest => "unit_test",
-            Self::Operation => "operation",
-        }
+        self.into()
     }
 
     /// Its key in a property file.

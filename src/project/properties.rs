@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use serde_json::Value;
+use strum::IntoEnumIterator;
 
 use super::docs::Describer;
 use super::draft::Draft;
@@ -84,16 +85,14 @@ impl Reader<'_> {
 
     fn sections(&self, document: Yaml, found: &mut Properties) -> Result<()> {
         document.mapping("the file")?;
-        for kind in NodeKind::ALL {
+        for kind in NodeKind::iter() {
             document.list_at(kind.plural())?;
         }
         let Data::Map(sections) = document.data else {
             return Ok(());
         };
         for (key, section) in sections {
-            let kind = NodeKind::ALL
-                .into_iter()
-                .find(|kind| key.as_str() == Some(kind.plural()));
+            let kind = NodeKind::iter().find(|kind| key.as_str() == Some(kind.plural()));
             let (Some(kind), Data::List(entries)) = (kind, section.data) else {
                 continue;
             };

@@ -3,6 +3,8 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
+use itertools::Itertools;
+
 use super::context::NodeContext;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::jinja::{Args, Object, Value};
@@ -155,7 +157,7 @@ impl RelationValue {
                 name.to_owned()
             })
         };
-        (0..3).filter_map(part).collect::<Vec<_>>().join(".")
+        (0..3).filter_map(part).join(".")
     }
 
     /// With what `path`, `type`, `quote_policy` and `include_policy` among the arguments change.

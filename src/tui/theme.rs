@@ -3,15 +3,18 @@
 use std::path::Path;
 
 use indexmap::IndexMap;
+use itertools::Itertools;
 use ratatui::style::{Color, Modifier, Style};
 use serde::Deserialize;
+use strum::VariantNames;
 use toml::Spanned;
 
 use super::toml_file::TomlFile;
 use crate::diagnostic::{Diagnostic, Result};
 
 /// What a piece of text means. Views name roles, and never colours.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, VariantNames)]
+#[strum(serialize_all = "lowercase")]
 pub enum Role {
     Text,
     Strong,
@@ -35,12 +38,8 @@ pub enum Role {
     Jinja,
 }
 
-/// In the order of `Role`.
-#[rustfmt::skip]
-pub const ROLES: [&str; 20] = [
-    "text", "strong", "muted", "border", "heading", "accent", "key", "good", "warning", "bad",
-    "selection", "highlight", "target", "production", "chart", "keyword", "string", "number", "comment", "jinja",
-];
+/// The names by which a theme's file sets the roles, in the order of `Role`.
+pub const ROLES: &[&str] = Role::VARIANTS;
 
 const DEFAULT: &str = "terminal";
 const BUILT_IN: [(&str, &str); 4] = [
@@ -88,7 +87,7 @@ impl Theme {
                 .ok_or_else(|| {
                     error(format!("there is no role `{role}`"))
                         .hint(format!("the roles are {}", ROLES.join(", ")))
-                        .suggest(&role, ROLES)
+                        .suggest(&role, ROLES.iter().copied())
                 })?;
             self.0[at] = parse_style(text.get_ref()).map_err(|message| {
                 error(message).hint(r##"write it like "bold red", "252 on 234" or "#ffaa00""##)
@@ -182,7 +181,7 @@ impl Themes {
             .get_index_of(&name.trim().to_lowercase())
             .ok_or_else(|| {
                 Diagnostic::usage(format!("there is no theme `{name}`"))
-                    .hint(format!("choose one of {}", crate::plan::list(self.names())))
+                    .hint(format!("choose one of {}", self.names().join(", ")))
             })?;
         Ok(())
     }

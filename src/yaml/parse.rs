@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use dbt_yaml::StringNode;
 use indexmap::IndexMap;
+use itertools::Itertools;
 
 use super::{Data, Yaml, limits, scalar};
 use crate::diagnostic::{Diagnostic, Place, Result};
@@ -31,7 +32,7 @@ pub fn parse(text: &str, file: &Arc<str>) -> Result<Yaml> {
             .map(|marker| marker.line().min(text.lines().count()));
         // The scanner may notice a line late.
         let near = line.map(|line| text.lines().skip(line.saturating_sub(3)).take(line.min(3)));
-        let culprit = near.into_iter().flatten().collect::<Vec<_>>().join("\n");
+        let culprit = near.into_iter().flatten().join("\n");
         let hint = if culprit.contains("```") {
             "remove the ``` lines that came with a paste"
         } else if culprit.contains('\t') {

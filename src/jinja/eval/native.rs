@@ -10,24 +10,17 @@ use crate::diagnostic::{Diagnostic, Result};
 use crate::jinja::syntax::{Origin, Program};
 use crate::jinja::{Context, Value, limits};
 
-#[derive(Clone, Copy)]
+/// A filter that says which type the rendered text is to have.
+#[derive(Clone, Copy, strum::EnumString)]
 enum Marker {
+    #[strum(serialize = "as_text")]
     Text,
+    #[strum(serialize = "as_bool")]
     Bool,
+    #[strum(serialize = "as_number")]
     Number,
+    #[strum(serialize = "as_native")]
     Native,
-}
-
-impl Marker {
-    fn named(filter: &str) -> Option<Self> {
-        Some(match filter {
-            "as_text" => Self::Text,
-            "as_bool" => Self::Bool,
-            "as_number" => Self::Number,
-            "as_native" => Self::Native,
-            _ => return None,
-        })
-    }
 }
 
 #[derive(Default)]
@@ -45,7 +38,7 @@ impl Output {
     }
 
     pub fn mark(&mut self, filter: &str, input: &Value) -> Option<Value> {
-        let marker = Marker::named(filter)?;
+        let marker = filter.parse().ok()?;
         let text = Arc::<str>::from(input.to_string());
         self.marked.push((text.clone(), marker));
         Some(text.into())
@@ -150,7 +143,7 @@ pub fn is_constant(expr: &Expr) -> bool {
                 && choice.false_expr.iter().all(is_constant)
         }
         Expr::Filter(filter) => {
-            Marker::named(filter.name).is_none()
+            filter.name.parse::<Marker>().is_err()
                 && filter.expr.iter().all(is_constant)
                 && all_arguments(&filter.args)
         }

@@ -5,7 +5,9 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use globset::{GlobBuilder, GlobMatcher};
+use itertools::Itertools;
 use serde_json::Value;
+use strum::IntoEnumIterator;
 
 use super::spec::Criterion;
 use crate::diagnostic::{Diagnostic, Result};
@@ -105,9 +107,9 @@ pub(super) fn matcher<'a>(project: &'a Project, criterion: &'a Criterion) -> Res
             _ => return Err(invalid("generic, singular, data or unit")),
         },
         "resource_type" => {
-            let kind = NodeKind::ALL.into_iter().find(|kind| kind.name() == value);
-            let kind =
-                kind.ok_or_else(|| invalid(&NodeKind::ALL.map(NodeKind::name).join(", ")))?;
+            let kind: NodeKind = value
+                .parse()
+                .map_err(|_| invalid(&NodeKind::iter().map(NodeKind::name).join(", ")))?;
             Box::new(move |node| node.kind == kind)
         }
         "version" => {
@@ -216,8 +218,7 @@ fn fqn(selector: &str) -> Matcher<'_> {
             flat.clone().count() >= parts.len()
                 && parts[..exact].iter().all(|part| flat.next() == Some(part))
                 && rest.as_ref().is_none_or(|rest| {
-                    rest.matches(&flat.collect::<Vec<_>>().join("."))
-                        || parts.len() == 1 && rest.matches(leaf)
+                    rest.matches(&flat.join(".")) || parts.len() == 1 && rest.matches(leaf)
                 })
         };
         node.kind != NodeKind::Source

@@ -28,7 +28,8 @@ pub(super) struct Criterion {
 }
 
 /// Which tests come with a selected node.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, strum::EnumString)]
+#[strum(ascii_case_insensitive)]
 pub(super) enum Indirect {
     Eager,
     Cautious,
@@ -38,16 +39,10 @@ pub(super) enum Indirect {
 
 impl Indirect {
     pub fn named(name: &str) -> Result<Self> {
-        match name.to_lowercase().as_str() {
-            "eager" => Ok(Self::Eager),
-            "cautious" => Ok(Self::Cautious),
-            "buildable" => Ok(Self::Buildable),
-            "empty" => Ok(Self::Empty),
-            _ => Err(Diagnostic::project(format!(
-                "`{name}` is not a mode of `indirect_selection`"
-            ))
-            .hint("use eager, cautious, buildable or empty")),
-        }
+        name.parse().map_err(|_| {
+            Diagnostic::project(format!("`{name}` is not a mode of `indirect_selection`"))
+                .hint("use eager, cautious, buildable or empty")
+        })
     }
 
     pub fn of_project(setup: &Setup) -> Result<Self> {

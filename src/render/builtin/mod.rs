@@ -5,6 +5,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use itertools::Itertools;
+
 use crate::jinja::{self, Block, Macro, Value};
 use crate::sql::{Dialect, script};
 
@@ -57,7 +59,6 @@ fn dispatcher(default: &Block, dialect: Dialect) -> Option<String> {
     let passed = parameters
         .iter()
         .filter_map(|parameter| parameter.split('=').next())
-        .collect::<Vec<_>>()
         .join(", ");
     let body = format!("{{{{ return(adapter.dispatch('{name}', 'dbt')({passed})) }}}}");
     Some(format!(

@@ -3,6 +3,7 @@
 mod graph;
 
 pub(super) use graph::graph;
+use itertools::Itertools;
 use serde_json::{Value as Json, json};
 use sha2::{Digest, Sha256};
 
@@ -84,7 +85,6 @@ impl<'a> Described<'a> {
                 folders
                     .map(|folder| &**folder)
                     .chain(own_path().rsplit('/').next())
-                    .collect::<Vec<_>>()
                     .join("/")
                     .into()
             }

@@ -129,8 +129,7 @@ impl App {
         self.open_tab(self.pane.tab);
         if self.pane.tab == Tab::Sql {
             self.pane.is_view_chosen = true;
-            self.pane.sql_view =
-                SqlView::ALL[(self.pane.sql_view as usize + 1) % SqlView::ALL.len()].0;
+            self.pane.sql_view = self.pane.sql_view.next();
         } else {
             let periods = [
                 None,

@@ -1,13 +1,13 @@
 //! The SQL console: a read-only query on the selected model, and its rows.
 
 use crossterm::event::{KeyCode, KeyEvent};
+use itertools::Itertools;
 use ratatui_textarea::{CursorMove, TextArea};
 
 use super::overlay::step;
 use super::{App, Overlay, Scroll};
 use crate::diagnostic::Result;
 use crate::ops::query::Rows;
-use crate::plan::joined;
 use crate::secret::scrub;
 use crate::tui::action::{Action, Scope};
 use crate::tui::key::Key;
@@ -99,17 +99,14 @@ impl App {
                     (console.first_column + 1).min(reply.fields.len().saturating_sub(1))
             }
             (Action::CopyResult, Some(reply)) => {
-                let header = joined(reply.fields.iter().map(|field| &field.name), "\t");
+                let header = reply.fields.iter().map(|field| &field.name).join("\t");
                 let cell = |cell: &Option<String>| {
                     cell.as_deref()
                         .unwrap_or_default()
                         .replace(['\t', '\n'], " ")
                 };
-                let rows = reply
-                    .rows
-                    .iter()
-                    .map(|row| joined(row.iter().map(cell), "\t"));
-                let text = joined(std::iter::once(header).chain(rows), "\n");
+                let rows = reply.rows.iter().map(|row| row.iter().map(cell).join("\t"));
+                let text = std::iter::once(header).chain(rows).join("\n");
                 self.copy("the rows", &text);
             }
             (Action::RunQuery, _) => {

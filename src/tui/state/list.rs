@@ -5,6 +5,7 @@ use std::collections::HashMap;
 
 use nucleo_matcher::pattern::{CaseMatching, Normalization, Pattern};
 use nucleo_matcher::{Matcher, Utf32String};
+use strum::{IntoStaticStr, VariantArray};
 use unicode_width::UnicodeWidthStr;
 
 use crate::ops::list::Model;
@@ -21,7 +22,8 @@ pub struct Row {
     searched: Utf32String,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "lowercase")]
 pub enum Sort {
     #[default]
     State,
@@ -32,16 +34,12 @@ pub enum Sort {
 }
 
 impl Sort {
-    const ALL: [(Self, &str); 5] = [
-        (Self::State, "state"),
-        (Self::Name, "name"),
-        (Self::Lag, "lag"),
-        (Self::Rows, "rows"),
-        (Self::Lineage, "lineage"),
-    ];
-
     pub fn name(self) -> &'static str {
-        Self::ALL[self as usize].1
+        self.into()
+    }
+
+    fn next(self) -> Self {
+        Self::VARIANTS[(self as usize + 1) % Self::VARIANTS.len()]
     }
 }
 
@@ -226,7 +224,7 @@ impl ModelList {
     /// The next order, or this one again if the rows are out of it.
     pub fn next_sort(&mut self, project: &Project) {
         if !self.is_unsorted {
-            self.sort = Sort::ALL[(self.sort as usize + 1) % Sort::ALL.len()].0;
+            self.sort = self.sort.next();
         }
         self.sort_now(project);
     }

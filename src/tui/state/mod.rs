@@ -17,6 +17,7 @@ mod write;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use itertools::Itertools;
 use jiff::Timestamp;
 use ratatui::layout::{Position, Rect};
 
@@ -273,12 +274,10 @@ impl App {
         let Some(workspace) = self.workspace() else {
             return;
         };
-        let text = crate::plan::joined(
-            commands
-                .iter()
-                .map(|command| command.clone().in_full(workspace)),
-            " && ",
-        );
+        let text = commands
+            .iter()
+            .map(|command| command.clone().in_full(workspace))
+            .join(" && ");
         self.copy("the command", &text);
     }
 

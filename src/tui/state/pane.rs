@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use indexmap::IndexMap;
+use strum::{Display, VariantArray};
 
 use super::Scroll;
 use crate::diagnostic::{Diagnostic, Result};
@@ -14,25 +15,22 @@ use crate::tui::work::{Depth, Reading, Topic};
 /// Past this many, the oldest go, so that memory stays flat however many models are visited.
 const MOST_READINGS: usize = 1_000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, VariantArray)]
+#[strum(serialize_all = "lowercase")]
 pub enum SqlView {
     Incremental,
     Full,
     Diff,
     Statements,
     File,
+    #[strum(serialize = "query plan")]
     QueryPlan,
 }
 
 impl SqlView {
-    pub const ALL: [(Self, &str); 6] = [
-        (Self::Incremental, "incremental"),
-        (Self::Full, "full"),
-        (Self::Diff, "diff"),
-        (Self::Statements, "statements"),
-        (Self::File, "file"),
-        (Self::QueryPlan, "query plan"),
-    ];
+    pub fn next(self) -> Self {
+        Self::VARIANTS[(self as usize + 1) % Self::VARIANTS.len()]
+    }
 }
 
 pub struct Pane {

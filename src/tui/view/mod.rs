@@ -107,7 +107,7 @@ fn command_text(app: &App, commands: &[CommandLine]) -> String {
     let shown = commands
         .iter()
         .filter_map(|command| Some(command.clone().on(app.workspace()?).to_string()));
-    let mut text = crate::plan::joined(shown, " && ");
+    let mut text = itertools::join(shown, " && ");
     if text.chars().count() > LONGEST_COMMAND {
         text = crate::secret::scrub(text)
             .chars()

@@ -1,5 +1,6 @@
 //! Queries on `pg_catalog`, and what their rows mean. None of them waits for a lock on a table without expression indexes.
 
+use itertools::Itertools;
 use tokio_postgres::types::{Kind, Type};
 
 use super::tap::FieldType;
@@ -83,12 +84,7 @@ from (values {}) as f (position, type, modifier, relation, attribute)
 left join pg_catalog.pg_attribute a on a.attrelid = f.relation::oid and a.attnum = f.attribute
 join pg_catalog.pg_type t on t.oid = coalesce(a.atttypid, f.type::oid)
 order by f.position",
-        types
-            .iter()
-            .enumerate()
-            .map(row)
-            .collect::<Vec<_>>()
-            .join(", ")
+        types.iter().enumerate().map(row).join(", ")
     )
 }
 
@@ -116,7 +112,7 @@ left join pg_catalog.pg_class toast on toast.oid = c.reltoastrelid
 left join pg_catalog.pg_description d on (d.objoid, d.classoid, d.objsubid) = (c.oid, c.tableoid, 0)
 where c.relkind in {READABLE} and n.nspname in ({})
 order by 1, 2",
-        schemas.iter().map(|schema| Postgres.literal(schema)).collect::<Vec<_>>().join(", ")
+        schemas.iter().map(|schema| Postgres.literal(schema)).join(", ")
     )
 }
 

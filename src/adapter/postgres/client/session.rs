@@ -2,6 +2,8 @@
 
 use std::time::Instant;
 
+use itertools::Itertools;
+
 use super::catalog;
 use super::connect::APPLICATION_NAME;
 use super::link::{Answer, Link, Request};
@@ -60,7 +62,6 @@ impl Connection {
             .iter()
             .map(String::as_str)
             .chain([sql])
-            .collect::<Vec<_>>()
             .join(";\n")
     }
 
@@ -80,13 +81,9 @@ impl Connection {
             parts.push((statement, true));
             needs_preamble = ends_transaction(statement);
         }
-        let outcome = self.link.send_one(
-            parts
-                .iter()
-                .map(|(sql, _)| *sql)
-                .collect::<Vec<_>>()
-                .join(";\n"),
-        );
+        let outcome = self
+            .link
+            .send_one(parts.iter().map(|(sql, _)| *sql).join(";\n"));
         // After a syntax error nothing has run, not even `begin`.
         self.begin_is_due &= outcome.is_err() && self.link.transaction == Transaction::None;
         let mut answer = outcome?;

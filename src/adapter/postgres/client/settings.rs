@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use itertools::Itertools;
+
 use super::passfile;
 use super::tls::Tls;
 use crate::diagnostic::{Diagnostic, Place, Result};
@@ -143,13 +145,7 @@ fn session_settings(credentials: &Credentials, environment: Environment) -> Vec<
             .filter(|text| !text.is_empty())
     };
     let name = |written: &str| Postgres.literal(&Postgres.stored_name(written));
-    let names = |list| {
-        list_items(list, Postgres)
-            .into_iter()
-            .map(name)
-            .collect::<Vec<_>>()
-            .join(", ")
-    };
+    let names = |list| list_items(list, Postgres).into_iter().map(name).join(", ");
     let from_libpq = |setting, variable| {
         let value = environment(variable)
             .filter(|value| !value.is_empty() && !value.eq_ignore_ascii_case("default"))?;

@@ -14,6 +14,7 @@ use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
 };
+use strum::{EnumString, VariantNames};
 use tokio_postgres_rustls::MakeRustlsConnect;
 use x509_cert::TbsCertificate;
 use x509_cert::der::oid::db::rfc4519::COMMON_NAME;
@@ -25,7 +26,8 @@ use super::settings::{Environment, lookup};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::profile::Credentials;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, EnumString, VariantNames)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Mode {
     Disable,
     Allow,
@@ -34,15 +36,6 @@ pub enum Mode {
     VerifyCa,
     VerifyFull,
 }
-
-const MODES: [(&str, Mode); 6] = [
-    ("disable", Mode::Disable),
-    ("allow", Mode::Allow),
-    ("prefer", Mode::Prefer),
-    ("require", Mode::Require),
-    ("verify-ca", Mode::VerifyCa),
-    ("verify-full", Mode::VerifyFull),
-];
 
 pub struct Tls {
     pub mode: Mode,
@@ -57,15 +50,11 @@ impl Tls {
         let uses_system_roots =
             given("sslrootcert", "PGSSLROOTCERT").is_some_and(|path| path == "system");
         let mode = match given("sslmode", "PGSSLMODE") {
-            Some(name) => MODES
-                .iter()
-                .find(|(known, _)| *known == name)
-                .map(|(_, mode)| *mode)
-                .ok_or_else(|| {
-                    let known = MODES.map(|(known, _)| known).join(", ");
-                    fault("sslmode", format!("`{name}` is not a valid `sslmode`"))
-                        .hint(format!("use one of {known}"))
-                })?,
+            Some(name) => name.parse().map_err(|_| {
+                let known = Mode::VARIANTS.join(", ");
+                fault("sslmode", format!("`{name}` is not a valid `sslmode`"))
+                    .hint(format!("use one of {known}"))
+            })?,
             None if uses_system_roots => Mode::VerifyFull,
             None => Mode::Prefer,
         };

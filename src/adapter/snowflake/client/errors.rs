@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use itertools::Itertools;
 use regex::Regex;
 
 use super::account::Account;
@@ -41,8 +42,7 @@ pub fn explain(answer: &Envelope, sql: &str, account: &Account) -> Diagnostic {
         answer.message(),
         answer.text("sqlState").unwrap_or_default(),
     );
-    let on_one_line =
-        |kind| Diagnostic::new(kind, text.split_whitespace().collect::<Vec<_>>().join(" "));
+    let on_one_line = |kind| Diagnostic::new(kind, text.split_whitespace().join(" "));
     let unusable = |key| {
         let message = match account.key(key) {
             Some(name) => format!("the {key} `{name}` does not exist, or the role may not use it"),

@@ -2,6 +2,7 @@
 
 use std::cmp::Ordering;
 
+use itertools::Itertools;
 use jiff::fmt::temporal::Pieces;
 use jiff::tz::{Offset, TimeZone};
 use jiff::{SignedDuration, Timestamp, civil};
@@ -185,11 +186,7 @@ impl Time {
             .rposition(|part| *part != 0)
             .map_or(0, |last| last + 1)
             .max(2);
-        parts[..shown]
-            .iter()
-            .map(i32::to_string)
-            .collect::<Vec<_>>()
-            .join(", ")
+        parts[..shown].iter().map(i32::to_string).join(", ")
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::cmp::Ordering;
 
+use itertools::Itertools;
 use jiff::SignedDuration;
 
 use crate::diagnostic::Result;
@@ -125,7 +126,7 @@ impl Object for Timedelta {
     }
 
     fn repr(&self) -> String {
-        let parts = self
+        let mut parts = self
             .parts()
             .into_iter()
             .filter(|(_, count)| *count != 0)
@@ -135,7 +136,7 @@ impl Object for Timedelta {
             if self.0 == 0 {
                 "0".into()
             } else {
-                parts.collect::<Vec<_>>().join(", ")
+                parts.join(", ")
             }
         )
     }

@@ -1,5 +1,6 @@
 //! Every key, from the table of actions, in as many columns as fit.
 
+use itertools::Itertools;
 use ratatui::layout::Rect;
 
 use super::super::line::{Line, line, muted, plain};
@@ -21,10 +22,11 @@ pub fn help(area: Rect, app: &App) -> Dialog {
     dialog.aside = muted(concat!("highwater ", env!("CARGO_PKG_VERSION")));
     let group = |(group, entries): &(Group, &[Entry])| {
         let entry = |entry: &Entry| {
-            let keys = crate::plan::joined(
-                app.keymap().keys(entry.action).map(|key| key.to_string()),
-                " ",
-            );
+            let keys = app
+                .keymap()
+                .keys(entry.action)
+                .map(|key| key.to_string())
+                .join(" ");
             let keys = if keys.is_empty() {
                 app.keymap().shown(entry.action)
             } else {

@@ -1,5 +1,6 @@
 //! The log of statements, and one of them in full.
 
+use itertools::Itertools;
 use ratatui::layout::Rect;
 
 use super::super::below;
@@ -78,10 +79,10 @@ pub fn draw(canvas: &mut Canvas, area: Rect, app: &App, scroll: Scroll) -> Scrol
             outcome,
             muted(sent.query_id.as_deref().unwrap_or_default()),
         ];
-        let start = crate::plan::joined(
-            scrub(sent.sql.as_str()).split_whitespace().take(width / 2),
-            " ",
-        );
+        let start = scrub(sent.sql.as_str())
+            .split_whitespace()
+            .take(width / 2)
+            .join(" ");
         let sql = Line::joined(highlight(&start, dialect(app), false), " ");
         canvas.put(
             row(rows, position - top),

@@ -1,5 +1,7 @@
 //! Check: the dry run with its duplicates, and the tests with their failing rows.
 
+use itertools::Itertools;
+
 use super::super::footer::hint;
 use super::super::line::{Line, line, muted, plain, spaces};
 use super::super::page::Page;
@@ -141,10 +143,12 @@ fn write_grain(page: &mut Page, grain: &CheckedGrain) {
     if found.keys.len() > 1 {
         page.item(
             muted("  also  "),
-            muted(crate::plan::joined(
-                found.keys[1..].iter().map(|key| key_label(found, key)),
-                " · ",
-            )),
+            muted(
+                found.keys[1..]
+                    .iter()
+                    .map(|key| key_label(found, key))
+                    .join(" · "),
+            ),
         );
     }
 }

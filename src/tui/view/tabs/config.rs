@@ -71,7 +71,7 @@ pub fn write(page: &mut Page, subject: &Subject) {
             owner.map(crate::project::plain).unwrap_or_default(),
         ),
         ("tags", node.config.strings("tags").join(", ")),
-        ("tests", crate::plan::list(tests)),
+        ("tests", itertools::join(tests, ", ")),
         (
             "needs dbt",
             subject.row.model.reason.clone().unwrap_or_default(),

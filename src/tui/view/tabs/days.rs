@@ -1,5 +1,7 @@
 //! Days: rows by period with the gaps, the delays with the window, and on request the drift from a rebuild.
 
+use itertools::Itertools;
+
 use super::super::chart;
 use super::super::line::{line, muted, plain, spaces};
 use super::super::page::Page;
@@ -71,13 +73,11 @@ fn draw_periods(page: &mut Page, subject: &Subject) {
         (!gaps.thin.is_empty(), "▲ thin"),
         (is_shaded, "░ in a rebuild"),
     ];
-    let legend = crate::plan::joined(
-        legend
-            .into_iter()
-            .filter(|(is_used, _)| *is_used)
-            .map(|(_, sign)| sign),
-        "  ",
-    );
+    let legend = legend
+        .into_iter()
+        .filter(|(is_used, _)| *is_used)
+        .map(|(_, sign)| sign)
+        .join("  ");
     page.heading(&format!("Rows by {}", gaps.period.name()), legend);
     if !gaps.periods.is_empty() {
         chart::columns(

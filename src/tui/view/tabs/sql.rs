@@ -1,6 +1,8 @@
 //! SQL: either branch, their difference, the statements of a run, the file, and the query plan.
 
+use itertools::Itertools;
 use similar::{ChangeTag, TextDiff};
+use strum::VariantArray;
 
 use super::super::footer::hint;
 use super::super::line::{Line, line, muted, spaces};
@@ -17,11 +19,11 @@ use crate::tui::work::{Reading, Select, Topic};
 
 /// The names of the views, with the open one marked.
 pub fn views(app: &App, width: usize) -> Line {
-    let name = |(view, name): (SqlView, &str)| {
+    let name = |&view: &SqlView| {
         if view == app.pane.sql_view {
-            line(Role::Heading, format!("[{name}]"))
+            line(Role::Heading, format!("[{view}]"))
         } else {
-            muted(format!(" {name} "))
+            muted(format!(" {view} "))
         }
     };
     let file = app
@@ -29,7 +31,7 @@ pub fn views(app: &App, width: usize) -> Line {
         .map(|node| muted(&*node.place.file))
         .unwrap_or_default();
     hint(app, Action::NextView, "")
-        .and(Line::joined(SqlView::ALL.map(name), ""))
+        .and(Line::joined(SqlView::VARIANTS.iter().map(name), ""))
         .beside(file, width)
 }
 
@@ -61,10 +63,7 @@ pub fn write(page: &mut Page, subject: &Subject) {
             }
         }
         Some(Reading::QueryPlan(reply)) => {
-            let text = scrub(crate::plan::joined(
-                reply.rows.iter().flatten().flatten(),
-                "\n",
-            ));
+            let text = scrub(reply.rows.iter().flatten().flatten().join("\n"));
             for step in text.lines() {
                 let (what, cost) = step
                     .find("  (cost=")

@@ -1,5 +1,7 @@
 //! Why: the model's state with its evidence and its fix, and then its gaps and its risks.
 
+use itertools::Itertools;
+
 use super::super::footer::{hint, spinner};
 use super::super::line::{Line, line, muted, sentence, spaces};
 use super::super::page::Page;
@@ -178,8 +180,9 @@ fn write_risks(page: &mut Page, subject: &Subject, examined: &Examined, is_measu
     let levels = [Level::Error, Level::Warning, Level::Note]
         .into_iter()
         .filter(|level| examined.count(*level) > 0);
-    let tally =
-        crate::plan::list(levels.map(|level| count(examined.count(level) as u64, level.name())));
+    let tally = levels
+        .map(|level| count(examined.count(level) as u64, level.name()))
+        .join(", ");
     let scope = match app
         .readings
         .is_awaited(subject.row.model.id, Topic::Findings)
