@@ -79,17 +79,19 @@ pub fn time(args: &Args) {
         ];
         for (line, theirs) in jobs {
             let ours = project.time(args.runs, |project| project.call(&args.highwater, &line));
-            let dbt = args
-                .dbt
-                .as_ref()
-                .zip(theirs)
-                .filter(|_| models <= MOST_MODELS_FOR_DBT)
-                .map(|(dbt, (line, is_cold))| {
-                    project.time(args.runs, |project| {
-                        is_cold.then(|| project.forget());
-                        project.call(dbt, &line)
-                    })
-                });
+            let theirs = if models <= MOST_MODELS_FOR_DBT {
+                theirs
+            } else {
+                None
+            };
+            let dbt = args.dbt.as_ref().zip(theirs).map(|(dbt, (line, is_cold))| {
+                project.time(args.runs, |project| {
+                    if is_cold {
+                        project.forget();
+                    }
+                    project.call(dbt, &line)
+                })
+            });
             let or_dash = |figure: fn(&Call) -> String| dbt.as_ref().map_or("-".into(), figure);
             let speed = ratio(dbt.map(|dbt| dbt.seconds), ours.seconds);
             row(&[

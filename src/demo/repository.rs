@@ -64,12 +64,13 @@ pub const NET_REVENUE: Commit = Commit {
 impl Commit {
     /// Writes the files as they were then. Without git, they have no history.
     pub fn make(&self, scratch: &Scratch) -> Result<()> {
-        let later = [REORDERED_KEY, NET_REVENUE]
-            .map(|commit| commit.change.filter(|_| commit.hours_ago < self.hours_ago));
+        let later_changes = [REORDERED_KEY, NET_REVENUE]
+            .iter()
+            .filter(|commit| commit.hours_ago < self.hours_ago)
+            .filter_map(|commit| commit.change);
         for (path, text) in FILES {
-            let text = later
-                .iter()
-                .flatten()
+            let text = later_changes
+                .clone()
                 .fold(text.to_string(), |text, (after, before)| {
                     text.replace(after, before)
                 });

@@ -48,18 +48,14 @@ pub fn only_rises(column: &str) -> bool {
 
 /// Of some time columns, the one that says when the thing happened, if there is no doubt.
 pub fn event_time<'a>(columns: &[&'a str]) -> Option<&'a str> {
-    let only = |columns: Vec<&'a str>| <[&str; 1]>::try_from(columns).ok().map(|[only]| only);
-    let business: Vec<_> = columns
-        .iter()
-        .copied()
-        .filter(|column| !only_rises(column))
-        .collect();
-    let named = business
-        .iter()
-        .copied()
-        .filter(|column| has_word(column, &EVENT_WORDS))
-        .collect();
-    only(business).or_else(|| only(named))
+    let business = columns.iter().copied().filter(|column| !only_rises(column));
+    let named_as_event = business
+        .clone()
+        .filter(|column| has_word(column, &EVENT_WORDS));
+    business
+        .exactly_one()
+        .ok()
+        .or_else(|| named_as_event.exactly_one().ok())
 }
 
 /// A delay rounded up to hours, or to days when it is over one.

@@ -116,12 +116,12 @@ impl Object for Definition {
             .get_or_init(|| Program::parse(&self.source, self.origin.clone()).map(Arc::new));
         eval::call_macro(program.as_ref().map_err(Clone::clone)?, args).map_err(|error| {
             const MAX_NOTES: usize = 12;
-            match args
-                .place()
-                .filter(|_| error.place.is_some() && error.notes.len() < MAX_NOTES)
-            {
-                Some(place) => error.note(format!("in `{}`, called at {place}", self.name)),
-                None => error,
+            let wants_note = error.place.is_some() && error.notes.len() < MAX_NOTES;
+            match args.place() {
+                Some(place) if wants_note => {
+                    error.note(format!("in `{}`, called at {place}", self.name))
+                }
+                _ => error,
             }
         })
     }

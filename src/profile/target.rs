@@ -57,16 +57,15 @@ impl Target {
                 .unwrap_or_else(|| "default".into()),
         };
         let output = outputs.get(&name).ok_or_else(|| {
+            let named_at = match choice.target {
+                Some(_) => outputs,
+                None => profile.get("target").unwrap_or(outputs),
+            };
             Diagnostic::usage(format!(
                 "the profile `{}` has no target `{name}`",
                 choice.profile
             ))
-            .at(profile
-                .get("target")
-                .filter(|_| choice.target.is_none())
-                .unwrap_or(outputs)
-                .place
-                .clone())
+            .at(named_at.place.clone())
             .hint(format!("choose one with --target: {}", siblings.join(", ")))
         })?;
         let output = output.mapping("a target")?;

@@ -109,11 +109,10 @@ impl Config {
         if name == "pre-hook" || name == "post-hook" {
             name = name.replace('-', "_");
         }
-        if self.settings.len().max(
-            self.setting(&name)
-                .map_or(0, |setting| setting.overrides.len()),
-        ) >= MAX_SETTINGS
-        {
+        let times_overridden = self
+            .setting(&name)
+            .map_or(0, |setting| setting.overrides.len());
+        if self.settings.len().max(times_overridden) >= MAX_SETTINGS {
             return Err(Diagnostic::project(format!(
                 "config is set more than {MAX_SETTINGS} times"
             ))
@@ -148,67 +147,77 @@ impl Config {
 
     /// Refuses the values that dbt refuses, where taking them would change what a run does.
     pub(super) fn validate(&self, is_test: bool) -> Result<()> {
-        let is_text_or_texts = |value: &Value| {
-            value.is_string()
-                || value
-                    .as_array()
-                    .is_some_and(|items| items.iter().all(Value::is_string))
-        };
         for Setting {
             name, value, place, ..
-        } in self
-            .settings
-            .iter()
-            .filter(|setting| !setting.value.is_null())
+        } in &self.settings
         {
-            let (fits, expected) = match name.as_str() {
-                "store_failures" | "where" | "fail_calc" | "warn_if" | "error_if" | "severity"
-                    if !is_test =>
-                {
-                    continue;
-                }
-                "enabled" | "full_refresh" | "store_failures" => {
-                    (value.is_boolean(), "true or false")
-                }
-                "materialized"
-                | "incremental_strategy"
-                | "on_schema_change"
-                | "alias"
-                | "schema"
-                | "database"
-                | "where"
-                | "fail_calc"
-                | "warn_if"
-                | "error_if" => (value.is_string(), "a string"),
-                "unique_key" | "tags" => (is_text_or_texts(value), "a string or a list of strings"),
-                "persist_docs" => (value.is_object(), "a mapping"),
-                "contract" => (
-                    value.get("enforced").is_none_or(Value::is_boolean),
-                    "`{enforced: true}` or false",
-                ),
-                "severity" => {
-                    let known = |text: &str| {
-                        ["warn", "error"]
-                            .iter()
-                            .any(|word| word.eq_ignore_ascii_case(text))
-                    };
-                    (value.as_str().is_some_and(known), "`warn` or `error`")
-                }
-                _ => continue,
+            let Some(expected) = Expected::of(name, is_test) else {
+                continue;
             };
-            if !fits {
-                let error =
-                    Diagnostic::project(format!("`{name}` must be {expected}, not {value}"))
-                        .at(place.clone());
-                return Err(match value.as_str() {
-                    Some(_) if expected == "true or false" => {
-                        error.hint("drop the quotes, or add `| as_bool`")
-                    }
-                    _ => error,
-                });
+            if value.is_null() || expected.accepts(value) {
+                continue;
             }
+            let message = format!("`{name}` must be {}, not {value}", expected.as_ref());
+            let mut error = Diagnostic::project(message);
+            if expected == Expected::Boolean && value.is_string() {
+                error = error.hint("drop the quotes, or add `| as_bool`");
+            }
+            return Err(error.at(place.clone()));
         }
         Ok(())
+    }
+}
+
+/// The kind of value that a config takes. `as_ref` gives the words that follow "must be".
+#[derive(Clone, Copy, PartialEq, Eq, strum::AsRefStr)]
+enum Expected {
+    #[strum(serialize = "true or false")]
+    Boolean,
+    #[strum(serialize = "a string")]
+    Text,
+    #[strum(serialize = "a string or a list of strings")]
+    TextOrList,
+    #[strum(serialize = "a mapping")]
+    Mapping,
+    #[strum(serialize = "`{enforced: true}` or false")]
+    Contract,
+    #[strum(serialize = "`warn` or `error`")]
+    Severity,
+}
+
+impl Expected {
+    /// `None` for a config that is not checked.
+    fn of(name: &str, is_test: bool) -> Option<Self> {
+        Some(match name {
+            "enabled" | "full_refresh" => Self::Boolean,
+            "materialized"
+            | "incremental_strategy"
+            | "on_schema_change"
+            | "alias"
+            | "schema"
+            | "database" => Self::Text,
+            "unique_key" | "tags" => Self::TextOrList,
+            "persist_docs" => Self::Mapping,
+            "contract" => Self::Contract,
+            "store_failures" if is_test => Self::Boolean,
+            "where" | "fail_calc" | "warn_if" | "error_if" if is_test => Self::Text,
+            "severity" if is_test => Self::Severity,
+            _ => return None,
+        })
+    }
+
+    fn accepts(self, value: &Value) -> bool {
+        match (self, value) {
+            (Self::Boolean, Value::Bool(_))
+            | (Self::Text | Self::TextOrList, Value::String(_))
+            | (Self::Mapping, Value::Object(_)) => true,
+            (Self::TextOrList, Value::Array(items)) => items.iter().all(Value::is_string),
+            (Self::Contract, _) => value.get("enforced").is_none_or(Value::is_boolean),
+            (Self::Severity, Value::String(text)) => {
+                text.eq_ignore_ascii_case("warn") || text.eq_ignore_ascii_case("error")
+            }
+            _ => false,
+        }
     }
 }
 
@@ -239,11 +248,11 @@ fn merge(name: &str, current: Option<&Value>, value: Value) -> Result<Value> {
             let mut merged = mapping(so_far())?;
             for (key, grantees) in mapping(value)? {
                 let privilege = key.trim_start_matches('+');
-                let kept = merged
-                    .get(privilege)
-                    .filter(|_| key.starts_with('+'))
-                    .cloned()
-                    .unwrap_or_default();
+                // `+select` adds to the grantees so far, and `select` replaces them.
+                let kept = match merged.get(privilege) {
+                    Some(grantees) if key.starts_with('+') => grantees.clone(),
+                    _ => Value::Null,
+                };
                 merged.insert(
                     privilege.to_owned(),
                     Value::Array([listed(kept), listed(grantees)].concat()),

@@ -30,7 +30,6 @@ pub(super) fn draft(reader: &Reader, kind: NodeKind, mut entry: Yaml) -> Result<
     if let (NodeKind::UnitTest, Some(model)) = (kind, &model) {
         node.unique_id = format!("unit_test.{}.{model}.{name}", node.package);
     }
-    let named = |kind, name| Reference::Other { kind, name };
     match kind {
         NodeKind::UnitTest => node.references.extend(model.map(|name| Reference::Ref {
             package: None,
@@ -54,34 +53,38 @@ pub(super) fn draft(reader: &Reader, kind: NodeKind, mut entry: Yaml) -> Result<
                 .get("query_params")
                 .map(|params| params.texts_at("metrics"))
                 .transpose()?;
-            node.references.extend(
-                metrics
-                    .into_iter()
-                    .flatten()
-                    .map(|name| named(NodeKind::Metric, name)),
-            );
+            node.references
+                .extend(metrics.into_iter().flatten().map(|name| Reference::Other {
+                    kind: NodeKind::Metric,
+                    name,
+                }));
         }
-        _ => {
-            let params = entry.get("type_params");
-            for params in params
-                .into_iter()
-                .chain(params.and_then(|params| params.get("conversion_type_params")))
-            {
-                let names = |keys: [&'static str; 3]| {
-                    keys.into_iter()
-                        .flat_map(|key| params.items_at(key))
-                        .filter_map(name_of)
-                };
-                let measures = names(["measure", "base_measure", "conversion_measure"]);
-                node.references
-                    .extend(measures.map(|name| named(NodeKind::SemanticModel, name)));
-                let metrics = names(["metrics", "numerator", "denominator"]);
-                node.references
-                    .extend(metrics.map(|name| named(NodeKind::Metric, name)));
-            }
-        }
+        _ => add_metric_inputs(&entry, &mut node.references),
     }
     Ok(draft)
+}
+
+/// Adds the measures and the other metrics that a metric is computed from.
+fn add_metric_inputs(metric: &Yaml, references: &mut Vec<Reference>) {
+    let params = metric.get("type_params");
+    let conversion_params = params.and_then(|params| params.get("conversion_type_params"));
+    let inputs = [
+        (
+            NodeKind::SemanticModel,
+            ["measure", "base_measure", "conversion_measure"],
+        ),
+        (NodeKind::Metric, ["metrics", "numerator", "denominator"]),
+    ];
+    for params in params.into_iter().chain(conversion_params) {
+        for (kind, keys) in inputs {
+            let items = keys.into_iter().flat_map(|key| params.items_at(key));
+            references.extend(
+                items
+                    .filter_map(name_of)
+                    .map(|name| Reference::Other { kind, name }),
+            );
+        }
+    }
 }
 
 fn name_of(item: &Yaml) -> Option<String> {

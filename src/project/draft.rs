@@ -137,18 +137,36 @@ impl Draft {
         }
     }
 
+    /// Runs the parse pass on this node. Errors are recorded on the node.
     pub fn parse(&mut self, setup: &Setup, parser: &impl Parser) {
+        self.resolve_config(setup, parser);
         let node = &mut self.node;
+        if !node.is_enabled() {
+            return;
+        }
+        resolve_relation(node, setup, parser);
+        if node.kind.is_referable() {
+            scan_hooks(node, parser);
+        }
+        if node.kind == NodeKind::Model {
+            node.custom_materialization = parser.materialization(node.materialized());
+            node.overridden_step = parser.overridden_step(node);
+            alias_column_types(node);
+            resolve_foreign_keys(node, parser);
+            check_contract(node);
+        }
+    }
+
+    /// Applies each source of config, the weakest first: the package's `dbt_project.yml`, the property
+    /// file, the node's own `config()` calls, and the root project's `dbt_project.yml`.
+    fn resolve_config(&mut self, setup: &Setup, parser: &impl Parser) {
+        let node = &mut self.node;
+        let properties = std::mem::take(&mut self.properties);
         let inherited = setup
             .package(&node.package)
             .assignments(node.kind, &node.fqn);
         configure(node, inherited);
-        if node.is_python()
-            && !self
-                .properties
-                .iter()
-                .any(|assignment| assignment.name == "materialized")
-        {
+        if node.is_python() && !properties.iter().any(|set| set.name == "materialized") {
             let table = Assignment {
                 name: "materialized".into(),
                 value: "table".into(),
@@ -156,25 +174,19 @@ impl Draft {
             };
             configure(node, vec![table]);
         }
-        let properties = std::mem::take(&mut self.properties);
-        let start = node.start();
-        // What a test is given where it is declared beats what its macro sets.
-        let layers = if node.test.is_some() {
+
+        if node.test.is_some() {
+            // For a generic test, the config where it is declared overrides that of its macro.
             let calls = parser.generic_test(node);
-            [take_calls(node, calls), properties]
+            let from_macro = take_calls(node, calls);
+            configure(node, from_macro);
+            configure(node, properties);
         } else {
             configure(node, properties);
-            let calls = match node.is_python() {
-                true => parser.text(node, &python::calls_as_jinja(&node.raw_sql), &start),
-                false => parser.text(node, &node.raw_sql, &start),
-            };
-            let may_name_it = ["alias", "schema", "database", "ephemeral"]
-                .iter()
-                .any(|word| node.raw_sql.contains(word));
-            node.is_unnamed |= calls.error.is_some() && calls.config.is_empty() && may_name_it;
-            [take_calls(node, calls), Vec::new()]
-        };
-        layers.into_iter().for_each(|layer| configure(node, layer));
+            let from_code = parse_code(node, parser);
+            configure(node, from_code);
+        }
+
         if node.package != setup.root.name {
             let imposed = setup.root.assignments(node.kind, &node.fqn);
             configure(node, imposed);
@@ -182,28 +194,38 @@ impl Draft {
         if let Err(error) = node.config.validate(node.kind == NodeKind::Test) {
             node.fail(error);
         }
-        if !node.is_enabled() {
-            return;
+    }
+}
+
+/// Renders a node's SQL or Python, and returns the config that it sets.
+fn parse_code(node: &mut Node, parser: &impl Parser) -> Vec<Assignment> {
+    let start = node.start();
+    let calls = if node.is_python() {
+        parser.text(node, &python::calls_as_jinja(&node.raw_sql), &start)
+    } else {
+        parser.text(node, &node.raw_sql, &start)
+    };
+    // An error before any `config()` call may hide one that names the table.
+    if calls.error.is_some() && calls.config.is_empty() {
+        node.is_unnamed |= ["alias", "schema", "database", "ephemeral"]
+            .iter()
+            .any(|word| node.raw_sql.contains(word));
+    }
+    take_calls(node, calls)
+}
+
+/// Sets the database, schema and name of the node's relation.
+fn resolve_relation(node: &mut Node, setup: &Setup, parser: &impl Parser) {
+    let is_built =
+        node.kind.is_referable() || node.kind == NodeKind::Function || stores_failures(node);
+    if is_built {
+        match names(node, setup, parser) {
+            Ok(names) => node.written = names,
+            Err(error) => node.fail_unnamed(error),
         }
-        let is_built =
-            node.kind.is_referable() || node.kind == NodeKind::Function || stores_failures(node);
-        if is_built {
-            match names(node, setup, parser) {
-                Ok(names) => node.written = names,
-                Err(error) => node.fail_unnamed(error),
-            }
-        }
-        if is_built || node.kind == NodeKind::Source {
-            node.relation = node.written.stored(setup.target.dialect);
-        }
-        if node.kind.is_referable() {
-            scan_hooks(node, parser);
-        }
-        if node.kind == NodeKind::Model {
-            node.custom_materialization = parser.materialization(node.materialized());
-            node.overridden_step = parser.overridden_step(node);
-            settle_contract(node, parser);
-        }
+    }
+    if is_built || node.kind == NodeKind::Source {
+        node.relation = node.written.stored(setup.target.dialect);
     }
 }
 
@@ -226,7 +248,9 @@ fn configure(node: &mut Node, assignments: Vec<Assignment>) {
 fn take_calls(node: &mut Node, calls: Calls) -> Vec<Assignment> {
     node.references.reserve_exact(calls.references.len());
     node.references.extend(calls.references);
-    calls.error.into_iter().for_each(|error| node.fail(error));
+    if let Some(error) = calls.error {
+        node.fail(error);
+    }
     calls.config
 }
 
@@ -277,31 +301,37 @@ fn names(node: &Node, setup: &Setup, parser: &impl Parser) -> Result<Written> {
 /// A `ref()` in a hook makes a parent too.
 fn scan_hooks(node: &mut Node, parser: &impl Parser) {
     for time in [super::HookTime::Pre, super::HookTime::Post] {
-        for hook in node
-            .hooks(time)
-            .map_err(|error| node.fail(error))
-            .unwrap_or_default()
-        {
+        let hooks = match node.hooks(time) {
+            Ok(hooks) => hooks,
+            Err(error) => {
+                node.fail(error);
+                continue;
+            }
+        };
+        for hook in hooks {
             let calls = parser.text(node, &hook.sql, &hook.place);
             take_calls(node, calls);
         }
     }
 }
 
-fn settle_contract(node: &mut Node, parser: &impl Parser) {
-    if node
-        .config
-        .get("contract")
-        .is_none_or(|contract| contract["alias_types"] != false)
-    {
-        let types = node
-            .columns
-            .iter_mut()
-            .filter_map(|column| column.data_type.as_mut());
-        types
-            .filter(|name| name.eq_ignore_ascii_case("string"))
-            .for_each(|name| *name = "TEXT".into());
+/// Replaces the type `string` by the warehouse's own, unless `contract.alias_types` is false.
+fn alias_column_types(node: &mut Node) {
+    let contract = node.config.get("contract");
+    if contract.is_some_and(|contract| contract["alias_types"] == false) {
+        return;
     }
+    for column in &mut node.columns {
+        if let Some(data_type) = &mut column.data_type
+            && data_type.eq_ignore_ascii_case("string")
+        {
+            *data_type = "TEXT".into();
+        }
+    }
+}
+
+/// Finds the node that each foreign key's `to` refers to, which becomes a parent.
+fn resolve_foreign_keys(node: &mut Node, parser: &impl Parser) {
     let foreign_keys: Vec<_> = node
         .all_constraints()
         .map(|constraint| (constraint.to.clone(), constraint.place.clone()))
@@ -314,9 +344,12 @@ fn settle_contract(node: &mut Node, parser: &impl Parser) {
         targets.push(calls.references.first().cloned());
         node.references.extend(calls.references);
     }
-    node.all_constraints()
-        .zip(targets)
-        .for_each(|(constraint, target)| constraint.target = target);
+    for (constraint, target) in node.all_constraints().zip(targets) {
+        constraint.target = target;
+    }
+}
+
+fn check_contract(node: &mut Node) {
     if !node.has_enforced_contract() {
         return;
     }

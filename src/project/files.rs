@@ -100,19 +100,8 @@ pub(super) fn find<'a>(
     errors: &mut Vec<Diagnostic>,
 ) -> Result<Vec<File<'a>>> {
     let ignored = ignore_rules(package)?;
-    let label = |path: &Path| -> Arc<str> {
-        let inside = path
-            .strip_prefix(&package.folder)
-            .unwrap_or(path)
-            .to_string_lossy();
-        format!(
-            "{}{}",
-            package.prefix,
-            inside.replace(std::path::MAIN_SEPARATOR, "/")
-        )
-        .into()
-    };
-    let (mut found, mut tops) = (Vec::new(), Vec::<PathBuf>::new());
+    let mut found = Vec::new();
+    let mut searched = Vec::<PathBuf>::new();
     let mut is_nested = false;
     for (key, old_key, default, sql_role) in SEARCHED {
         let folders = match [key, old_key]
@@ -120,57 +109,19 @@ pub(super) fn find<'a>(
             .find(|key| package.settings.get(key).is_some())
         {
             Some(key) => package.settings.texts_at(key)?,
-            None => Vec::from_iter((!default.is_empty()).then(|| default.to_owned())),
+            None if default.is_empty() => Vec::new(),
+            None => vec![default.to_owned()],
         };
         for folder in folders {
             let top: PathBuf = package.folder.join(folder).components().collect();
             if !top.is_dir() {
                 continue;
             }
-            is_nested |= tops
+            is_nested |= searched
                 .iter()
                 .any(|other| other.starts_with(&top) || top.starts_with(other));
-            tops.push(top.clone());
-            // The qualified name of each folder on the way down.
-            let mut trail: Vec<Arc<[Arc<str>]>> = Vec::new();
-            for entry in
-                WalkDir::new(&top).sort_by(|a, b| a.path().as_os_str().cmp(b.path().as_os_str()))
-            {
-                let entry = match entry {
-                    Ok(entry) => entry,
-                    Err(error) => {
-                        let why = error
-                            .io_error()
-                            .map_or_else(|| error.to_string(), ToString::to_string);
-                        let place = Place::file(label(error.path().unwrap_or(&top)));
-                        errors.push(
-                            Diagnostic::project(format!("the folder cannot be read: {why}"))
-                                .at(place),
-                        );
-                        continue;
-                    }
-                };
-                trail.truncate(entry.depth());
-                let name = entry.file_name().to_string_lossy();
-                let Some(folders) = trail.last().cloned() else {
-                    let section =
-                        (sql_role == Role::Node(NodeKind::Analysis)).then(|| "analysis".into());
-                    trail.push([package.name.clone()].into_iter().chain(section).collect());
-                    continue;
-                };
-                if entry.file_type().is_dir() {
-                    trail.push(
-                        folders
-                            .iter()
-                            .cloned()
-                            .chain([name.as_ref().into()])
-                            .collect(),
-                    );
-                    continue;
-                }
-                let role = role(sql_role, folders.get(1).map(|first| &**first), &name);
-                found.extend(role.map(|role| (role, entry.into_path(), folders)));
-            }
+            walk(package, &top, sql_role, &mut found, errors);
+            searched.push(top);
         }
     }
     let is_ignored = |path: &Path| {
@@ -188,7 +139,7 @@ pub(super) fn find<'a>(
         .map(|(role, path, folders)| File {
             package,
             role,
-            label: label(&path),
+            label: label(package, &path),
             path,
             folders,
         })
@@ -199,6 +150,59 @@ pub(super) fn find<'a>(
         files.retain(|file| seen.insert((file.label.clone(), file.role)));
     }
     Ok(files)
+}
+
+/// A file's role, its path, and its `File::folders`.
+type Found = (Role, PathBuf, Arc<[Arc<str>]>);
+
+/// Adds the files below `top`, a searched folder whose SQL files have the role `sql_role`.
+fn walk(
+    package: &Package,
+    top: &Path,
+    sql_role: Role,
+    found: &mut Vec<Found>,
+    errors: &mut Vec<Diagnostic>,
+) {
+    // The qualified name of each folder from `top` down to the current entry.
+    let mut ancestors: Vec<Arc<[Arc<str>]>> = Vec::new();
+    for entry in WalkDir::new(top).sort_by(|a, b| a.path().as_os_str().cmp(b.path().as_os_str())) {
+        let entry = match entry {
+            Ok(entry) => entry,
+            Err(error) => {
+                let why = error
+                    .io_error()
+                    .map_or_else(|| error.to_string(), ToString::to_string);
+                let place = Place::file(label(package, error.path().unwrap_or(top)));
+                errors.push(
+                    Diagnostic::project(format!("the folder cannot be read: {why}")).at(place),
+                );
+                continue;
+            }
+        };
+        ancestors.truncate(entry.depth());
+        let name = entry.file_name().to_string_lossy();
+        let Some(folders) = ancestors.last().cloned() else {
+            let section = (sql_role == Role::Node(NodeKind::Analysis)).then(|| "analysis".into());
+            ancestors.push([package.name.clone()].into_iter().chain(section).collect());
+            continue;
+        };
+        if entry.file_type().is_dir() {
+            let qualified = folders.iter().cloned().chain([name.as_ref().into()]);
+            ancestors.push(qualified.collect());
+        } else if let Some(role) = role(sql_role, folders.get(1).map(|first| &**first), &name) {
+            found.push((role, entry.into_path(), folders));
+        }
+    }
+}
+
+/// A path as messages show it: from the project's root, with forward slashes.
+fn label(package: &Package, path: &Path) -> Arc<str> {
+    let inside = path
+        .strip_prefix(&package.folder)
+        .unwrap_or(path)
+        .to_string_lossy();
+    let inside = inside.replace(std::path::MAIN_SEPARATOR, "/");
+    format!("{}{inside}", package.prefix).into()
 }
 
 fn ignore_rules(package: &Package) -> Result<Gitignore> {
@@ -218,10 +222,11 @@ fn ignore_rules(package: &Package) -> Result<Gitignore> {
 }
 
 fn role(sql_role: Role, first_folder: Option<&str>, name: &str) -> Option<Role> {
-    // Editors' lock and backup files start so.
-    let (_, extension) = name
-        .rsplit_once('.')
-        .filter(|_| !name.starts_with(['.', '#', '~']))?;
+    // These are editors' lock and backup files.
+    if name.starts_with(['.', '#', '~']) {
+        return None;
+    }
+    let (_, extension) = name.rsplit_once('.')?;
     match (extension.to_ascii_lowercase().as_str(), sql_role) {
         ("md", _) => Some(Role::Docs),
         (_, Role::Docs) => None,

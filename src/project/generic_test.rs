@@ -60,17 +60,8 @@ fn draft(
     tested: &Tested,
     column: Option<&ColumnSpec>,
 ) -> Result<Draft> {
-    let (called, body) = match (entry.as_str(), entry.text_at("test_name")?, entry.entries()) {
-        (Some(name), ..) => (name.to_owned(), entry),
-        (_, Some(name), _) => (name, entry),
-        (_, _, [(name, body)]) => (name.text("test")?, body.mapping("a test's arguments")?),
-        _ => {
-            return Err(entry
-                .error("a test must be a name, or a mapping with the name as its one key")
-                .hint("indent the arguments further than the test's name"));
-        }
-    };
-    // dbt reads as much of it as is a name.
+    let (called, body) = name_and_body(entry)?;
+    // dbt ignores everything from the first character that cannot be part of a name.
     let called = called
         .split(|c: char| !c.is_ascii_alphanumeric() && c != '_' && c != '.')
         .next()
@@ -85,7 +76,9 @@ fn draft(
         match key.scalar().unwrap_or_default().as_str() {
             "test_name" | "arguments" | "config" | "name" | "description" => {}
             key if CONFIG_KEYS.contains(&key) => config.push(Assignment::new(key, value)),
-            key => drop(arguments.insert(key.to_owned(), value.to_json())),
+            key => {
+                arguments.insert(key.to_owned(), value.to_json());
+            }
         }
     }
     config.extend(assignments(body, &[])?);
@@ -139,26 +132,40 @@ fn draft(
             place: entry.place.clone(),
         });
     }
-    for mut assignment in config
-        .into_iter()
-        .filter(|assignment| !assignment.value.is_null())
-    {
+    add_rendered_config(reader, config, &mut draft);
+    draft.node.description = reader.describer.description(body)?;
+    draft.node.references = vec![tested.reference.clone()];
+    draft.node.test = Some(Box::new(test));
+    Ok(draft)
+}
+
+/// The name of the test that an entry calls, and the mapping that holds its arguments.
+fn name_and_body(entry: &Yaml) -> Result<(String, &Yaml)> {
+    match (entry.as_str(), entry.text_at("test_name")?, entry.entries()) {
+        (Some(name), ..) => Ok((name.to_owned(), entry)),
+        (_, Some(name), _) => Ok((name, entry)),
+        (_, _, [(name, body)]) => Ok((name.text("test")?, body.mapping("a test's arguments")?)),
+        _ => Err(entry
+            .error("a test must be a name, or a mapping with the name as its one key")
+            .hint("indent the arguments further than the test's name")),
+    }
+}
+
+/// Renders the Jinja in a test's config, which was deferred with the rest of the test's entry.
+fn add_rendered_config(reader: &Reader, config: Vec<Assignment>, draft: &mut Draft) {
+    for mut assignment in config {
+        if assignment.value.is_null() {
+            continue;
+        }
         if assignment.value.is_string() {
-            match reader
-                .describer
-                .scope
-                .rendered(&Yaml::from_json(&assignment.value, &assignment.place))
-            {
+            let template = Yaml::from_json(&assignment.value, &assignment.place);
+            match reader.describer.scope.rendered(&template) {
                 Ok(rendered) => assignment.value = rendered.to_json(),
                 Err(error) => draft.node.fail(error),
             }
         }
         draft.properties.push(assignment);
     }
-    draft.node.description = reader.describer.description(body)?;
-    draft.node.references = vec![tested.reference.clone()];
-    draft.node.test = Some(Box::new(test));
-    Ok(draft)
 }
 
 impl GenericTest {

@@ -91,14 +91,14 @@ fn find_parents(project: &mut Project) -> Vec<bool> {
             .map(|(reference, _)| reference);
         orphans[id.0] =
             missing.is_some() && matches!(node.kind, NodeKind::Test | NodeKind::UnitTest);
-        let error = missing
-            .filter(|_| node.kind.is_referable())
-            .map(|reference| {
+        let error = match missing {
+            Some(reference) if node.kind.is_referable() => {
                 failures += 1;
-                project
-                    .unresolved(reference, failures <= MAX_SUGGESTIONS)
-                    .at(place_of(reference, node))
-            });
+                let error = project.unresolved(reference, failures <= MAX_SUGGESTIONS);
+                Some(error.at(place_of(reference, node)))
+            }
+            _ => None,
+        };
         let constraints = node
             .constraints
             .iter()
@@ -132,7 +132,9 @@ fn find_parents(project: &mut Project) -> Vec<bool> {
             .collect();
         node.parents.sort_unstable();
         node.parents.dedup();
-        error.into_iter().for_each(|error| node.fail(error));
+        if let Some(error) = error {
+            node.fail(error);
+        }
     }
     orphans
 }
@@ -162,10 +164,10 @@ fn refuse_twins<K: Hash + Eq>(
     let mut first_with = HashMap::new();
     for index in 0..nodes.len() {
         let first = key(&nodes[index]).map_or(index, |key| *first_with.entry(key).or_insert(index));
-        for (one, other) in [(first, index), (index, first)]
-            .into_iter()
-            .filter(|_| first != index)
-        {
+        if first == index {
+            continue;
+        }
+        for (one, other) in [(first, index), (index, first)] {
             let message = format!("`{}` {clash} {}", nodes[one].name, nodes[other].place);
             nodes[one].fail(Diagnostic::project(message).hint(hint));
         }

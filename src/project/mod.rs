@@ -166,7 +166,10 @@ pub fn reachable<'a>(starts: &[NodeId], next: impl Fn(NodeId) -> &'a [NodeId]) -
     while let Some(id) = open.pop() {
         for &other in next(id) {
             is_found.resize(is_found.len().max(other.0 + 1), false);
-            open.extend((!std::mem::replace(&mut is_found[other.0], true)).then_some(other));
+            if !is_found[other.0] {
+                is_found[other.0] = true;
+                open.push(other);
+            }
         }
     }
     (0..is_found.len())

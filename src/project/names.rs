@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use itertools::Itertools;
+
 use super::{Node, NodeId, NodeKind, Project, Reference, plain};
 use crate::diagnostic::{Diagnostic, Result};
 
@@ -76,11 +78,11 @@ impl Project {
 
     /// The root project's node comes first, then that of the caller's package, then the only other one.
     pub fn lookup(&self, reference: &Reference, from_package: &str) -> Option<NodeId> {
-        let mut candidates = self.candidates(reference);
+        let candidates = self.candidates(reference);
         let of = |package: &str| candidates.clone().find(|&id| &*self[id].package == package);
         of(&self.name)
             .or_else(|| of(from_package))
-            .or_else(|| candidates.next().filter(|_| candidates.next().is_none()))
+            .or_else(|| candidates.exactly_one().ok())
     }
 
     pub fn resolve(&self, reference: &Reference, from_package: &str) -> Result<NodeId> {
@@ -110,19 +112,18 @@ impl Project {
                 node.kind.is_referable()
             }
         };
-        let known = self
-            .nodes
-            .iter()
-            .take_while(|_| suggests)
-            .filter(is_alike)
-            .map(|node| node.name.as_str());
-        let error = Diagnostic::project(format!("{reference} names nothing in the project"))
-            .suggest(&name, known);
-        match self.errors.first().filter(|_| error.hint.is_none()) {
-            Some(cause) => error.note(format!(
-                "it may be in a file that could not be read: {cause}"
-            )),
-            None => error,
+        let mut error = Diagnostic::project(format!("{reference} names nothing in the project"));
+        if suggests {
+            let known = self.nodes.iter().filter(is_alike);
+            error = error.suggest(&name, known.map(|node| node.name.as_str()));
         }
+        if error.hint.is_none()
+            && let Some(cause) = self.errors.first()
+        {
+            error = error.note(format!(
+                "it may be in a file that could not be read: {cause}"
+            ));
+        }
+        error
     }
 }

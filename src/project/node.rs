@@ -428,10 +428,10 @@ impl Node {
 
     /// A source's limits. Its column is the config `loaded_at_field`.
     pub fn freshness(&self) -> Option<Freshness> {
-        let freshness = self
-            .config
-            .get("freshness")
-            .filter(|_| self.kind == NodeKind::Source)?;
+        if self.kind != NodeKind::Source {
+            return None;
+        }
+        let freshness = self.config.get("freshness")?;
         let seconds = |key: &str| {
             let unit = match freshness[key]["period"].as_str()? {
                 "minute" => 60,

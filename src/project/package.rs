@@ -205,36 +205,40 @@ impl Package {
             }
         }
         packages.sort_by(|a, b| a.name.cmp(&b.name));
-        let twin = packages.iter().enumerate().find(|(index, package)| {
-            package.name == self.name
-                || packages
-                    .get(index + 1)
-                    .is_some_and(|next| next.name == package.name)
-        });
-        if let Some((_, package)) = twin {
-            return Err(package
-                .settings
-                .error(format!("two packages are named `{}`", package.name))
-                .hint("remove one"));
+        self.check_unique_names(&packages)?;
+        self.check_all_installed(packages.len(), &location)?;
+        Ok(packages)
+    }
+
+    /// `installed` is sorted by name.
+    fn check_unique_names(&self, installed: &[Self]) -> Result<()> {
+        for (index, package) in installed.iter().enumerate() {
+            let next_name = installed.get(index + 1).map(|next| &next.name);
+            if package.name == self.name || next_name == Some(&package.name) {
+                let message = format!("two packages are named `{}`", package.name);
+                return Err(package.settings.error(message).hint("remove one"));
+            }
         }
-        for file in ["packages.yml", "dependencies.yml"]
-            .into_iter()
-            .filter(|file| self.folder.join(file).is_file())
-        {
-            let wanted = yaml::read(&self.folder.join(file), &file.into())?
-                .list_at("packages")?
-                .len();
-            if wanted > packages.len() {
+        Ok(())
+    }
+
+    fn check_all_installed(&self, installed: usize, location: &str) -> Result<()> {
+        for file in ["packages.yml", "dependencies.yml"] {
+            let path = self.folder.join(file);
+            if !path.is_file() {
+                continue;
+            }
+            let listed = yaml::read(&path, &file.into())?.list_at("packages")?.len();
+            if listed > installed {
                 let message = format!(
-                    "packages are missing: {wanted} listed, {} installed in {location}",
-                    packages.len()
+                    "packages are missing: {listed} listed, {installed} installed in {location}"
                 );
                 return Err(Diagnostic::project(message)
                     .at(Place::file(file))
                     .hint("run `dbt deps`"));
             }
         }
-        Ok(packages)
+        Ok(())
     }
 
     /// `stronger`, over what this file sets for one package, over what it sets for all.

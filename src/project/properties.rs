@@ -126,9 +126,8 @@ impl Reader<'_> {
     fn patches(&self, kind: NodeKind, mut entry: Yaml, found: &mut Properties) -> Result<()> {
         let rendered = self.render(&mut entry);
         let name = entry.required_text("name")?;
-        if let Some(relation) = entry
-            .text_at("relation")?
-            .filter(|_| kind == NodeKind::Snapshot)
+        if let Some(relation) = entry.text_at("relation")?
+            && kind == NodeKind::Snapshot
         {
             let mut draft = Draft::new(
                 self.setup,
@@ -140,50 +139,27 @@ impl Reader<'_> {
             draft.node.raw_sql = format!("select * from {{{{ {relation} }}}}").into();
             found.drafts.push(draft);
         }
-        let versions = entry.list_at("versions")?;
-        let number = |version: &Yaml| {
-            version
-                .required_text("v")
-                .map(|_| version.get("v").map_or(Value::Null, Yaml::to_json))
-        };
-        let numbers = versions.iter().map(number).collect::<Result<Vec<_>>>()?;
-        let highest = || {
-            numbers
-                .iter()
-                .max_by(|a, b| Version::compare(a, b))
-                .cloned()
-        };
-        let latest = entry
-            .get("latest_version")
-            .map(Yaml::to_json)
-            .or_else(highest)
-            .unwrap_or_default();
-        let mut add = |version: Option<(&Yaml, &Value)>| -> Result<()> {
-            let number = version.map(|(_, value)| {
-                Box::new(Version {
-                    value: value.clone(),
-                    latest: latest.clone(),
-                })
-            });
-            let label = number.as_ref().map(|number| plain(&number.value));
+        let versions = versions(&entry)?;
+        let unversioned = versions.is_empty().then_some(None);
+        for version in versions.into_iter().map(Some).chain(unversioned) {
+            let (version_entry, version) = version.unzip();
+            let label = version.as_ref().map(|version| plain(&version.value));
+            let full_name = match &label {
+                Some(label) => format!("{name}_v{label}"),
+                None => name.clone(),
+            };
+
             let mut stems = Vec::new();
-            if let (Some((version, _)), Some(label)) = (version, &label) {
-                stems.push(
-                    version
-                        .text_at("defined_in")?
-                        .unwrap_or_else(|| format!("{name}_v{label}")),
-                );
+            if let Some(version_entry) = version_entry {
+                let defined_in = version_entry.text_at("defined_in")?;
+                stems.push(defined_in.unwrap_or_else(|| full_name.clone()));
             }
-            stems.extend(
-                number
-                    .as_ref()
-                    .is_none_or(|number| number.is_latest())
-                    .then(|| name.clone()),
-            );
+            if version.as_ref().is_none_or(Version::is_latest) {
+                stems.push(name.clone());
+            }
+
             let tested = Tested {
-                label: label
-                    .as_ref()
-                    .map_or_else(|| name.clone(), |label| format!("{name}_v{label}")),
+                label: full_name,
                 reference: Reference::Ref {
                     package: None,
                     name: name.clone(),
@@ -193,27 +169,18 @@ impl Reader<'_> {
             };
             let details = rendered
                 .clone()
-                .and_then(|()| self.details(&entry, version.map(|v| v.0), &tested, found));
-            let (package, place) = (self.file.package.name.clone(), entry.place.clone());
+                .and_then(|()| self.details(&entry, version_entry, &tested, found));
             found.patches.push(Patch {
                 kind,
-                package,
+                package: self.file.package.name.clone(),
                 name: name.clone(),
                 stems,
-                version: number,
-                place,
+                version: version.map(Box::new),
+                place: entry.place.clone(),
                 details,
             });
-            Ok(())
-        };
-        if versions.is_empty() {
-            add(None)
-        } else {
-            versions
-                .iter()
-                .zip(&numbers)
-                .try_for_each(|pair| add(Some(pair)))
         }
+        Ok(())
     }
 
     fn details(
@@ -280,6 +247,33 @@ impl Reader<'_> {
         columns.shrink_to_fit();
         Ok(columns)
     }
+}
+
+/// Each item of a model's `versions`, with its number.
+fn versions(model: &Yaml) -> Result<Vec<(&Yaml, Version)>> {
+    let mut numbered = Vec::new();
+    for entry in model.list_at("versions")? {
+        entry.required_text("v")?;
+        numbered.push((entry, entry.get("v").map_or(Value::Null, Yaml::to_json)));
+    }
+    let latest = match model.get("latest_version") {
+        Some(latest) => latest.to_json(),
+        None => {
+            let numbers = numbered.iter().map(|(_, number)| number);
+            let highest = numbers.max_by(|a, b| Version::compare(a, b));
+            highest.cloned().unwrap_or_default()
+        }
+    };
+    let versions = numbered.into_iter().map(|(entry, value)| {
+        (
+            entry,
+            Version {
+                value,
+                latest: latest.clone(),
+            },
+        )
+    });
+    Ok(versions.collect())
 }
 
 /// An entry's `config`, after those of its own keys that count as config.

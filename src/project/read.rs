@@ -68,7 +68,10 @@ impl Project {
             errors.extend(found.errors);
             broken.extend(found.broken);
         }
-        let mut warnings = apply_patches(&mut drafts, patches, &broken, &setup);
+        let mut warnings = apply_patches(&mut drafts, patches, &setup);
+        for (text, error) in &broken {
+            fail_nodes_named_in(text, error, &mut drafts);
+        }
         if let Some(config) = setup.root.settings.get("models") {
             let models = drafts
                 .iter()
@@ -194,14 +197,9 @@ fn snapshots(setup: &Setup, file: &File) -> Result<Vec<Draft>> {
     Ok(drafts.collect())
 }
 
-/// `broken` holds the text and the error of each property file that could not be read.
-/// Gives a warning for each entry of the root project that describes nothing.
-fn apply_patches(
-    drafts: &mut [Draft],
-    patches: Vec<Patch>,
-    broken: &[(String, Diagnostic)],
-    setup: &Setup,
-) -> Vec<Diagnostic> {
+/// Applies each entry of a property file to the node that it describes. Returns a warning for each
+/// entry of the root project that describes no node.
+fn apply_patches(drafts: &mut [Draft], patches: Vec<Patch>, setup: &Setup) -> Vec<Diagnostic> {
     let mut warnings = Vec::new();
     let mut by_stem: HashMap<String, Vec<usize>> = HashMap::new();
     for (index, draft) in drafts
@@ -265,30 +263,31 @@ fn apply_patches(
             );
         }
     }
-    // A model that such a file may describe must not be built without its key or its alias.
-    for (text, error) in broken {
-        let names = names_in(text);
-        for draft in drafts
-            .iter_mut()
-            .filter(|draft| draft.node.kind.is_referable() && draft.node.properties.is_none())
-        {
-            let unversioned = draft
-                .node
+    warnings
+}
+
+/// Fails each node that an unreadable property file may describe, since it must not be built
+/// without its key or its alias.
+fn fail_nodes_named_in(text: &str, error: &Diagnostic, drafts: &mut [Draft]) {
+    let names = names_in(text);
+    let has_versions = text.contains("versions");
+    let may_name_tables = ["alias", "schema", "database"]
+        .iter()
+        .any(|key| text.contains(key));
+    for Draft { node, .. } in drafts {
+        if !node.kind.is_referable() || node.properties.is_some() {
+            continue;
+        }
+        let is_named_version = has_versions
+            && node
                 .name
                 .rsplit_once("_v")
-                .map(|(name, _)| name)
-                .filter(|_| text.contains("versions"));
-            if names.contains(draft.node.name.as_str())
-                || unversioned.is_some_and(|name| names.contains(name))
-            {
-                if text.contains("alias") || text.contains("schema") || text.contains("database") {
-                    draft.node.fail_unnamed(error.clone());
-                }
-                draft.node.fail(error.clone());
-            }
+                .is_some_and(|(base, _)| names.contains(base));
+        if names.contains(node.name.as_str()) || is_named_version {
+            node.is_unnamed |= may_name_tables;
+            node.fail(error.clone());
         }
     }
-    warnings
 }
 
 fn is_disabled_by_root(setup: &Setup, node: &Node) -> bool {

@@ -8,7 +8,7 @@ use super::statement;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::jinja::{Args, Dict, Object, Value};
 use crate::sql::Relation;
-use crate::warehouse::Table;
+use crate::warehouse::{Session, Table};
 
 const NATIVE: &str = "dispatch type quote quote_as_configured quote_seed_column verify_database commit cache_added \
     cache_dropped cache_renamed execute add_query get_relation already_exists get_columns_in_relation get_columns_in_table \
@@ -145,54 +145,16 @@ impl Catalog<'_> {
                 from.retain(|column| to.iter().all(|other| other.name != column.name));
                 values(from)
             }
-            "get_column_schema_from_query" => {
-                let describe = |session| {
-                    crate::warehouse::Session::describe(
-                        session,
-                        args.text(0, "sql")?,
-                        &self.run.request.read_options,
-                    )
-                };
-                let columns = self
-                    .run
-                    .request
-                    .access
-                    .session()
-                    .map(describe)
-                    .transpose()?
-                    .unwrap_or_default();
-                values(
-                    columns
-                        .iter()
-                        .map(|column| ColumnValue::stored(column, dialect))
-                        .collect(),
-                )
-            }
+            "get_column_schema_from_query" => values(self.query_columns(args)?),
             "list_relations_without_caching" => {
-                let [database, schema, _] = relation(0, "schema_relation")?.stored_parts();
-                let (database, schema) = (
-                    database.unwrap_or_else(|| self.home().database),
-                    schema.unwrap_or_default(),
-                );
-                let listed = self
-                    .run
-                    .request
-                    .access
-                    .session()
-                    .map(|session| session.relations(&database, &[&schema]));
-                let listed = listed.transpose()?.unwrap_or_default();
-                Value::list(listed.iter().map(|found| {
-                    RelationValue::stored(&found.relation, Some(found.kind), dialect).value()
-                }))
+                self.relations_in(&relation(0, "schema_relation")?)?
             }
             "list_schemas" => self.schemas(args)?.into(),
             "check_schema_exists" => {
                 let wanted = args.text(1, "schema")?;
                 let is_it =
                     |schema: &String| schema == wanted || *schema == dialect.stored_name(wanted);
-                (self.run.request.access.session().is_none()
-                    || self.schemas(args)?.iter().any(is_it))
-                .into()
+                (self.session().is_none() || self.schemas(args)?.iter().any(is_it)).into()
             }
             "create_schema" | "drop_schema" | "drop_relation" | "truncate_relation"
             | "rename_relation" => {
@@ -206,24 +168,7 @@ impl Catalog<'_> {
             }
             "expand_target_column_types" => {
                 let target = relation(1, "to_relation")?;
-                let stored = self.columns(&target)?;
-                for wanted in self.columns(&relation(0, "from_relation")?)? {
-                    let size = stored
-                        .iter()
-                        .find(|column| column.name == wanted.name)
-                        .and_then(ColumnValue::string_size);
-                    if let Some((_, wider)) = size
-                        .zip(wanted.string_size())
-                        .filter(|(size, wanted)| wanted > size)
-                    {
-                        let data_type = format!("character varying({wider})");
-                        call(
-                            args.context,
-                            "alter_column_type",
-                            [target.clone().value(), wanted.name.into(), data_type.into()],
-                        )?;
-                    }
-                }
+                self.widen_text_columns(&relation(0, "from_relation")?, &target, args)?;
                 Value::None
             }
             "get_incremental_strategy_macro" => {
@@ -234,6 +179,58 @@ impl Catalog<'_> {
             }
             _ => return Err(not_native(&format!("`adapter.{name}`"))),
         })
+    }
+
+    /// `None` offline.
+    fn session(&self) -> Option<&dyn Session> {
+        self.run.request.access.session()
+    }
+
+    fn query_columns(&self, args: &Args) -> Result<Vec<ColumnValue>> {
+        let Some(session) = self.session() else {
+            return Ok(Vec::new());
+        };
+        let columns = session.describe(args.text(0, "sql")?, &self.run.request.read_options)?;
+        let dialect = self.context.dialect();
+        Ok(columns
+            .iter()
+            .map(|column| ColumnValue::stored(column, dialect))
+            .collect())
+    }
+
+    fn relations_in(&self, schema: &RelationValue) -> Result<Value> {
+        let [database, schema, _] = schema.stored_parts();
+        let database = database.unwrap_or_else(|| self.home().database);
+        let listed = match self.session() {
+            Some(session) => session.relations(&database, &[&schema.unwrap_or_default()])?,
+            None => Vec::new(),
+        };
+        let dialect = self.context.dialect();
+        Ok(Value::list(listed.iter().map(|found| {
+            RelationValue::stored(&found.relation, Some(found.kind), dialect).value()
+        })))
+    }
+
+    /// Widens each text column of `target` that is narrower than its namesake in `source`.
+    fn widen_text_columns(
+        &self,
+        source: &RelationValue,
+        target: &RelationValue,
+        args: &Args,
+    ) -> Result<()> {
+        let stored = self.columns(target)?;
+        for wanted in self.columns(source)? {
+            let namesake = stored.iter().find(|column| column.name == wanted.name);
+            if let Some(size) = namesake.and_then(ColumnValue::string_size)
+                && let Some(wanted_size) = wanted.string_size()
+                && wanted_size > size
+            {
+                let data_type = format!("character varying({wanted_size})");
+                let arguments = [target.clone().value(), wanted.name.into(), data_type.into()];
+                call(args.context, "alter_column_type", arguments)?;
+            }
+        }
+        Ok(())
     }
 
     /// The target's database and schema.
@@ -261,10 +258,11 @@ impl Catalog<'_> {
 
     /// The catalog's names for it, with the missing parts filled in as the warehouse would.
     fn locate(&self, relation: &RelationValue) -> Result<Relation> {
-        let ([database, mut schema, name], home, dialect) =
-            (relation.stored_parts(), self.home(), self.context.dialect());
+        let [database, mut schema, name] = relation.stored_parts();
+        let home = self.home();
+        let dialect = self.context.dialect();
         if schema.is_none()
-            && self.run.request.access.session().is_some()
+            && self.session().is_some()
             && let Some(sql) = dialect.sql().schema_on_search_path(&relation.render())
         {
             schema = self.run.send(&sql, dialect)?.cell(0, 0).map(str::to_owned);
@@ -277,7 +275,7 @@ impl Catalog<'_> {
     }
 
     fn table(&self, relation: &RelationValue) -> Result<Option<Table>> {
-        let Some(session) = self.run.request.access.session() else {
+        let Some(session) = self.session() else {
             return Ok(None);
         };
         let located = self.locate(relation)?;

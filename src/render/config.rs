@@ -53,7 +53,10 @@ impl Object for ConfigValue {
     }
 
     fn attribute(&self, name: &str) -> Option<Value> {
-        self.0.run().filter(|_| name == "model")?.lookup(name)
+        match name {
+            "model" => self.0.run()?.lookup(name),
+            _ => None,
+        }
     }
 
     fn call(&self, args: &Args) -> Result<Value> {

@@ -58,50 +58,46 @@ struct Scanned {
 }
 
 fn scan(file: &MacroFile, adapter: &str) -> Scanned {
+    let blocks = match &file.error {
+        Some(error) => Err(error.clone()),
+        None => jinja::blocks(&file.text, &file.label),
+    };
+    let blocks = match blocks {
+        Ok(blocks) => blocks,
+        Err(error) => return scan_broken(file, error),
+    };
     let mut scanned = Scanned::default();
-    match file
-        .error
-        .clone()
-        .map_or_else(|| jinja::blocks(&file.text, &file.label), Err)
-    {
-        Ok(blocks) => {
-            for block in blocks {
-                if matches!(block.kind, BlockKind::Macro | BlockKind::Test) {
-                    let found = Macro::new(&block, &file.label);
-                    scanned.macros.push((
-                        found.name().to_owned(),
-                        Defined {
-                            value: found.value(),
-                            place: found.place(),
-                        },
-                    ));
-                } else if block.kind == BlockKind::Materialization && is_for(&block, adapter) {
-                    scanned.materializations.push(block.name.to_owned());
-                }
-            }
-        }
-        Err(error) => {
-            for tag in file.text.split("{%").skip(1) {
-                let mut words = tag
-                    .split(|c: char| !c.is_alphanumeric() && c != '_')
-                    .filter(|word| !word.is_empty());
-                let failing = || Defined::failing(&error, Place::file(file.label.clone()));
-                match (words.next(), words.next()) {
-                    (Some("macro"), Some(name)) => {
-                        scanned.macros.push((name.to_owned(), failing()))
-                    }
-                    (Some("test"), Some(name)) => {
-                        scanned.macros.push((format!("test_{name}"), failing()))
-                    }
-                    (Some("materialization"), Some(name)) => {
-                        scanned.materializations.push(name.to_owned())
-                    }
-                    _ => {}
-                }
-            }
-            scanned.error = Some(error);
+    for block in blocks {
+        if matches!(block.kind, BlockKind::Macro | BlockKind::Test) {
+            let found = Macro::new(&block, &file.label);
+            let defined = Defined {
+                value: found.value(),
+                place: found.place(),
+            };
+            scanned.macros.push((found.name().to_owned(), defined));
+        } else if block.kind == BlockKind::Materialization && is_for(&block, adapter) {
+            scanned.materializations.push(block.name.to_owned());
         }
     }
+    scanned
+}
+
+/// Guesses the names that a broken file defines. Calling one of them gives the file's error.
+fn scan_broken(file: &MacroFile, error: Diagnostic) -> Scanned {
+    let mut scanned = Scanned::default();
+    let failing = || Defined::failing(&error, Place::file(file.label.clone()));
+    for tag in file.text.split("{%").skip(1) {
+        let mut words = tag
+            .split(|c: char| !c.is_alphanumeric() && c != '_')
+            .filter(|word| !word.is_empty());
+        match (words.next(), words.next()) {
+            (Some("macro"), Some(name)) => scanned.macros.push((name.to_owned(), failing())),
+            (Some("test"), Some(name)) => scanned.macros.push((format!("test_{name}"), failing())),
+            (Some("materialization"), Some(name)) => scanned.materializations.push(name.to_owned()),
+            _ => {}
+        }
+    }
+    scanned.error = Some(error);
     scanned
 }
 
@@ -186,8 +182,10 @@ impl Macros {
     /// What a bare name means to a node of `package`, unless it is a built-in: that package's macro, else the root's.
     pub fn own(&self, package: &str, name: &str) -> Option<Value> {
         let root = &*self.setup.root.name;
-        self.of_package(package, name)
-            .or_else(|| self.of_package(root, name).filter(|_| package != root))
+        match self.of_package(package, name) {
+            None if package != root => self.of_package(root, name),
+            found => found,
+        }
     }
 
     pub fn namespace(&self, package: &str) -> Option<Value> {

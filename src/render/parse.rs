@@ -102,12 +102,14 @@ impl Parser for Invocation {
             Some(package) => self.macros.of_package(package, &name).is_some(),
             None => self.macros.own(&node.package, &name).is_some(),
         };
-        match (is_custom, test.arguments.is_empty()) {
-            (true, _) => self.calls(node, |context| generic_test::select(context, node, test)),
-            (false, false) => self.calls(node, |context| {
+        if is_custom {
+            self.calls(node, |context| generic_test::select(context, node, test))
+        } else if test.arguments.is_empty() {
+            Calls::default()
+        } else {
+            self.calls(node, |context| {
                 generic_test::arguments(context, node, test).map(drop)
-            }),
-            (false, true) => Calls::default(),
+            })
         }
     }
 
@@ -118,13 +120,13 @@ impl Parser for Invocation {
             ("schema", "generate_schema_name", &mut names.schema),
             ("alias", "generate_alias_name", &mut names.identifier),
         ];
-        let mut settled = Vec::new();
+        let mut settled: Vec<(&str, Arc<str>)> = Vec::new();
         for (part, macro_name, name) in parts {
             if let Some((package, generate)) = self.naming_macro(node, macro_name) {
                 let described = described.get_or_insert_with(|| self.describe(node));
-                settled.iter().for_each(|(part, name): &(&str, Arc<str>)| {
-                    described.insert(*part, name.clone())
-                });
+                for (part, name) in &settled {
+                    described.insert(*part, name.clone());
+                }
                 let custom = node.effective_config(part).unwrap_or_default().into();
                 let generated = generate.call(&Args::new(
                     &self.parsing(package, node, true),

@@ -100,7 +100,9 @@ fn relation(context: &NodeContext, reference: Reference) -> Result<Value> {
     let project = run.renderer.project();
     let id = project.resolve(&reference, &context.package)?;
     let target = &project[id];
-    if let Some(cause) = target.error.as_ref().filter(|_| target.is_unnamed) {
+    if target.is_unnamed
+        && let Some(cause) = &target.error
+    {
         return Err(Diagnostic::project(format!(
             "the table of {reference} is not known, because of an error"
         ))

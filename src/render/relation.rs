@@ -148,9 +148,10 @@ impl RelationValue {
 
     pub fn render(&self) -> String {
         let part = |index: usize| {
-            let name = self.path[index]
-                .as_deref()
-                .filter(|_| self.included[index])?;
+            if !self.included[index] {
+                return None;
+            }
+            let name = self.path[index].as_deref()?;
             Some(if self.quoted[index] {
                 self.dialect.quote(name)
             } else {
@@ -306,7 +307,10 @@ impl Object for RelationValue {
                         .map_or_else(|| self.path[i].clone(), optional)
                 });
             }
-            "without_identifier" => (changed.path[2], changed.included[2]) = (None, false),
+            "without_identifier" => {
+                changed.path[2] = None;
+                changed.included[2] = false;
+            }
             "information_schema" | "information_schema_only" => {
                 changed = self.information_schema(args.get(0, "view_name").and_then(Value::as_str));
             }

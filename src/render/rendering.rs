@@ -136,26 +136,7 @@ impl Run {
         let model = self.model.get_or_init(|| {
             let model = manifest::Described::linked(self.renderer.project(), self.node()).to_dict();
             if let Some(batch) = &self.request.batch {
-                let is_hourly = self
-                    .node()
-                    .config
-                    .text("batch_size")
-                    .and_then(Period::named)
-                    == Some(Period::Hour);
-                let id = batch
-                    .start
-                    .strftime(if is_hourly { "%Y%m%dT%H" } else { "%Y%m%d" })
-                    .to_string();
-                let [start, end] =
-                    [batch.start, batch.end].map(|instant| Value::object(DateTime::utc(instant)));
-                model.insert(
-                    "batch",
-                    Value::dict([
-                        ("id", id.into()),
-                        ("event_time_start", start),
-                        ("event_time_end", end),
-                    ]),
-                );
+                model.insert("batch", self.batch_value(batch));
             }
             model
         });
@@ -165,6 +146,28 @@ impl Run {
                 .for_each(|key| model.insert(key, sql.clone()));
         }
         model.clone()
+    }
+
+    /// Jinja's `model.batch`.
+    fn batch_value(&self, batch: &TimeRange) -> Value {
+        let size = self
+            .node()
+            .config
+            .text("batch_size")
+            .and_then(Period::named);
+        let id_format = if size == Some(Period::Hour) {
+            "%Y%m%dT%H"
+        } else {
+            "%Y%m%d"
+        };
+        let id = batch.start.strftime(id_format).to_string();
+        let [start, end] =
+            [batch.start, batch.end].map(|instant| Value::object(DateTime::utc(instant)));
+        Value::dict([
+            ("id", id.into()),
+            ("event_time_start", start),
+            ("event_time_end", end),
+        ])
     }
 }
 

@@ -50,9 +50,10 @@ pub fn as_truncation(expression: &str, dialect: Dialect) -> Option<(Period, &str
         && comma.is(",")
         && close.is(")")
         && column.is_name();
-    Period::named(period.text.trim_matches('\''))
-        .filter(|_| is_call)
-        .map(|period| (period, column.text))
+    if !is_call {
+        return None;
+    }
+    Some((Period::named(period.text.trim_matches('\''))?, column.text))
 }
 
 /// The expression with one unquoted word in place of another.

@@ -132,8 +132,14 @@ fn block_comment_length(bytes: &[u8], nests: bool) -> usize {
     while depth > 0 {
         match &bytes[at..] {
             [] => break,
-            [b'*', b'/', ..] => (at, depth) = (at + 2, depth - 1),
-            [b'/', b'*', ..] if nests => (at, depth) = (at + 2, depth + 1),
+            [b'*', b'/', ..] => {
+                at += 2;
+                depth -= 1;
+            }
+            [b'/', b'*', ..] if nests => {
+                at += 2;
+                depth += 1;
+            }
             _ => at += 1,
         }
     }

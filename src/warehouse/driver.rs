@@ -64,20 +64,16 @@ pub(crate) fn without_values(text: &str) -> Diagnostic {
     let Some((start, _)) = text.char_indices().find(starts_value) else {
         return Diagnostic::new(Kind::Database, text);
     };
-    let is_prose = |rest: &&str| {
+    let is_prose = |rest: &str| {
         rest.chars()
             .all(|character| character.is_ascii_alphabetic() || character == ' ')
     };
-    let is_quoted = text[start..].starts_with(QUOTES);
-    let after_quotes = text[start + 1..]
-        .rsplit_once(QUOTES)
-        .filter(|_| is_quoted)
-        .map(|(_, rest)| rest);
-    let message = format!(
-        "{} …{}",
-        text[..start].trim_end(),
-        after_quotes.filter(is_prose).unwrap_or_default()
-    );
+    // Words after a quoted value stay, as in `Numeric value 'x' is not recognized`.
+    let suffix = match text[start + 1..].rsplit_once(QUOTES) {
+        Some((_, rest)) if text[start..].starts_with(QUOTES) && is_prose(rest) => rest,
+        _ => "",
+    };
+    let message = format!("{} …{suffix}", text[..start].trim_end());
     text.lines()
         .fold(Diagnostic::new(Kind::Database, message), Diagnostic::note)
 }

@@ -20,10 +20,12 @@ impl Intake {
             self.rows.saturating_add(rows),
             self.bytes.saturating_add(bytes),
         );
-        let limit = match self {
-            Self { rows, .. } if *rows > MOST_ROWS => format!("{} rows", grouped(MOST_ROWS as u64)),
-            Self { bytes, .. } if *bytes > MOST_MEBIBYTES << 20 => format!("{MOST_MEBIBYTES} MiB"),
-            _ => return Ok(()),
+        let limit = if self.rows > MOST_ROWS {
+            format!("{} rows", grouped(MOST_ROWS as u64))
+        } else if self.bytes > MOST_MEBIBYTES << 20 {
+            format!("{MOST_MEBIBYTES} MiB")
+        } else {
+            return Ok(());
         };
         Err(Diagnostic::new(
             Kind::Database,

@@ -16,12 +16,11 @@ const MAX_SEPARATORS: usize = 1_000_000;
 const MAX_OPEN_BRACKETS: usize = 1000;
 
 pub(super) fn check(text: &str) -> Result<(), String> {
-    if text
+    let separators = text
         .bytes()
         .filter(|byte| matches!(byte, b'\n' | b','))
-        .count()
-        > MAX_SEPARATORS
-    {
+        .count();
+    if separators > MAX_SEPARATORS {
         return Err(format!(
             "it has more than {MAX_SEPARATORS} lines and commas"
         ));
@@ -32,11 +31,8 @@ pub(super) fn check(text: &str) -> Result<(), String> {
     if text.contains('&') && text.contains('*') {
         let left = Cell::new(Some(MAX_EXPANDED_MEGABYTES << 20));
         // Any other error is met again, with its place, when the document is built.
-        if Budget(&left)
-            .deserialize(dbt_yaml::Deserializer::from_str(text))
-            .is_err()
-            && left.get().is_none()
-        {
+        let walked = Budget(&left).deserialize(dbt_yaml::Deserializer::from_str(text));
+        if walked.is_err() && left.get().is_none() {
             return Err(format!(
                 "its aliases expand to more than {MAX_EXPANDED_MEGABYTES} MB"
             ));
@@ -51,7 +47,8 @@ fn has_runaway_brackets(text: &str) -> bool {
     for byte in text.bytes() {
         match (quote, byte) {
             (Some(_), b'\n') => quote = None,
-            (Some(mark), _) => quote = (byte != mark || previous == b'\\').then_some(mark),
+            (Some(closer), _) if byte == closer && previous != b'\\' => quote = None,
+            (Some(_), _) => {}
             (None, b'"' | b'\'') if b"[{,: \n".contains(&previous) => quote = Some(byte),
             (None, b'[' | b'{') if open == MAX_OPEN_BRACKETS => return true,
             (None, b'[' | b'{') => open += 1,

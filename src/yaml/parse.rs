@@ -22,6 +22,7 @@ pub fn parse(text: &str, file: &Arc<str>) -> Result<Yaml> {
     limits::check(text).map_err(|why| refused(&why))?;
     let node = StringNode::from_str(text).map_err(|error| {
         let problem = error.display_no_mark().to_string();
+        // The crate does not expose the kind of an error, only its text.
         if problem.contains("recursion limit") {
             return refused(TOO_DEEP);
         } else if problem.contains("repetition limit") {
@@ -30,20 +31,7 @@ pub fn parse(text: &str, file: &Arc<str>) -> Result<Yaml> {
         let line = error
             .location()
             .map(|marker| marker.line().min(text.lines().count()));
-        // The scanner may notice a line late.
-        let near = line.map(|line| text.lines().skip(line.saturating_sub(3)).take(line.min(3)));
-        let culprit = near.into_iter().flatten().join("\n");
-        let hint = if culprit.contains("```") {
-            "remove the ``` lines that came with a paste"
-        } else if culprit.contains('\t') {
-            "indent with spaces, not tabs"
-        } else if culprit.contains(NO_BREAK_SPACE) {
-            PLAIN_SPACES
-        } else if culprit.contains(": {{") || culprit.contains("- {{") {
-            "put quotes round a value that starts with `{{`"
-        } else {
-            "check the indentation and quotes on this line and the one before"
-        };
+        let hint = syntax_hint(text, line);
         Diagnostic::project(format!("invalid YAML: {problem}"))
             .at(Place {
                 file: file.clone(),
@@ -52,6 +40,45 @@ pub fn parse(text: &str, file: &Arc<str>) -> Result<Yaml> {
             .hint(hint)
     })?;
     Builder { text, file }.build(node)
+}
+
+/// Guesses what caused a syntax error. The scanner may report it up to two lines late, so those
+/// lines are searched too.
+fn syntax_hint(text: &str, line: Option<usize>) -> &'static str {
+    let line = line.unwrap_or(0);
+    let nearby = text
+        .lines()
+        .skip(line.saturating_sub(3))
+        .take(line.min(3))
+        .join("\n");
+    if nearby.contains("```") {
+        "remove the ``` lines that came with a paste"
+    } else if nearby.contains('\t') {
+        "indent with spaces, not tabs"
+    } else if nearby.contains(NO_BREAK_SPACE) {
+        PLAIN_SPACES
+    } else if nearby.contains(": {{") || nearby.contains("- {{") {
+        "put quotes round a value that starts with `{{`"
+    } else {
+        "check the indentation and quotes on this line and the one before"
+    }
+}
+
+fn check_key(key: &Yaml) -> Result<()> {
+    if matches!(key.data, Data::List(_) | Data::Map(_)) {
+        return Err(key
+            .error("invalid YAML: a key must be plain text")
+            .hint("put quotes round a value that starts with `{{`"));
+    }
+    if key
+        .as_str()
+        .is_some_and(|key| key.starts_with(NO_BREAK_SPACE))
+    {
+        return Err(key
+            .error("invalid YAML: the key is not indented with spaces")
+            .hint(PLAIN_SPACES));
+    }
+    Ok(())
 }
 
 struct Builder<'a> {
@@ -89,19 +116,7 @@ impl Builder<'_> {
         for (key, value) in pairs {
             let is_merge = matches!(&key, StringNode::Scalar(text, _) if text == "<<");
             let (key, mut value) = (self.build(key)?, self.build(value)?);
-            if matches!(key.data, Data::List(_) | Data::Map(_)) {
-                return Err(key
-                    .error("invalid YAML: a key must be plain text")
-                    .hint("put quotes round a value that starts with `{{`"));
-            }
-            if key
-                .as_str()
-                .is_some_and(|key| key.starts_with(NO_BREAK_SPACE))
-            {
-                return Err(key
-                    .error("invalid YAML: the key is not indented with spaces")
-                    .hint(PLAIN_SPACES));
-            }
+            check_key(&key)?;
             if !is_merge {
                 value.place.line = key.place.line;
                 own.push((key, value));

@@ -43,18 +43,18 @@ fn number(text: &str) -> Option<Data> {
     let is_float = (is_digits(whole, 10) || whole.is_empty() && unsigned == text)
         && (is_digits(fraction, 10) || fraction.is_empty())
         && exponent.starts_with(['+', '-']);
-    digits
-        .parse::<f64>()
-        .ok()
-        .filter(|_| is_float)
-        .map(|value| Data::Float(f64::from(sign) * value))
+    if !is_float {
+        return None;
+    }
+    Some(Data::Float(f64::from(sign) * digits.parse::<f64>().ok()?))
 }
 
 fn integer(digits: &str) -> Option<i64> {
     let in_radix = |digits: &str, radix| {
-        i64::from_str_radix(digits, radix)
-            .ok()
-            .filter(|_| is_digits(digits, radix))
+        if !is_digits(digits, radix) {
+            return None;
+        }
+        i64::from_str_radix(digits, radix).ok()
     };
     if let Some(rest) = digits.strip_prefix("0x") {
         in_radix(rest, 16)
@@ -85,10 +85,10 @@ fn timestamp(text: &str) -> Option<String> {
     let clock = clock.strip_prefix(['T', 't', ' '])?.trim_start();
     let (time, zone) = clock.split_at(clock.find([' ', 'Z', '+', '-']).unwrap_or(clock.len()));
     let padding = if time.find(':') == Some(1) { "0" } else { "" };
-    let time: Time = format!("{padding}{time}")
-        .parse()
-        .ok()
-        .filter(|_| time.matches(':').count() == 2)?;
+    if time.matches(':').count() != 2 {
+        return None;
+    }
+    let time: Time = format!("{padding}{time}").parse().ok()?;
     let zone = match zone.trim_start() {
         "" => String::new(),
         "Z" => "+00:00".into(),

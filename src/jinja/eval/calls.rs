@@ -130,10 +130,7 @@ impl<'a> Evaluator<'a> {
         limits::touch(source.len() / 8);
         let mentions =
             |word: &str| memchr::memmem::find(source.as_bytes(), word.as_bytes()).is_some();
-        let parameters = definition
-            .args
-            .iter()
-            .map(|arg| if let Expr::Var(var) = arg { var.id } else { "" });
+        let parameters = parameter_names(definition);
         let extra = args
             .positional
             .get(definition.args.len()..)
@@ -164,6 +161,12 @@ impl<'a> Evaluator<'a> {
         if let Some(kwargs) = kwargs {
             self.define("kwargs", kwargs.into());
         }
+        self.bind_parameters(definition, args)
+    }
+
+    /// Defines each declared parameter. Defaults come last, since they may name other parameters.
+    fn bind_parameters(&mut self, definition: &'a ast::Macro<'a>, args: &Args) -> Flow<()> {
+        let parameters = parameter_names(definition);
         for (index, parameter) in parameters.clone().enumerate() {
             self.define(
                 parameter,
@@ -204,6 +207,13 @@ impl<'a> Evaluator<'a> {
             variables,
         }))
     }
+}
+
+fn parameter_names<'a>(definition: &'a ast::Macro<'a>) -> impl Iterator<Item = &'a str> + Clone {
+    definition
+        .args
+        .iter()
+        .map(|arg| if let Expr::Var(var) = arg { var.id } else { "" })
 }
 
 #[derive(Clone)]

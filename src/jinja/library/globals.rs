@@ -187,9 +187,11 @@ impl Object for Cycler {
     }
 
     fn attribute(&self, name: &str) -> Option<Value> {
+        if name != "current" {
+            return None;
+        }
         self.items
             .get(self.turns.load(Relaxed).checked_rem(self.items.len())?)
-            .filter(|_| name == "current")
     }
 
     fn method(&self, name: &str, _args: &Args) -> Result<Option<Value>> {

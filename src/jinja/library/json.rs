@@ -99,7 +99,9 @@ fn write_members(
         }
         limits::nested(|| write(value, style, depth + 1, out))?;
     }
-    out.extend(new_line(depth).filter(|_| !members.is_empty()));
+    if !members.is_empty() {
+        out.extend(new_line(depth));
+    }
     out.push(close);
     Ok(())
 }

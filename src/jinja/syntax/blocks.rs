@@ -43,9 +43,7 @@ pub struct Block<'a> {
 
 /// The blocks of a file, in order. What lies between them is ignored, as dbt ignores it.
 pub fn blocks<'a>(text: &'a str, file: &Arc<str>) -> Result<Vec<Block<'a>>> {
-    find(text).map_err(|fault| {
-        Origin(Some(Place::file(file.clone()))).syntax_error(fault.line(text), &fault.reason)
-    })
+    find(text).map_err(|fault| Origin(Some(Place::file(file.clone()))).scan_error(text, &fault))
 }
 
 fn find(text: &str) -> Result<Vec<Block<'_>>, Fault> {
@@ -91,7 +89,7 @@ fn closer<'a>(
             break;
         }
     }
-    Err(Fault::new(
+    Err(Fault::unclosed(
         opener.outer.start,
         format!("this {keyword} is never closed by `{{% end{keyword} %}}`"),
     ))

@@ -39,8 +39,13 @@ impl Origin {
         ))
     }
 
-    fn syntax_error(&self, line: usize, reason: &str) -> Diagnostic {
-        let hint = if reason.contains("end of input") || reason.contains("never closed") {
+    fn scan_error(&self, text: &str, fault: &scan::Fault) -> Diagnostic {
+        self.syntax_error(fault.line(text), &fault.reason, fault.is_unclosed)
+    }
+
+    fn syntax_error(&self, line: usize, reason: &str, is_unclosed: bool) -> Diagnostic {
+        // minijinja reports every syntax error as one kind, so only its text tells them apart.
+        let hint = if is_unclosed || reason.contains("end of input") {
             "look above this line for a tag, quote or block that is not closed"
         } else {
             "check the Jinja here; text that only looks like Jinja goes between `{% raw %}` and `{% endraw %}`"
@@ -62,8 +67,8 @@ impl Program {
     pub fn parse(text: &str, origin: Origin) -> Result<Self> {
         super::limits::touch(text.len() * 16);
         let text = rewrite::with_plain_line_ends(text);
-        let rewritten = rewrite::rewrite(&text)
-            .map_err(|fault| origin.syntax_error(fault.line(&text), &fault.reason))?;
+        let rewritten =
+            rewrite::rewrite(&text).map_err(|fault| origin.scan_error(&text, &fault))?;
         let stack_bytes = (rewritten.depth + 8) * STACK_BYTES_PER_LEVEL;
         let parse = || {
             Parsed::try_new(rewritten.text, |text| {
@@ -80,7 +85,7 @@ impl Program {
                 let reason = error
                     .detail()
                     .map_or_else(|| error.kind().to_string(), str::to_owned);
-                Err(origin.syntax_error(error.line().unwrap_or(1), &reason))
+                Err(origin.syntax_error(error.line().unwrap_or(1), &reason, false))
             }
         }
     }

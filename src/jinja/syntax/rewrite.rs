@@ -45,7 +45,7 @@ pub fn rewrite(text: &str) -> Result<Rewritten, Fault> {
         copied = tag.inner_start + tag.inner.len();
     }
     if let Some((keyword, offset, _)) = open_blocks.stack.pop() {
-        return Err(Fault::new(
+        return Err(Fault::unclosed(
             offset,
             format!("this `{keyword}` is never closed by `{{% end{keyword} %}}`"),
         ));

@@ -28,6 +28,8 @@ impl<'a> Tag<'a> {
 pub struct Fault {
     pub offset: usize,
     pub reason: String,
+    /// A tag, quote or block is never closed.
+    pub is_unclosed: bool,
 }
 
 impl Fault {
@@ -35,6 +37,15 @@ impl Fault {
         Self {
             offset,
             reason: reason.into(),
+            is_unclosed: false,
+        }
+    }
+
+    pub fn unclosed(offset: usize, reason: String) -> Self {
+        Self {
+            offset,
+            reason,
+            is_unclosed: true,
         }
     }
 
@@ -70,7 +81,7 @@ pub fn tags(text: &str) -> impl Iterator<Item = Result<Tag<'_>, Fault>> {
 fn next_tag(text: &str, mut at: usize) -> Result<Option<Tag<'_>>, Fault> {
     let bytes = text.as_bytes();
     while let Some(start) = memchr(b'{', &bytes[at..]).map(|found| at + found) {
-        let unclosed = |what: &str| Fault::new(start, format!("this {what} is never closed"));
+        let unclosed = |what: &str| Fault::unclosed(start, format!("this {what} is never closed"));
         at = match bytes.get(start + 1) {
             Some(b'#') => {
                 start

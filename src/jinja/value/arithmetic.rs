@@ -146,22 +146,20 @@ fn operate_on_numbers(left: &Value, op: Operator, right: &Value) -> Result<Optio
         );
     }
     let remainder = || {
-        Some(x % y).map(|rest| {
-            if rest != 0.0 && (rest < 0.0) != (y < 0.0) {
-                rest + y
-            } else {
-                rest
-            }
-        })
+        let rest = x % y;
+        if rest != 0.0 && (rest < 0.0) != (y < 0.0) {
+            rest + y
+        } else {
+            rest
+        }
     };
-    Ok(match op {
-        Operator::Add => Some(x + y),
-        Operator::Subtract => Some(x - y),
-        Operator::Multiply => Some(x * y),
-        Operator::Divide => Some(x / y),
-        Operator::FloorDivide => remainder().map(|rest| ((x - rest) / y).round()),
+    Ok(Some(Value::Float(match op {
+        Operator::Add => x + y,
+        Operator::Subtract => x - y,
+        Operator::Multiply => x * y,
+        Operator::Divide => x / y,
+        Operator::FloorDivide => ((x - remainder()) / y).round(),
         Operator::Remainder => remainder(),
-        Operator::Power => Some(x.powf(y)),
-    }
-    .map(Value::Float))
+        Operator::Power => x.powf(y),
+    })))
 }

@@ -99,45 +99,18 @@ pub(super) fn matcher<'a>(project: &'a Project, criterion: &'a Criterion) -> Res
             Some(test) => pattern.matches(&test.name),
             None => node.kind == NodeKind::UnitTest && pattern.matches(&node.name),
         }),
-        "test_type" => match value {
-            "generic" | "schema" => Box::new(|node| node.test.is_some()),
-            "singular" => Box::new(|node| node.kind == NodeKind::Test && node.test.is_none()),
-            "data" => Box::new(|node| node.kind == NodeKind::Test),
-            "unit" => Box::new(|node| node.kind == NodeKind::UnitTest),
-            _ => return Err(invalid("generic, singular, data or unit")),
-        },
+        "test_type" => {
+            test_type(value).ok_or_else(|| invalid("generic, singular, data or unit"))?
+        }
         "resource_type" => {
             let kind: NodeKind = value
                 .parse()
                 .map_err(|_| invalid(&NodeKind::iter().map(NodeKind::name).join(", ")))?;
             Box::new(move |node| node.kind == kind)
         }
-        "version" => {
-            let wanted = match value {
-                "latest" => Some(Ordering::Equal),
-                "prerelease" => Some(Ordering::Greater),
-                "old" => Some(Ordering::Less),
-                "none" => None,
-                _ => return Err(invalid("latest, prerelease, old or none")),
-            };
-            let age = |version: &Version| Version::compare(&version.value, &version.latest);
-            Box::new(move |node| {
-                node.kind == NodeKind::Model && node.version.as_deref().map(age) == wanted
-            })
-        }
+        "version" => version(value).ok_or_else(|| invalid("latest, prerelease, old or none"))?,
         "source" => {
-            let parts = match value.split('.').collect::<Vec<_>>()[..] {
-                [source] => ["*", source, "*"],
-                [source, table] => ["*", source, table],
-                [package, source, table] => [package, source, table],
-                _ => return Err(invalid("SOURCE, SOURCE.TABLE or PACKAGE.SOURCE.TABLE")),
-            };
-            let [package, source, table] = parts.map(|part| Pattern::new(part, false));
-            Box::new(move |node| {
-                node.source_name().is_some_and(|name| source.matches(name))
-                    && package.matches(&node.package)
-                    && table.matches(node.base_name())
-            })
+            source(value).ok_or_else(|| invalid("SOURCE, SOURCE.TABLE or PACKAGE.SOURCE.TABLE"))?
         }
         "exposure" | "metric" | "semantic_model" | "saved_query" | "unit_test" => {
             let (package, name) = value.split_once('.').unwrap_or(("*", value));
@@ -196,6 +169,45 @@ pub(super) fn refuse_unknown(project: &Project, criterion: &Criterion) -> Result
 
 fn attached<'a>(project: &'a Project, node: &Node) -> Option<&'a Node> {
     Some(&project[node.test.as_ref()?.attached?])
+}
+
+fn test_type(value: &str) -> Option<Matcher<'static>> {
+    Some(match value {
+        "generic" | "schema" => Box::new(|node| node.test.is_some()),
+        "singular" => Box::new(|node| node.kind == NodeKind::Test && node.test.is_none()),
+        "data" => Box::new(|node| node.kind == NodeKind::Test),
+        "unit" => Box::new(|node| node.kind == NodeKind::UnitTest),
+        _ => return None,
+    })
+}
+
+fn version(value: &str) -> Option<Matcher<'static>> {
+    let wanted = match value {
+        "latest" => Some(Ordering::Equal),
+        "prerelease" => Some(Ordering::Greater),
+        "old" => Some(Ordering::Less),
+        "none" => None,
+        _ => return None,
+    };
+    let against_latest = |version: &Version| Version::compare(&version.value, &version.latest);
+    Some(Box::new(move |node| {
+        node.kind == NodeKind::Model && node.version.as_deref().map(against_latest) == wanted
+    }))
+}
+
+fn source(value: &str) -> Option<Matcher<'static>> {
+    let parts = match value.split('.').collect::<Vec<_>>()[..] {
+        [source] => ["*", source, "*"],
+        [source, table] => ["*", source, table],
+        [package, source, table] => [package, source, table],
+        _ => return None,
+    };
+    let [package, source, table] = parts.map(|part| Pattern::new(part, false));
+    Some(Box::new(move |node| {
+        node.source_name().is_some_and(|name| source.matches(name))
+            && package.matches(&node.package)
+            && table.matches(node.base_name())
+    }))
 }
 
 fn fqn(selector: &str) -> Matcher<'_> {

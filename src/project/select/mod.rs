@@ -99,9 +99,9 @@ impl Project {
         }
         let mut set = named.clone();
         let mut add = |more: Set| {
-            set.iter_mut()
-                .zip(more)
-                .for_each(|(member, more)| *member |= more)
+            for (member, more) in set.iter_mut().zip(more) {
+                *member |= more;
+            }
         };
         if criterion.childrens_parents {
             add(self.ancestors(&self.descendants(&named, usize::MAX), usize::MAX));

@@ -65,30 +65,14 @@ impl<'a> Described<'a> {
     /// For one of its `keys`.
     fn field(self, key: &str) -> Value {
         let Self { setup, node, .. } = self;
-        let own_path = || setup.package(&node.package).own_path(&node.place.file);
         let test = node.test.as_deref();
         match key {
             "unique_id" => (&node.unique_id).into(),
             "name" => node.base_name().into(),
             "resource_type" => node.kind.name().into(),
             "package_name" => node.package.clone().into(),
-            "path" => {
-                let has_two_names = node.version.is_some()
-                    || matches!(node.kind, NodeKind::Source | NodeKind::Snapshot);
-                let folders = node
-                    .fqn
-                    .iter()
-                    .rev()
-                    .skip(if has_two_names { 2 } else { 1 })
-                    .rev()
-                    .skip(1);
-                folders
-                    .map(|folder| &**folder)
-                    .chain(own_path().rsplit('/').next())
-                    .join("/")
-                    .into()
-            }
-            "original_file_path" => own_path().into(),
+            "path" => self.path().into(),
+            "original_file_path" => self.original_file_path().into(),
             "patch_path" => node
                 .properties
                 .as_ref()
@@ -122,61 +106,19 @@ impl<'a> Described<'a> {
             | "freshness" => config_value(node, key).unwrap_or_default(),
             "source_name" => node.source_name().into(),
             "raw_code" => node.raw_sql.trim().into(),
-            "checksum" => {
-                let seed = || {
-                    crate::text_file::read(
-                        &setup.root.folder.join(&*node.place.file),
-                        &node.place.file,
-                    )
-                    .ok()
-                };
-                let text = (node.kind == NodeKind::Seed).then(seed).flatten();
-                let digest = hex::encode(Sha256::digest(
-                    text.as_deref().unwrap_or(&node.raw_sql).trim(),
-                ));
-                let (name, digest) = if test.is_some() {
-                    ("none", "")
-                } else {
-                    ("sha256", digest.as_str())
-                };
-                Value::dict([("name", name), ("checksum", digest)])
-            }
+            "checksum" => self.checksum(),
             "language" => if node.is_python() { "python" } else { "sql" }.into(),
             "constraints" => Value::list(node.constraints.iter().map(constraint)),
             "version" => node.version.as_ref().map(|version| &version.value).into(),
             "latest_version" => node.version.as_ref().map(|version| &version.latest).into(),
-            "refs" | "sources" => Value::list(node.references.iter().filter_map(
-                |reference| match (key, reference) {
-                    (
-                        "refs",
-                        Reference::Ref {
-                            package,
-                            name,
-                            version,
-                        },
-                    ) => Some(Value::dict([
-                        ("name", Some(name)),
-                        ("package", package.as_ref()),
-                        ("version", version.as_ref()),
-                    ])),
-                    ("sources", Reference::Source { source, table }) => {
-                        Some(Value::list([source, table]))
-                    }
-                    _ => None,
-                },
-            )),
+            "refs" => Value::list(node.references.iter().filter_map(ref_entry)),
+            "sources" => Value::list(node.references.iter().filter_map(source_entry)),
             "depends_on" => self.depends_on(),
             "column_name" => test.and_then(|test| test.column.as_ref()).into(),
-            "attached_node" => {
-                let attached = self
-                    .project
-                    .zip(test.and_then(|test| test.attached))
-                    .map(|(project, id)| &project[id]);
-                attached
-                    .filter(|attached| attached.kind != NodeKind::Source)
-                    .map(|attached| &attached.unique_id)
-                    .into()
-            }
+            "attached_node" => self
+                .attached_node()
+                .map(|attached| &attached.unique_id)
+                .into(),
             "test_metadata" => test
                 .zip(node.references.first())
                 .map(|(test, tested)| test.metadata(tested))
@@ -188,6 +130,50 @@ impl<'a> Described<'a> {
             }
             _ => self.declared(key).into(),
         }
+    }
+
+    /// The file's path inside its package.
+    fn original_file_path(self) -> &'a str {
+        self.setup
+            .package(&self.node.package)
+            .own_path(&self.node.place.file)
+    }
+
+    /// The file's path inside the searched folder, such as `models`.
+    fn path(self) -> String {
+        let node = self.node;
+        // The qualified name is the package, the folders, and then one or two names.
+        let has_two_names =
+            node.version.is_some() || matches!(node.kind, NodeKind::Source | NodeKind::Snapshot);
+        let end = node
+            .fqn
+            .len()
+            .saturating_sub(if has_two_names { 2 } else { 1 });
+        let folders = node.fqn[..end].iter().skip(1).map(|folder| &**folder);
+        let file_name = self.original_file_path().rsplit('/').next();
+        folders.chain(file_name).join("/")
+    }
+
+    fn checksum(self) -> Value {
+        let Self { setup, node, .. } = self;
+        if node.test.is_some() {
+            return Value::dict([("name", "none"), ("checksum", "")]);
+        }
+        let seed = if node.kind == NodeKind::Seed {
+            let path = setup.root.folder.join(&*node.place.file);
+            crate::text_file::read(&path, &node.place.file).ok()
+        } else {
+            None
+        };
+        let text = seed.as_deref().unwrap_or(&node.raw_sql);
+        let digest = hex::encode(Sha256::digest(text.trim()));
+        Value::dict([("name", "sha256"), ("checksum", digest.as_str())])
+    }
+
+    /// The node that a generic test is declared on. dbt gives none for a source.
+    fn attached_node(self) -> Option<&'a Node> {
+        let attached = &self.project?[self.node.test.as_ref()?.attached?];
+        (attached.kind != NodeKind::Source).then_some(attached)
     }
 
     fn declared(self, key: &str) -> Json {
@@ -226,6 +212,29 @@ impl<'a> Described<'a> {
     }
 }
 
+fn ref_entry(reference: &Reference) -> Option<Value> {
+    let Reference::Ref {
+        package,
+        name,
+        version,
+    } = reference
+    else {
+        return None;
+    };
+    Some(Value::dict([
+        ("name", Some(name)),
+        ("package", package.as_ref()),
+        ("version", version.as_ref()),
+    ]))
+}
+
+fn source_entry(reference: &Reference) -> Option<Value> {
+    let Reference::Source { source, table } = reference else {
+        return None;
+    };
+    Some(Value::list([source, table]))
+}
+
 /// A mapping in which each of these keys is at least null.
 fn with_keys(given: Json, keys: &[&str]) -> Json {
     let absent = keys.iter().map(|&key| (key.to_owned(), Json::Null));
@@ -261,10 +270,9 @@ fn config(node: &Node) -> Dict {
         .map(|name| (name.into(), config_value(node, name).unwrap_or_default()))
         .collect();
     for (name, spelled) in [("pre_hook", "pre-hook"), ("post_hook", "post-hook")] {
-        config
-            .get_str(name)
-            .into_iter()
-            .for_each(|hooks| config.insert(spelled, hooks));
+        if let Some(hooks) = config.get_str(name) {
+            config.insert(spelled, hooks);
+        }
     }
     config
 }

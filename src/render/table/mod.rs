@@ -92,14 +92,13 @@ impl Table {
                 Diagnostic::project(format!("the query's answer has no column `{name}`"))
             })
         };
-        if key.as_str().is_some() || key.length().is_none() {
+        let is_single = key.as_str().is_some() || key.length().is_none();
+        let names = if is_single {
             vec![key.clone()]
         } else {
             key.iterate()?
-        }
-        .iter()
-        .map(position)
-        .collect()
+        };
+        names.iter().map(position).collect()
     }
 
     fn with_columns(&self, positions: &[usize]) -> Self {

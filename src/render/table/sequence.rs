@@ -58,7 +58,10 @@ impl Object for Sequence {
     }
 
     fn attribute(&self, name: &str) -> Option<Value> {
-        self.name.clone().filter(|_| name == "name")
+        match name {
+            "name" => self.name.clone(),
+            _ => None,
+        }
     }
 
     fn item(&self, key: &Value) -> Option<Value> {

@@ -54,23 +54,19 @@ impl Jobs {
             return;
         }
         let shared = self.0.clone();
-        match std::thread::Builder::new()
-            .stack_size(STACK_BYTES)
-            .spawn(move || shared.serve(id.lane))
-        {
-            Ok(_) => drop(lanes.insert(
-                id.lane,
-                Slot {
+        let thread = std::thread::Builder::new().stack_size(STACK_BYTES);
+        match thread.spawn(move || shared.serve(id.lane)) {
+            Ok(_) => {
+                let slot = Slot {
                     running: Cancel::default(),
                     waiting: Some(job),
-                },
-            )),
-            Err(error) => self.0.tell(
-                id,
-                News::Ended(Err(Diagnostic::usage(format!(
-                    "cannot start a thread: {error}"
-                )))),
-            ),
+                };
+                lanes.insert(id.lane, slot);
+            }
+            Err(error) => {
+                let error = Diagnostic::usage(format!("cannot start a thread: {error}"));
+                self.0.tell(id, News::Ended(Err(error)));
+            }
         }
     }
 

@@ -1,7 +1,7 @@
 //! The actions of the main screen, and why one may be unavailable.
 
 use super::overlay::{Choice, Offer, step};
-use super::{App, Effect, Overlay, Picker, PromptKind, SqlView};
+use super::{App, Effect, Overlay, Picker, PromptKind};
 use crate::execute::Options;
 use crate::ops::{dedupe, repair, run};
 use crate::time::Period;
@@ -102,10 +102,11 @@ impl App {
                 self.list.move_by(isize::from(!is_full_screen));
             }
             Action::MarkAll => self.list.toggle_all_marks(),
-            Action::Sort => self
-                .site
-                .iter()
-                .for_each(|site| self.list.next_sort(site.workspace.project())),
+            Action::Sort => {
+                if let Some(site) = &self.site {
+                    self.list.next_sort(site.workspace.project());
+                }
+            }
             Action::Quit if self.is_writing() => self.show(Overlay::Quit),
             Action::Quit => self.effects.push(Effect::Quit(Ok(()))),
             Action::Progress => self.show(Overlay::Write),
@@ -120,9 +121,9 @@ impl App {
     }
 
     pub(super) fn go_to(&mut self, model: &str) {
-        self.site
-            .iter()
-            .for_each(|site| self.list.go_to(model, site.workspace.project()));
+        if let Some(site) = &self.site {
+            self.list.go_to(model, site.workspace.project());
+        }
     }
 
     fn next_view(&mut self) {
@@ -153,7 +154,9 @@ impl App {
             if self.geometry.is_compact {
                 self.pane.tab = Tab::Why;
             }
-        } else if let Some(site) = self.site.as_ref().filter(|_| !self.list.filter.is_empty()) {
+        } else if let Some(site) = &self.site
+            && !self.list.filter.is_empty()
+        {
             self.list.filter.clear();
             self.list.apply_filter(site.workspace.project());
         } else if self.list.marked() > 0 {
@@ -174,31 +177,21 @@ impl App {
             .into_iter()
             .collect();
         match action {
-            Action::Check | Action::Test => {
-                if action == Action::Check {
-                    self.pane.by = None;
-                }
+            Action::Check => {
+                self.pane.by = None;
                 self.open_tab(Tab::Check);
-                self.read(
-                    self.list.chosen(),
-                    if action == Action::Check {
-                        Topic::Check
-                    } else {
-                        Topic::Tests
-                    },
-                    Depth::Full,
-                );
+                self.read(self.list.chosen(), Topic::Check, Depth::Full);
+            }
+            Action::Test => {
+                self.open_tab(Tab::Check);
+                self.read(self.list.chosen(), Topic::Tests, Depth::Full);
             }
             Action::CheckBy => {
-                let key = self
-                    .list
-                    .current()
-                    .map(|row| row.model.unique_key.as_slice())
-                    .filter(|_| self.tried_key().is_empty());
-                self.prompt(
-                    PromptKind::CheckBy,
-                    &key.unwrap_or(self.tried_key()).join(", "),
-                );
+                let key = match self.list.current() {
+                    Some(row) if self.tried_key().is_empty() => row.model.unique_key.join(", "),
+                    _ => self.tried_key().join(", "),
+                };
+                self.prompt(PromptKind::CheckBy, &key);
             }
             Action::Measure if self.pane.tab == Tab::Check => self.inspect(Action::Check),
             Action::Measure => {
@@ -223,10 +216,11 @@ impl App {
                 );
                 self.show(Overlay::Doctor);
             }
-            Action::CopyNote => self
-                .incident_note()
-                .iter()
-                .for_each(|note| self.copy("an incident note in Markdown", note)),
+            Action::CopyNote => {
+                if let Some(note) = self.incident_note() {
+                    self.copy("an incident note in Markdown", &note);
+                }
+            }
             Action::Console => self.offer("Open in the console", self.queries()),
             Action::Log => self.show(Overlay::Log),
             Action::Edit => self.offer("Edit", self.places()),
@@ -236,73 +230,13 @@ impl App {
     }
 
     fn manage(&mut self, action: Action) {
-        let mut pick = |title, offers| {
-            self.layers.push(
-                Overlay::Picker(Picker {
-                    title,
-                    filter: String::new(),
-                    offers,
-                })
-                .into(),
-            )
-        };
         match action {
-            Action::Palette => {
-                let is_offered = |group: Group, action| {
-                    group.is_in(Scope::Main)
-                        && step(action, 1).is_none()
-                        && !matches!(action, Action::Palette | Action::Open | Action::Back)
-                };
-                let offered = entries().filter(|(group, entry)| is_offered(*group, entry.action));
-                pick(
-                    "Commands",
-                    offered
-                        .map(|(_, entry)| {
-                            Offer::new(entry.name, entry.help, Choice::Act(entry.action))
-                        })
-                        .collect(),
-                );
-            }
-            Action::Theme => {
-                let themes = &self.preferences.themes;
-                let offer = |name: &str| {
-                    Offer::new(
-                        name,
-                        if name == themes.current().0 {
-                            "in use"
-                        } else {
-                            ""
-                        },
-                        Choice::Theme(name.into()),
-                    )
-                };
-                pick("Themes", themes.names().map(offer).collect());
-            }
+            Action::Palette => self.pick("Commands", command_offers()),
+            Action::Theme => self.pick("Themes", self.theme_offers()),
             Action::Target => {
-                let Some(target) = self
-                    .site
-                    .as_ref()
-                    .map(|site| &site.workspace.project().target)
-                else {
-                    return;
-                };
-                let offer = |name: &String| {
-                    let detail = if self.preferences.settings.is_production(name) {
-                        "production: opens locked"
-                    } else {
-                        ""
-                    };
-                    Offer::new(name, detail, Choice::Target(name.clone()))
-                };
-                pick(
-                    "Switch to target",
-                    target
-                        .siblings
-                        .iter()
-                        .filter(|name| **name != target.name)
-                        .map(offer)
-                        .collect(),
-                );
+                if let Some(offers) = self.target_offers() {
+                    self.pick("Switch to target", offers);
+                }
             }
             Action::Reload => {
                 self.effects.push(Effect::Repaint);
@@ -329,6 +263,41 @@ impl App {
         }
     }
 
+    fn pick(&mut self, title: &'static str, offers: Vec<Offer>) {
+        let picker = Picker {
+            title,
+            filter: String::new(),
+            offers,
+        };
+        self.layers.push(Overlay::Picker(picker).into());
+    }
+
+    fn theme_offers(&self) -> Vec<Offer> {
+        let themes = &self.preferences.themes;
+        let (current, _) = themes.current();
+        let offer = |name: &str| {
+            let detail = if name == current { "in use" } else { "" };
+            Offer::new(name, detail, Choice::Theme(name.into()))
+        };
+        themes.names().map(offer).collect()
+    }
+
+    /// The profile's other targets. `None` while the project is loading.
+    fn target_offers(&self) -> Option<Vec<Offer>> {
+        let target = &self.workspace()?.project().target;
+        let offer = |name: &String| {
+            let detail = if self.preferences.settings.is_production(name) {
+                "production: opens locked"
+            } else {
+                ""
+            };
+            Offer::new(name, detail, Choice::Target(name.clone()))
+        };
+        let others = target.siblings.iter().filter(|name| **name != target.name);
+        Some(others.map(offer).collect())
+    }
+
+    /// Opens the plan of the write that `action` stands for.
     fn plan_for(&mut self, action: Action) {
         let Some(project) = self.workspace().map(|workspace| workspace.project()) else {
             return;
@@ -415,4 +384,17 @@ impl App {
         };
         self.plan(request.into());
     }
+}
+
+/// The actions that the palette lists: those of the main screen, except for moving around.
+fn command_offers() -> Vec<Offer> {
+    let is_offered = |group: Group, action| {
+        group.is_in(Scope::Main)
+            && step(action, 1).is_none()
+            && !matches!(action, Action::Palette | Action::Open | Action::Back)
+    };
+    entries()
+        .filter(|(group, entry)| is_offered(*group, entry.action))
+        .map(|(_, entry)| Offer::new(entry.name, entry.help, Choice::Act(entry.action)))
+        .collect()
 }

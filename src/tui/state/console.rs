@@ -65,10 +65,12 @@ impl App {
     }
 
     pub(super) fn press_in_console(&mut self, key: Key) {
-        let action = self
-            .keymap()
-            .action(Scope::Console, key)
-            .filter(|_| self.console.is_on_rows || key.typed().is_none());
+        let is_typing = !self.console.is_on_rows && key.typed().is_some();
+        let action = if is_typing {
+            None
+        } else {
+            self.keymap().action(Scope::Console, key)
+        };
         let is_command = |action: &Action| {
             self.console.is_on_rows
                 || step(*action, 1).is_none()
@@ -123,9 +125,11 @@ impl App {
                     },
                 );
             }
-            _ => step(action, console.scroll.height)
-                .into_iter()
-                .for_each(|step| console.scroll.by(step)),
+            _ => {
+                if let Some(step) = step(action, console.scroll.height) {
+                    console.scroll.by(step);
+                }
+            }
         }
     }
 }

@@ -58,27 +58,24 @@ impl App {
             Reading::Drift(drift) => drift.fix.as_ref(),
             _ => None,
         };
-        let of_days: Vec<_> = [Topic::Gaps, Topic::Drift]
+        let mut fixes: Vec<_> = [Topic::Gaps, Topic::Drift]
             .into_iter()
             .filter_map(fix_of)
             .collect();
-        let is_on_days = self.pane.tab == Tab::Days && !of_days.is_empty();
-        if let Some(remedy) = row
-            .verdict
-            .as_ref()
-            .and_then(|verdict| verdict.remedy.as_ref())
-            .filter(|_| !is_on_days)
-        {
-            return vec![remedy.clone()];
+        let is_on_days = self.pane.tab == Tab::Days && !fixes.is_empty();
+        if !is_on_days {
+            let verdict = row.verdict.as_ref();
+            if let Some(remedy) = verdict.and_then(|verdict| verdict.remedy.as_ref()) {
+                return vec![remedy.clone()];
+            }
+            fixes.extend(
+                self.findings()
+                    .iter()
+                    .filter_map(|finding| finding.command.as_ref()),
+            );
         }
-        let of_findings = self
-            .findings()
-            .iter()
-            .filter_map(|finding| finding.command.as_ref())
-            .filter(|_| !is_on_days);
-        of_days
+        fixes
             .into_iter()
-            .chain(of_findings)
             .map(|fix| Remedy::of(workspace.project(), fix))
             .collect()
     }
@@ -145,10 +142,12 @@ impl App {
         // An editor opens a whole file, so only Config asks which line of it.
         let mut seen = std::collections::HashSet::new();
         places.retain(|(_, place)| {
-            seen.insert((
-                place.file.clone(),
-                place.line.filter(|_| self.pane.tab == Tab::Config),
-            ))
+            let line = if self.pane.tab == Tab::Config {
+                place.line
+            } else {
+                None
+            };
+            seen.insert((place.file.clone(), line))
         });
         places
             .into_iter()
@@ -259,14 +258,15 @@ impl App {
 
     /// The SQL that is shown, else the command of the fix, else that of the tab.
     pub(super) fn copy_from_tab(&mut self) {
-        if let Some(sql) = self.shown_sql().filter(|_| self.pane.tab == Tab::Sql) {
+        if self.pane.tab == Tab::Sql
+            && let Some(sql) = self.shown_sql()
+        {
             return self.copy("the SQL", sql.trim());
         }
-        let remedy = self
-            .remedies()
-            .into_iter()
-            .next()
-            .filter(|_| matches!(self.pane.tab, Tab::Why | Tab::Days));
+        let remedy = match self.pane.tab {
+            Tab::Why | Tab::Days => self.remedies().into_iter().next(),
+            _ => None,
+        };
         match remedy
             .map(|remedy| remedy.request.command_line())
             .or_else(|| self.tab_commands().into_iter().next())

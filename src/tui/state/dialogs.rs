@@ -54,22 +54,20 @@ impl App {
             KeyCode::BackTab => Some(Action::Left),
             _ => None,
         };
-        action
-            .or(by_tab)
-            .into_iter()
-            .for_each(|action| self.act(action));
+        if let Some(action) = action.or(by_tab) {
+            self.act(action);
+        }
     }
 
     /// Pasted text goes into the field that is open, or nowhere. It never acts as keys.
     pub(super) fn paste(&mut self, text: &str) {
         let is_query = matches!(self.overlay(), Some(Overlay::Console));
-        if text.len()
-            > if is_query {
-                LONGEST_QUERY
-            } else {
-                LONGEST_LINE
-            }
-        {
+        let limit = if is_query {
+            LONGEST_QUERY
+        } else {
+            LONGEST_LINE
+        };
+        if text.len() > limit {
             return self.say(Role::Warning, "that is too long to paste here");
         }
         let line = editable(text).trim().replace('\n', " ");
@@ -90,45 +88,33 @@ impl App {
 
     /// Changes the one-line field that is open, and says whether there is one and it took the change.
     fn edit_field(&mut self, change: impl FnOnce(&mut String) -> bool) -> bool {
-        let wants_name = matches!(self.overlay(), Some(Overlay::Plan(dialog)) if self.site.as_ref().is_some_and(|site| site.is_unlocked) && self.gate(dialog) != Gate::Closed);
-        match (self.layers.last_mut(), &self.site) {
-            (
-                Some(Layer {
-                    overlay: Overlay::Find,
-                    ..
-                }),
-                Some(site),
-            ) => {
-                change(&mut self.list.filter) && {
+        let is_unlocked = self.site.as_ref().is_some_and(|site| site.is_unlocked);
+        let wants_name = match self.overlay() {
+            Some(Overlay::Plan(dialog)) => is_unlocked && self.gate(dialog) != Gate::Closed,
+            _ => false,
+        };
+        let Some(layer) = self.layers.last_mut() else {
+            return false;
+        };
+        match (&mut layer.overlay, &self.site) {
+            (Overlay::Find, Some(site)) => {
+                let is_changed = change(&mut self.list.filter);
+                if is_changed {
                     self.list.apply_filter(site.workspace.project());
-                    self.list.cursor = if self.list.filter.is_empty() {
-                        self.list.cursor
-                    } else {
-                        0
-                    };
-                    true
+                    if !self.list.filter.is_empty() {
+                        self.list.cursor = 0;
+                    }
                 }
+                is_changed
             }
-            (
-                Some(Layer {
-                    overlay: Overlay::Picker(picker),
-                    cursor,
-                    ..
-                }),
-                _,
-            ) => {
-                change(&mut picker.filter) && {
-                    *cursor = 0;
-                    true
+            (Overlay::Picker(picker), _) => {
+                let is_changed = change(&mut picker.filter);
+                if is_changed {
+                    layer.cursor = 0;
                 }
+                is_changed
             }
-            (
-                Some(Layer {
-                    overlay: Overlay::Plan(dialog),
-                    ..
-                }),
-                _,
-            ) if wants_name => change(&mut dialog.typed),
+            (Overlay::Plan(dialog), _) if wants_name => change(&mut dialog.typed),
             _ => false,
         }
     }
@@ -192,9 +178,8 @@ impl App {
             action,
             Action::Cancel | Action::Suspend | Action::Lock | Action::Help
         );
-        if let Some(reason) = self
-            .why_not(action)
-            .filter(|_| is_global || self.layers.is_empty())
+        if (is_global || self.layers.is_empty())
+            && let Some(reason) = self.why_not(action)
         {
             return self.say(Role::Warning, reason);
         }
@@ -224,10 +209,11 @@ impl App {
                 self.list.apply_filter(site.workspace.project());
             }
             // A write must not wait for an answer that nobody is asked for.
-            (Some(Overlay::Write), _) => self
-                .write
-                .iter_mut()
-                .for_each(|write| write.lock_waits.clear()),
+            (Some(Overlay::Write), _) => {
+                if let Some(write) = &mut self.write {
+                    write.lock_waits.clear();
+                }
+            }
             _ => {}
         }
     }
@@ -337,22 +323,27 @@ impl App {
                 }
             }
             (Overlay::Prompt(_), Action::Open, _) => self.submit_prompt(),
-            (Overlay::Log, Action::Open, _) => sent
-                .into_iter()
-                .for_each(|sent| self.show(Overlay::Statement(sent))),
-            (Overlay::Log | Overlay::Statement(_), Action::Copy, _) => sent
-                .iter()
-                .for_each(|sent| self.copy("the statement", &sent.sql)),
-            (Overlay::Log | Overlay::Statement(_), Action::Console, _)
-                if self.list.current().is_some() =>
-            {
-                sent.iter()
-                    .for_each(|sent| self.open_console(&super::context::verbatim(&sent.sql)));
+            (Overlay::Log, Action::Open, _) => {
+                if let Some(sent) = sent {
+                    self.show(Overlay::Statement(sent));
+                }
+            }
+            (Overlay::Log | Overlay::Statement(_), Action::Copy, _) => {
+                if let Some(sent) = sent {
+                    self.copy("the statement", &sent.sql);
+                }
+            }
+            (Overlay::Log | Overlay::Statement(_), Action::Console, _) => {
+                if let Some(sent) = sent
+                    && self.list.current().is_some()
+                {
+                    self.open_console(&super::context::verbatim(&sent.sql));
+                }
             }
             (Overlay::Quit, Action::Confirm, _) => {
-                self.write
-                    .iter_mut()
-                    .for_each(|write| write.quits_after = true);
+                if let Some(write) = &mut self.write {
+                    write.quits_after = true;
+                }
                 self.cancel_write();
                 self.layers.clear();
                 self.show(Overlay::Write);

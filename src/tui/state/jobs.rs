@@ -73,7 +73,11 @@ impl App {
     }
 
     pub(super) fn open(&mut self, launch: Launch, keeps_connections: bool) {
-        let open = self.workspace().filter(|_| keeps_connections).cloned();
+        let open = if keeps_connections {
+            self.workspace().cloned()
+        } else {
+            None
+        };
         self.jobs.is_load_asked |= open.is_none();
         self.start(Lane::Project, Task::Open(launch, open));
     }
@@ -190,12 +194,16 @@ impl App {
         let is_metered = self.is_metered();
         for &topic in self.pane.light_topics() {
             // A rehearsal and a query plan render the model, which may send its queries.
-            let is_asked_for = matches!(topic, Topic::Statements | Topic::QueryPlan);
-            let depth = match is_online && (!is_metered || topic.is_catalog()) {
-                true if is_asked_for => Depth::Full,
-                true => Depth::Glance,
-                false if topic.starts_from_files() => Depth::Files,
-                false => continue,
+            let needs_full_read = matches!(topic, Topic::Statements | Topic::QueryPlan);
+            let may_query = is_online && (!is_metered || topic.is_catalog());
+            let depth = if may_query && needs_full_read {
+                Depth::Full
+            } else if may_query {
+                Depth::Glance
+            } else if topic.starts_from_files() {
+                Depth::Files
+            } else {
+                continue;
             };
             if self
                 .readings

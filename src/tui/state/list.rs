@@ -175,7 +175,9 @@ impl ModelList {
         }
         (self.described, self.shown) = (models, Vec::new());
         self.apply_filter(project);
-        current.iter().for_each(|name| self.go_to(name, project));
+        if let Some(name) = current {
+            self.go_to(&name, project);
+        }
     }
 
     /// What was measured on one target says nothing of another.
@@ -203,15 +205,17 @@ impl ModelList {
             self.is_unsorted = self.sorted() != self.order;
         } else {
             self.sort_now(project);
-            self.cursor = if self.is_touched { self.cursor } else { 0 };
+            if !self.is_touched {
+                self.cursor = 0;
+            }
         }
     }
 
     pub fn take_days(&mut self, counts: Vec<(NodeId, Option<Vec<u64>>)>) {
         for (id, days) in counts {
-            self.position(id)
-                .into_iter()
-                .for_each(|at| self.rows[at].days.clone_from(&days));
+            if let Some(at) = self.position(id) {
+                self.rows[at].days = days;
+            }
         }
     }
 
@@ -306,7 +310,11 @@ impl Row {
                 (model.built, model.rows, model.bytes) =
                     (old.model.built, old.model.rows, old.model.bytes);
                 // A file that was broken or mended has a new state, whatever its table holds.
-                let verdict = old.verdict.filter(|_| old.model.error == model.error);
+                let verdict = if old.model.error == model.error {
+                    old.verdict
+                } else {
+                    None
+                };
                 Self {
                     model: with_watermark_of(model, &old.model),
                     verdict,

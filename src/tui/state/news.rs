@@ -13,15 +13,16 @@ impl App {
         }
         match news {
             News::Opened(opened) => self.take_project(*opened),
-            News::Checkout(checkout) => self
-                .site
-                .iter_mut()
-                .for_each(|site| site.checkout.clone_from(&checkout)),
+            News::Checkout(checkout) => {
+                if let Some(site) = &mut self.site {
+                    site.checkout = checkout;
+                }
+            }
             News::Measured(models) => {
                 self.regain_connection();
-                self.site
-                    .iter_mut()
-                    .for_each(|site| site.was_reached = true);
+                if let Some(site) = &mut self.site {
+                    site.was_reached = true;
+                }
                 self.list.take_measures(models);
             }
             News::Assessed(verdicts) => {
@@ -119,15 +120,7 @@ impl App {
         let mut pinned = workspace.clone();
         pinned.options.target = Some(target.name.clone());
         if earlier.is_none() {
-            self.jobs
-                .lanes()
-                .into_iter()
-                .filter(|lane| *lane != Lane::Project)
-                .for_each(|lane| self.abandon(lane));
-            self.layers
-                .retain(|layer| !matches!(layer.overlay, Overlay::Plan(_) | Overlay::Write));
-            (self.write, self.jobs.reconnect_at) = (None, None);
-            self.list.forget_measures();
+            self.leave_target();
         }
         if is_asked {
             self.list.is_settled = false;
@@ -161,6 +154,20 @@ impl App {
             self.survey();
         }
         self.start(Lane::Git, Task::Git(workspace));
+    }
+
+    /// Drops the jobs, plans and measurements that belong to the previous target.
+    fn leave_target(&mut self) {
+        for lane in self.jobs.lanes() {
+            if lane != Lane::Project {
+                self.abandon(lane);
+            }
+        }
+        self.layers
+            .retain(|layer| !matches!(layer.overlay, Overlay::Plan(_) | Overlay::Write));
+        self.write = None;
+        self.jobs.reconnect_at = None;
+        self.list.forget_measures();
     }
 
     fn fail_to_load(&mut self, error: Diagnostic) {

@@ -117,9 +117,9 @@ impl Readings {
         if let Some((Depth::Glance, cut_short)) =
             self.awaited.insert(topic, (depth, models.to_vec()))
         {
-            cut_short
-                .into_iter()
-                .for_each(|model| drop(self.known.shift_remove(&(model, topic))));
+            for model in cut_short {
+                self.known.shift_remove(&(model, topic));
+            }
         }
         if !topic.starts_from_files() {
             self.known

@@ -100,7 +100,9 @@ impl<'a> Canvas<'a> {
     pub fn page(&mut self, area: Rect, page: &Page, scroll: Scroll) -> Scroll {
         let height = usize::from(area.height);
         let mut top = scroll.top;
-        if let Some(focus) = page.focus.filter(|_| !scroll.is_free) {
+        if !scroll.is_free
+            && let Some(focus) = page.focus
+        {
             let margin = (height / 3).min(4);
             top = top
                 .max((focus + margin + 1).saturating_sub(height))
@@ -176,9 +178,8 @@ impl<'a> Canvas<'a> {
             .intersection(edge),
         );
         let rest = self.put(after(edge, 1), &title);
-        if let Some(gap) = usize::from(rest.width)
-            .checked_sub(aside.width() + 3)
-            .filter(|_| aside.width() > 0)
+        if aside.width() > 0
+            && let Some(gap) = usize::from(rest.width).checked_sub(aside.width() + 3)
         {
             self.clear(Rect {
                 width: rest.width - gap as u16 - 1,

@@ -66,6 +66,11 @@ pub fn columns(page: &mut Page, periods: &[PeriodRows], period: Period, height: 
         });
         page.row(row);
     }
+    time_axis(page, shown, period, step);
+}
+
+/// The line under the columns, which marks the gaps, and the dates. `step` is a column's width.
+fn time_axis(page: &mut Page, shown: &[PeriodRows], period: Period, step: usize) {
     let base = shown.iter().fold(
         muted("0").right(AXIS - 2).then(Role::Border, " └"),
         |base, period| {
@@ -121,10 +126,9 @@ pub fn delays(page: &mut Page, lateness: &Lateness) {
         ));
     };
     for bar in bars {
-        window
-            .take_if(|window| *window <= bar.from_seconds)
-            .into_iter()
-            .for_each(|seconds| draw_window(page, seconds));
+        if let Some(seconds) = window.take_if(|window| *window <= bar.from_seconds) {
+            draw_window(page, seconds);
+        }
         let holds_p99 = lateness
             .p99_seconds
             .filter(|p99| *p99 >= bar.from_seconds && bar.to_seconds.is_none_or(|to| *p99 < to));
@@ -152,9 +156,9 @@ pub fn delays(page: &mut Page, lateness: &Lateness) {
                 .and(mark),
         );
     }
-    window
-        .into_iter()
-        .for_each(|seconds| draw_window(page, seconds));
+    if let Some(seconds) = window {
+        draw_window(page, seconds);
+    }
 }
 
 #[cfg(test)]

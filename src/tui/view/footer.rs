@@ -5,7 +5,7 @@ use ratatui::layout::Rect;
 use super::canvas::{Canvas, after, inset};
 use super::line::{Line, line, muted, plain};
 use crate::tui::action::{Action, Tab};
-use crate::tui::state::{App, Gate, Hit, Overlay};
+use crate::tui::state::{App, Gate, Hit, Overlay, PlanDialog, Write};
 use crate::tui::theme::Role;
 use crate::tui::work::Lane;
 use crate::words::elapsed;
@@ -126,121 +126,97 @@ type Hints = Vec<(Action, &'static str)>;
 /// An empty label stands for the table's.
 fn hints(app: &App) -> (Hints, Hints) {
     use Action::*;
-    let when = |is_shown: bool, hint: (Action, &'static str)| is_shown.then_some(hint);
     let close = vec![(Back, "close")];
-    let (wanted, last): (Vec<Option<_>>, Hints) = match app.overlay() {
+    match app.overlay() {
         None => {
-            return (
-                main_hints(app),
-                vec![
-                    (Palette, ""),
-                    (Help, ""),
-                    if app.pane.is_full_screen {
-                        (Back, "")
-                    } else {
-                        (Quit, "")
-                    },
-                ],
-            );
-        }
-        Some(Overlay::Find) => (
-            vec![Some((Open, "keep the filter"))],
-            vec![(Back, "clear it")],
-        ),
-        Some(Overlay::Help | Overlay::Problems(..)) => {
-            (vec![Some((Down, "")), Some((Up, ""))], close)
-        }
-        Some(Overlay::Picker(_)) => (vec![Some((Open, "choose"))], close),
-        Some(Overlay::Doctor) => {
-            let is_unmeasured = app.jobs.started(Lane::Doctor).is_none()
-                && app.audit.as_ref().is_some_and(|audit| !audit.is_measured);
+            let leave = if app.pane.is_full_screen { Back } else { Quit };
             (
-                vec![
-                    Some((Open, "go to the model")),
-                    when(is_unmeasured, (Measure, "ask the warehouse")),
-                ],
-                close,
+                main_hints(app),
+                vec![(Palette, ""), (Help, ""), (leave, "")],
             )
         }
-        Some(Overlay::Prompt(_)) => (vec![Some((Open, "go on"))], close),
+        Some(Overlay::Find) => (vec![(Open, "keep the filter")], vec![(Back, "clear it")]),
+        Some(Overlay::Help | Overlay::Problems(..)) => (vec![(Down, ""), (Up, "")], close),
+        Some(Overlay::Picker(_)) => (vec![(Open, "choose")], close),
+        Some(Overlay::Doctor) => (doctor_hints(app), close),
+        Some(Overlay::Prompt(_)) => (vec![(Open, "go on")], close),
         Some(Overlay::Log) => (
-            vec![
-                Some((Open, "whole statement")),
-                Some((Copy, "")),
-                Some((Console, "")),
-            ],
+            vec![(Open, "whole statement"), (Copy, ""), (Console, "")],
             close,
         ),
-        Some(Overlay::Statement(_)) => (vec![Some((Copy, "")), Some((Console, ""))], close),
-        Some(Overlay::Quit) => (
-            vec![Some((Confirm, "cancel it and quit"))],
-            vec![(Back, "stay")],
-        ),
-        Some(Overlay::Console) => {
-            let is_running = app.jobs.started(Lane::Console).is_some();
-            let scroll =
-                [(Down, ""), (Right, "next column")].map(|hint| when(app.console.is_on_rows, hint));
-            (
-                [
-                    Some((RunQuery, "")),
-                    when(is_running, (Cancel, "")),
-                    Some((SwitchPane, "")),
-                ]
-                .into_iter()
-                .chain(scroll)
-                .chain([Some((CopyResult, ""))])
-                .collect(),
-                close,
-            )
-        }
-        Some(Overlay::Plan(dialog)) => {
-            let gate = app.gate(dialog);
-            let go = [
-                (Gate::Key, (Confirm, "")),
-                (Gate::Name, (Open, "go on")),
-                (Gate::Locked, (Lock, "")),
-            ];
-            let rest = [
-                when(!dialog.choices().is_empty(), (Tick, "")),
-                Some((EditCommand, "")),
-                when(dialog.ready().is_some(), (CopyCommand, "")),
-            ];
-            (
-                go.into_iter()
-                    .map(|(at, hint)| when(gate == at, hint))
-                    .chain(rest)
-                    .collect(),
-                vec![(Back, "cancel")],
-            )
-        }
-        Some(Overlay::Write) => {
-            let Some(write) = &app.write else {
-                return (Vec::new(), close);
-            };
-            let (is_asking, is_running) = (!write.lock_waits.is_empty(), write.ended.is_none());
-            let wanted = vec![
-                when(is_asking || !write.ways_on().is_empty(), (Open, "choose")),
-                when(is_running, (Cancel, "")),
-                when(write.undoable().is_some(), (Undo, "")),
-                Some((Log, "")),
-                Some((Copy, "copy command")),
-            ];
-            (
-                wanted,
-                vec![(
-                    Back,
-                    if is_asking {
-                        "give up"
-                    } else if is_running {
-                        "hide"
-                    } else {
-                        "close"
-                    },
-                )],
-            )
-        }
+        Some(Overlay::Statement(_)) => (vec![(Copy, ""), (Console, "")], close),
+        Some(Overlay::Quit) => (vec![(Confirm, "cancel it and quit")], vec![(Back, "stay")]),
+        Some(Overlay::Console) => (console_hints(app), close),
+        Some(Overlay::Plan(dialog)) => (plan_hints(app, dialog), vec![(Back, "cancel")]),
+        Some(Overlay::Write) => match &app.write {
+            Some(write) => write_hints(write),
+            None => (Vec::new(), close),
+        },
+    }
+}
+
+fn doctor_hints(app: &App) -> Hints {
+    let mut hints = vec![(Action::Open, "go to the model")];
+    let is_unmeasured = app.jobs.started(Lane::Doctor).is_none()
+        && app.audit.as_ref().is_some_and(|audit| !audit.is_measured);
+    if is_unmeasured {
+        hints.push((Action::Measure, "ask the warehouse"));
+    }
+    hints
+}
+
+fn console_hints(app: &App) -> Hints {
+    let mut hints = vec![(Action::RunQuery, "")];
+    if app.jobs.started(Lane::Console).is_some() {
+        hints.push((Action::Cancel, ""));
+    }
+    hints.push((Action::SwitchPane, ""));
+    if app.console.is_on_rows {
+        hints.extend([(Action::Down, ""), (Action::Right, "next column")]);
+    }
+    hints.push((Action::CopyResult, ""));
+    hints
+}
+
+fn plan_hints(app: &App, dialog: &PlanDialog) -> Hints {
+    let mut hints = match app.gate(dialog) {
+        Gate::Key => vec![(Action::Confirm, "")],
+        Gate::Name => vec![(Action::Open, "go on")],
+        Gate::Locked => vec![(Action::Lock, "")],
+        Gate::Planning | Gate::Closed => Vec::new(),
     };
-    (wanted.into_iter().flatten().collect(), last)
+    if !dialog.choices().is_empty() {
+        hints.push((Action::Tick, ""));
+    }
+    hints.push((Action::EditCommand, ""));
+    if dialog.ready().is_some() {
+        hints.push((Action::CopyCommand, ""));
+    }
+    hints
+}
+
+fn write_hints(write: &Write) -> (Hints, Hints) {
+    let is_asking = !write.lock_waits.is_empty();
+    let is_running = write.ended.is_none();
+    let mut hints = Vec::new();
+    if is_asking || !write.ways_on().is_empty() {
+        hints.push((Action::Open, "choose"));
+    }
+    if is_running {
+        hints.push((Action::Cancel, ""));
+    }
+    if write.undoable().is_some() {
+        hints.push((Action::Undo, ""));
+    }
+    hints.extend([(Action::Log, ""), (Action::Copy, "copy command")]);
+    let leave = if is_asking {
+        "give up"
+    } else if is_running {
+        "hide"
+    } else {
+        "close"
+    };
+    (hints, vec![(Action::Back, leave)])
 }
 
 fn main_hints(app: &App) -> Hints {

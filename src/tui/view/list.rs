@@ -20,6 +20,7 @@ use crate::words::{bytes, compact, count, grouped};
 pub const HEAD: usize = 2;
 const POINTER: usize = 2;
 
+/// In the order in which they are shown.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Column {
     State,
@@ -70,14 +71,24 @@ impl Columns {
                 gap: 1,
             };
         }
-        columns.shrink(&[(3, 10), (1, 20), (4, 6), (3, 8), (1, 10)], width);
+        let steps = [
+            (Column::Key, 10),
+            (Column::Model, 20),
+            (Column::Window, 6),
+            (Column::Key, 8),
+            (Column::Model, 10),
+        ];
+        columns.shrink(&steps, width);
         // One long key or name must not cost every row its chart.
         let with_chart = 8 + DAYS + 3 * columns.gap;
         let mut narrower = Self {
             widths: columns.widths.clone(),
             ..columns
         };
-        narrower.shrink(&[(3, 12), (1, 28)], width.saturating_sub(with_chart));
+        narrower.shrink(
+            &[(Column::Key, 12), (Column::Model, 28)],
+            width.saturating_sub(with_chart),
+        );
         if narrower.width() + with_chart <= width {
             columns = narrower;
         }
@@ -102,11 +113,11 @@ impl Columns {
         columns
     }
 
-    /// Narrows the columns at these positions, each down to its least, until all fit.
-    fn shrink(&mut self, steps: &[(usize, usize)], width: usize) {
-        for &(at, least) in steps {
+    /// Narrows these columns in turn, each down to the given width at most, until all fit.
+    fn shrink(&mut self, steps: &[(Column, usize)], width: usize) {
+        for &(column, least) in steps {
             let over = self.width().saturating_sub(width);
-            let own = &mut self.widths[at].2;
+            let (.., own) = &mut self.widths[column as usize];
             *own = own.saturating_sub(over).max(least.min(*own));
         }
     }
@@ -171,9 +182,10 @@ pub fn draw(canvas: &mut Canvas, area: Rect, app: &App) -> usize {
         .min(list.shown.len().saturating_sub(height));
     for (position, &at) in list.shown.iter().enumerate().skip(top).take(height) {
         let (model, is_current) = (&list.rows[at], position == list.cursor);
-        let lead = match (model.is_marked, is_current) {
-            (true, _) => line(Role::Warning, "● ").banded(pointer(is_current).band),
-            (false, _) => pointer(is_current),
+        let lead = if model.is_marked {
+            line(Role::Warning, "● ").banded(pointer(is_current).band)
+        } else {
+            pointer(is_current)
         };
         canvas.put(
             row(rows, position - top),
@@ -223,10 +235,11 @@ fn cell(app: &App, row: &Row, column: Column, width: usize) -> Line {
         Column::Watermark => {
             let (label, this_year) = (model.watermark.label(), app.now.strftime("%Y-").to_string());
             let is_long = model.watermark.instant.is_some() && label.len() > width;
-            let short = label
-                .strip_prefix(&this_year)
-                .or(label.get(..10))
-                .filter(|_| is_long);
+            let short = if is_long {
+                label.strip_prefix(&this_year).or(label.get(..10))
+            } else {
+                None
+            };
             line(
                 if model.watermark.value.is_some() {
                     Role::Text

@@ -66,7 +66,10 @@ fn role(token: &Token) -> Role {
 fn tags(text: &str) -> Vec<(std::ops::Range<usize>, Role)> {
     let (mut tags, mut done) = (Vec::new(), 0);
     for (start, _) in text.match_indices('{') {
-        let (close, role) = match text.as_bytes().get(start + 1).filter(|_| start >= done) {
+        if start < done {
+            continue;
+        }
+        let (close, role) = match text.as_bytes().get(start + 1) {
             Some(b'{') => ("}}", Role::Jinja),
             Some(b'%') => ("%}", Role::Jinja),
             Some(b'#') => ("#}", Role::Comment),

@@ -7,6 +7,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use rustls::CertificateError;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpStream, UnixStream};
@@ -236,6 +237,27 @@ async fn tcp(address: SocketAddr, settings: &Settings) -> io::Result<TcpStream> 
     Ok(socket)
 }
 
+fn handshake_hint(error: &io::Error) -> &'static str {
+    let cause = error.get_ref().and_then(|cause| cause.downcast_ref());
+    let certificate_error = match cause {
+        Some(rustls::Error::InvalidCertificate(error)) => Some(error),
+        _ => None,
+    };
+    match certificate_error {
+        Some(CertificateError::UnknownIssuer) => {
+            "`sslrootcert` must hold the root that signed the server's certificate"
+        }
+        Some(CertificateError::NotValidForNameContext { .. }) => {
+            "set `host` to a name in the certificate, or use `sslmode: verify-ca`"
+        }
+        // rustls passes this error of webpki on without a variant of its own.
+        _ if error.to_string().contains("UnsupportedCertVersion") => {
+            "issue the server an X.509 version 3 certificate"
+        }
+        _ => "check the target's `sslmode` and `sslrootcert`",
+    }
+}
+
 impl Failure {
     /// Whether another host, or the same one later, may answer.
     fn may_pass(&self) -> bool {
@@ -274,19 +296,7 @@ impl Failure {
             ))
             .hint("turn `ssl` on in the server, or set `sslmode: prefer`"),
             Self::Handshake(error) => {
-                let cause = error.to_string();
-                failed(format!("TLS with {server} failed: {cause}")).hint(match () {
-                    () if cause.contains("UnknownIssuer") => {
-                        "`sslrootcert` must hold the root that signed the server's certificate"
-                    }
-                    () if cause.contains("not valid for name") => {
-                        "set `host` to a name in the certificate, or use `sslmode: verify-ca`"
-                    }
-                    () if cause.contains("UnsupportedCertVersion") => {
-                        "issue the server an X.509 version 3 certificate"
-                    }
-                    () => "check the target's `sslmode` and `sslrootcert`",
-                })
+                failed(format!("TLS with {server} failed: {error}")).hint(handshake_hint(error))
             }
             Self::Rejected(error) => {
                 let cause = error
@@ -298,6 +308,7 @@ impl Failure {
                     Some("28000") => {
                         "check the target's `user`, `sslmode` and `sslcert` against the server's pg_hba.conf"
                     }
+                    // tokio-postgres does not expose the kind of its own errors.
                     None if cause == "password missing" => {
                         "set `password` in the target, or add a line to ~/.pgpass"
                     }

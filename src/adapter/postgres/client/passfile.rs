@@ -27,7 +27,10 @@ pub fn find(file: &str, wanted: [&str; 4]) -> Option<String> {
             for wanted in wanted {
                 let is_wildcard = rest.starts_with("*:");
                 let (field, after) = first_field(rest);
-                rest = after.filter(|_| is_wildcard || field == wanted)?;
+                if !is_wildcard && field != wanted {
+                    return None;
+                }
+                rest = after?;
             }
             Some(first_field(rest).0)
         })

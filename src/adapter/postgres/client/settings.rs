@@ -67,10 +67,8 @@ impl Settings {
         let required = |key, variable| {
             find(key, variable).map_or_else(|| credentials.required(key).map(Into::into), Ok)
         };
-        let (user, database): (String, String) = (
-            required("user", "PGUSER")?,
-            required("database", "PGDATABASE")?,
-        );
+        let user: String = required("user", "PGUSER")?;
+        let database: String = required("database", "PGDATABASE")?;
         let port = match (credentials.parsed("port")?, environment("PGPORT")) {
             (Some(port), _) => port,
             (None, Some(text)) => text
@@ -84,9 +82,10 @@ impl Settings {
         let path = environment("PGPASSFILE")
             .map(PathBuf::from)
             .or_else(|| Some(home?.join(".pgpass")));
-        let passwords = path
-            .filter(|_| password.is_none())
-            .map_or(Ok(String::new()), |path| passfile::read(&path));
+        let passwords = match path {
+            Some(path) if password.is_none() => passfile::read(&path),
+            _ => Ok(String::new()),
+        };
         let host = |name: &str| {
             let alias = if SOCKET_FOLDERS.contains(&name) {
                 "localhost"

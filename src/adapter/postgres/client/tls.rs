@@ -49,23 +49,13 @@ impl Tls {
         let given = |key, variable| lookup(credentials, key, environment, variable);
         let uses_system_roots =
             given("sslrootcert", "PGSSLROOTCERT").is_some_and(|path| path == "system");
-        let mode = match given("sslmode", "PGSSLMODE") {
-            Some(name) => name.parse().map_err(|_| {
-                let known = Mode::VARIANTS.join(", ");
-                fault("sslmode", format!("`{name}` is not a valid `sslmode`"))
-                    .hint(format!("use one of {known}"))
-            })?,
-            None if uses_system_roots => Mode::VerifyFull,
-            None => Mode::Prefer,
-        };
-        if uses_system_roots && mode != Mode::VerifyFull {
-            return Err(fault(
-                "sslmode",
-                "`sslrootcert: system` needs `sslmode: verify-full`".into(),
-            ));
-        }
+        let mode = ssl_mode(given("sslmode", "PGSSLMODE"), uses_system_roots)
+            .map_err(|error| error.at(credentials.place_of("sslmode")))?;
         // A file that is named must be readable; one in the usual place may be absent.
         let file = |key, variable, usual| {
+            if mode == Mode::Disable {
+                return None;
+            }
             let usual = || {
                 Some(
                     PathBuf::from(environment("HOME")?)
@@ -73,10 +63,9 @@ impl Tls {
                         .join(usual),
                 )
             };
-            let path = given(key, variable)
+            given(key, variable)
                 .map(PathBuf::from)
-                .or_else(|| usual().filter(|path| path.exists()));
-            path.filter(|_| mode != Mode::Disable)
+                .or_else(|| usual().filter(|path| path.exists()))
         };
 
         let roots = match file("sslrootcert", "PGSSLROOTCERT", "root.crt") {
@@ -139,6 +128,23 @@ impl Tls {
     }
 }
 
+fn ssl_mode(name: Option<String>, uses_system_roots: bool) -> Result<Mode> {
+    let mode = match name {
+        Some(name) => name.parse().map_err(|_| {
+            Diagnostic::project(format!("`{name}` is not a valid `sslmode`"))
+                .hint(format!("use one of {}", Mode::VARIANTS.join(", ")))
+        })?,
+        None if uses_system_roots => Mode::VerifyFull,
+        None => Mode::Prefer,
+    };
+    if uses_system_roots && mode != Mode::VerifyFull {
+        return Err(Diagnostic::project(
+            "`sslrootcert: system` needs `sslmode: verify-full`",
+        ));
+    }
+    Ok(mode)
+}
+
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
     match CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>) {
         Ok(found) if found.is_empty() => {
@@ -185,10 +191,11 @@ fn common_name_matches(certificate: &TbsCertificate, host: &ServerName) -> bool 
                 ServerName::IpAddress(_) => matches!(name, GeneralName::IpAddress(_)),
                 _ => matches!(name, GeneralName::DnsName(_)),
             });
+    if has_alternative {
+        return false;
+    }
     let mut attributes = certificate.subject.0.iter().flat_map(|part| part.0.iter());
-    let common_name = attributes
-        .find(|attribute| attribute.oid == COMMON_NAME)
-        .filter(|_| !has_alternative);
+    let common_name = attributes.find(|attribute| attribute.oid == COMMON_NAME);
     common_name
         .map(|name| name.value.value())
         .is_some_and(|name| match name.strip_prefix(b"*.") {

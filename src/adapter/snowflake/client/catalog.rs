@@ -43,11 +43,9 @@ pub fn listed(database: &str, schema: &str, reply: &Reply) -> Vec<Listed> {
             "MATERIALIZED VIEW" => RelationKind::MaterializedView,
             _ => RelationKind::Other,
         };
-        let size = |name| {
-            cell(name)
-                .filter(|_| kind != RelationKind::View)?
-                .parse()
-                .ok()
+        let size = |name| match kind {
+            RelationKind::View => None,
+            _ => cell(name)?.parse().ok(),
         };
         let relation = Relation::new(database, schema, cell("name")?);
         Some(Listed {

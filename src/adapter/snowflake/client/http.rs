@@ -56,10 +56,12 @@ pub struct Failure {
 
 impl From<reqwest::Error> for Failure {
     fn from(error: reqwest::Error) -> Self {
-        let fate = match () {
-            () if error.is_builder() => Fate::Rejected,
-            () if error.is_connect() => Fate::NotSent,
-            () => Fate::Unknown,
+        let fate = if error.is_builder() {
+            Fate::Rejected
+        } else if error.is_connect() {
+            Fate::NotSent
+        } else {
+            Fate::Unknown
         };
         // An address may hold a signature or a token.
         Self {

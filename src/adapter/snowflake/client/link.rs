@@ -263,17 +263,11 @@ impl Link {
                     fate: Fate::Unknown,
                     cause: cause.clone(),
                 };
-                let inquiry = Statement {
-                    sql: &format!("select 1 as {INQUIRY_COLUMN}"),
-                    ..Default::default()
-                };
-                let answer =
-                    http::persistently(async || self.post(&inquiry, backoff.retries).await).await;
-                let answer = answer.map_err(|_| unknown())?;
-                if answer.has_code(&SESSION_GONE) {
-                    return Err(unknown());
-                }
-                if answer.data["rowtype"][0]["name"] != INQUIRY_COLUMN {
+                let recorded = self.recorded_answer(backoff.retries).await;
+                if let Some(answer) = recorded.map_err(|_| unknown())? {
+                    if answer.has_code(&SESSION_GONE) {
+                        return Err(unknown());
+                    }
                     return Ok(answer);
                 }
                 // Only a write that was turned away, and of which Snowflake has no record, is safe to send again.
@@ -286,6 +280,18 @@ impl Link {
                 return Ok(errors::as_if_aborted());
             }
         }
+    }
+
+    /// Asks Snowflake for its answer to the current request, whose first answer was lost. `None` if it
+    /// has no record of the request.
+    async fn recorded_answer(&self, retries: u32) -> Result<Option<Envelope>, Failure> {
+        let inquiry = Statement {
+            sql: &format!("select 1 as {INQUIRY_COLUMN}"),
+            ..Default::default()
+        };
+        let answer = http::persistently(async || self.post(&inquiry, retries).await).await?;
+        let inquiry_ran = answer.data["rowtype"][0]["name"] == INQUIRY_COLUMN;
+        Ok((!inquiry_ran).then_some(answer))
     }
 
     async fn post(&self, statement: &Statement<'_>, retries: u32) -> Result<Envelope, Failure> {

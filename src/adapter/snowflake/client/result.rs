@@ -260,12 +260,8 @@ fn plain_text(raw: &str, kind: ValueKind, zone: &TimeZone) -> Option<String> {
     let print = |time: DateTime, format| time.strftime(format).to_string();
     const FULL: &str = "%Y-%m-%d %H:%M:%S%.f";
     Some(match kind {
-        ValueKind::Boolean => if raw == "1" || raw.eq_ignore_ascii_case("true") {
-            "t"
-        } else {
-            "f"
-        }
-        .into(),
+        ValueKind::Boolean if raw == "1" || raw.eq_ignore_ascii_case("true") => "t".into(),
+        ValueKind::Boolean => "f".into(),
         ValueKind::Float if raw.ends_with("inf") => raw.replace("inf", "Infinity"),
         ValueKind::Date => {
             let days: i32 = raw.parse().ok()?;

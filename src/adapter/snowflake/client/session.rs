@@ -295,7 +295,8 @@ impl Driver for Connection {
             return self.undo_changes();
         }
         self.link.start_afresh();
-        (self.changes, self.temporaries) = Default::default();
+        self.changes.clear();
+        self.temporaries = Temporaries::default();
         Ok(())
     }
 

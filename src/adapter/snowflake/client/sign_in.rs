@@ -119,7 +119,17 @@ async fn attempt(account: &Account, remembered: &mut Remembered) -> Result<Envel
     };
     let mut body = login_body(account, proof);
     body["data"]["SESSION_PARAMETERS"] = parameters.into();
+    let answer = log_in(account, body).await?;
+    if !answer.success || answer.text("token").is_none() {
+        return Err(refusal(account, &answer));
+    }
+    remembered.identity = answer.text("idToken").map(str::to_owned).or(identity);
+    remembered.second_factor = answer.text("mfaToken").map(str::to_owned).or(second_factor);
+    Ok(answer)
+}
 
+/// Sends the login request, and then a push to the second factor if Snowflake asks for one.
+async fn log_in(account: &Account, mut body: Value) -> Result<Envelope> {
     let place = [
         ("databaseName", "database"),
         ("schemaName", "schema"),
@@ -156,11 +166,6 @@ async fn attempt(account: &Account, remembered: &mut Remembered) -> Result<Envel
             answer = reach(account, || login(&last)).await?;
         }
     }
-    if !answer.success || answer.text("token").is_none() {
-        return Err(refusal(account, &answer));
-    }
-    remembered.identity = answer.text("idToken").map(str::to_owned).or(identity);
-    remembered.second_factor = answer.text("mfaToken").map(str::to_owned).or(second_factor);
     Ok(answer)
 }
 

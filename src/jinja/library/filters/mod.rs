@@ -43,28 +43,19 @@ pub fn filter(name: &str, value: &Value, args: &Args) -> Result<Value> {
             let is_key = value
                 .as_dict()
                 .is_some_and(|dict| dict.get_str(name).is_some());
-            Some(
-                value
-                    .attribute(name)
-                    .filter(|_| !is_key)
-                    .unwrap_or_else(|| Value::undefined(name)),
-            )
+            let attribute = if is_key { None } else { value.attribute(name) };
+            Some(attribute.unwrap_or_else(|| Value::undefined(name)))
         }
         _ => None,
     };
-    limits::touch(
-        value
-            .as_str()
-            .filter(|_| result.is_none())
-            .map_or(0, str::len),
-    );
-    let families = [text::filter, sequences::filter, numbers::filter];
-    let from_family = || {
-        families
-            .iter()
-            .find_map(|family| family(name, value, args).transpose())
-    };
-    result.map(Ok).or_else(from_family).unwrap_or_else(|| {
-        Err(Diagnostic::project(format!("there is no filter named `{name}`")).suggest(name, NAMES))
-    })
+    if let Some(result) = result {
+        return Ok(result);
+    }
+    limits::touch(value.as_str().map_or(0, str::len));
+    for family in [text::filter, sequences::filter, numbers::filter] {
+        if let Some(result) = family(name, value, args)? {
+            return Ok(result);
+        }
+    }
+    Err(Diagnostic::project(format!("there is no filter named `{name}`")).suggest(name, NAMES))
 }

@@ -49,48 +49,11 @@ pub fn filter(name: &str, value: &Value, args: &Args) -> Result<Option<Value>> {
                 args.given(2, "attribute"),
                 args.flag(1, "case_sensitive", false),
             )?;
-            Value::list(
-                Value::sort_by_keys(keyed, args.flag(0, "reverse", false))?
-                    .into_iter()
-                    .map(|(_, item)| item),
-            )
+            sorted(keyed, args.flag(0, "reverse", false))?
         }
-        "unique" => {
-            let (seen, mut firsts) = (Dict::default(), Vec::new());
-            for (key, item) in keyed(
-                value,
-                args.given(1, "attribute"),
-                args.flag(0, "case_sensitive", false),
-            )? {
-                if seen.get(&key).is_none() {
-                    seen.insert(key.hashable()?, Value::None);
-                    firsts.push(item);
-                }
-            }
-            Generator::of(firsts)
-        }
-        "min" | "max" => {
-            let beats = Some(if name == "min" {
-                Ordering::Less
-            } else {
-                Ordering::Greater
-            });
-            let mut best: Option<(Value, Value)> = None;
-            for next in keyed(
-                value,
-                args.given(1, "attribute"),
-                args.flag(0, "case_sensitive", false),
-            )? {
-                if best
-                    .as_ref()
-                    .map_or(Ok(beats), |best| next.0.order(&best.0))?
-                    == beats
-                {
-                    best = Some(next);
-                }
-            }
-            or_undefined(best.map(|(_, item)| item))
-        }
+        "unique" => Generator::of(unique(value, args)?),
+        "min" => or_undefined(extreme(value, Ordering::Less, args)?),
+        "max" => or_undefined(extreme(value, Ordering::Greater, args)?),
         "items" if value.is_undefined() => Generator::of(Vec::new()),
         "items" => Generator::of(pairs(name, value)?),
         "dictsort" => {
@@ -102,16 +65,47 @@ pub fn filter(name: &str, value: &Value, args: &Args) -> Result<Option<Value>> {
                 Some(&part),
                 args.flag(0, "case_sensitive", false),
             )?;
-            Value::list(
-                Value::sort_by_keys(keyed, args.flag(2, "reverse", false))?
-                    .into_iter()
-                    .map(|(_, pair)| pair),
-            )
+            sorted(keyed, args.flag(2, "reverse", false))?
         }
         "groupby" => group_by(value, args)?,
         "batch" | "slice" => Generator::of(cut(name, value.iterate()?, args)?),
         _ => return Ok(None),
     }))
+}
+
+fn sorted(keyed: Vec<(Value, Value)>, reverse: bool) -> Result<Value> {
+    let sorted = Value::sort_by_keys(keyed, reverse)?;
+    Ok(Value::list(sorted.into_iter().map(|(_, item)| item)))
+}
+
+/// The first item with each key.
+fn unique(items: &Value, args: &Args) -> Result<Vec<Value>> {
+    let case_sensitive = args.flag(0, "case_sensitive", false);
+    let seen = Dict::default();
+    let mut firsts = Vec::new();
+    for (key, item) in keyed(items, args.given(1, "attribute"), case_sensitive)? {
+        if seen.get(&key).is_none() {
+            seen.insert(key.hashable()?, Value::None);
+            firsts.push(item);
+        }
+    }
+    Ok(firsts)
+}
+
+/// The first item with the least key, or with the greatest.
+fn extreme(items: &Value, wanted: Ordering, args: &Args) -> Result<Option<Value>> {
+    let case_sensitive = args.flag(0, "case_sensitive", false);
+    let mut best: Option<(Value, Value)> = None;
+    for (key, item) in keyed(items, args.given(1, "attribute"), case_sensitive)? {
+        let is_better = match &best {
+            Some((best_key, _)) => key.order(best_key)? == Some(wanted),
+            None => true,
+        };
+        if is_better {
+            best = Some((key, item));
+        }
+    }
+    Ok(best.map(|(_, item)| item))
 }
 
 fn pairs(filter: &str, mapping: &Value) -> Result<Vec<Value>> {
@@ -156,10 +150,10 @@ fn fields(items: &Value, path: Option<&Value>) -> Result<Vec<Value>> {
 }
 
 fn folded(key: Value, case_sensitive: bool) -> Value {
-    key.as_str()
-        .filter(|_| !case_sensitive)
-        .map(|text| text.to_lowercase().into())
-        .unwrap_or(key)
+    match key.as_str() {
+        Some(text) if !case_sensitive => text.to_lowercase().into(),
+        _ => key,
+    }
 }
 
 /// Each item after the key that it is compared by. Commas in the path make a key of several fields.

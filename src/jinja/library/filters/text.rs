@@ -37,31 +37,8 @@ pub fn filter(name: &str, value: &Value, args: &Args) -> Result<Option<Value>> {
         },
         "indent" => indent,
         "truncate" => truncate,
-        "escape" | "e" | "forceescape" => |text, _| {
-            let entities = [
-                ('&', "&amp;"),
-                ('<', "&lt;"),
-                ('>', "&gt;"),
-                ('\'', "&#39;"),
-                ('"', "&#34;"),
-            ];
-            Ok(entities.iter().fold(text.to_owned(), |text, (c, entity)| {
-                text.replace(*c, entity)
-            }))
-        },
-        "urlencode" => |text, _| {
-            let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_.-~/".contains(&byte);
-            Ok(text
-                .bytes()
-                .map(|b| {
-                    if is_plain(b) {
-                        char::from(b).into()
-                    } else {
-                        format!("%{b:02X}")
-                    }
-                })
-                .collect())
-        },
+        "escape" | "e" | "forceescape" => |text, _| Ok(escape_html(text)),
+        "urlencode" => |text, _| Ok(url_encode(text)),
         "wordcount" => {
             let text = value.to_string();
             let words = text
@@ -70,22 +47,7 @@ pub fn filter(name: &str, value: &Value, args: &Args) -> Result<Option<Value>> {
             return Ok(Some(words.count().into()));
         }
         "pprint" => return Ok(Some(value.repr().into())),
-        "tojson" => {
-            let indent = args
-                .given(0, "indent")
-                .map(|_| args.count_or(0, "indent", 0))
-                .transpose()?;
-            let text = json::dumps(
-                value,
-                json::Style {
-                    sort_keys: true,
-                    indent,
-                },
-            )?;
-            let escape =
-                |text: String, c: char| text.replace(c, &format!("\\u{:04x}", u32::from(c)));
-            return Ok(Some("<>&'".chars().fold(text, escape).into()));
-        }
+        "tojson" => return Ok(Some(html_safe_json(value, args)?.into())),
         _ => return Ok(None),
     };
     let changed = value.as_str().map_or_else(
@@ -93,6 +55,43 @@ pub fn filter(name: &str, value: &Value, args: &Args) -> Result<Option<Value>> {
         |text| change(text, args),
     )?;
     limits::text(changed.len()).map(|()| Some(changed.into()))
+}
+
+fn escape_html(text: &str) -> String {
+    text.replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;")
+        .replace('\'', "&#39;")
+        .replace('"', "&#34;")
+}
+
+fn url_encode(text: &str) -> String {
+    let mut encoded = String::new();
+    for byte in text.bytes() {
+        if byte.is_ascii_alphanumeric() || b"_.-~/".contains(&byte) {
+            encoded.push(char::from(byte));
+        } else {
+            encoded.push_str(&format!("%{byte:02X}"));
+        }
+    }
+    encoded
+}
+
+/// Unlike dbt's function of the same name, the `tojson` filter sorts keys and escapes HTML.
+fn html_safe_json(value: &Value, args: &Args) -> Result<String> {
+    let indent = match args.given(0, "indent") {
+        Some(_) => Some(args.count_or(0, "indent", 0)?),
+        None => None,
+    };
+    let text = json::dumps(
+        value,
+        json::Style {
+            sort_keys: true,
+            indent,
+        },
+    )?;
+    let escape = |text: String, c: char| text.replace(c, &format!("\\u{:04x}", u32::from(c)));
+    Ok("<>&'".chars().fold(text, escape))
 }
 
 fn indent(text: &str, args: &Args) -> Result<String> {
@@ -131,11 +130,10 @@ fn truncate(text: &str, args: &Args) -> Result<String> {
         .chars()
         .take(length.saturating_sub(end.chars().count()))
         .collect();
-    let whole_words = kept
-        .rsplit_once(' ')
-        .filter(|_| !args.flag(1, "killwords", false));
-    Ok(format!(
-        "{}{end}",
-        whole_words.map_or(&*kept, |(words, _)| words)
-    ))
+    Ok(match kept.rsplit_once(' ') {
+        Some((whole_words, _)) if !args.flag(1, "killwords", false) => {
+            format!("{whole_words}{end}")
+        }
+        _ => format!("{kept}{end}"),
+    })
 }

@@ -165,24 +165,13 @@ pub fn of_dict(dict: &Dict, name: &str, args: &Args) -> Result<Option<Value>> {
 
 pub fn of_set(set: &Dict, name: &str, args: &Args) -> Result<Option<Value>> {
     let this = Value::Set(set.clone());
-    let others = || {
-        args.positional
-            .iter()
-            .map(|other| Value::set(other.iterate()?))
-            .collect::<Result<Vec<_>>>()
-    };
+    let others = || arguments_as_sets(args);
     let other = || Value::set(args.required(0, "other")?.iterate()?);
     let has = |set: &Value, member: &Value| set.contains(member).unwrap_or(false);
     let kept = |from: &Value, keep: &dyn Fn(&Value) -> bool| {
         Ok(from.iterate()?.into_iter().filter(keep).collect())
     };
-    let added = || {
-        others()?
-            .iter()
-            .map(Value::iterate)
-            .collect::<Result<Vec<_>>>()
-            .map(|lists| lists.concat())
-    };
+    let added = || members_of_arguments(args);
     let members: Result<Vec<Value>> = match name {
         "copy" | "union" => Ok([this.iterate()?, added()?].concat()),
         "intersection" => {
@@ -222,25 +211,46 @@ pub fn of_set(set: &Dict, name: &str, args: &Args) -> Result<Option<Value>> {
                 .pop()
                 .map_or_else(|| fail("the set is empty"), |(member, _)| Ok(Some(member)));
         }
-        _ => {
-            match name {
-                "add" => set.insert(
-                    args.required(0, "element")?.clone().hashable()?,
-                    Value::None,
-                ),
-                "update" => added()?
-                    .into_iter()
-                    .for_each(|member| set.insert(member, Value::None)),
-                "discard" => drop(set.remove(args.required(0, "element")?)),
-                "remove" if set.remove(args.required(0, "element")?).is_some() => {}
-                "remove" => return fail("`remove` did not find the value in the set"),
-                "clear" => set.clear(),
-                _ => return Ok(None),
-            }
-            return limits::holds(set.len()).map(|()| Some(Value::None));
-        }
+        _ => return change_set(set, name, args),
     };
     Value::set(members?).map(Some)
+}
+
+/// The methods that change a set in place and return `None`.
+fn change_set(set: &Dict, name: &str, args: &Args) -> Result<Option<Value>> {
+    match name {
+        "add" => set.insert(
+            args.required(0, "element")?.clone().hashable()?,
+            Value::None,
+        ),
+        "update" => {
+            for member in members_of_arguments(args)? {
+                set.insert(member, Value::None);
+            }
+        }
+        "discard" => drop(set.remove(args.required(0, "element")?)),
+        "remove" if set.remove(args.required(0, "element")?).is_some() => {}
+        "remove" => return fail("`remove` did not find the value in the set"),
+        "clear" => set.clear(),
+        _ => return Ok(None),
+    }
+    limits::holds(set.len())?;
+    Ok(Some(Value::None))
+}
+
+fn arguments_as_sets(args: &Args) -> Result<Vec<Value>> {
+    args.positional
+        .iter()
+        .map(|other| Value::set(other.iterate()?))
+        .collect()
+}
+
+fn members_of_arguments(args: &Args) -> Result<Vec<Value>> {
+    let mut members = Vec::new();
+    for set in arguments_as_sets(args)? {
+        members.extend(set.iterate()?);
+    }
+    Ok(members)
 }
 
 pub fn pair(item: &Value) -> Result<(Value, Value)> {

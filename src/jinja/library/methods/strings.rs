@@ -47,15 +47,17 @@ pub fn call(text: &str, name: &str, args: &Args) -> Result<Option<Value>> {
         "replace" => replace(text, args.text(0, "old")?, args.text(1, "new")?, args)?.into(),
         "split" | "rsplit" => split(text, name == "rsplit", args)?,
         "splitlines" => pieces(lines(text, args.flag(0, "keepends", false)).into_iter())?,
-        "partition" | "rpartition" => {
+        "partition" => {
             let separator = args.text(0, "sep")?;
-            match if name == "partition" {
-                text.split_once(separator)
-            } else {
-                text.rsplit_once(separator)
-            } {
+            match text.split_once(separator) {
                 Some((before, after)) => Value::tuple([before, separator, after]),
-                None if name == "partition" => Value::tuple([text, "", ""]),
+                None => Value::tuple([text, "", ""]),
+            }
+        }
+        "rpartition" => {
+            let separator = args.text(0, "sep")?;
+            match text.rsplit_once(separator) {
+                Some((before, after)) => Value::tuple([before, separator, after]),
                 None => Value::tuple(["", "", text]),
             }
         }
@@ -203,34 +205,39 @@ fn split(text: &str, from_right: bool, args: &Args) -> Result<Value> {
         Some("") => return fail("cannot split on an empty separator"),
         Some(separator) if from_right => text.rsplitn(most, separator).collect(),
         Some(separator) => return pieces(text.splitn(most, separator)),
-        None => {
-            let (mut rest, mut words) = (text, Vec::new());
-            loop {
-                rest = if from_right {
-                    rest.trim_end()
-                } else {
-                    rest.trim_start()
-                };
-                let cut = if from_right {
-                    rest.rsplit_once(char::is_whitespace)
-                        .map(|(before, word)| (word, before))
-                } else {
-                    rest.split_once(char::is_whitespace)
-                };
-                let Some((word, remainder)) = cut.filter(|_| words.len() + 1 < most) else {
-                    break;
-                };
-                words.push(word);
-                rest = remainder;
-            }
-            words.extend(Some(rest).filter(|rest| !rest.is_empty()));
-            words
-        }
+        None => split_on_whitespace(text, from_right, most),
     };
     if from_right {
         parts.reverse();
     }
     pieces(parts.into_iter())
+}
+
+/// At most `max_parts` words, from the right end if `from_right`. The last holds the rest of the text.
+fn split_on_whitespace(text: &str, from_right: bool, max_parts: usize) -> Vec<&str> {
+    let mut rest = text;
+    let mut words = Vec::new();
+    loop {
+        let cut = if from_right {
+            rest = rest.trim_end();
+            rest.rsplit_once(char::is_whitespace)
+                .map(|(before, word)| (word, before))
+        } else {
+            rest = rest.trim_start();
+            rest.split_once(char::is_whitespace)
+        };
+        match cut {
+            Some((word, remainder)) if words.len() + 1 < max_parts => {
+                words.push(word);
+                rest = remainder;
+            }
+            _ => break,
+        }
+    }
+    if !rest.is_empty() {
+        words.push(rest);
+    }
+    words
 }
 
 fn search(text: &str, method: &str, args: &Args) -> Result<Value> {

@@ -54,9 +54,9 @@ pub(super) fn time_from(args: &Args, first: usize, base: civil::Time) -> Result<
 }
 
 fn part<T: TryFrom<i64>>(args: &Args, index: usize, name: &str, default: Option<T>) -> Result<T> {
-    match default.filter(|_| args.get(index, name).is_none()) {
-        Some(default) => Ok(default),
-        None => T::try_from(args.int(index, name)?)
+    match default {
+        Some(default) if args.get(index, name).is_none() => Ok(default),
+        _ => T::try_from(args.int(index, name)?)
             .or_else(|_| fail(format!("the {name} is out of range"))),
     }
 }

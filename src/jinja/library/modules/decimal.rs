@@ -76,10 +76,8 @@ impl Object for Decimal {
         if places >= 0 && exponent >= -6 {
             return self.0.to_plain_string();
         }
-        let (sign, (first, rest)) = (
-            if self.0 < BigDecimal::zero() { "-" } else { "" },
-            digits.split_at(1),
-        );
+        let sign = if self.0 < BigDecimal::zero() { "-" } else { "" };
+        let (first, rest) = digits.split_at(1);
         format!(
             "{sign}{first}{}{rest}E{exponent:+}",
             if rest.is_empty() { "" } else { "." }

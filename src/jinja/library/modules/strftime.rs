@@ -12,12 +12,12 @@ use crate::jinja::limits;
 fn respelled(format: &str, replacement: impl Fn(char) -> Option<String>) -> String {
     let (mut out, mut chars) = (String::new(), format.chars());
     while let Some(c) = chars.next() {
-        match chars.clone().next().filter(|_| c == '%') {
-            Some(field) => {
-                chars.next();
-                out.push_str(&replacement(field).unwrap_or_else(|| format!("%{field}")));
-            }
-            None => out.push(c),
+        if c == '%'
+            && let Some(field) = chars.next()
+        {
+            out.push_str(&replacement(field).unwrap_or_else(|| format!("%{field}")));
+        } else {
+            out.push(c);
         }
     }
     out
@@ -51,10 +51,10 @@ pub fn format(time: &DateTime, format: &str) -> Result<String> {
 
 pub fn parse(text: &str, format: &str) -> Result<DateTime> {
     // Python's `%z` also takes `Z` and an offset with a colon.
-    let in_utc = text
-        .strip_suffix('Z')
-        .filter(|_| format.ends_with("%z"))
-        .map(|wall| format!("{wall}+0000"));
+    let in_utc = match text.strip_suffix('Z') {
+        Some(wall) if format.ends_with("%z") => Some(format!("{wall}+0000")),
+        _ => None,
+    };
     let attempt = |offset: &str| {
         let format = respelled(format, |field| (field == 'z').then(|| offset.to_owned()));
         BrokenDownTime::parse(

@@ -75,12 +75,12 @@ impl Zone {
 
     pub fn offset(&self) -> Offset {
         let exact = self.rules.to_offset(self.when);
-        let is_named = self.rules.iana_name().is_some();
-        exact
-            .round(jiff::Unit::Minute)
-            .ok()
-            .filter(|_| is_named)
-            .unwrap_or(exact)
+        // pytz rounds the offsets of named zones to whole minutes.
+        if self.rules.iana_name().is_some() {
+            exact.round(jiff::Unit::Minute).unwrap_or(exact)
+        } else {
+            exact
+        }
     }
 
     pub fn abbreviation(&self) -> String {

@@ -50,11 +50,9 @@ pub fn help(area: Rect, app: &App) -> Dialog {
     };
     let mut stacks = vec![Vec::new(); columns];
     for lines in TABLE.iter().map(group) {
-        stacks
-            .iter_mut()
-            .min_by_key(|stack| stack.len())
-            .into_iter()
-            .for_each(|shortest| shortest.extend(lines.clone()));
+        if let Some(shortest) = stacks.iter_mut().min_by_key(|stack| stack.len()) {
+            shortest.extend(lines);
+        }
     }
     for at in 0..stacks.iter().map(Vec::len).max().unwrap_or(1) - 1 {
         let cells = stacks.iter().map(|stack| {

@@ -11,7 +11,7 @@ use super::{Dialog, MOST_LISTED};
 use crate::tui::action::Action;
 use crate::tui::state::{App, Gate, Hit, Layer, PlanDialog, Scroll};
 use crate::tui::theme::Role;
-use crate::tui::work::{Item, Lane, Request};
+use crate::tui::work::{Item, Lane, Proposal, Request};
 use crate::words::{count, elapsed};
 
 /// A box for a write: its name, and the target in its own colour.
@@ -52,23 +52,11 @@ pub fn draw(
     body.row(Line::default());
     match &plan.proposal {
         None => {}
-        Some(Err(error)) => _ = body.error(error),
+        Some(Err(error)) => {
+            body.error(error);
+        }
         Some(Ok(proposal)) => {
-            for (at, text) in proposal.lines.iter().enumerate() {
-                match (at, text.strip_prefix("note: ")) {
-                    (0, _) => body.prose(Role::Strong, 0, text),
-                    (_, Some(note)) => body.notes(0, [&note.to_owned()]),
-                    _ => body.prose(
-                        if text.trim_start().starts_with("DELETE") {
-                            Role::Warning
-                        } else {
-                            Role::Text
-                        },
-                        0,
-                        text,
-                    ),
-                };
-            }
+            write_summary(body, &proposal.lines);
             if proposal.lines.is_empty() || !plan.choices().is_empty() {
                 write_items(
                     body.gap(),
@@ -77,54 +65,70 @@ pub fn draw(
                     proposal.lines.is_empty(),
                 );
             }
-            body.gap();
-            proposal
-                .notes
-                .iter()
-                .for_each(|note| _ = body.text(muted(note)));
-            let changed = app
-                .site
-                .as_ref()
-                .and_then(|site| site.checkout.as_ref())
-                .map_or(0, |checkout| checkout.changed);
-            if changed > 0 && !matches!(proposal.request, Request::Undo { .. }) {
-                body.text(line(
-                    Role::Warning,
-                    format!("The project has {}.", count(changed, "uncommitted file")),
-                ));
-            }
-            let mut command = Page::new(body.width);
-            command.command(0, &super::super::command_text(app, &proposal.commands));
-            // A long selection would push the plan itself out of view.
-            let place = if command.lines.len() <= 3 {
-                &mut dialog.foot
-            } else {
-                &mut dialog.body
-            };
-            place.lines.append(&mut command.lines);
+            write_notes(body.gap(), app, proposal);
+            write_command(&mut dialog, app, proposal);
         }
     }
     if plan.proposal.is_some() {
         dialog.body.gap();
         dialog.foot.gap();
     }
+    dialog.foot.text(gate_prompt(app, plan, gate));
+    let (scroll, _, foot) = dialog.draw(canvas, area, layer.scroll);
+    if gate == Gate::Key {
+        draw_buttons(canvas, foot, app, plan);
+    }
+    scroll
+}
+
+fn write_summary(page: &mut Page, lines: &[String]) {
+    for (at, text) in lines.iter().enumerate() {
+        if at == 0 {
+            page.prose(Role::Strong, 0, text);
+        } else if let Some(note) = text.strip_prefix("note: ") {
+            page.notes(0, [&note.to_owned()]);
+        } else if text.trim_start().starts_with("DELETE") {
+            page.prose(Role::Warning, 0, text);
+        } else {
+            page.prose(Role::Text, 0, text);
+        }
+    }
+}
+
+fn write_notes(page: &mut Page, app: &App, proposal: &Proposal) {
+    for note in &proposal.notes {
+        page.text(muted(note));
+    }
+    let checkout = app.site.as_ref().and_then(|site| site.checkout.as_ref());
+    let changed = checkout.map_or(0, |checkout| checkout.changed);
+    if changed > 0 && !matches!(proposal.request, Request::Undo { .. }) {
+        let warning = format!("The project has {}.", count(changed, "uncommitted file"));
+        page.text(line(Role::Warning, warning));
+    }
+}
+
+fn write_command(dialog: &mut Dialog, app: &App, proposal: &Proposal) {
+    let mut command = Page::new(dialog.body.width);
+    command.command(0, &super::super::command_text(app, &proposal.commands));
+    // A long command scrolls with the body, since in the foot it would push the plan out of view.
+    let page = if command.lines.len() <= 3 {
+        &mut dialog.foot
+    } else {
+        &mut dialog.body
+    };
+    page.lines.append(&mut command.lines);
+}
+
+/// Says what the user must do, or wait for, before the write can start.
+fn gate_prompt(app: &App, plan: &PlanDialog, gate: Gate) -> Line {
     let subject = plan.ready().map_or("", |proposal| &proposal.subject);
     let seconds = app
         .jobs
         .started(Lane::Plan)
         .map_or(0.0, |started| app.seconds_since(started));
-    dialog.foot.text(match gate {
-        Gate::Planning => spinner(app).then(
-            Role::Muted,
-            format!(
-                "planning{}",
-                if seconds < 1.0 {
-                    String::new()
-                } else {
-                    format!(", {}", elapsed(seconds))
-                }
-            ),
-        ),
+    match gate {
+        Gate::Planning if seconds < 1.0 => spinner(app).then(Role::Muted, "planning"),
+        Gate::Planning => spinner(app).then(Role::Muted, format!("planning, {}", elapsed(seconds))),
         Gate::Closed => hint(app, Action::Back, "closes this; nothing is written"),
         Gate::Locked => line(Role::Warning, "This production target is locked.  ").and(hint(
             app,
@@ -146,30 +150,29 @@ pub fn draw(
                 .then(Role::Key, "▏")
         }
         Gate::Key => Line::default(),
-    });
-    let (scroll, _, foot) = dialog.draw(canvas, area, layer.scroll);
-    if gate == Gate::Key {
-        let button = |label: String, is_focused| {
-            if is_focused {
-                line(Role::Target, format!("▸ {label}  "))
-            } else {
-                plain(format!("[ {label} ]"))
-            }
-        };
-        let last = row(foot, usize::from(foot.height).saturating_sub(1));
-        let rest = canvas.button(
-            last,
-            &button("Cancel".into(), !plan.is_on_go),
-            Hit::Action(Action::Back),
-        );
-        let go = format!("Go on ({})", app.keymap().shown(Action::Confirm));
-        canvas.button(
-            after(rest, 3),
-            &button(go, plan.is_on_go),
-            Hit::Action(Action::Confirm),
-        );
     }
-    scroll
+}
+
+fn draw_buttons(canvas: &mut Canvas, foot: Rect, app: &App, plan: &PlanDialog) {
+    let button = |label: String, is_focused| {
+        if is_focused {
+            line(Role::Target, format!("▸ {label}  "))
+        } else {
+            plain(format!("[ {label} ]"))
+        }
+    };
+    let last = row(foot, usize::from(foot.height).saturating_sub(1));
+    let rest = canvas.button(
+        last,
+        &button("Cancel".into(), !plan.is_on_go),
+        Hit::Action(Action::Back),
+    );
+    let go = format!("Go on ({})", app.keymap().shown(Action::Confirm));
+    canvas.button(
+        after(rest, 3),
+        &button(go, plan.is_on_go),
+        Hit::Action(Action::Confirm),
+    );
 }
 
 /// With `has_all` false, only those that can be ticked.

@@ -18,15 +18,19 @@ const STATUS: usize = 11;
 
 pub fn write(area: Rect, app: &App, write: &Write, cursor: usize) -> Dialog {
     let mut dialog = super::plan::framed(area, app, &write.request);
-    let took = elapsed(
-        write
-            .ended
-            .unwrap_or(app.now)
-            .duration_since(write.started)
-            .as_secs_f64()
-            .max(0.0),
-    );
-    dialog.aside = match write.ended {
+    dialog.aside = outcome(app, write);
+    let body = dialog.body.row(Line::default());
+    write_models(body, app, write);
+    write_output(body, write);
+    write_choices(&mut dialog.foot, app, write, cursor);
+    dialog
+}
+
+/// How far the write has come, or how it ended.
+fn outcome(app: &App, write: &Write) -> Line {
+    let end = write.ended.unwrap_or(app.now);
+    let took = elapsed(end.duration_since(write.started).as_secs_f64().max(0.0));
+    match write.ended {
         None if write.is_cancelling => line(Role::Warning, "cancelling on the server"),
         None => muted(format!(
             "{} of {} done · {took}",
@@ -38,9 +42,11 @@ pub fn write(area: Rect, app: &App, write: &Write, cursor: usize) -> Dialog {
         }
         Some(_) if write.has_failed() => line(Role::Bad, format!("stopped after {took}")),
         Some(_) => line(Role::Good, format!("done in {took}")),
-    };
+    }
+}
 
-    let body = dialog.body.row(Line::default());
+/// A row for each model, with its progress or its result.
+fn write_models(body: &mut Page, app: &App, write: &Write) {
     // Of very many, only those that run or have failed.
     let is_listed = |(_, row): &(&String, &WriteRow)| {
         write.rows.len() <= MOST_LISTED
@@ -92,10 +98,13 @@ pub fn write(area: Rect, app: &App, write: &Write, cursor: usize) -> Dialog {
             None => write_progress(body, app, name, row),
         }
     }
-    write
-        .error
-        .iter()
-        .for_each(|error| _ = body.gap().error(error));
+}
+
+/// The write's own error and notes, and what dbt and the hooks printed.
+fn write_output(body: &mut Page, write: &Write) {
+    if let Some(error) = &write.error {
+        body.gap().error(error);
+    }
     if !write.notes.is_empty() {
         body.gap().notes(0, &write.notes);
     }
@@ -108,8 +117,11 @@ pub fn write(area: Rect, app: &App, write: &Write, cursor: usize) -> Dialog {
         body.focus = body.lines.len().checked_sub(1);
     }
     body.gap();
+}
 
-    let (foot, ways) = (&mut dialog.foot, write.ways_on());
+/// The question about a lock, else the options after a failure, else the command.
+fn write_choices(foot: &mut Page, app: &App, write: &Write, cursor: usize) {
+    let ways = write.ways_on();
     let choices: Vec<_> = match write.lock_waits.front() {
         Some(wait) => {
             foot.text(line(
@@ -138,7 +150,6 @@ pub fn write(area: Rect, app: &App, write: &Write, cursor: usize) -> Dialog {
         let pointer = foot.choice(cursor);
         foot.row(pointer.and(plain(name).left(28)).then(Role::Muted, detail));
     }
-    dialog
 }
 
 fn write_progress(page: &mut Page, app: &App, name: Line, row: &WriteRow) {

@@ -9,11 +9,15 @@ use crate::tui::theme::Role;
 use crate::tui::work::{Reading, Topic};
 
 pub fn write(page: &mut Page, subject: &Subject) {
-    let (node, id, project) = (
-        subject.node,
-        subject.row.model.id,
-        subject.workspace.project(),
-    );
+    write_settings(page, subject);
+    if let Some(error) = &subject.node.error {
+        page.gap().error(error);
+    }
+    write_about(page, subject);
+    write_columns(page, subject);
+}
+
+fn write_settings(page: &mut Page, subject: &Subject) {
     // A long path loses its folders, and not its line.
     let room = page.width / 3;
     let place = |origin: &Origin| match origin.place_text() {
@@ -24,7 +28,7 @@ pub fn write(page: &mut Page, subject: &Subject) {
         text => muted(text),
     };
     let mut rows = Vec::new();
-    let entries = config(subject.workspace, id).config;
+    let entries = config(subject.workspace, subject.row.model.id).config;
     for entry in &entries {
         rows.push(vec![
             line(Role::Strong, &entry.name),
@@ -42,15 +46,16 @@ pub fn write(page: &mut Page, subject: &Subject) {
     // A value that the table had to cut is given again in full.
     for entry in entries
         .iter()
-        .filter(|entry| entry.set.value_text().chars().count() > page.width / 3)
-        .collect::<Vec<_>>()
+        .filter(|entry| entry.set.value_text().chars().count() > room)
     {
         page.heading(&entry.name, "")
             .prose(Role::String, 2, &entry.set.value_text());
     }
-    if let Some(error) = &node.error {
-        page.gap().error(error);
-    }
+}
+
+fn write_about(page: &mut Page, subject: &Subject) {
+    let node = subject.node;
+    let project = subject.workspace.project();
 
     page.heading("About", "");
     page.prose(Role::Text, 2, node.description.trim());
@@ -60,7 +65,7 @@ pub fn write(page: &mut Page, subject: &Subject) {
         .and_then(|meta| meta.get("owner"))
         .or(node.config.get("group"));
     let tests = project
-        .tests_of(id)
+        .tests_of(subject.row.model.id)
         .into_iter()
         .map(|test| project[test].name.as_str());
     let facts = [
@@ -84,7 +89,11 @@ pub fn write(page: &mut Page, subject: &Subject) {
             .filter(|(_, text)| !text.is_empty())
             .map(|(label, text)| (label, plain(text))),
     );
+}
 
+/// The table's columns and indexes. Until they are read, the columns of the property file.
+fn write_columns(page: &mut Page, subject: &Subject) {
+    let node = subject.node;
     page.heading("Columns", "");
     let described = |name: &str| {
         node.columns

@@ -27,9 +27,11 @@ pub fn write(page: &mut Page, subject: &Subject) {
     );
     match subject.reading(page, Topic::Outsiders, Action::Measure, "looks for them") {
         Some(Reading::Outsiders(labels)) if labels.is_empty() => _ = page.row(muted("  none")),
-        Some(Reading::Outsiders(labels)) => labels
-            .iter()
-            .for_each(|label| _ = page.row(plain(format!("  {label}")))),
+        Some(Reading::Outsiders(labels)) => {
+            for label in labels {
+                page.row(plain(format!("  {label}")));
+            }
+        }
         _ => {}
     }
 }
@@ -54,7 +56,9 @@ fn write_tree<'a>(
         HashSet::new(),
         Vec::new(),
     );
-    while let Some((id, stem, is_last)) = open.pop().filter(|_| rows.len() < MOST_NODES) {
+    while rows.len() < MOST_NODES
+        && let Some((id, stem, is_last)) = open.pop()
+    {
         let name = muted(format!("{stem}{}", if is_last { "└─ " } else { "├─ " }));
         if !seen.insert(id) {
             rows.push(vec![

@@ -39,7 +39,10 @@ pub struct Subject<'a> {
 }
 
 pub fn draw(canvas: &mut Canvas, area: Rect, app: &App) -> Scroll {
-    let Some(subject) = Subject::of(app).filter(|_| !area.is_empty()) else {
+    if area.is_empty() {
+        return app.pane.scroll;
+    }
+    let Some(subject) = Subject::of(app) else {
         return app.pane.scroll;
     };
     let area = if app.pane.is_full_screen {
@@ -105,13 +108,10 @@ fn titles(canvas: &mut Canvas, area: Rect, subject: &Subject) {
     let app = subject.app;
     let title = |tab: Tab, has_key: bool| {
         let action = Action::Show(tab);
-        let key = app
-            .keymap()
-            .keys(action)
-            .next()
-            .filter(|_| has_key)
-            .map(|key| format!("{key} "))
-            .unwrap_or_default();
+        let key = match app.keymap().keys(action).next() {
+            Some(key) if has_key => format!("{key} "),
+            _ => String::new(),
+        };
         if tab == app.pane.tab {
             line(Role::Target, format!(" {key}{} ", action.label()))
         } else {
@@ -184,8 +184,9 @@ impl<'a> Subject<'a> {
     }
 
     fn fix(&self, page: &mut Page, indent: usize, fix: Option<&Fix>) {
-        fix.into_iter()
-            .for_each(|fix| self.remedy(page, indent, &Remedy::of(self.workspace.project(), fix)));
+        if let Some(fix) = fix {
+            self.remedy(page, indent, &Remedy::of(self.workspace.project(), fix));
+        }
     }
 
     /// The reading, if it is there. Otherwise the page says that it is coming, why it failed, or which key gets it.
@@ -197,10 +198,11 @@ impl<'a> Subject<'a> {
         offer: &str,
     ) -> Option<&'a Reading> {
         let (app, id) = (self.app, self.row.model.id);
-        let started = app
-            .jobs
-            .started(Lane::Topic(topic))
-            .filter(|_| app.readings.is_awaited(id, topic));
+        let started = if app.readings.is_awaited(id, topic) {
+            app.jobs.started(Lane::Topic(topic))
+        } else {
+            None
+        };
         let is_offline = app.site.as_ref().is_some_and(|site| site.outage.is_some());
         let offer = spaces(2).and(hint(app, key, offer));
         match (app.readings.get(id, topic), started) {

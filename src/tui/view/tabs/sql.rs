@@ -39,10 +39,11 @@ pub fn write(page: &mut Page, subject: &Subject) {
     let (view, dialect) = (subject.app.pane.sql_view, subject.workspace.dialect());
     let topic = match view {
         SqlView::File => {
-            let lines = highlight(subject.node.raw_sql.trim_end(), dialect, true)
-                .into_iter()
-                .enumerate();
-            return lines.for_each(|(at, code)| _ = page.code_line(number(at), code));
+            let lines = highlight(subject.node.raw_sql.trim_end(), dialect, true);
+            for (at, code) in lines.into_iter().enumerate() {
+                page.code_line(number(at), code);
+            }
+            return;
         }
         SqlView::Statements => Topic::Statements,
         SqlView::QueryPlan => Topic::QueryPlan,
@@ -122,7 +123,9 @@ fn write_select(page: &mut Page, subject: &Subject, select: &Select) {
         }
         (_, Err(error)) => _ = page.error(error),
         (SqlView::Full, Ok(full)) => {
-            without_gaps(full, dialect).for_each(|(at, code)| _ = page.code_line(number(at), code))
+            for (at, code) in without_gaps(full, dialect) {
+                page.code_line(number(at), code);
+            }
         }
         (_, Ok(full)) => write_diff(page, full, &select.incremental),
     }

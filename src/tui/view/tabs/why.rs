@@ -6,11 +6,12 @@ use super::super::footer::{hint, spinner};
 use super::super::line::{Line, line, muted, sentence, spaces};
 use super::super::page::Page;
 use super::Subject;
-use crate::diagnostic::Place;
+use crate::diagnostic::{Diagnostic, Place};
 use crate::ops::doctor::{Examined, Level};
 use crate::ops::fix::Fix;
 use crate::ops::status::{Evidence, State};
 use crate::tui::action::{Action, Tab};
+use crate::tui::state::App;
 use crate::tui::theme::Role;
 use crate::tui::work::{Lane, Reading, Remedy, Topic, Verdict};
 use crate::words::count;
@@ -29,35 +30,16 @@ pub fn write(page: &mut Page, subject: &Subject) {
                 .text(spaces(2).and(hint(app, Action::Edit, "opens the file there")));
         }
         (Some(verdict), ..) => write_verdict(page, subject, verdict),
-        (None, _, Some(outage)) => {
-            page.text(line(
-                Role::Strong,
-                "Its state is not known, as the database cannot be reached.",
-            ));
-            page.prose(Role::Text, 2, &outage.error.message)
-                .details(2, &outage.error);
-            let again =
-                if app.jobs.reconnect_at.is_some() || app.jobs.started(Lane::Connect).is_some() {
-                    "highwater keeps trying.  "
-                } else {
-                    ""
-                };
-            page.text(
-                muted(format!(
-                    "  SQL, Config and Lineage work without it. {again}"
-                ))
-                .and(hint(app, Action::Reload, "tries now")),
-            );
-        }
+        (None, _, Some(outage)) => write_outage(page, app, &outage.error),
         (None, ..) if app.jobs.started(Lane::Survey).is_some() => {
-            _ = page.text(spinner(app).then(Role::Muted, "reading its state"))
+            page.text(spinner(app).then(Role::Muted, "reading its state"));
         }
         (None, ..) => {
-            _ = page.text(muted("Its state has not been read.  ").and(hint(
+            page.text(muted("Its state has not been read.  ").and(hint(
                 app,
                 Action::Measure,
                 "reads it",
-            )))
+            )));
         }
     }
     if let Some(reason) = &model.reason {
@@ -71,12 +53,13 @@ pub fn write(page: &mut Page, subject: &Subject) {
         );
     }
 
-    if let Some(Reading::Gaps(gaps)) = app.reading(Topic::Gaps).filter(|_| {
-        subject
-            .row
-            .state()
-            .is_some_and(|state| !state.needs_attention())
-    }) && !gaps.is_clean()
+    let is_healthy = subject
+        .row
+        .state()
+        .is_some_and(|state| !state.needs_attention());
+    if is_healthy
+        && let Some(Reading::Gaps(gaps)) = app.reading(Topic::Gaps)
+        && !gaps.is_clean()
     {
         let lines = gaps.lines();
         let found = line(Role::Warning, lines.first().map_or("", String::as_str));
@@ -88,12 +71,29 @@ pub fn write(page: &mut Page, subject: &Subject) {
         );
         subject.fix(page, 2, gaps.fix.as_ref());
     }
-    if let Some(Reading::Findings(examined, is_measured)) = app
-        .reading(Topic::Findings)
-        .filter(|_| subject.node.error.is_none())
+    if subject.node.error.is_none()
+        && let Some(Reading::Findings(examined, is_measured)) = app.reading(Topic::Findings)
     {
         write_risks(page, subject, examined, *is_measured);
     }
+}
+
+fn write_outage(page: &mut Page, app: &App, error: &Diagnostic) {
+    page.text(line(
+        Role::Strong,
+        "Its state is not known, as the database cannot be reached.",
+    ));
+    page.prose(Role::Text, 2, &error.message).details(2, error);
+    let is_retrying = app.jobs.reconnect_at.is_some() || app.jobs.started(Lane::Connect).is_some();
+    let again = if is_retrying {
+        "highwater keeps trying.  "
+    } else {
+        ""
+    };
+    let advice = muted(format!(
+        "  SQL, Config and Lineage work without it. {again}"
+    ));
+    page.text(advice.and(hint(app, Action::Reload, "tries now")));
 }
 
 fn write_verdict(page: &mut Page, subject: &Subject, verdict: &Verdict) {
@@ -123,22 +123,15 @@ fn write_verdict(page: &mut Page, subject: &Subject, verdict: &Verdict) {
     };
     // Where only a few lines show, the fix comes before the evidence.
     let is_cramped = subject.app.geometry.is_compact && !subject.app.pane.is_full_screen;
-    verdict
-        .remedy
-        .iter()
-        .filter(|_| is_cramped)
-        .for_each(|remedy| subject.remedy(page, 2, remedy));
-    verdict
-        .evidence
-        .iter()
-        .enumerate()
-        .map(fact)
-        .for_each(|(label, text)| _ = page.item(label, text));
-    verdict
-        .remedy
-        .iter()
-        .filter(|_| !is_cramped)
-        .for_each(|remedy| subject.remedy(page.gap(), 2, remedy));
+    if is_cramped && let Some(remedy) = &verdict.remedy {
+        subject.remedy(page, 2, remedy);
+    }
+    for (label, text) in verdict.evidence.iter().enumerate().map(fact) {
+        page.item(label, text);
+    }
+    if !is_cramped && let Some(remedy) = &verdict.remedy {
+        subject.remedy(page.gap(), 2, remedy);
+    }
     if verdict.state == State::FutureWatermark {
         let key = line(
             Role::Key,
@@ -183,15 +176,15 @@ fn write_risks(page: &mut Page, subject: &Subject, examined: &Examined, is_measu
     let tally = levels
         .map(|level| count(examined.count(level) as u64, level.name()))
         .join(", ");
-    let scope = match app
+    let scope = if app
         .readings
         .is_awaited(subject.row.model.id, Topic::Findings)
     {
-        true => spinner(app),
-        false if is_measured => Line::default(),
-        false => {
-            muted("from the files alone  ").and(hint(app, Action::Measure, "asks the warehouse"))
-        }
+        spinner(app)
+    } else if is_measured {
+        Line::default()
+    } else {
+        muted("from the files alone  ").and(hint(app, Action::Measure, "asks the warehouse"))
     };
     let tally = if tally.is_empty() {
         "none found".into()
@@ -235,10 +228,10 @@ fn write_risks(page: &mut Page, subject: &Subject, examined: &Examined, is_measu
                 Some(fix).filter(|fix| !is_shown_above(fix)),
             ),
             None if is_detailed => {
-                _ = page.item(
+                page.item(
                     spaces(2 + LEVEL).then(Role::Muted, "fix  "),
                     line(Role::String, &finding.fix),
-                )
+                );
             }
             None => {}
         }
@@ -247,8 +240,7 @@ fn write_risks(page: &mut Page, subject: &Subject, examined: &Examined, is_measu
         .notes
         .iter()
         .for_each(|note| _ = page.item(spaces(2 + LEVEL), muted(note)));
-    examined
-        .error
-        .iter()
-        .for_each(|error| _ = page.error(error));
+    if let Some(error) = &examined.error {
+        page.error(error);
+    }
 }
