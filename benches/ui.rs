@@ -47,7 +47,8 @@ fn main() -> ExitCode {
         50.0,
     );
 
-    let (clock, mut ui) = (Instant::now(), start(&demo, large.path()));
+    let clock = Instant::now();
+    let mut ui = start(&demo, large.path());
     ui.shows("10,000 incremental models");
     println!(
         "{:52} {:8.1} ms",
@@ -88,10 +89,8 @@ fn main() -> ExitCode {
     let mut ui = start(&demo, &demo.project_dir());
     ui.shows(" UTC");
     settle(&mut ui);
-    let (before, output) = (
-        cpu_ticks(&ui),
-        ui.output.recv_timeout(IDLE).unwrap_or_default(),
-    );
+    let before = cpu_ticks(&ui);
+    let output = ui.output.recv_timeout(IDLE).unwrap_or_default();
     report("drawn in 5 idle seconds", output.len() as f64, "bytes", 0.0);
     report(
         "CPU time in them",
@@ -138,9 +137,9 @@ fn write_models(root: &Path) {
 
 fn start(demo: &Demo, project: &Path) -> Pty {
     let mut command = CommandBuilder::new(env!("CARGO_BIN_EXE_highwater"));
-    demo.environment()
-        .into_iter()
-        .for_each(|(name, value)| command.env(name, value));
+    for (name, value) in demo.environment() {
+        command.env(name, value);
+    }
     command.env("DBT_PROJECT_DIR", project);
     command.env("XDG_CONFIG_HOME", project);
     Pty::start(command, 200, 55)
@@ -155,7 +154,8 @@ fn frame_after(ui: &mut Pty, key: char) -> Duration {
 }
 
 fn press(ui: &mut Pty, key: char) -> Duration {
-    let (clock, mut frame) = (Instant::now(), Vec::new());
+    let clock = Instant::now();
+    let mut frame = Vec::new();
     ui.send(&key.to_string());
     while !frame.ends_with(FRAME_END) {
         frame.extend(ui.output.recv_timeout(Duration::from_secs(60)).unwrap());
@@ -175,7 +175,9 @@ fn settle(ui: &mut Pty) {
 fn use_for_a_quarter_hour(ui: &mut Pty) {
     const LOOKING: &str = "j2vvv3456 7k1/fct\x15\r?j?Lkq\rjj\r";
     for round in 0..KEYS_IN_AN_HOUR / 4 / LOOKING.len() {
-        LOOKING.chars().for_each(|key| _ = press(ui, key));
+        for key in LOOKING.chars() {
+            press(ui, key);
+        }
         if round % 10 == 0 {
             for keys in ["c", "1o\x12", "\x03a", "q\x12", "r", "y", "q"] {
                 settle(ui.send(keys));

@@ -40,7 +40,8 @@ const COMMANDS: &[(&str, Option<&str>)] = &[
 ];
 
 pub fn time(args: &Args) {
-    let (project, proxy) = (Project::new(), Proxy::start());
+    let project = Project::new();
+    let proxy = Proxy::start();
     for number in 0..MODELS {
         project.write(&format!("models/m{number}.sql"), MODEL);
         project.write(

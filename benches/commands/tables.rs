@@ -238,7 +238,8 @@ pub fn prepare(shape: &Shape, args: &Args) -> Project {
         Indexes::NoneUnique => format!("{}, {times}", key(false)),
         Indexes::None => String::new(),
     };
-    let (config, filter) = (shape.config, shape.filter);
+    let config = shape.config;
+    let filter = shape.filter;
     let model = format!(
         "{{{{ config(materialized='incremental', {config}, indexes=[{indexes}]) }}}}\nselect * from raw.sales {{% if is_incremental() %}} where {filter} {{% endif %}}"
     );
@@ -251,7 +252,8 @@ pub fn prepare(shape: &Shape, args: &Args) -> Project {
             ),
         );
     }
-    let (rows, extra) = (args.rows, shape.extra);
+    let rows = args.rows;
+    let extra = shape.extra;
     let select = |from: u64, to: u64| {
         format!(
             "select n as id, md5(n::text)::uuid as uid, 'shop ' || n % 40 as shop, n / 40 as ticket, (n * 37 % 9000 / 100.0)::numeric(10, 2) as total, \

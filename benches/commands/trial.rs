@@ -101,9 +101,9 @@ impl Project {
     pub fn ui_command(&self, program: &Path) -> CommandBuilder {
         let mut command = CommandBuilder::new(program);
         command.cwd(self.0.path());
-        ["XDG_STATE_HOME", "XDG_CONFIG_HOME"]
-            .into_iter()
-            .for_each(|name| command.env(name, self.0.path()));
+        for name in ["XDG_STATE_HOME", "XDG_CONFIG_HOME"] {
+            command.env(name, self.0.path());
+        }
         command
     }
 

@@ -42,7 +42,8 @@ impl Demo {
     pub const DATABASE: &str = "shop";
 
     pub fn start(cancel: &Cancel) -> Result<Self> {
-        let (server, scratch) = (Server::start(&[])?, Scratch::new()?);
+        let server = Server::start(&[])?;
+        let scratch = Scratch::new()?;
         scratch.write("profiles.yml", &profiles(&server))?;
         let demo = Self { server, scratch };
         let sql = |database, script: &str| {
@@ -128,7 +129,9 @@ impl Demo {
 
 /// Both targets are the same tables. `prod` is there to show how a production target is locked.
 fn profiles(server: &Server) -> String {
-    let (port, password, database) = (server.port, &server.password, Demo::DATABASE);
+    let port = server.port;
+    let password = &server.password;
+    let database = Demo::DATABASE;
     format!(
         "shop:
   target: demo

@@ -31,7 +31,8 @@ pub struct Server {
 impl Server {
     /// `files` go into the data folder before the start, such as `postgresql.auto.conf` or `pg_hba.conf`.
     pub fn start(files: &[(&str, &str)]) -> Result<Self> {
-        let (bin, folder) = (postgres_bin()?, Scratch::unprivileged()?);
+        let bin = postgres_bin()?;
+        let folder = Scratch::unprivileged()?;
         let password = uuid::Uuid::new_v4().simple().to_string();
         folder.write("password", &password)?;
         let options =

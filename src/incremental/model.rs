@@ -31,7 +31,8 @@ pub fn filter_offline(renderer: &Renderer, model: NodeId) -> Result<Filter> {
             )
             .select()
     };
-    let (project, full) = (renderer.project(), render(false).ok());
+    let project = renderer.project();
+    let full = render(false).ok();
     Ok(filter_in(
         &project[model],
         &render(true)?,

@@ -55,7 +55,8 @@ pub fn outputs_of(renderer: &Renderer, id: NodeId) -> &[Output] {
 }
 
 fn outputs_in(renderer: &Renderer, id: NodeId, select: &str) -> Vec<Output> {
-    let (project, now) = (renderer.project(), Timestamp::now());
+    let project = renderer.project();
+    let now = Timestamp::now();
     let days = [-1, 0, 1].map(|days| Period::Day.add(now, days).strftime("%Y-%m-%d").to_string());
     let invocation = renderer
         .open(id, Request::default())

@@ -243,7 +243,8 @@ impl GenericTest {
 
 /// Each run of other characters than letters, digits and `_` becomes one `_`.
 fn underscored(text: &str) -> String {
-    let (mut result, mut in_run) = (String::with_capacity(text.len()), false);
+    let mut result = String::with_capacity(text.len());
+    let mut in_run = false;
     for c in text.chars() {
         let is_kept = c.is_ascii_alphanumeric() || c == '_';
         if is_kept || !in_run {

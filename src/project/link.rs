@@ -235,9 +235,9 @@ fn refuse_cycle(nodes: &mut [Node], members: &[(usize, usize)]) {
         "remove one of these refs"
     };
     let error = Diagnostic::project(format!("the refs form a cycle: {shown}{more}")).hint(hint);
-    members
-        .iter()
-        .for_each(|&(index, _)| nodes[index].fail(error.clone()));
+    for &(index, _) in members.iter() {
+        nodes[index].fail(error.clone());
+    }
 }
 
 fn reorder(project: &mut Project, order: &[NodeId], is_dropped: &[bool]) {
@@ -249,10 +249,9 @@ fn reorder(project: &mut Project, order: &[NodeId], is_dropped: &[bool]) {
     project.names.renumber(|id| new_ids[id.0]);
     for node in &mut project.nodes {
         let attached = node.test.as_mut().and_then(|test| test.attached.as_mut());
-        node.parents
-            .iter_mut()
-            .chain(attached)
-            .for_each(|id| *id = new_ids[id.0]);
+        for id in node.parents.iter_mut().chain(attached) {
+            *id = new_ids[id.0];
+        }
     }
     // In place, since a copy would double the memory that the nodes take.
     for index in 0..new_ids.len() {
@@ -266,8 +265,8 @@ fn reorder(project: &mut Project, order: &[NodeId], is_dropped: &[bool]) {
     project.nodes.truncate(kept.len());
     project.children = vec![Vec::new(); kept.len()];
     for (index, node) in project.nodes.iter().enumerate() {
-        node.parents
-            .iter()
-            .for_each(|parent| project.children[parent.0].push(NodeId(index)));
+        for parent in &node.parents {
+            project.children[parent.0].push(NodeId(index));
+        }
     }
 }

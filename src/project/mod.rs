@@ -162,7 +162,8 @@ impl Project {
 
 /// The nodes that one or more steps lead to from `starts`.
 pub fn reachable<'a>(starts: &[NodeId], next: impl Fn(NodeId) -> &'a [NodeId]) -> BTreeSet<NodeId> {
-    let (mut is_found, mut open) = (Vec::new(), starts.to_vec());
+    let mut is_found = Vec::new();
+    let mut open = starts.to_vec();
     while let Some(id) = open.pop() {
         for &other in next(id) {
             is_found.resize(is_found.len().max(other.0 + 1), false);

@@ -23,10 +23,9 @@ impl Names {
     }
 
     pub fn renumber(&mut self, new_id: impl Fn(NodeId) -> NodeId) {
-        self.0
-            .values_mut()
-            .flatten()
-            .for_each(|id| *id = new_id(*id));
+        for id in self.0.values_mut().flatten() {
+            *id = new_id(*id);
+        }
     }
 }
 

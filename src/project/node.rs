@@ -118,7 +118,8 @@ pub struct Version {
 impl Version {
     /// As numbers if both are, else as text.
     pub fn compare(a: &Value, b: &Value) -> Ordering {
-        let (a, b) = (plain(a), plain(b));
+        let a = plain(a);
+        let b = plain(b);
         match (a.parse::<f64>(), b.parse::<f64>()) {
             (Ok(a), Ok(b)) => a.total_cmp(&b),
             _ => a.cmp(&b),
@@ -441,8 +442,8 @@ impl Node {
             };
             freshness[key]["count"].as_i64()?.checked_mul(unit)
         };
-        let (warn_after_seconds, error_after_seconds) =
-            (seconds("warn_after"), seconds("error_after"));
+        let warn_after_seconds = seconds("warn_after");
+        let error_after_seconds = seconds("error_after");
         let filter = freshness["filter"].as_str().map(str::to_owned);
         warn_after_seconds
             .or(error_after_seconds)

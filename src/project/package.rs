@@ -265,7 +265,8 @@ impl Package {
                 .get(kind.plural())
                 .or_else(|| self.settings.get(&kind.plural().replace('_', "-"))),
         };
-        let (mut assignments, mut parts) = (Vec::new(), fqn.iter());
+        let mut assignments = Vec::new();
+        let mut parts = fqn.iter();
         while let Some(mapping) = level {
             for (key, value) in mapping.entries() {
                 let key = key.as_str().unwrap_or_default();

@@ -186,10 +186,8 @@ fn snapshots(setup: &Setup, file: &File) -> Result<Vec<Draft>> {
         .iter()
         .filter(|block| block.kind == BlockKind::Snapshot)
         .map(|block| {
-            let (fqn, place) = (
-                file.fqn(&[file.stem(), block.name]),
-                Place::line(file.label.clone(), block.body_line),
-            );
+            let fqn = file.fqn(&[file.stem(), block.name]);
+            let place = Place::line(file.label.clone(), block.body_line);
             let mut draft = Draft::new(setup, NodeKind::Snapshot, fqn, block.name, place);
             draft.node.raw_sql = block.body.into();
             draft
@@ -246,9 +244,9 @@ fn apply_patches(drafts: &mut [Draft], patches: Vec<Patch>, setup: &Setup) -> Ve
             found.retain(|index| is_own(index) || drafts[*index].node.properties.is_none());
         }
         if let Some((&last, others)) = found.split_last() {
-            others
-                .iter()
-                .for_each(|&index| drafts[index].apply(patch.clone()));
+            for &index in others.iter() {
+                drafts[index].apply(patch.clone());
+            }
             drafts[last].apply(patch);
         } else if patch.package == setup.root.name {
             let message = format!(

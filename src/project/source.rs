@@ -41,10 +41,8 @@ pub(super) fn drafts(reader: &Reader, mut source: Yaml, overrides: &[Yaml]) -> R
                     .find(|t| has(t, "name", &table_name))
             }),
         );
-        let (fqn, full_name) = (
-            reader.file.fqn(&[&name, &table_name]),
-            format!("{name}.{table_name}"),
-        );
+        let fqn = reader.file.fqn(&[&name, &table_name]);
+        let full_name = format!("{name}.{table_name}");
         let mut draft = Draft::new(
             reader.setup,
             NodeKind::Source,
@@ -84,9 +82,10 @@ fn describe(
     draft: &mut Draft,
     tests: &mut Vec<Draft>,
 ) -> Result<()> {
-    let (source_name, table_name) = (source.required_text("name")?, table.required_text("name")?);
-    let (mut quoting, mut quote_columns) =
-        (Quoting::default_for(reader.setup.target.dialect), false);
+    let source_name = source.required_text("name")?;
+    let table_name = table.required_text("name")?;
+    let mut quoting = Quoting::default_for(reader.setup.target.dialect);
+    let mut quote_columns = false;
     let mut freshness = Value::Null;
     let mut tags = Vec::new();
     for owner in [source, table] {

@@ -47,7 +47,8 @@ impl Object for Adapter {
     }
 
     fn method(&self, name: &str, args: &Args) -> Result<Option<Value>> {
-        let (context, dialect) = (&self.0, self.0.dialect());
+        let context = &self.0;
+        let dialect = self.0.dialect();
         let quoted_if = |is_quoted: bool| {
             let identifier = args.required(0, "identifier")?.to_string();
             Ok::<_, Diagnostic>(Value::from(if is_quoted {
@@ -117,7 +118,8 @@ struct Catalog<'a> {
 
 impl Catalog<'_> {
     fn call(&self, name: &str, args: &Args) -> Result<Value> {
-        let (dialect, class) = (self.context.dialect(), RelationClass::of(self.context));
+        let dialect = self.context.dialect();
+        let class = RelationClass::of(self.context);
         let relation =
             |index, name| RelationValue::from_value(args.required(index, name)?, self.context);
         let in_schema = || {
@@ -138,10 +140,8 @@ impl Catalog<'_> {
             "get_columns_in_relation" => values(self.columns(&relation(0, "relation")?)?),
             "get_columns_in_table" => values(self.columns(&in_schema()?)?),
             "get_missing_columns" => {
-                let (mut from, to) = (
-                    self.columns(&relation(0, "from_relation")?)?,
-                    self.columns(&relation(1, "to_relation")?)?,
-                );
+                let mut from = self.columns(&relation(0, "from_relation")?)?;
+                let to = self.columns(&relation(1, "to_relation")?)?;
                 from.retain(|column| to.iter().all(|other| other.name != column.name));
                 values(from)
             }

@@ -84,7 +84,8 @@ impl ColumnValue {
             .into_iter()
             .find(|(name, _)| *name == data_type);
         if let Some((_, bits)) = bits {
-            (value.precision, value.scale) = (Some(bits), Some(0));
+            value.precision = Some(bits);
+            value.scale = Some(0);
         }
         value
     }

@@ -33,7 +33,8 @@ pub(super) fn inject(rendering: &Rendering, sql: String, mut named: Vec<NodeId>)
             let (select, more) = parent.own_select()?;
             expressions.insert(id, format!("{} as (\n{select}\n)", name(&project[id])));
             named.extend(more);
-            let (mut notes, mut theirs) = (run.notes.lock(), parent.run.notes.lock());
+            let mut notes = run.notes.lock();
+            let mut theirs = parent.run.notes.lock();
             notes.queries.append(&mut theirs.queries);
             notes.messages.append(&mut theirs.messages);
         }

@@ -45,10 +45,8 @@ pub(super) fn source(context: &NodeContext, args: &Args) -> Result<Value> {
             Diagnostic::project("`source` takes two names").hint("write source('app', 'visits')")
         );
     }
-    let (source, table) = (
-        args.text(0, "source_name")?.to_owned(),
-        args.text(1, "table_name")?.to_owned(),
-    );
+    let source = args.text(0, "source_name")?.to_owned();
+    let table = args.text(1, "table_name")?.to_owned();
     relation(context, Reference::Source { source, table })
 }
 
@@ -110,9 +108,10 @@ fn relation(context: &NodeContext, reference: Reference) -> Result<Value> {
     }
     run.notes.lock().references.push((id, reference));
     let dialect = context.dialect();
-    let mut relation = match target.is_ephemeral() {
-        true => RelationValue::cte(&super::ephemeral::name(target), dialect),
-        false => RelationValue::written(&target.written, dialect),
+    let mut relation = if target.is_ephemeral() {
+        RelationValue::cte(&super::ephemeral::name(target), dialect)
+    } else {
+        RelationValue::written(&target.written, dialect)
     };
     relation.filter = batch_filter(run, target, dialect);
     Ok(relation.value())
@@ -120,10 +119,8 @@ fn relation(context: &NodeContext, reference: Reference) -> Result<Value> {
 
 /// A microbatch model sees one period of each parent that has an `event_time`.
 fn batch_filter(run: &Run, parent: &Node, dialect: Dialect) -> Option<String> {
-    let (batch, column) = (
-        run.request.batch.as_ref()?,
-        parent.config.text("event_time")?,
-    );
+    let batch = run.request.batch.as_ref()?;
+    let column = parent.config.text("event_time")?;
     let is_quoted = parent
         .columns
         .iter()

@@ -141,9 +141,9 @@ impl Run {
             model
         });
         if let Some(sql) = self.notes.lock().compiled.clone() {
-            ["compiled_code", "compiled_sql"]
-                .into_iter()
-                .for_each(|key| model.insert(key, sql.clone()));
+            for key in ["compiled_code", "compiled_sql"] {
+                model.insert(key, sql.clone());
+            }
         }
         model.clone()
     }

@@ -65,7 +65,8 @@ impl Rendering {
         staged: &str,
         dest_columns: &[Column],
     ) -> Result<String> {
-        let (dialect, node) = (self.context.dialect(), self.run.node());
+        let dialect = self.context.dialect();
+        let node = self.run.node();
         let mut target = self.context.this.clone();
         target.kind = Some("table".into());
         let predicates = node

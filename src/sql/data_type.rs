@@ -82,7 +82,8 @@ impl DataType {
 
     /// An exact type that holds the values of two exact ones.
     pub fn common_numeric(self, other: Self, dialect: Dialect) -> Option<String> {
-        let ((whole, scale), (other_whole, other_scale)) = (self.digits()?, other.digits()?);
+        let (whole, scale) = self.digits()?;
+        let (other_whole, other_scale) = other.digits()?;
         let scale = scale.max(other_scale);
         let precision = whole.max(other_whole) + scale;
         // Capping is safe: a value that does not fit is then an error, and is not rounded.

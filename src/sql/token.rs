@@ -128,7 +128,8 @@ fn quoted_length(bytes: &[u8], backslash_escapes: bool) -> usize {
 }
 
 fn block_comment_length(bytes: &[u8], nests: bool) -> usize {
-    let (mut at, mut depth) = (2, 1);
+    let mut at = 2;
+    let mut depth = 1;
     while depth > 0 {
         match &bytes[at..] {
             [] => break,
@@ -185,23 +186,24 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+            #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
-        #[test]
-        fn tokens_give_the_text_back(sql in r#"[-/*'"$\\eé;:1 \n]{0,40}"#) {
-            for dialect in Dialect::ALL {
-                prop_assert_eq!(tokens(&sql, dialect).map(|token| token.text).collect::<String>(), sql.as_str());
+            #[test]
+            fn tokens_give_the_text_back(sql in r#"[-/*'"$\\eé;:1 \n]{0,40}"#) {
+                for dialect in Dialect::ALL {
+                    prop_assert_eq!(tokens(&sql, dialect).map(|token| token.text).collect::<String>(), sql.as_str());
+                }
+            }
+
+            #[test]
+            fn any_text_stays_one_literal_or_name(text in r#"[-/*'"$\\eé; \n]{0,20}"#) {
+                for dialect in Dialect::ALL {
+    let literal = dialect.literal(&text);
+    let name = dialect.quote(&text);
+                    let sql = format!("{literal} {name} x");
+                    prop_assert_eq!(texts(&sql, dialect), [literal.as_str(), name.as_str(), "x"]);
+                    prop_assert_eq!(dialect.stored_name(&name), text.as_str());
+                }
             }
         }
-
-        #[test]
-        fn any_text_stays_one_literal_or_name(text in r#"[-/*'"$\\eé; \n]{0,20}"#) {
-            for dialect in Dialect::ALL {
-                let (literal, name) = (dialect.literal(&text), dialect.quote(&text));
-                let sql = format!("{literal} {name} x");
-                prop_assert_eq!(texts(&sql, dialect), [literal.as_str(), name.as_str(), "x"]);
-                prop_assert_eq!(dialect.stored_name(&name), text.as_str());
-            }
-        }
-    }
 }

@@ -105,7 +105,8 @@ fn parse_style(text: &str) -> Result<Style, String> {
             .map_err(|_| format!("`{word}` is not a colour or a style")),
     };
     let text = text.to_lowercase();
-    let (mut style, mut words) = (Style::new(), text.split_whitespace());
+    let mut style = Style::new();
+    let mut words = text.split_whitespace();
     while let Some(word) = words.next() {
         style = match MODIFIERS.iter().find(|(name, _)| *name == word) {
             Some((_, modifier)) => style.add_modifier(*modifier),
@@ -201,7 +202,8 @@ impl Themes {
                 .0
                 .map(plain),
         );
-        (self.all, self.current) = (IndexMap::from([("no colour".to_owned(), theme)]), 0);
+        self.all = IndexMap::from([("no colour".to_owned(), theme)]);
+        self.current = 0;
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
@@ -222,11 +224,12 @@ mod tests {
     use super::*;
 
     fn with_files(files: &[(&str, &str)]) -> (Themes, Vec<Diagnostic>) {
-        let (folder, mut problems) = (tempfile::tempdir().unwrap(), Vec::new());
+        let folder = tempfile::tempdir().unwrap();
+        let mut problems = Vec::new();
         std::fs::create_dir(folder.path().join("themes")).unwrap();
-        files.iter().for_each(|(name, text)| {
+        for (name, text) in files.iter() {
             std::fs::write(folder.path().join("themes").join(name), text).unwrap()
-        });
+        }
         (Themes::load(Some(folder.path()), &mut problems), problems)
     }
 

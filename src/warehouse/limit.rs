@@ -16,10 +16,8 @@ pub(crate) struct Intake {
 impl Intake {
     /// Refuses the result once it is past a limit.
     pub fn add(&mut self, rows: usize, bytes: usize) -> Result<()> {
-        (self.rows, self.bytes) = (
-            self.rows.saturating_add(rows),
-            self.bytes.saturating_add(bytes),
-        );
+        self.rows = self.rows.saturating_add(rows);
+        self.bytes = self.bytes.saturating_add(bytes);
         let limit = if self.rows > MOST_ROWS {
             format!("{} rows", grouped(MOST_ROWS as u64))
         } else if self.bytes > MOST_MEBIBYTES << 20 {

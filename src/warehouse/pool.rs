@@ -35,7 +35,8 @@ impl Sent {
         started: Instant,
         rows: Result<Option<u64>, &Diagnostic>,
     ) -> Self {
-        let (elapsed, now) = (started.elapsed(), Timestamp::now());
+        let elapsed = started.elapsed();
+        let now = Timestamp::now();
         Self {
             sql: sql.to_owned(),
             started: now.checked_sub(elapsed).unwrap_or(now),

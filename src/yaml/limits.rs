@@ -43,7 +43,9 @@ pub(super) fn check(text: &str) -> Result<(), String> {
 
 /// The scanner's time for each token grows with the brackets that are open, and the parser counts them only later.
 fn has_runaway_brackets(text: &str) -> bool {
-    let (mut open, mut quote, mut previous) = (0usize, None, b' ');
+    let mut open = 0usize;
+    let mut quote = None;
+    let mut previous = b' ';
     for byte in text.bytes() {
         match (quote, byte) {
             (Some(_), b'\n') => quote = None,

@@ -112,10 +112,12 @@ impl Builder<'_> {
 
     /// A mapping's own keys beat merged ones, an earlier merge beats a later one, and a repeated key's last value wins.
     fn entries(&self, pairs: Vec<(StringNode, StringNode)>) -> Result<Vec<(Yaml, Yaml)>> {
-        let (mut merged, mut own) = (Vec::new(), Vec::with_capacity(pairs.len()));
+        let mut merged = Vec::new();
+        let mut own = Vec::with_capacity(pairs.len());
         for (key, value) in pairs {
             let is_merge = matches!(&key, StringNode::Scalar(text, _) if text == "<<");
-            let (key, mut value) = (self.build(key)?, self.build(value)?);
+            let key = self.build(key)?;
+            let mut value = self.build(value)?;
             check_key(&key)?;
             if !is_merge {
                 value.place.line = key.place.line;

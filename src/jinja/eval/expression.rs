@@ -34,7 +34,8 @@ impl<'a> Evaluator<'a> {
                     .map_or_else(|| self.missing(&owner, expr), Ok)?
             }
             Expr::GetItem(get) => {
-                let (owner, key) = (self.eval(&get.expr)?, self.eval(&get.subscript_expr)?);
+                let owner = self.eval(&get.expr)?;
+                let key = self.eval(&get.subscript_expr)?;
                 self.look_ahead_for(&owner, key.as_str().unwrap_or_default())?;
                 limits::text(owner.as_str().map_or(0, str::len))?;
                 owner
@@ -47,8 +48,9 @@ impl<'a> Evaluator<'a> {
                     part.as_ref()
                         .map_or(Ok(Value::None), |part| self.eval(part))
                 };
-                let (start, stop, step) =
-                    (part(&slice.start)?, part(&slice.stop)?, part(&slice.step)?);
+                let start = part(&slice.start)?;
+                let stop = part(&slice.stop)?;
+                let step = part(&slice.step)?;
                 let is_forgiven = whole.is_undefined() && self.context.is_forgiving();
                 if is_forgiven {
                     whole

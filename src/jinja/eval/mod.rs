@@ -116,7 +116,8 @@ impl<'a> Evaluator<'a> {
 
     /// What `work` prints, in a scope of its own.
     fn captured(&mut self, work: impl FnOnce(&mut Self) -> Flow<()>) -> Flow<Value> {
-        let (out, native) = (std::mem::take(&mut self.out), self.native.take());
+        let out = std::mem::take(&mut self.out);
+        let native = self.native.take();
         let outcome = self.scoped(work);
         self.native = native;
         let text = std::mem::replace(&mut self.out, out);

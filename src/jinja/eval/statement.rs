@@ -129,7 +129,8 @@ impl<'a> Evaluator<'a> {
         filters: Option<&'a Expr<'a>>,
     ) -> Flow<Value> {
         let mut value = self.captured(|inner| inner.statements(body))?;
-        let (mut chain, mut next) = (Vec::new(), filters);
+        let mut chain = Vec::new();
+        let mut next = filters;
         while let Some(Expr::Filter(filter)) = next {
             chain.push(filter);
             next = filter.expr.as_ref();

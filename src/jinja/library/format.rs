@@ -14,7 +14,8 @@ pub fn percent_format(format: &str, values: &Value) -> Result<String> {
         vec![values.clone()]
     }
     .into_iter();
-    let (mut out, mut rest) = (String::new(), format);
+    let mut out = String::new();
+    let mut rest = format;
     while let Some((before, field)) = rest.split_once('%') {
         out.push_str(before);
         let named = field
@@ -70,7 +71,8 @@ pub fn brace_format(format: &str, args: &Args) -> Result<String> {
 }
 
 fn fill_fields(format: &str, args: &Args, next: &mut usize) -> Result<String> {
-    let (mut out, mut rest) = (String::new(), format);
+    let mut out = String::new();
+    let mut rest = format;
     while let Some(at) = rest.find(['{', '}']) {
         let (before, field) = rest.split_at(at);
         out.push_str(before);

@@ -142,7 +142,8 @@ fn zip(args: &Args) -> Result<Value> {
 /// What the lists of the first dict have and those of the second lack, whatever the letter case.
 fn diff_of_two_dicts(args: &Args) -> Result<Value> {
     let lower = |value: &Value| Value::from(value.to_string().to_lowercase());
-    let (known, difference) = (Dict::default(), Dict::default());
+    let known = Dict::default();
+    let difference = Dict::default();
     for (key, items) in args.required(1, "dict_b")?.entries().unwrap_or_default() {
         known.insert(lower(&key), Value::set(items.iterate()?.iter().map(lower))?);
     }

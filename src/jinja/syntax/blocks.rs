@@ -47,8 +47,10 @@ pub fn blocks<'a>(text: &'a str, file: &Arc<str>) -> Result<Vec<Block<'a>>> {
 }
 
 fn find(text: &str) -> Result<Vec<Block<'_>>, Fault> {
-    let (mut found, mut tags) = (Vec::new(), tags(text));
-    let (mut line, mut counted) = (1, 0);
+    let mut found = Vec::new();
+    let mut tags = tags(text);
+    let mut line = 1;
+    let mut counted = 0;
     while let Some(opener) = tags.next().transpose()? {
         let Some(kind) = BlockKind::opened_by(opener.keyword()) else {
             continue;

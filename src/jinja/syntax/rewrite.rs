@@ -27,7 +27,9 @@ pub fn rewrite(text: &str) -> Result<Rewritten, Fault> {
         text: String::with_capacity(text.len() + 32),
         depth: 0,
     };
-    let (mut copied, mut open_blocks, mut parts) = (0, OpenBlocks::default(), Vec::new());
+    let mut copied = 0;
+    let mut open_blocks = OpenBlocks::default();
+    let mut parts = Vec::new();
     for tag in tags(text) {
         let tag = tag?;
         parts.clear();
@@ -105,7 +107,8 @@ fn expression_depth(parts: &[&str]) -> usize {
         }
     }
 
-    let (mut outer, mut level) = (Vec::new(), Level::default());
+    let mut outer = Vec::new();
+    let mut level = Level::default();
     for part in parts {
         match *part {
             "(" | "[" | "{" => outer.push(std::mem::take(&mut level)),
@@ -138,9 +141,11 @@ fn rewrite_tag(tag: &Tag, parts: &[&str], out: &mut String) {
     let keyword = tag.keyword();
     let is_signature = matches!(keyword, "macro" | "test" | "data_test");
     let last = parts.iter().rposition(|part| !is_space(part));
-    let (mut brackets, mut previous) = (0_usize, "");
+    let mut brackets = 0_usize;
+    let mut previous = "";
     // Where a tuple without parentheses may have begun, and whether one has.
-    let (mut list_start, mut in_tuple) = ((!tag.is_statement).then_some(out.len()), false);
+    let mut list_start = (!tag.is_statement).then_some(out.len());
+    let mut in_tuple = false;
     let mut annotation_at = None;
     for (index, &part) in parts.iter().enumerate() {
         if is_space(part) {

@@ -105,7 +105,8 @@ fn next_tag(text: &str, mut at: usize) -> Result<Option<Tag<'_>>, Fault> {
 fn tag_at(text: &str, start: usize, is_statement: bool) -> Option<Tag<'_>> {
     let bytes = text.as_bytes();
     let inner_start = start + 2 + usize::from(matches!(bytes.get(start + 2), Some(b'-' | b'+')));
-    let (mut at, mut braces) = (inner_start, 0_usize);
+    let mut at = inner_start;
+    let mut braces = 0_usize;
     loop {
         match bytes.get(at..)? {
             [b'%', b'}', ..] if is_statement => break,

@@ -9,7 +9,8 @@ use crate::diagnostic::Place;
 
 /// A context with the macros of `macros.sql`, and `decimal`, which otherwise only a query can make.
 fn context(macros: &str) -> Dict {
-    let (context, file) = (Dict::default(), "macros.sql".into());
+    let context = Dict::default();
+    let file = "macros.sql".into();
     for block in blocks(macros, &file).unwrap() {
         let found = Macro::new(&block, &file);
         context.insert(found.name(), found.value());

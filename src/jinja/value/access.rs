@@ -56,7 +56,8 @@ impl Value {
         }
         methods::exists(self, name).then(|| {
             // In a tuple, so that a long chain of bound methods is dropped as safely as any collection.
-            let (receiver, name) = (Self::tuple([self]), name.to_owned());
+            let receiver = Self::tuple([self]);
+            let name = name.to_owned();
             Self::function(move |args| {
                 limits::nested(|| {
                     receiver
@@ -137,7 +138,8 @@ fn pick<T>(items: Vec<T>, (start, stop, step): (Option<i128>, Option<i128>, i128
         })
         .clamp(0, length) as usize
     };
-    let (skipped, taken) = (start.map_or(0, passed), stop.map_or(items.len(), passed));
+    let skipped = start.map_or(0, passed);
+    let taken = stop.map_or(items.len(), passed);
     if step > 0 {
         items
             .into_iter()

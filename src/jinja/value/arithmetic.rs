@@ -70,7 +70,8 @@ impl Value {
                 .transpose()?,
             _ => operate_on_numbers(self, op, other)?,
         };
-        let (a, b) = (self.type_name(), other.type_name());
+        let a = self.type_name();
+        let b = other.type_name();
         result.map_or_else(
             || fail(format!("cannot work out {a} {} {b}", op.symbol())),
             Ok,

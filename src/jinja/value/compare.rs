@@ -56,7 +56,9 @@ impl Hash for Value {
                     .to_vec()
                     .into_iter()
                     .filter(|item| !matches!(item, Self::Tuple(_)));
-                flat.for_each(|item| item.hash(hasher));
+                for item in flat {
+                    item.hash(hasher);
+                }
             }
             (Self::Object(object), _) => object.hash_code().hash(hasher),
             _ => {}

@@ -108,10 +108,9 @@ impl<F: Fn(&Args) -> Result<Value> + Send + Sync + 'static> Object for Function<
     }
 
     fn call(&self, args: &Args) -> Result<Value> {
-        args.positional
-            .iter()
-            .filter_map(Value::as_str)
-            .for_each(|text| limits::touch(text.len()));
+        for text in args.positional.iter().filter_map(Value::as_str) {
+            limits::touch(text.len());
+        }
         self.0(args)
     }
 }
@@ -179,10 +178,8 @@ impl Object for View {
         if op != Operator::Subtract {
             return Ok(None);
         }
-        let (this, other) = (
-            Value::set(self.items.to_vec())?,
-            Value::set(other.iterate()?)?,
-        );
+        let this = Value::set(self.items.to_vec())?;
+        let other = Value::set(other.iterate()?)?;
         if reflected {
             other.operate(op, &this)
         } else {

@@ -149,9 +149,9 @@ fn spread<'a>(
     let mut steps_left: Vec<_> = set.iter().map(|&member| member.then_some(depth)).collect();
     for id in order {
         if let Some(left) = steps_left[id.0].and_then(|left| left.checked_sub(1)) {
-            edges(id)
-                .iter()
-                .for_each(|next| steps_left[next.0] = steps_left[next.0].max(Some(left)));
+            for next in edges(id).iter() {
+                steps_left[next.0] = steps_left[next.0].max(Some(left));
+            }
         }
     }
     steps_left.iter().map(Option::is_some).collect()

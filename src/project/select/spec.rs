@@ -127,7 +127,8 @@ impl Criterion {
                     .hint("`@` takes children too"),
             );
         }
-        let (method, value) = (method.to_owned(), value.to_owned());
+        let method = method.to_owned();
+        let value = value.to_owned();
         Ok(Self {
             method,
             value,

@@ -285,7 +285,8 @@ pub(super) fn config_value(node: &Node, name: &str) -> Option<Value> {
         "freshness" if node.kind == NodeKind::Source => {
             let limits = node.config.get(name).cloned().unwrap_or_default();
             let limit = |key: &str| with_keys(limits[key].clone(), &["count", "period"]);
-            let (warn_after, error_after) = (limit("warn_after"), limit("error_after"));
+            let warn_after = limit("warn_after");
+            let error_after = limit("error_after");
             return Some(
                 json!({"warn_after": warn_after, "error_after": error_after, "filter": limits["filter"]}).into(),
             );

@@ -40,10 +40,8 @@ fn a_bare_name_means_the_own_packages_macro_then_the_roots() {
 
 #[test]
 fn dispatch_goes_by_package_and_then_by_warehouse() {
-    let (kit, root) = (
-        macros(&[("default__a", "kit"), ("postgres__a", "kit-pg")]),
-        macros(&[("default__a", "root")]),
-    );
+    let kit = macros(&[("default__a", "kit"), ("postgres__a", "kit-pg")]);
+    let root = macros(&[("default__a", "root")]);
     let files = [
         KIT,
         ("dbt_packages/kit/macros/m.sql", &kit),
@@ -244,8 +242,11 @@ fn project_hooks_of_packages_come_first_and_see_the_results() {
         "{name: kit, on-run-end: [first]}",
     );
     let zoo = zoo(&[("dbt_project.yml", own), kit, ("models/m.sql", "")]);
-    let (started, finished) = (Timestamp::UNIX_EPOCH, Timestamp::UNIX_EPOCH);
-    let (node, status, message) = (zoo.id("m"), "success".into(), String::new());
+    let started = Timestamp::UNIX_EPOCH;
+    let finished = Timestamp::UNIX_EPOCH;
+    let node = zoo.id("m");
+    let status = "success".into();
+    let message = String::new();
     let results = [NodeResult {
         node,
         status,
@@ -289,7 +290,8 @@ fn an_overridden_helper_makes_a_strategy_custom() {
         ),
         (Some("get_merge_sql".into()), None)
     );
-    let (name, data_type) = ("Id".into(), "integer".into());
+    let name = "Id".into();
+    let data_type = "integer".into();
     let columns = [Column {
         name,
         data_type,

@@ -220,10 +220,8 @@ models:
         ("models/m100.sql", "select 1"),
         ("models/other.sql", "select 1"),
     ]);
-    let (heavy, related) = (
-        "kit_heavy_m100__var_a_5_",
-        "relationships_m100_event_id__id__ref_other_",
-    );
+    let heavy = "kit_heavy_m100__var_a_5_";
+    let related = "relationships_m100_event_id__id__ref_other_";
     assert_eq!(
         zoo.names(),
         [heavy, "m100", "other", related, "unique_m100_event_id"]

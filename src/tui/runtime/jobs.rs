@@ -47,7 +47,8 @@ impl Jobs {
     }
 
     pub fn start(&self, job: Job) {
-        let (id, mut lanes) = (job.id, self.0.lanes.0.lock());
+        let id = job.id;
+        let mut lanes = self.0.lanes.0.lock();
         if let Some(slot) = lanes.get_mut(&id.lane) {
             slot.running.cancel();
             slot.waiting = Some(job);

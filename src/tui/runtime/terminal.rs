@@ -26,7 +26,8 @@ pub struct Terminal {
 
 impl Terminal {
     pub fn take(has_mouse: bool) -> io::Result<Self> {
-        let (report, main) = (std::panic::take_hook(), std::thread::current().id());
+        let report = std::panic::take_hook();
+        let main = std::thread::current().id();
         std::panic::set_hook(Box::new(move |panic| {
             // A job's panic becomes that job's error, and the UI goes on.
             if std::thread::current().id() == main {

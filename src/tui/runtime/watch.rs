@@ -30,7 +30,8 @@ impl Watch {
 
     /// On a thread, since it walks the folders.
     pub fn start(&self, root: PathBuf) {
-        let (sender, slot) = (self.sender.clone(), Arc::clone(&self.watcher));
+        let sender = self.sender.clone();
+        let slot = Arc::clone(&self.watcher);
         std::thread::spawn(move || match watch(&root, sender.clone()) {
             Ok(watcher) => *slot.lock() = Some(watcher),
             Err(error) => {

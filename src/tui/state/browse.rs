@@ -160,10 +160,9 @@ impl App {
             self.list.filter.clear();
             self.list.apply_filter(site.workspace.project());
         } else if self.list.marked() > 0 {
-            self.list
-                .rows
-                .iter_mut()
-                .for_each(|row| row.is_marked = false);
+            for row in &mut self.list.rows {
+                row.is_marked = false;
+            }
         } else {
             self.pane.tab = Tab::Why;
         }
@@ -195,10 +194,9 @@ impl App {
             }
             Action::Measure if self.pane.tab == Tab::Check => self.inspect(Action::Check),
             Action::Measure => {
-                self.pane
-                    .light_topics()
-                    .iter()
-                    .for_each(|&topic| self.read(current.clone(), topic, Depth::Full));
+                for &topic in self.pane.light_topics().iter() {
+                    self.read(current.clone(), topic, Depth::Full);
+                }
                 if self.pane.tab == Tab::Why {
                     self.measure();
                 }

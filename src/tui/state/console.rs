@@ -36,7 +36,9 @@ impl Console {
     }
 
     pub fn take(&mut self, result: Result<Rows>) {
-        (self.result, self.scroll, self.first_column) = (Some(result), Scroll::default(), 0);
+        self.result = Some(result);
+        self.scroll = Scroll::default();
+        self.first_column = 0;
     }
 
     /// The user's own query, if there is one.
@@ -136,7 +138,8 @@ impl App {
 
 impl Console {
     fn is_after_semicolon(&self) -> bool {
-        let (lines, cursor) = (self.editor.lines(), self.editor.cursor());
+        let lines = self.editor.lines();
+        let cursor = self.editor.cursor();
         cursor.0 + 1 == lines.len()
             && lines
                 .last()

@@ -132,9 +132,9 @@ impl ModelList {
 
     pub fn toggle_all_marks(&mut self) {
         let is_marked = self.shown.iter().any(|&at| !self.rows[at].is_marked);
-        self.shown
-            .iter()
-            .for_each(|&at| self.rows[at].is_marked = is_marked);
+        for &at in &self.shown {
+            self.rows[at].is_marked = is_marked;
+        }
     }
 
     /// A model that was there before keeps its place, its mark, and what was measured of it.
@@ -173,7 +173,8 @@ impl ModelList {
             self.widest =
                 std::array::from_fn(|column| self.widest[column].max(texts[column].width()));
         }
-        (self.described, self.shown) = (models, Vec::new());
+        self.described = models;
+        self.shown = Vec::new();
         self.apply_filter(project);
         if let Some(name) = current {
             self.go_to(&name, project);
@@ -198,7 +199,8 @@ impl ModelList {
     pub fn take_verdicts(&mut self, verdicts: Vec<(Model, Verdict)>, project: &Project) {
         for (model, verdict) in verdicts {
             if let Some(row) = self.position(model.id).map(|at| &mut self.rows[at]) {
-                (row.model, row.verdict) = (model, Some(verdict));
+                row.model = model;
+                row.verdict = Some(verdict);
             }
         }
         if self.is_settled {
@@ -234,7 +236,8 @@ impl ModelList {
     }
 
     fn sorted(&self) -> Vec<usize> {
-        let (rows, mut order) = (&self.rows, (0..self.rows.len()).collect::<Vec<_>>());
+        let rows = &self.rows;
+        let mut order = (0..self.rows.len()).collect::<Vec<_>>();
         match self.sort {
             Sort::State => order.sort_by_key(|&at| {
                 (
@@ -251,13 +254,15 @@ impl ModelList {
     }
 
     fn sort_now(&mut self, project: &Project) {
-        (self.order, self.is_unsorted) = (self.sorted(), false);
+        self.order = self.sorted();
+        self.is_unsorted = false;
         self.apply_filter(project);
     }
 
     /// The cursor stays on its model, if that is still shown.
     pub fn apply_filter(&mut self, project: &Project) {
-        let (current, text) = (self.shown.get(self.cursor).copied(), self.filter.trim());
+        let current = self.shown.get(self.cursor).copied();
+        let text = self.filter.trim();
         self.filter_error = None;
         self.shown = if text.contains(['+', ':', '*', '@', '/', ',']) {
             let selected = project.select(&Selection {
@@ -307,8 +312,9 @@ impl Row {
         let searched = model.name.as_str().into();
         match earlier.filter(|old| old.model.relation == model.relation) {
             Some(old) => {
-                (model.built, model.rows, model.bytes) =
-                    (old.model.built, old.model.rows, old.model.bytes);
+                model.built = old.model.built;
+                model.rows = old.model.rows;
+                model.bytes = old.model.bytes;
                 // A file that was broken or mended has a new state, whatever its table holds.
                 let verdict = if old.model.error == model.error {
                     old.verdict
@@ -339,7 +345,8 @@ fn with_watermark_of(mut model: Model, old: &Model) -> Model {
         && model.built == Some(true)
         && model.watermark.column == old.watermark.column
     {
-        (model.watermark, model.lag_seconds) = (old.watermark.clone(), old.lag_seconds);
+        model.watermark = old.watermark.clone();
+        model.lag_seconds = old.lag_seconds;
     }
     model
 }

@@ -107,10 +107,8 @@ impl App {
     }
 
     fn take_project(&mut self, Opened { workspace, models }: Opened) {
-        let (target, is_asked) = (
-            &workspace.project().target,
-            std::mem::take(&mut self.jobs.is_load_asked),
-        );
+        let target = &workspace.project().target;
+        let is_asked = std::mem::take(&mut self.jobs.is_load_asked);
         let earlier = self
             .site
             .take()

@@ -7,8 +7,10 @@ use crate::tui::work::{Reading, Topic};
 
 impl App {
     pub(super) fn incident_note(&self) -> Option<String> {
-        let (site, row) = (self.site.as_ref()?, self.list.current()?);
-        let (project, model) = (site.workspace.project(), &row.model);
+        let site = self.site.as_ref()?;
+        let row = self.list.current()?;
+        let project = site.workspace.project();
+        let model = &row.model;
         let state = row.state().map_or("not measured", |state| state.name());
         let checkout = site
             .checkout

@@ -55,7 +55,8 @@ pub struct Scroll {
 
 impl Scroll {
     pub fn by(&mut self, step: isize) {
-        (self.top, self.is_free) = (self.top.saturating_add_signed(step), true);
+        self.top = self.top.saturating_add_signed(step);
+        self.is_free = true;
     }
 }
 
@@ -118,7 +119,8 @@ impl Picker {
     /// Those whose name matches, the best first, and then those whose detail holds the words.
     pub fn matches(&self) -> Vec<&Offer> {
         let pattern = Pattern::parse(&self.filter, CaseMatching::Ignore, Normalization::Smart);
-        let (mut matcher, words) = (Matcher::default(), self.filter.to_lowercase());
+        let mut matcher = Matcher::default();
+        let words = self.filter.to_lowercase();
         let mut score = |offer: &Offer| {
             let by_name = pattern.score(
                 nucleo_matcher::Utf32String::from(offer.name.as_str()).slice(..),

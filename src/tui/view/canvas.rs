@@ -60,7 +60,8 @@ impl<'a> Canvas<'a> {
 
     /// Draws on the area's first row, and gives the rest of that row.
     pub fn put(&mut self, area: Rect, line: &Line) -> Rect {
-        let (whole, mut rest) = (row(area, 0), row(area, 0));
+        let whole = row(area, 0);
+        let mut rest = row(area, 0);
         for (role, text) in line.spans() {
             if rest.is_empty() {
                 break;
@@ -166,10 +167,8 @@ impl<'a> Canvas<'a> {
         let inside = block.inner(area);
         block.render(area, self.buffer);
         let pad = |text: Line| line(Role::Text, " ").and(text).then(Role::Text, " ");
-        let (edge, title) = (
-            inset(row(area, 0)),
-            pad(title.cut(usize::from(area.width).saturating_sub(6))),
-        );
+        let edge = inset(row(area, 0));
+        let title = pad(title.cut(usize::from(area.width).saturating_sub(6)));
         self.clear(
             Rect {
                 width: title.width().try_into().unwrap_or(0),

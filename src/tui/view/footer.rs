@@ -61,7 +61,8 @@ pub fn draw(canvas: &mut Canvas, status: Rect, keys: Rect, app: &App) {
         };
         hints.into_iter().filter(is_usable).map(drawn).collect()
     };
-    let (mut area, last) = (inset(keys), drawn(last));
+    let mut area = inset(keys);
+    let last = drawn(last);
     let reserved: usize = last.iter().map(|(_, hint)| hint.width() + GAP).sum();
     for (action, hint) in drawn(wanted) {
         if hint.width() + reserved <= area.width.into() {

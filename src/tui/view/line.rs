@@ -152,7 +152,8 @@ impl Line {
         }
         let hang = hang.min(width / 2);
         let cells: Vec<_> = self.cells().collect();
-        let (mut lines, mut rest) = (Vec::new(), cells.as_slice());
+        let mut lines = Vec::new();
+        let mut rest = cells.as_slice();
         while !rest.is_empty() {
             let indent = if lines.is_empty() { 0 } else { hang };
             let mut used = indent;

@@ -105,11 +105,13 @@ impl Columns {
             columns.widths.push(optional);
         }
         let spare = width.saturating_sub(columns.width());
-        columns
+        for (.., own) in columns
             .widths
             .iter_mut()
             .filter(|(column, ..)| *column == Column::Why)
-            .for_each(|(.., own)| *own += spare);
+        {
+            *own += spare;
+        }
         columns
     }
 
@@ -148,7 +150,8 @@ impl Columns {
 
 /// Gives the position of the first row in view.
 pub fn draw(canvas: &mut Canvas, area: Rect, app: &App) -> usize {
-    let (list, inner) = (&app.list, inset(area));
+    let list = &app.list;
+    let inner = inset(area);
     if area.is_empty() {
         return list.top;
     }
@@ -160,7 +163,8 @@ pub fn draw(canvas: &mut Canvas, area: Rect, app: &App) -> usize {
         );
         return 0;
     }
-    let (width, rows) = (usize::from(inner.width), below(inner, HEAD));
+    let width = usize::from(inner.width);
+    let rows = below(inner, HEAD);
     canvas.put(inner, &summary(app, width));
     let columns = Columns::fit(width, list.widest);
     canvas.put(
@@ -181,7 +185,8 @@ pub fn draw(canvas: &mut Canvas, area: Rect, app: &App) -> usize {
         .max((list.cursor + 1).saturating_sub(height))
         .min(list.shown.len().saturating_sub(height));
     for (position, &at) in list.shown.iter().enumerate().skip(top).take(height) {
-        let (model, is_current) = (&list.rows[at], position == list.cursor);
+        let model = &list.rows[at];
+        let is_current = position == list.cursor;
         let lead = if model.is_marked {
             line(Role::Warning, "● ").banded(pointer(is_current).band)
         } else {
@@ -233,7 +238,8 @@ fn cell(app: &App, row: &Row, column: Column, width: usize) -> Line {
         Column::Window => plain(short_window(model)),
         Column::Watermark if model.built == Some(false) => muted("-"),
         Column::Watermark => {
-            let (label, this_year) = (model.watermark.label(), app.now.strftime("%Y-").to_string());
+            let label = model.watermark.label();
+            let this_year = app.now.strftime("%Y-").to_string();
             let is_long = model.watermark.instant.is_some() && label.len() > width;
             let short = if is_long {
                 label.strip_prefix(&this_year).or(label.get(..10))

@@ -28,7 +28,8 @@ const LEAST_PANE: u16 = 6;
 const LONGEST_COMMAND: usize = 1_000;
 
 pub fn draw(app: &mut App, buffer: &mut Buffer) {
-    let (area, theme) = (buffer.area, app.preferences.themes.current().1.clone());
+    let area = buffer.area;
+    let theme = app.preferences.themes.current().1.clone();
     let mut canvas = Canvas::new(buffer, &theme);
     canvas.clear(area);
     let rows = [

@@ -78,7 +78,8 @@ impl Page {
     /// Two pages side by side.
     pub fn beside(&mut self, left: Self, right: Self) -> &mut Self {
         let rows = left.lines.len().max(right.lines.len());
-        let (mut lefts, mut rights) = (left.lines.into_iter(), right.lines.into_iter());
+        let mut lefts = left.lines.into_iter();
+        let mut rights = right.lines.into_iter();
         for _ in 0..rows {
             self.row(
                 lefts

@@ -22,7 +22,8 @@ const KEYWORDS: &[&str] = &[
 pub fn highlight(text: &str, dialect: Dialect, is_template: bool) -> Vec<Line> {
     // A secret may span tokens.
     let text = scrub(text);
-    let (mut lines, mut current) = (Vec::new(), Line::default());
+    let mut lines = Vec::new();
+    let mut current = Line::default();
     let mut add = |role, piece: &str| {
         for (at, part) in piece.split('\n').enumerate() {
             if at > 0 {
@@ -34,9 +35,11 @@ pub fn highlight(text: &str, dialect: Dialect, is_template: bool) -> Vec<Line> {
     let tags = if is_template { tags(&text) } else { Vec::new() };
     // Blanked, so that a quote in a tag opens no string, and a tag in a string ends none.
     let mut sql = text.clone();
-    tags.iter()
-        .for_each(|(tag, _)| sql.replace_range(tag.clone(), &" ".repeat(tag.len())));
-    let (mut tags, mut done) = (tags.into_iter().peekable(), 0);
+    for (tag, _) in tags.iter() {
+        sql.replace_range(tag.clone(), &" ".repeat(tag.len()));
+    }
+    let mut tags = tags.into_iter().peekable();
+    let mut done = 0;
     for token in tokens(&sql, dialect) {
         while let Some((tag, tag_role)) = tags.next_if(|(tag, _)| tag.start < token.end()) {
             add(role(&token), text.get(done..tag.start).unwrap_or_default());
@@ -64,7 +67,8 @@ fn role(token: &Token) -> Role {
 }
 
 fn tags(text: &str) -> Vec<(std::ops::Range<usize>, Role)> {
-    let (mut tags, mut done) = (Vec::new(), 0);
+    let mut tags = Vec::new();
+    let mut done = 0;
     for (start, _) in text.match_indices('{') {
         if start < done {
             continue;

@@ -116,10 +116,8 @@ async fn sign_in_to_address(
     host: &Host,
     address: SocketAddr,
 ) -> Result<SignedIn, Failure> {
-    let (plain, tls) = (
-        Route::Plain(address),
-        Route::Tls(address, host.name.clone()),
-    );
+    let plain = Route::Plain(address);
+    let tls = Route::Tls(address, host.name.clone());
     let (first, second) = match settings.tls.mode {
         Mode::Disable => (plain, None),
         Mode::Allow => (plain, Some(tls)),

@@ -276,7 +276,9 @@ async fn run_script(
     client: &Client,
     sql: &str,
 ) -> Result<Result<Vec<Untyped>, tokio_postgres::Error>> {
-    let (mut replies, mut reply, mut is_described) = (Vec::new(), Reply::default(), false);
+    let mut replies = Vec::new();
+    let mut reply = Reply::default();
+    let mut is_described = false;
     let mut intake = Intake::default();
     let mut messages = pin!(client.simple_query_raw(sql).try_flatten_stream());
     while let Some(message) = messages.next().await {
@@ -286,10 +288,8 @@ async fn run_script(
                     name: name.into(),
                     kind: ValueKind::Other,
                 };
-                (reply.fields, is_described) = (
-                    columns.iter().map(|column| field(column.name())).collect(),
-                    true,
-                );
+                reply.fields = columns.iter().map(|column| field(column.name())).collect();
+                is_described = true;
             }
             Ok(SimpleQueryMessage::Row(row)) => {
                 let row: Vec<_> = (0..row.len())
@@ -315,7 +315,8 @@ async fn run_script(
 }
 
 fn answer(replies: Vec<Untyped>, types: Vec<Vec<FieldType>>) -> Answer {
-    let (mut answer, mut types) = (Answer::default(), types.into_iter());
+    let mut answer = Answer::default();
+    let mut types = types.into_iter();
     for (mut reply, is_described) in replies {
         if is_described {
             answer.types = types.next().unwrap_or_default();

@@ -113,15 +113,16 @@ impl Connection {
     fn send_read_only(&mut self, query: &str, options: &ReadOptions) -> Result<Answer> {
         let was_idle = self.link.transaction == Transaction::None;
         // After a first query, a transaction can no longer be made writable.
-        let (open, close) = match was_idle {
-            true => (
+        let (open, close) = if was_idle {
+            (
                 format!("{BEGIN} read only; {}; select", self.preamble.join("; ")),
                 "rollback",
-            ),
-            false => (
+            )
+        } else {
+            (
                 "savepoint highwater_read".into(),
                 "rollback to highwater_read; release highwater_read",
-            ),
+            )
         };
         let mut requests = vec![Request::Script(open)];
         requests.extend(options.settings.iter().cloned().map(Request::Single));
@@ -181,7 +182,8 @@ fn ends_transaction(statement: &str) -> bool {
 /// The statements of a script. Semicolons inside a rule's brackets or a `begin atomic` body cut nothing.
 fn whole_statements(script: &str) -> Vec<&str> {
     let mut whole = Vec::new();
-    let (mut start, mut depth) = (None, 0_i32);
+    let mut start = None;
+    let mut depth = 0_i32;
     for part in script::statements(script, Postgres) {
         let offset = part.as_ptr().addr() - script.as_ptr().addr();
         let mut after_begin = false;

@@ -107,9 +107,10 @@ impl Listener {
             else {
                 continue;
             };
-            self.body_left = match in_header {
-                true => (u32::from_be_bytes(length) as usize).saturating_sub(length.len()),
-                false => self.body_left - taken.len(),
+            self.body_left = if in_header {
+                (u32::from_be_bytes(length) as usize).saturating_sub(length.len())
+            } else {
+                self.body_left - taken.len()
             };
             if self.body_left > 0 {
                 continue;
@@ -218,7 +219,9 @@ mod tests {
         .concat();
         for size in 1..=stream.len() {
             let (mut listener, mut answers) = Listener::new();
-            stream.chunks(size).for_each(|chunk| listener.hear(chunk));
+            for chunk in stream.chunks(size) {
+                listener.hear(chunk);
+            }
             let heard = answers.try_recv().unwrap();
             assert_eq!(
                 heard.types,

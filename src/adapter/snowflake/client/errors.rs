@@ -38,10 +38,8 @@ pub fn as_if_aborted() -> Envelope {
 }
 
 pub fn explain(answer: &Envelope, sql: &str, account: &Account) -> Diagnostic {
-    let (text, state) = (
-        answer.message(),
-        answer.text("sqlState").unwrap_or_default(),
-    );
+    let text = answer.message();
+    let state = answer.text("sqlState").unwrap_or_default();
     let on_one_line = |kind| Diagnostic::new(kind, text.split_whitespace().join(" "));
     let unusable = |key| {
         let message = match account.key(key) {

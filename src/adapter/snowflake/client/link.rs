@@ -256,7 +256,8 @@ impl Link {
                 Ok(answer) => return Ok(answer),
                 Err(failure) => failure,
             };
-            let (fate, cause) = (failure.fate, failure.cause.clone());
+            let fate = failure.fate;
+            let cause = failure.cause.clone();
             backoff.after(failure).await?;
             if !statement.is_repeatable && fate != Fate::NotSent {
                 let unknown = || Failure {
@@ -329,10 +330,8 @@ impl Link {
             return Ok(answer);
         }
         if self.tokens.lock().session == tokens.session {
-            let (id, body) = (
-                [("requestId", new_id())],
-                json!({"oldSessionToken": tokens.session, "requestType": "RENEW"}),
-            );
+            let id = [("requestId", new_id())];
+            let body = json!({"oldSessionToken": tokens.session, "requestType": "RENEW"});
             let renewal = || {
                 authorized(
                     self.account

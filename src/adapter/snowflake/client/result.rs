@@ -191,7 +191,8 @@ pub async fn collect(client: &Client, data: Value, time_zone: &str) -> Result<An
         stream::iter(data.chunks.iter().flatten()).map(|chunk| download(client, chunk, &data));
     let mut chunks = first.chain(downloads.buffered(PARALLEL_DOWNLOADS));
     let zone = TimeZone::get(time_zone).unwrap_or(TimeZone::UTC);
-    let (mut rows, mut intake) = (Rows::new(), Intake::default());
+    let mut rows = Rows::new();
+    let mut intake = Intake::default();
     while let Some(chunk) = chunks.next().await {
         for mut row in chunk? {
             for (cell, column) in row.iter_mut().zip(&columns) {
@@ -288,11 +289,9 @@ fn plain_text(raw: &str, kind: ValueKind, zone: &TimeZone) -> Option<String> {
                 since_epoch(span.checked_add(SignedDuration::from_mins(minutes.into()))?)?,
                 FULL,
             );
-            let (sign, hours, minutes) = (
-                if minutes < 0 { '-' } else { '+' },
-                minutes.abs() / 60,
-                minutes.abs() % 60,
-            );
+            let sign = if minutes < 0 { '-' } else { '+' };
+            let hours = minutes.abs() / 60;
+            let minutes = minutes.abs() % 60;
             if minutes == 0 {
                 format!("{local}{sign}{hours:02}")
             } else {

@@ -92,7 +92,8 @@ pub async fn sign_in(account: &Account) -> Result<Envelope> {
 }
 
 async fn attempt(account: &Account, remembered: &mut Remembered) -> Result<Envelope> {
-    let (identity, second_factor) = (remembered.identity.take(), remembered.second_factor.take());
+    let identity = remembered.identity.take();
+    let second_factor = remembered.second_factor.take();
     let token = |authenticator: &str, token: Option<&str>| json!({"AUTHENTICATOR": authenticator, "TOKEN": token});
     let mut parameters = account.session_parameters();
     let proof = match &account.method {

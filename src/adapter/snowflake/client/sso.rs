@@ -142,9 +142,10 @@ async fn serve(socket: TcpStream, snowflake: &Url) -> Option<String> {
     };
     let token = in_address.or_else(in_json).or_else(|| in_form(&body));
 
-    let page = match head.starts_with("GET") {
-        true => "highwater has your sign-in. You can close this window.",
-        false => r#"{"consent": true}"#,
+    let page = if head.starts_with("GET") {
+        "highwater has your sign-in. You can close this window."
+    } else {
+        r#"{"consent": true}"#
     };
     let response = format!(
         "HTTP/1.1 200 OK\r\nContent-Type: text/plain\r\nContent-Length: {}\r\nAccess-Control-Allow-Origin: {origin}\r\n\
@@ -178,7 +179,8 @@ pub async fn by_okta(account: &Account, okta: &Url) -> Result<Value> {
             failed("the account uses another identity provider than `authenticator` names")
         })
     };
-    let (token_url, page_url) = (on_okta("tokenUrl")?, on_okta("ssoUrl")?);
+    let token_url = on_okta("tokenUrl")?;
+    let page_url = on_okta("ssoUrl")?;
     let refused =
         |failure: Failure| failed(&failure.cause).hint("check the target's `user` and `password`");
 

@@ -78,10 +78,8 @@ fn to_int(value: &Value, base: i64) -> Result<Option<i128>> {
 }
 
 fn round(value: &Value, args: &Args) -> Result<Value> {
-    let (float, places) = (
-        number("round", value)?,
-        args.int_or(0, "precision", 0)?.clamp(-300, 300) as i32,
-    );
+    let float = number("round", value)?;
+    let places = args.int_or(0, "precision", 0)?.clamp(-300, 300) as i32;
     let scale = 10_f64.powi(places);
     Ok(
         match (

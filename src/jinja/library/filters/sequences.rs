@@ -194,7 +194,8 @@ fn map(value: &Value, args: &Args) -> Result<Vec<Value>> {
             .map(|item| field(item, path, default))
             .collect();
     }
-    let (name, rest) = (args.text(0, "name")?, args.skip(1));
+    let name = args.text(0, "name")?;
+    let rest = args.skip(1);
     limits::nested(|| {
         items
             .iter()
@@ -209,10 +210,8 @@ fn select(name: &str, value: &Value, args: &Args) -> Result<Vec<Value>> {
         .then(|| args.required(0, "attribute"))
         .transpose()?;
     let test_at = usize::from(path.is_some());
-    let (test_name, rest) = (
-        args.positional.get(test_at).map(Value::to_string),
-        args.skip(test_at + 1),
-    );
+    let test_name = args.positional.get(test_at).map(Value::to_string);
+    let rest = args.skip(test_at + 1);
     let mut kept = Vec::new();
     for item in items_if_any(value)? {
         let subject = path.map_or_else(|| Ok(item.clone()), |path| field(&item, path, None))?;
@@ -227,7 +226,8 @@ fn select(name: &str, value: &Value, args: &Args) -> Result<Vec<Value>> {
 }
 
 fn group_by(value: &Value, args: &Args) -> Result<Value> {
-    let (path, default) = (args.required(0, "attribute")?, args.given(1, "default"));
+    let path = args.required(0, "attribute")?;
+    let default = args.given(1, "default");
     let with_key = |item| {
         Ok((
             folded(
@@ -311,7 +311,8 @@ fn cut(filter: &str, items: Vec<Value>, args: &Args) -> Result<Vec<Value>> {
     let (sizes, full): (Vec<usize>, _) = if filter == "batch" {
         (items.chunks(count).map(<[_]>::len).collect(), count)
     } else {
-        let (least, longer) = (items.len() / count, items.len() % count);
+        let least = items.len() / count;
+        let longer = items.len() % count;
         (
             (0..count)
                 .map(|index| least + usize::from(index < longer))

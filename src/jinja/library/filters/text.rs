@@ -99,8 +99,10 @@ fn indent(text: &str, args: &Args) -> Result<String> {
         Some(Value::Str(margin)) => margin.to_string(),
         _ => strings::pad("", "ljust", args.count_or(0, "width", 4)?, ' ')?,
     };
-    let (first, blank) = (args.flag(1, "first", false), args.flag(2, "blank", false));
-    let (text, mut out) = (format!("{text}\n"), String::new());
+    let first = args.flag(1, "first", false);
+    let blank = args.flag(2, "blank", false);
+    let text = format!("{text}\n");
+    let mut out = String::new();
     for (index, line) in strings::lines(&text, false).into_iter().enumerate() {
         let is_indented = if index == 0 {
             first
@@ -118,10 +120,8 @@ fn indent(text: &str, args: &Args) -> Result<String> {
 }
 
 fn truncate(text: &str, args: &Args) -> Result<String> {
-    let (length, leeway) = (
-        args.count_or(0, "length", 255)?,
-        args.count_or(3, "leeway", 5)?,
-    );
+    let length = args.count_or(0, "length", 255)?;
+    let leeway = args.count_or(3, "leeway", 5)?;
     if text.chars().count() <= length.saturating_add(leeway) {
         return Ok(text.to_owned());
     }

@@ -27,7 +27,8 @@ pub const OF_SET: [&str; 14] = [
 
 pub fn of_list(list: &List, name: &str, args: &Args) -> Result<Option<Value>> {
     let position = || {
-        let (wanted, start) = (args.required(0, "value")?, args.count_or(1, "start", 0)?);
+        let wanted = args.required(0, "value")?;
+        let start = args.count_or(1, "start", 0)?;
         let found = list
             .to_vec()
             .iter()
@@ -48,11 +49,9 @@ pub fn of_list(list: &List, name: &str, args: &Args) -> Result<Option<Value>> {
             .iterate()
             .map(|more| list.edit(|items| items.extend(more)))?,
         "insert" => {
-            let (index, item, length) = (
-                args.int(0, "index")?,
-                args.required(1, "object")?,
-                list.len() as i64,
-            );
+            let index = args.int(0, "index")?;
+            let item = args.required(1, "object")?;
+            let length = list.len() as i64;
             let index = if index < 0 { index + length } else { index }.clamp(0, length) as usize;
             list.edit(|items| items.insert(index.min(items.len()), item.clone()));
         }
@@ -130,9 +129,9 @@ pub fn of_mapping(mapping: &Value, name: &str, args: &Args) -> Result<Option<Val
 pub fn of_dict(dict: &Dict, name: &str, args: &Args) -> Result<Option<Value>> {
     Ok(Some(match name {
         "update" => {
-            given_entries(args)?
-                .into_iter()
-                .for_each(|(key, value)| dict.insert(key, value));
+            for (key, value) in given_entries(args)? {
+                dict.insert(key, value);
+            }
             limits::holds(dict.len()).map(|()| Value::None)?
         }
         "setdefault" => {

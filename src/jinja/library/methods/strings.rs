@@ -104,7 +104,8 @@ pub fn call(text: &str, name: &str, args: &Args) -> Result<Option<Value>> {
 
 /// Lower case, but for each character that starts a word, going by the one before it.
 pub fn recase(text: &str, starts_word: impl Fn(Option<char>) -> bool) -> String {
-    let (mut out, mut previous) = (String::with_capacity(text.len()), None);
+    let mut out = String::with_capacity(text.len());
+    let mut previous = None;
     for c in text.chars() {
         if starts_word(previous.replace(c)) {
             out.extend(c.to_uppercase())
@@ -170,7 +171,8 @@ pub fn pad(text: &str, method: &str, width: usize, fill: char) -> Result<String>
 }
 
 pub fn lines(text: &str, keep_ends: bool) -> Vec<&str> {
-    let (mut rest, mut found) = (text, Vec::new());
+    let mut rest = text;
+    let mut found = Vec::new();
     while !rest.is_empty() {
         let (line, after) = rest.split_at(rest.find(['\n', '\r']).unwrap_or(rest.len()));
         let end = if after.starts_with("\r\n") {
@@ -241,7 +243,8 @@ fn split_on_whitespace(text: &str, from_right: bool, max_parts: usize) -> Vec<&s
 }
 
 fn search(text: &str, method: &str, args: &Args) -> Result<Value> {
-    let (start, end) = (args.or_none(1, "start"), args.or_none(2, "end"));
+    let start = args.or_none(1, "start");
+    let end = args.or_none(2, "end");
     let is_whole = start.is_none() && end.is_none();
     let part = if is_whole {
         None

@@ -25,11 +25,9 @@ pub struct DateTime {
 
 /// From the first three arguments. Without `base` they must all be given.
 pub(super) fn date_from(args: &Args, base: Option<civil::Date>) -> Result<civil::Date> {
-    let (year, month, day) = (
-        base.map(|d| d.year()),
-        base.map(|d| d.month()),
-        base.map(|d| d.day()),
-    );
+    let year = base.map(|d| d.year());
+    let month = base.map(|d| d.month());
+    let day = base.map(|d| d.day());
     in_calendar(civil::Date::new(
         part(args, 0, "year", year)?,
         part(args, 1, "month", month)?,
@@ -380,7 +378,8 @@ impl Object for DateTime {
     }
 
     fn repr(&self) -> String {
-        let (day, time) = (self.wall.date(), Time(self.wall.time()).parts());
+        let day = self.wall.date();
+        let time = Time(self.wall.time()).parts();
         let zone = self
             .zone
             .as_ref()

@@ -117,7 +117,8 @@ impl Object for Decimal {
             (&self.0, &other)
         };
         op.check_divisor(b.is_zero())?;
-        let (a_places, b_places) = (a.fractional_digit_count(), b.fractional_digit_count());
+        let a_places = a.fractional_digit_count();
+        let b_places = b.fractional_digit_count();
         let result = Self(rounded(match op {
             Operator::Add => (a + b).with_scale(a_places.max(b_places)),
             Operator::Subtract => (a - b).with_scale(a_places.max(b_places)),

@@ -77,12 +77,14 @@ const TOOLS: [(&str, Tool); 14] = [
             .collect()
     }),
     ("tee", |args| {
-        let (items, copies) = (items(args)?, args.count_or(1, "n", 2)?);
+        let items = items(args)?;
+        let copies = args.count_or(1, "n", 2)?;
         limits::items((items.len() + 1).saturating_mul(copies))?;
         Ok((0..copies).map(|_| Generator::of(items.clone())).collect())
     }),
     ("zip_longest", |args| {
-        let (lists, fill) = (lists(args)?, Value::from(args.keyword("fillvalue")));
+        let lists = lists(args)?;
+        let fill = Value::from(args.keyword("fillvalue"));
         let length = lists.iter().map(Vec::len).max().unwrap_or(0);
         limits::spend(length.saturating_mul(lists.len()))?;
         Ok((0..length)

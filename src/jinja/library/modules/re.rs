@@ -114,7 +114,8 @@ impl Pattern {
 
     fn matches(&self, method: &str, text: &str, most: usize) -> Result<Vec<Match>> {
         limits::text(text.len())?;
-        let (regex, shared) = (self.regex(method)?, Arc::<str>::from(text));
+        let regex = self.regex(method)?;
+        let shared = Arc::<str>::from(text);
         let found = regex
             .captures_iter(text)
             .take(if most == 0 { usize::MAX } else { most })
@@ -136,9 +137,12 @@ impl Pattern {
     }
 
     fn substitute(&self, args: &Args) -> Result<(String, usize)> {
-        let (replacement, text) = (args.required(0, "repl")?, args.text(1, "string")?);
+        let replacement = args.required(0, "repl")?;
+        let text = args.text(1, "string")?;
         let matches = self.matches("", text, args.count_or(2, "count", 0)?)?;
-        let (mut out, mut copied, count) = (String::new(), 0, matches.len());
+        let mut out = String::new();
+        let mut copied = 0;
+        let count = matches.len();
         for found in matches {
             out.push_str(text.get(copied..found.whole().start).unwrap_or_default());
             copied = found.whole().end;
@@ -156,7 +160,8 @@ impl Pattern {
 
 /// Respells what Python takes literally and Rust does not.
 fn translate(source: &str) -> String {
-    let (mut out, mut chars) = (String::new(), source.chars());
+    let mut out = String::new();
+    let mut chars = source.chars();
     // How many members the open character class has so far.
     let mut class: Option<usize> = None;
     while let Some(c) = chars.next() {
@@ -205,7 +210,9 @@ impl Object for Pattern {
                 },
             )),
             "split" => {
-                let (text, mut pieces, mut copied) = (args.text(0, "string")?, Vec::new(), 0);
+                let text = args.text(0, "string")?;
+                let mut pieces = Vec::new();
+                let mut copied = 0;
                 for found in all(args.count_or(1, "maxsplit", 0)?)? {
                     pieces.push(text.get(copied..found.whole().start).into());
                     pieces.extend(found.subgroups(&Value::None));
@@ -262,7 +269,8 @@ impl Match {
 
     /// The replacement with its `\1`, `\g<name>` and `\n` filled in.
     fn expand(&self, template: &str) -> Result<String> {
-        let (mut out, mut rest) = (String::new(), template);
+        let mut out = String::new();
+        let mut rest = template;
         while let Some((before, escape)) = rest.split_once('\\') {
             out.push_str(before);
             let digits = escape

@@ -10,7 +10,8 @@ use crate::jinja::limits;
 
 /// The format with each field for which `replacement` has a text replaced by it.
 fn respelled(format: &str, replacement: impl Fn(char) -> Option<String>) -> String {
-    let (mut out, mut chars) = (String::new(), format.chars());
+    let mut out = String::new();
+    let mut chars = format.chars();
     while let Some(c) = chars.next() {
         if c == '%'
             && let Some(field) = chars.next()
@@ -66,11 +67,9 @@ pub fn parse(text: &str, format: &str) -> Result<DateTime> {
     let parsed = parsed.map_err(|_| {
         Diagnostic::project(format!("`{text}` does not match the format `{format}`"))
     })?;
-    let (year, month, day) = (
-        parsed.year().unwrap_or(1900),
-        parsed.month().unwrap_or(1),
-        parsed.day().unwrap_or(1),
-    );
+    let year = parsed.year().unwrap_or(1900);
+    let month = parsed.month().unwrap_or(1);
+    let day = parsed.day().unwrap_or(1);
     let date = in_calendar(
         parsed
             .to_date()

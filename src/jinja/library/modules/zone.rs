@@ -96,10 +96,8 @@ impl Zone {
 }
 
 pub fn offset_text(offset: Offset, separator: &str) -> String {
-    let (sign, seconds) = (
-        if offset.is_negative() { '-' } else { '+' },
-        offset.seconds().abs(),
-    );
+    let sign = if offset.is_negative() { '-' } else { '+' };
+    let seconds = offset.seconds().abs();
     let rest = if seconds % 60 == 0 {
         String::new()
     } else {
@@ -130,10 +128,8 @@ impl Object for Zone {
             ("localize", None) => {
                 // Where the clocks change, the choice is between summer time and standard time.
                 let choices = self.rules.to_ambiguous_timestamp(time.wall);
-                let (early, late) = (
-                    in_calendar(choices.earlier())?,
-                    in_calendar(choices.later())?,
-                );
+                let early = in_calendar(choices.earlier())?;
+                let late = in_calendar(choices.later())?;
                 let fits = self.rules.to_offset_info(early).dst().is_dst()
                     == args.flag(1, "is_dst", false);
                 DateTime {

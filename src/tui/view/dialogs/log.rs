@@ -34,7 +34,8 @@ pub fn draw(canvas: &mut Canvas, area: Rect, app: &App, scroll: Scroll) -> Scrol
         line(Role::Strong, "Statements sent"),
         aside,
     );
-    let (rows, width) = (below(inside, 1), usize::from(inside.width));
+    let rows = below(inside, 1);
+    let width = usize::from(inside.width);
     let has_ids = app.is_metered() && width >= 110;
     let columns = |[when, took, rows, id]: [Line; 4]| {
         let id = if has_ids {
@@ -54,7 +55,8 @@ pub fn draw(canvas: &mut Canvas, area: Rect, app: &App, scroll: Scroll) -> Scrol
             .and(columns(["UTC", "TOOK", "ROWS", "QUERY ID"].map(muted)))
             .then(Role::Muted, "STATEMENT"),
     );
-    let (height, cursor) = (usize::from(rows.height), log.cursor());
+    let height = usize::from(rows.height);
+    let cursor = log.cursor();
     let top = scroll
         .top
         .min(cursor)

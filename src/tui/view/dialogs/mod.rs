@@ -118,7 +118,8 @@ pub fn draw(canvas: &mut Canvas, area: Rect, app: &mut App) {
     };
     canvas.targets.clear();
     canvas.fade(area);
-    let (mut is_seen, mut console_scroll) = (false, app.console.scroll);
+    let mut is_seen = false;
+    let mut console_scroll = app.console.scroll;
     let dialog = match &layer.overlay {
         Overlay::Help => Some(help::help(area, app)),
         Overlay::Picker(picker) => Some(small::picker(area, app, picker, layer.cursor)),

@@ -48,7 +48,8 @@ pub fn draw(
             .map_or(&plan.intent.request, |proposal| &proposal.request),
     );
     dialog.aside = muted("Nothing has been changed yet.");
-    let (gate, body) = (app.gate(plan), &mut dialog.body);
+    let gate = app.gate(plan);
+    let body = &mut dialog.body;
     body.row(Line::default());
     match &plan.proposal {
         None => {}
@@ -177,7 +178,8 @@ fn draw_buttons(canvas: &mut Canvas, foot: Rect, app: &App, plan: &PlanDialog) {
 
 /// With `has_all` false, only those that can be ticked.
 fn write_items(page: &mut Page, items: &[Item], cursor: usize, has_all: bool) {
-    let (all, fixed) = (items.len(), if has_all { MOST_LISTED } else { 0 });
+    let all = items.len();
+    let fixed = if has_all { MOST_LISTED } else { 0 };
     let items: Vec<_> = items
         .iter()
         .enumerate()
@@ -191,10 +193,8 @@ fn write_items(page: &mut Page, items: &[Item], cursor: usize, has_all: bool) {
             .max()
             .unwrap_or(0)
     };
-    let (name, action) = (
-        widest(|item| &item.name).min(page.width / 2),
-        widest(|item| &item.action),
-    );
+    let name = widest(|item| &item.name).min(page.width / 2);
+    let action = widest(|item| &item.action);
     let has_ticks = items.iter().any(|item| item.tick.is_some());
     for item in &items {
         let lead = match item.tick {

@@ -24,7 +24,8 @@ pub fn picker(area: Rect, app: &App, picker: &Picker, cursor: usize) -> Dialog {
             .then(Role::Key, "▏")
             .then(Role::Muted, invitation),
     );
-    let (body, matches) = (&mut dialog.body, picker.matches());
+    let body = &mut dialog.body;
+    let matches = picker.matches();
     let key = |offer: &Offer| {
         line(
             Role::Key,
@@ -100,9 +101,9 @@ pub fn problems(area: Rect, title: &str, problems: &[Diagnostic]) -> Dialog {
         border: Role::Warning,
         ..Dialog::new(area, 100, line(Role::Strong, title))
     };
-    problems
-        .iter()
-        .for_each(|problem| _ = dialog.body.gap().error(problem));
+    for problem in problems.iter() {
+        dialog.body.gap().error(problem);
+    }
     dialog
 }
 

@@ -94,7 +94,9 @@ fn write_models(body: &mut Page, app: &App, write: &Write) {
         }
         match &row.report {
             Some(report) => write_report(body, name, report),
-            None if write.ended.is_some() => _ = body.row(muted("not run").left(STATUS).and(name)),
+            None if write.ended.is_some() => {
+                body.row(muted("not run").left(STATUS).and(name));
+            }
             None => write_progress(body, app, name, row),
         }
     }
@@ -110,10 +112,9 @@ fn write_output(body: &mut Page, write: &Write) {
     }
     if !write.output.is_empty() {
         body.gap();
-        write
-            .output
-            .iter()
-            .for_each(|said| _ = body.text(muted(said)));
+        for said in &write.output {
+            body.text(muted(said));
+        }
         body.focus = body.lines.len().checked_sub(1);
     }
     body.gap();
@@ -194,10 +195,8 @@ fn write_report(page: &mut Page, name: Line, report: &Report) {
     } else {
         format!("  {}", elapsed(report.seconds))
     };
-    let (lead, said) = (
-        word.left(STATUS).and(name),
-        plain(&report.message).then(Role::Muted, took),
-    );
+    let lead = word.left(STATUS).and(name);
+    let said = plain(&report.message).then(Role::Muted, took);
     if lead.width() + said.width() > page.width {
         page.row(lead).text(spaces(STATUS).and(said));
     } else {

@@ -55,7 +55,9 @@ pub fn write(page: &mut Page, subject: &Subject) {
             &format!("runs its {}", count(tests, "test")),
         )
     {
-        results.iter().for_each(|result| write_test(page, result));
+        for result in results.iter() {
+            write_test(page, result);
+        }
     }
 }
 
@@ -106,10 +108,9 @@ fn write_checked(page: &mut Page, checked: &Checked) {
         )
         .details(4, refusal);
     }
-    checked
-        .grains
-        .iter()
-        .for_each(|grain| write_grain(page, grain));
+    for grain in &checked.grains {
+        write_grain(page, grain);
+    }
     page.notes(2, &checked.notes);
 }
 

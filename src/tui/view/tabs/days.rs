@@ -17,7 +17,8 @@ const WIDE: usize = 110;
 const DRIFTED_PERIODS: usize = 10;
 
 pub fn write(page: &mut Page, subject: &Subject) {
-    let (app, id) = (subject.app, subject.row.model.id);
+    let app = subject.app;
+    let id = subject.row.model.id;
     // Once it is asked for, it is what the user is looking for.
     let is_drift_first = app.readings.depth(id, Topic::Drift).is_some();
     if is_drift_first {
@@ -25,7 +26,8 @@ pub fn write(page: &mut Page, subject: &Subject) {
     }
     if page.width >= WIDE {
         let narrow = (page.width * 2 / 5).min(70);
-        let (mut left, mut right) = (Page::new(page.width - narrow - 3), Page::new(narrow));
+        let mut left = Page::new(page.width - narrow - 3);
+        let mut right = Page::new(narrow);
         draw_periods(&mut left, subject);
         draw_delays(&mut right, subject);
         write_gaps(page.gap().beside(left, right), subject);

@@ -26,7 +26,9 @@ pub fn write(page: &mut Page, subject: &Subject) {
         "views and keys on its table that the project does not know of",
     );
     match subject.reading(page, Topic::Outsiders, Action::Measure, "looks for them") {
-        Some(Reading::Outsiders(labels)) if labels.is_empty() => _ = page.row(muted("  none")),
+        Some(Reading::Outsiders(labels)) if labels.is_empty() => {
+            page.row(muted("  none"));
+        }
         Some(Reading::Outsiders(labels)) => {
             for label in labels {
                 page.row(plain(format!("  {label}")));
@@ -51,11 +53,9 @@ fn write_tree<'a>(
             .map(|(from_end, id)| (id, stem.to_owned(), from_end == 0))
             .collect::<Vec<_>>()
     };
-    let (mut open, mut seen, mut rows) = (
-        branches(subject.row.model.id, ""),
-        HashSet::new(),
-        Vec::new(),
-    );
+    let mut open = branches(subject.row.model.id, "");
+    let mut seen = HashSet::new();
+    let mut rows = Vec::new();
     while rows.len() < MOST_NODES
         && let Some((id, stem, is_last)) = open.pop()
     {

@@ -197,7 +197,8 @@ impl<'a> Subject<'a> {
         key: Action,
         offer: &str,
     ) -> Option<&'a Reading> {
-        let (app, id) = (self.app, self.row.model.id);
+        let app = self.app;
+        let id = self.row.model.id;
         let started = if app.readings.is_awaited(id, topic) {
             app.jobs.started(Lane::Topic(topic))
         } else {

@@ -36,7 +36,8 @@ pub fn views(app: &App, width: usize) -> Line {
 }
 
 pub fn write(page: &mut Page, subject: &Subject) {
-    let (view, dialect) = (subject.app.pane.sql_view, subject.workspace.dialect());
+    let view = subject.app.pane.sql_view;
+    let dialect = subject.workspace.dialect();
     let topic = match view {
         SqlView::File => {
             let lines = highlight(subject.node.raw_sql.trim_end(), dialect, true);
@@ -82,7 +83,8 @@ pub fn write(page: &mut Page, subject: &Subject) {
 }
 
 fn write_select(page: &mut Page, subject: &Subject, select: &Select) {
-    let (app, dialect) = (subject.app, subject.workspace.dialect());
+    let app = subject.app;
+    let dialect = subject.workspace.dialect();
     if let Some(why) = &select.stand_ins[usize::from(app.pane.sql_view == SqlView::Full)] {
         let note = line(
             Role::Warning,
@@ -121,7 +123,9 @@ fn write_select(page: &mut Page, subject: &Subject, select: &Select) {
                 }
             }
         }
-        (_, Err(error)) => _ = page.error(error),
+        (_, Err(error)) => {
+            page.error(error);
+        }
         (SqlView::Full, Ok(full)) => {
             for (at, code) in without_gaps(full, dialect) {
                 page.code_line(number(at), code);

@@ -19,7 +19,8 @@ use crate::words::count;
 const LEVEL: usize = 9;
 
 pub fn write(page: &mut Page, subject: &Subject) {
-    let (app, model) = (subject.app, &subject.row.model);
+    let app = subject.app;
+    let model = &subject.row.model;
     match (
         &subject.row.verdict,
         &model.error,
@@ -236,10 +237,9 @@ fn write_risks(page: &mut Page, subject: &Subject, examined: &Examined, is_measu
             None => {}
         }
     }
-    examined
-        .notes
-        .iter()
-        .for_each(|note| _ = page.item(spaces(2 + LEVEL), muted(note)));
+    for note in &examined.notes {
+        page.item(spaces(2 + LEVEL), muted(note));
+    }
     if let Some(error) = &examined.error {
         page.error(error);
     }
