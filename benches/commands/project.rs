@@ -4,7 +4,7 @@ use crate::Args;
 use crate::trial::{Call, Project, header, ratio, row};
 
 /// dbt needs minutes for more.
-const MOST_MODELS_FOR_DBT: usize = 5_000;
+const MAX_MODELS_FOR_DBT: usize = 5_000;
 
 const MACROS: &str = "{% macro since(column, days) %}
   {% if is_incremental() %} where {{ column }} >= (select max({{ column }}) - interval '{{ days }} days' from {{ this }}) {% endif %}
@@ -79,7 +79,7 @@ pub fn time(args: &Args) {
         ];
         for (line, theirs) in jobs {
             let ours = project.time(args.runs, |project| project.call(&args.highwater, &line));
-            let theirs = if models <= MOST_MODELS_FOR_DBT {
+            let theirs = if models <= MAX_MODELS_FOR_DBT {
                 theirs
             } else {
                 None

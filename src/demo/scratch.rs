@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use super::failed;
 use crate::diagnostic::{Diagnostic, Result};
 
-const START_PATIENCE: Duration = Duration::from_secs(120);
+const START_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// A private temporary folder. It is removed once this value, and every process started in it, is gone.
 pub struct Scratch {
@@ -73,7 +73,7 @@ impl Scratch {
             in_use: Some(in_use),
             cleaner,
         };
-        scratch.hand_over(&scratch.path)?;
+        scratch.set_owner(&scratch.path)?;
         Ok(scratch)
     }
 
@@ -81,7 +81,7 @@ impl Scratch {
         &self.path
     }
 
-    fn hand_over(&self, path: &Path) -> io::Result<()> {
+    fn set_owner(&self, path: &Path) -> io::Result<()> {
         self.owner
             .map_or(Ok(()), |(user, group)| chown(path, Some(user), Some(group)))
     }
@@ -92,7 +92,7 @@ impl Scratch {
         std::fs::create_dir_all(path.parent().unwrap_or(&self.path))
             .and_then(|()| std::fs::write(&path, text))
             .and_then(|()| std::fs::set_permissions(&path, std::fs::Permissions::from_mode(0o600)))
-            .and_then(|()| self.hand_over(&path))
+            .and_then(|()| self.set_owner(&path))
             .map_err(|error| failed(&format!("write {}", path.display()), error))
     }
 
@@ -169,7 +169,7 @@ impl Process {
     pub fn wait_until(&mut self, mut is_ready: impl FnMut() -> bool) -> Result<()> {
         let started = Instant::now();
         while !is_ready() {
-            if !matches!(self.child.try_wait(), Ok(None)) || started.elapsed() > START_PATIENCE {
+            if !matches!(self.child.try_wait(), Ok(None)) || started.elapsed() > START_TIMEOUT {
                 return Err(self.failure());
             }
             std::thread::sleep(Duration::from_millis(5));

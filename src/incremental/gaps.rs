@@ -10,7 +10,7 @@ const NEIGHBOURS: usize = 7;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Mark {
+pub enum GapKind {
     Empty,
     Thin,
 }
@@ -23,11 +23,11 @@ pub struct PeriodRows {
     pub rebuilt: Option<u64>,
     /// What its neighbours lead one to expect.
     pub usual: Option<u64>,
-    pub mark: Option<Mark>,
+    pub mark: Option<GapKind>,
 }
 
 /// Marks consecutive periods. The first and the last may have begun late or not be over, so they are never thin.
-pub fn mark(periods: &mut [PeriodRows], period: Period) {
+pub fn flag_gaps(periods: &mut [PeriodRows], period: Period) {
     let rows: Vec<u64> = periods.iter().map(|period| period.rows).collect();
     let season = match period {
         Period::Hour => Some(24),
@@ -53,8 +53,8 @@ pub fn mark(periods: &mut [PeriodRows], period: Period) {
             period.rows * 2 < usual && (usual - period.rows).saturating_pow(2) > 9 * usual
         };
         period.mark = match period.rows {
-            0 => Some(Mark::Empty),
-            _ => (is_inner && period.usual.is_some_and(is_thin)).then_some(Mark::Thin),
+            0 => Some(GapKind::Empty),
+            _ => (is_inner && period.usual.is_some_and(is_thin)).then_some(GapKind::Thin),
         };
     }
 }
@@ -78,13 +78,13 @@ mod tests {
             mark: None,
         };
         let mut periods: Vec<_> = rows.iter().map(period).collect();
-        mark(&mut periods, Period::Day);
+        flag_gaps(&mut periods, Period::Day);
         periods
             .iter()
             .map(|period| {
                 period
                     .mark
-                    .map_or('.', |mark| if mark == Mark::Empty { 'E' } else { 't' })
+                    .map_or('.', |mark| if mark == GapKind::Empty { 'E' } else { 't' })
             })
             .collect()
     }

@@ -8,7 +8,7 @@ use crate::project::Node;
 use crate::time::{Period, TimeRange, parse_instant};
 
 /// Ten years of hours.
-const MOST_BATCHES: usize = 100_000;
+const MAX_BATCHES: usize = 100_000;
 
 /// `--event-time-start` and `--event-time-end`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -70,13 +70,13 @@ impl Microbatch {
     ) -> Result<Vec<TimeRange>> {
         let batches: Vec<_> = self
             .periods(is_incremental, asked, now)
-            .take(MOST_BATCHES + 1)
+            .take(MAX_BATCHES + 1)
             .collect();
-        if batches.len() > MOST_BATCHES {
+        if batches.len() > MAX_BATCHES {
             return Err(misconfigured(
                 node,
                 "begin",
-                format!("this would be over {MOST_BATCHES} batches"),
+                format!("this would be over {MAX_BATCHES} batches"),
             )
             .hint("set a later `begin` or a larger `batch_size`"));
         }

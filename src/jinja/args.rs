@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::eval::Site;
+use super::eval::CallSite;
 use super::{Context, Value, fail};
 use crate::diagnostic::{Place, Result};
 
@@ -12,7 +12,7 @@ pub struct Args<'a> {
     pub named: Vec<(Arc<str>, Value)>,
     /// The caller's.
     pub context: &'a dyn Context,
-    pub(super) site: Option<Site<'a>>,
+    pub(super) site: Option<CallSite<'a>>,
 }
 
 impl<'a> Args<'a> {

@@ -67,17 +67,17 @@ pub fn spend(steps: usize) -> Result<()> {
 }
 
 /// Counts the bytes that an operation which cannot fail goes through. The next step fails if they were too many.
-pub fn touch(bytes: usize) {
+pub fn count_bytes(bytes: usize) {
     spend(bytes / BYTES_PER_STEP).ok();
 }
 
 /// Allows for reading or making a text of this size.
-pub fn text(bytes: usize) -> Result<()> {
-    fits(bytes)?;
+pub fn spend_text(bytes: usize) -> Result<()> {
+    check_text_size(bytes)?;
     spend(bytes / BYTES_PER_STEP)
 }
 
-pub fn fits(bytes: usize) -> Result<()> {
+pub fn check_text_size(bytes: usize) -> Result<()> {
     if bytes > MAX_TEXT_BYTES {
         return fail(format!(
             "rendering makes a text of over {} MiB",
@@ -88,12 +88,12 @@ pub fn fits(bytes: usize) -> Result<()> {
 }
 
 /// Allows for reading or making a collection of this size.
-pub fn items(count: usize) -> Result<()> {
-    holds(count)?;
+pub fn spend_items(count: usize) -> Result<()> {
+    check_item_count(count)?;
     spend(count)
 }
 
-pub fn holds(count: usize) -> Result<()> {
+pub fn check_item_count(count: usize) -> Result<()> {
     if count > MAX_ITEMS {
         return fail(format!(
             "rendering makes a collection of over {MAX_ITEMS} items"

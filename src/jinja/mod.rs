@@ -27,12 +27,12 @@ pub trait Context {
     fn lookup(&self, name: &str) -> Option<Value>;
 
     /// Whether what is undefined may be called and indexed, as it may while dbt parses.
-    fn is_forgiving(&self) -> bool {
+    fn allows_undefined(&self) -> bool {
         false
     }
 
     /// A function calls this before it acts outside the text, and an error stops it.
-    fn announce(&self, _action: &str) -> Result<()> {
+    fn before_side_effect(&self, _action: &str) -> Result<()> {
         Ok(())
     }
 }

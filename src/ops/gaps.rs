@@ -11,7 +11,7 @@ use super::relatives::incremental_descendants;
 use super::subject::Subject;
 use super::{Branch, Scope, Workspace, drift, list, repair};
 use crate::diagnostic::{Diagnostic, Kind, Result};
-pub use crate::incremental::gaps::{Mark, PeriodRows};
+pub use crate::incremental::gaps::{GapKind, PeriodRows};
 use crate::incremental::{self, gaps};
 use crate::plan::enclosed;
 use crate::plan::timeline::{Between, TimeColumn, daily_counts_query, whole};
@@ -161,7 +161,7 @@ fn fill(gaps: &mut Gaps, subject: &Subject, request: &Request) -> Result<()> {
         gaps.period = period;
     }
     gaps.periods = every_period(&counts, gaps.period, scope.between())?;
-    gaps::mark(&mut gaps.periods, gaps.period);
+    gaps::flag_gaps(&mut gaps.periods, gaps.period);
     let starts = |mark| {
         gaps.periods
             .iter()
@@ -169,7 +169,7 @@ fn fill(gaps: &mut Gaps, subject: &Subject, request: &Request) -> Result<()> {
             .map(|period| period.start)
             .collect()
     };
-    (gaps.missing, gaps.thin) = (starts(Mark::Empty), starts(Mark::Thin));
+    (gaps.missing, gaps.thin) = (starts(GapKind::Empty), starts(GapKind::Thin));
     match add_rebuilt(gaps, subject, request, &time) {
         Err(error) if !matches!(error.kind, Kind::Connection | Kind::Cancelled) => {
             gaps.notes.push(format!(

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::properties::Patch;
 use super::{
-    Assignment, Config, Constraint, Node, NodeKind, Reference, Setup, Written, plain, python,
+    Assignment, Config, Constraint, Node, NodeKind, Reference, Setup, WrittenName, plain, python,
 };
 use crate::diagnostic::{Diagnostic, Place, Result};
 use crate::sql::Relation;
@@ -18,7 +18,7 @@ pub trait Parser: Sync {
     fn generic_test(&self, node: &Node) -> Calls;
 
     /// Changes the names that the project's own `generate_…_name` macros decide.
-    fn generate_names(&self, node: &Node, names: &mut Written) -> Result<()>;
+    fn generate_names(&self, node: &Node, names: &mut WrittenName) -> Result<()>;
 
     /// A macro by which dbt would build the model, and that the project has replaced.
     fn overridden_step(&self, node: &Node) -> Option<&'static str>;
@@ -56,7 +56,7 @@ impl Node {
         Self {
             unique_id: format!("{}.{package}.{name}", kind.name()),
             name: name.to_owned(),
-            written: Written {
+            written: WrittenName {
                 identifier: fqn.last().unwrap_or(&package).clone(),
                 ..setup.default_names.clone()
             },
@@ -75,7 +75,7 @@ impl Node {
             references: Vec::new(),
             parents: Vec::new(),
             error: None,
-            is_unnamed: false,
+            is_relation_unknown: false,
             declared: None,
             test: None,
             custom_materialization: None,
@@ -133,7 +133,7 @@ impl Draft {
                 node.constraints = details.constraints;
                 self.properties = details.config;
             }
-            Err(error) => node.fail_unnamed(error),
+            Err(error) => node.fail_with_unknown_relation(error),
         }
     }
 
@@ -207,7 +207,7 @@ fn parse_code(node: &mut Node, parser: &impl Parser) -> Vec<Assignment> {
     };
     // An error before any `config()` call may hide one that names the table.
     if calls.error.is_some() && calls.config.is_empty() {
-        node.is_unnamed |= ["alias", "schema", "database", "ephemeral"]
+        node.is_relation_unknown |= ["alias", "schema", "database", "ephemeral"]
             .iter()
             .any(|word| node.raw_sql.contains(word));
     }
@@ -221,7 +221,7 @@ fn resolve_relation(node: &mut Node, setup: &Setup, parser: &impl Parser) {
     if is_built {
         match names(node, setup, parser) {
             Ok(names) => node.written = names,
-            Err(error) => node.fail_unnamed(error),
+            Err(error) => node.fail_with_unknown_relation(error),
         }
     }
     if is_built || node.kind == NodeKind::Source {
@@ -240,7 +240,7 @@ fn configure(node: &mut Node, assignments: Vec<Assignment>) {
         .into_iter()
         .try_for_each(|assignment| node.config.set(assignment))
     {
-        node.fail_unnamed(error);
+        node.fail_with_unknown_relation(error);
     }
 }
 
@@ -254,7 +254,7 @@ fn take_calls(node: &mut Node, calls: Calls) -> Vec<Assignment> {
     calls.config
 }
 
-fn names(node: &Node, setup: &Setup, parser: &impl Parser) -> Result<Written> {
+fn names(node: &Node, setup: &Setup, parser: &impl Parser) -> Result<WrittenName> {
     let mut names = node.written.clone();
     names.quoting = names.quoting.overlaid(node.config.get("quoting"));
     if let Some(database) = node.config.text("database") {

@@ -29,7 +29,7 @@ const CONFIG_KEYS: [&str; 14] = [
 ];
 
 /// What a test is declared on.
-pub(super) struct Tested {
+pub(super) struct TestTarget {
     /// Its part of the test's name.
     pub label: String,
     pub reference: Reference,
@@ -40,7 +40,7 @@ pub(super) struct Tested {
 pub(super) fn drafts(
     reader: &Reader,
     owner: &Yaml,
-    tested: &Tested,
+    tested: &TestTarget,
     column: Option<&ColumnSpec>,
     drafts: &mut Vec<Draft>,
 ) -> Result<()> {
@@ -57,7 +57,7 @@ pub(super) fn drafts(
 fn draft(
     reader: &Reader,
     entry: &Yaml,
-    tested: &Tested,
+    tested: &TestTarget,
     column: Option<&ColumnSpec>,
 ) -> Result<Draft> {
     let (called, body) = name_and_body(entry)?;
@@ -191,7 +191,7 @@ impl GenericTest {
         json!({"name": self.name, "kwargs": arguments, "namespace": self.namespace})
     }
 
-    fn dbt_name(&self, tested: &Tested) -> String {
+    fn dbt_name(&self, tested: &TestTarget) -> String {
         let arguments = self.sorted_arguments();
         let values = arguments.values().flat_map(|value| match value {
             Value::Array(items) => items.iter().collect(),

@@ -49,17 +49,17 @@ pub(super) fn project(
     let same_id = |node: &Node| {
         (node.kind.is_referable() || node.kind == NodeKind::Source).then(|| node.unique_id.clone())
     };
-    refuse_twins(
+    fail_duplicates(
         &mut project.nodes,
         same_id,
         "has the same name as",
         "rename or disable one",
     );
     let same_table = |node: &Node| {
-        (node.kind.is_referable() && !node.is_ephemeral() && !node.is_unnamed)
+        (node.kind.is_referable() && !node.is_ephemeral() && !node.is_relation_unknown)
             .then(|| node.relation.clone())
     };
-    refuse_twins(
+    fail_duplicates(
         &mut project.nodes,
         same_table,
         "builds the same table as",
@@ -155,7 +155,7 @@ fn place_of(reference: &Reference, node: &Node) -> Place {
     }
 }
 
-fn refuse_twins<K: Hash + Eq>(
+fn fail_duplicates<K: Hash + Eq>(
     nodes: &mut [Node],
     key: impl Fn(&Node) -> Option<K>,
     clash: &str,
@@ -209,7 +209,7 @@ fn dependency_order(nodes: &mut [Node]) -> Vec<NodeId> {
                 State::Open(depth) => {
                     nodes[index].parents.remove(*done);
                     if nodes[index].error.is_none() || nodes[parent].error.is_none() {
-                        refuse_cycle(nodes, &path[depth..]);
+                        fail_cycle(nodes, &path[depth..]);
                     }
                 }
             }
@@ -218,7 +218,7 @@ fn dependency_order(nodes: &mut [Node]) -> Vec<NodeId> {
     order
 }
 
-fn refuse_cycle(nodes: &mut [Node], members: &[(usize, usize)]) {
+fn fail_cycle(nodes: &mut [Node], members: &[(usize, usize)]) {
     let round = members
         .iter()
         .chain(members.first())

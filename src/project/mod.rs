@@ -32,7 +32,7 @@ pub use hook::{Hook, HookTime};
 pub use materialization::Materialization;
 pub use node::{
     ColumnSpec, Constraint, Freshness, GenericTest, Node, NodeId, NodeKind, Quoting, Reference,
-    Version, Written, plain,
+    Version, WrittenName, plain,
 };
 pub use package::{Package, Setup};
 pub use read::MacroFile;

@@ -91,14 +91,14 @@ pub struct Node {
     /// The names that the catalog holds.
     pub relation: Relation,
     /// The same names as the project spells them.
-    pub written: Written,
+    pub written: WrittenName,
     /// What it names by `ref()` and `source()`.
     pub references: Vec<Reference>,
     pub parents: Vec<NodeId>,
     /// Why it cannot be used. The other fields hold what could be read.
     pub error: Option<Diagnostic>,
     /// The error may hide the config that names its table, so nothing may read it either.
-    pub is_unnamed: bool,
+    pub is_relation_unknown: bool,
     /// Properties that mean nothing here, and that macros may read from `graph`.
     pub declared: Option<Box<Value>>,
     pub test: Option<Box<GenericTest>>,
@@ -176,14 +176,14 @@ impl Quoting {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Written {
+pub struct WrittenName {
     pub database: Arc<str>,
     pub schema: Arc<str>,
     pub identifier: Arc<str>,
     pub quoting: Quoting,
 }
 
-impl Written {
+impl WrittenName {
     /// As `ref()` prints it.
     pub fn sql(&self, dialect: Dialect) -> String {
         let part = |name: &str, quoted| {
@@ -321,8 +321,8 @@ impl Node {
         self.error.get_or_insert(error.at(self.place.clone()));
     }
 
-    pub(super) fn fail_unnamed(&mut self, error: Diagnostic) {
-        self.is_unnamed = true;
+    pub(super) fn fail_with_unknown_relation(&mut self, error: Diagnostic) {
+        self.is_relation_unknown = true;
         self.fail(error);
     }
 

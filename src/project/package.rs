@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{Assignment, LoadOptions, NodeKind, Quoting, Written};
+use super::{Assignment, LoadOptions, NodeKind, Quoting, WrittenName};
 use crate::diagnostic::{Diagnostic, Place, Result};
 use crate::profile::{Scope, Target, TargetChoice, Vars};
 use crate::yaml::{self, Yaml};
@@ -16,7 +16,7 @@ pub struct Setup {
     pub options: LoadOptions,
     pub target: Target,
     /// The target's database and schema, and the project's quoting.
-    pub default_names: Written,
+    pub default_names: WrittenName,
     pub root: Package,
     /// By name.
     pub installed: Vec<Package>,
@@ -66,7 +66,7 @@ impl Setup {
             );
         }
         let quoting = root.settings.mapping_at("quoting")?.map(Yaml::to_json);
-        let default_names = Written {
+        let default_names = WrittenName {
             database: target.database.as_str().into(),
             schema: target.schema.as_str().into(),
             identifier: Arc::default(),

@@ -9,7 +9,7 @@ use strum::IntoEnumIterator;
 use super::docs::Describer;
 use super::draft::Draft;
 use super::files::File;
-use super::generic_test::{self, Tested};
+use super::generic_test::{self, TestTarget};
 use super::package::is_hook;
 use super::{
     Assignment, ColumnSpec, Constraint, NodeKind, Reference, Setup, Version, columns, consumers,
@@ -158,7 +158,7 @@ impl Reader<'_> {
                 stems.push(name.clone());
             }
 
-            let tested = Tested {
+            let tested = TestTarget {
                 label: full_name,
                 reference: Reference::Ref {
                     package: None,
@@ -187,7 +187,7 @@ impl Reader<'_> {
         &self,
         entry: &Yaml,
         version: Option<&Yaml>,
-        tested: &Tested,
+        tested: &TestTarget,
         found: &mut Properties,
     ) -> Result<Details> {
         let owner_of = |keys: &[&str]| {
@@ -234,7 +234,7 @@ impl Reader<'_> {
         &self,
         entries: impl IntoIterator<Item = &'y Yaml>,
         quoted_by_default: bool,
-        tested: &Tested,
+        tested: &TestTarget,
         drafts: &mut Vec<Draft>,
     ) -> Result<Vec<ColumnSpec>> {
         let mut columns = IndexMap::new();

@@ -174,7 +174,7 @@ fn read_nodes(setup: &Setup, file: &File) -> Vec<Draft> {
         _ => file.read().map(|text| draft.node.raw_sql = text.into()),
     };
     if let Err(error) = read {
-        draft.node.fail_unnamed(error);
+        draft.node.fail_with_unknown_relation(error);
     }
     vec![draft]
 }
@@ -282,7 +282,7 @@ fn fail_nodes_named_in(text: &str, error: &Diagnostic, drafts: &mut [Draft]) {
                 .rsplit_once("_v")
                 .is_some_and(|(base, _)| names.contains(base));
         if names.contains(node.name.as_str()) || is_named_version {
-            node.is_unnamed |= may_name_tables;
+            node.is_relation_unknown |= may_name_tables;
             node.fail(error.clone());
         }
     }

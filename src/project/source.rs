@@ -3,9 +3,9 @@
 use serde_json::{Value, json};
 
 use super::draft::Draft;
-use super::generic_test::{self, Tested};
+use super::generic_test::{self, TestTarget};
 use super::properties::{Reader, assignments};
-use super::{Assignment, NodeKind, Quoting, Reference, Written};
+use super::{Assignment, NodeKind, Quoting, Reference, WrittenName};
 use crate::diagnostic::Result;
 use crate::yaml::{Data, Yaml};
 
@@ -54,7 +54,7 @@ pub(super) fn drafts(reader: &Reader, mut source: Yaml, overrides: &[Yaml]) -> R
             .clone()
             .and_then(|()| describe(reader, &source, &table, &mut draft, &mut drafts))
         {
-            draft.node.fail_unnamed(error);
+            draft.node.fail_with_unknown_relation(error);
         }
         drafts.push(draft);
     }
@@ -107,13 +107,13 @@ fn describe(
             .unwrap_or(default)
             .into())
     };
-    draft.node.written = Written {
+    draft.node.written = WrittenName {
         database: named(source, "database", &reader.setup.target.database)?,
         schema: named(source, "schema", &source_name)?,
         identifier: named(table, "identifier", &table_name)?,
         quoting,
     };
-    let tested = Tested {
+    let tested = TestTarget {
         label: format!("{source_name}_{table_name}"),
         reference: Reference::Source {
             source: source_name,

@@ -178,7 +178,7 @@ impl Context for NodeContext {
             .or_else(|| self.built_in(name))
     }
 
-    fn is_forgiving(&self) -> bool {
+    fn allows_undefined(&self) -> bool {
         self.run().is_none()
     }
 }

@@ -33,10 +33,10 @@ pub(super) fn inject(rendering: &Rendering, sql: String, mut named: Vec<NodeId>)
             let (select, more) = parent.own_select()?;
             expressions.insert(id, format!("{} as (\n{select}\n)", name(&project[id])));
             named.extend(more);
-            let mut notes = run.notes.lock();
-            let mut theirs = parent.run.notes.lock();
-            notes.queries.append(&mut theirs.queries);
-            notes.messages.append(&mut theirs.messages);
+            let mut recorded = run.recorded.lock();
+            let mut theirs = parent.run.recorded.lock();
+            recorded.queries.append(&mut theirs.queries);
+            recorded.messages.append(&mut theirs.messages);
         }
     }
     let expressions: Vec<_> = expressions.into_values().collect();

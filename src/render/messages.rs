@@ -8,7 +8,7 @@ use crate::secret;
 /// What is said while parsing is said again when the node is rendered, so it is dropped.
 fn say(context: &NodeContext, message: String) -> Value {
     if let Some(run) = context.run() {
-        run.notes.lock().messages.push(secret::scrub(message));
+        run.recorded.lock().messages.push(secret::scrub(message));
     }
     "".into()
 }

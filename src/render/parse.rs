@@ -8,7 +8,7 @@ use super::invocation::Invocation;
 use super::{generic_test, manifest};
 use crate::diagnostic::{Diagnostic, Place, Result};
 use crate::jinja::{self, Args, Context, Dict, Value};
-use crate::project::{Calls, Node, Parser, Written};
+use crate::project::{Calls, Node, Parser, WrittenName};
 
 /// The node is still being made, so `model` is copied from it only if it is used.
 struct Parsing<'a> {
@@ -32,14 +32,14 @@ impl Context for Parsing<'_> {
         }
     }
 
-    fn is_forgiving(&self) -> bool {
+    fn allows_undefined(&self) -> bool {
         !self.is_final
     }
 }
 
 impl Invocation {
     fn describe(&self, node: &Node) -> Dict {
-        manifest::Described {
+        manifest::ManifestNode {
             setup: &self.setup,
             project: None,
             node,
@@ -113,7 +113,7 @@ impl Parser for Invocation {
         }
     }
 
-    fn generate_names(&self, node: &Node, names: &mut Written) -> Result<()> {
+    fn generate_names(&self, node: &Node, names: &mut WrittenName) -> Result<()> {
         let mut described = None;
         let parts = [
             ("database", "generate_database_name", &mut names.database),

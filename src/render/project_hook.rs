@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::rendering::{Request, Subject};
+use super::rendering::{RenderTarget, Request};
 use super::statement::Response;
-use super::{Hook, HookTime, Renderer, manifest::Described};
+use super::{Hook, HookTime, Renderer, manifest::ManifestNode};
 use crate::diagnostic::{Place, Result};
 use crate::jinja::{self, Args, DateTime, Dict, Object, Value};
 use crate::project::{Node, NodeId, NodeKind};
@@ -84,7 +84,8 @@ impl Renderer {
             "database_schemas",
             Value::list(built.into_iter().map(Value::tuple)),
         );
-        let rendering = self.open_subject(Subject::Operation(hook.node.clone(), names), request);
+        let rendering =
+            self.open_target(RenderTarget::Operation(hook.node.clone(), names), request);
         let sql = jinja::render(&hook.node.raw_sql, &hook.place, &rendering.context)?;
         // It may have rendered to a mapping, as `before_begin` does.
         Ok((
@@ -112,7 +113,7 @@ impl Renderer {
                 ("completed_at", end),
             ])))
         };
-        let described = Described::linked(&self.project, node).to_dict();
+        let described = ManifestNode::linked(&self.project, node).to_dict();
         described.insert("identifier", node.written.identifier.clone());
         Value::object(Record(Value::dict([
             ("node", Value::object(Record(described.into()))),

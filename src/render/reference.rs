@@ -98,7 +98,7 @@ fn relation(context: &NodeContext, reference: Reference) -> Result<Value> {
     let project = run.renderer.project();
     let id = project.resolve(&reference, &context.package)?;
     let target = &project[id];
-    if target.is_unnamed
+    if target.is_relation_unknown
         && let Some(cause) = &target.error
     {
         return Err(Diagnostic::project(format!(
@@ -106,7 +106,7 @@ fn relation(context: &NodeContext, reference: Reference) -> Result<Value> {
         ))
         .note(cause.to_string()));
     }
-    run.notes.lock().references.push((id, reference));
+    run.recorded.lock().references.push((id, reference));
     let dialect = context.dialect();
     let mut relation = if target.is_ephemeral() {
         RelationValue::cte(&super::ephemeral::name(target), dialect)

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use super::context::NodeContext;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::jinja::{Args, Object, Value};
-use crate::project::{Quoting, Written};
+use crate::project::{Quoting, WrittenName};
 use crate::sql::{Dialect, Relation, RelationKind};
 
 const PARTS: [&str; 3] = ["database", "schema", "identifier"];
@@ -51,7 +51,7 @@ impl RelationValue {
         }
     }
 
-    pub fn written(names: &Written, dialect: Dialect) -> Self {
+    pub fn written(names: &WrittenName, dialect: Dialect) -> Self {
         let path =
             [&names.database, &names.schema, &names.identifier].map(|part| Some(part.clone()));
         Self::new(path, policy(names.quoting), dialect)

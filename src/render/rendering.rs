@@ -59,8 +59,8 @@ pub struct Rendered {
     pub queries: Vec<(String, Option<String>)>,
 }
 
-pub(super) enum Subject {
-    Member(NodeId),
+pub(super) enum RenderTarget {
+    Node(NodeId),
     /// A project hook, with the names that only it has.
     Operation(Arc<Node>, Dict),
 }
@@ -68,25 +68,25 @@ pub(super) enum Subject {
 /// A context's part that exists only after the parse pass.
 pub(super) struct Run {
     pub renderer: Renderer,
-    subject: Subject,
+    target: RenderTarget,
     pub request: Request,
-    pub notes: Mutex<Notes>,
+    pub recorded: Mutex<Recorded>,
     model: OnceLock<Dict>,
 }
 
 /// What happened while rendering.
 #[derive(Default)]
-pub(super) struct Notes {
+pub(super) struct Recorded {
     pub references: Vec<(NodeId, Reference)>,
     pub queries: Vec<(String, Option<String>)>,
     pub messages: Vec<String>,
     compiled: Option<Arc<str>>,
 }
 
-impl Subject {
+impl RenderTarget {
     fn node<'a>(&'a self, renderer: &'a Renderer) -> &'a Node {
         match self {
-            Self::Member(id) => &renderer.project[*id],
+            Self::Node(id) => &renderer.project[*id],
             Self::Operation(node, _) => node,
         }
     }
@@ -94,7 +94,7 @@ impl Subject {
 
 impl Run {
     pub fn node(&self) -> &Node {
-        self.subject.node(&self.renderer)
+        self.target.node(&self.renderer)
     }
 
     pub fn config(&self, name: &str) -> Option<Value> {
@@ -111,7 +111,7 @@ impl Run {
 
     pub fn lookup(&self, name: &str) -> Option<Value> {
         let project = self.renderer.project();
-        match (name, &self.subject) {
+        match (name, &self.target) {
             ("model", _) => Some(self.model().into()),
             ("graph", _) => Some(
                 self.renderer
@@ -125,22 +125,23 @@ impl Run {
                     .iter()
                     .map(|&id| &project[id].unique_id),
             )),
-            ("sql" | "compiled_code", _) => Some(self.notes.lock().compiled.clone().into()),
+            ("sql" | "compiled_code", _) => Some(self.recorded.lock().compiled.clone().into()),
             ("pre_hooks" | "post_hooks", _) => self.config(name.trim_end_matches('s')),
-            (_, Subject::Operation(_, names)) => names.get_str(name),
+            (_, RenderTarget::Operation(_, names)) => names.get_str(name),
             _ => None,
         }
     }
 
     fn model(&self) -> Dict {
         let model = self.model.get_or_init(|| {
-            let model = manifest::Described::linked(self.renderer.project(), self.node()).to_dict();
+            let model =
+                manifest::ManifestNode::linked(self.renderer.project(), self.node()).to_dict();
             if let Some(batch) = &self.request.batch {
                 model.insert("batch", self.batch_value(batch));
             }
             model
         });
-        if let Some(sql) = self.notes.lock().compiled.clone() {
+        if let Some(sql) = self.recorded.lock().compiled.clone() {
             for key in ["compiled_code", "compiled_sql"] {
                 model.insert(key, sql.clone());
             }
@@ -176,32 +177,32 @@ pub struct Rendering {
     pub(super) run: Arc<Run>,
 }
 
-struct Watched<'a> {
+struct ObservedContext<'a> {
     context: &'a NodeContext,
     before_sending: &'a dyn Fn(&str) -> Result<()>,
 }
 
-impl Context for Watched<'_> {
+impl Context for ObservedContext<'_> {
     fn lookup(&self, name: &str) -> Option<Value> {
         self.context.lookup(name)
     }
 
-    fn announce(&self, script: &str) -> Result<()> {
+    fn before_side_effect(&self, script: &str) -> Result<()> {
         (self.before_sending)(script)
     }
 }
 
 impl Renderer {
     pub fn open(&self, node: NodeId, request: Request) -> Rendering {
-        self.open_subject(Subject::Member(node), request)
+        self.open_target(RenderTarget::Node(node), request)
     }
 
-    pub(super) fn open_subject(&self, subject: Subject, request: Request) -> Rendering {
+    pub(super) fn open_target(&self, target: RenderTarget, request: Request) -> Rendering {
         let run = Arc::new(Run {
             renderer: self.clone(),
-            subject,
+            target,
             request,
-            notes: Mutex::default(),
+            recorded: Mutex::default(),
             model: OnceLock::new(),
         });
         let context = NodeContext::new(
@@ -225,12 +226,12 @@ impl Rendering {
             .map(str::trim)
             .filter(|header| !header.is_empty())
             .map(str::to_owned);
-        let mut notes = self.run.notes.lock();
-        notes.compiled = Some(sql.as_str().into());
+        let mut recorded = self.run.recorded.lock();
+        recorded.compiled = Some(sql.as_str().into());
         Ok(Rendered {
             sql,
             header,
-            queries: std::mem::take(&mut notes.queries),
+            queries: std::mem::take(&mut recorded.queries),
         })
     }
 
@@ -242,7 +243,7 @@ impl Rendering {
         } else if node.is_python() {
             return Err(super::context::not_native("a Python model").at(node.place.clone()));
         }
-        let (sql, references) = self.noting_references(|| match &node.test {
+        let (sql, references) = self.collecting_references(|| match &node.test {
             Some(test) => generic_test::select(&self.context, node, test),
             None => jinja::render(&node.raw_sql, &node.start(), &self.context),
         });
@@ -269,12 +270,15 @@ impl Rendering {
         ))
     }
 
-    fn noting_references<T>(&self, render: impl FnOnce() -> T) -> (T, Vec<(NodeId, Reference)>) {
-        self.run.notes.lock().references.clear();
+    fn collecting_references<T>(
+        &self,
+        render: impl FnOnce() -> T,
+    ) -> (T, Vec<(NodeId, Reference)>) {
+        self.run.recorded.lock().references.clear();
         let rendered = render();
         (
             rendered,
-            std::mem::take(&mut self.run.notes.lock().references),
+            std::mem::take(&mut self.run.recorded.lock().references),
         )
     }
 
@@ -299,7 +303,7 @@ impl Rendering {
         jinja::render(
             jinja,
             &place,
-            &Watched {
+            &ObservedContext {
                 context: &self.context,
                 before_sending,
             },
@@ -308,7 +312,7 @@ impl Rendering {
 
     /// Renders a query that is no part of the project in this node's context, with the ephemeral models that it names.
     pub fn query(&self, jinja: &str) -> Result<String> {
-        let (sql, references) = self.noting_references(|| self.text(jinja));
+        let (sql, references) = self.collecting_references(|| self.text(jinja));
         ephemeral::inject(
             self,
             sql?,
@@ -333,6 +337,6 @@ impl Rendering {
 
     /// Takes what `log(…, info=true)`, `print` and `exceptions.warn` have said since the last call.
     pub fn messages(&self) -> Vec<String> {
-        std::mem::take(&mut self.run.notes.lock().messages)
+        std::mem::take(&mut self.run.recorded.lock().messages)
     }
 }

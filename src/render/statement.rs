@@ -25,7 +25,7 @@ impl Run {
             (Access::Offline, true) => table::stand_in(sql, dialect),
             (Access::Offline, false) => Reply::default(),
         };
-        self.notes
+        self.recorded
             .lock()
             .queries
             .push((sql.to_owned(), reply.cell(0, 0).map(str::to_owned)));
@@ -85,7 +85,7 @@ pub(super) fn execute(
     sql: &str,
     fetches: bool,
 ) -> Result<(Value, Value)> {
-    args.context.announce(sql)?;
+    args.context.before_side_effect(sql)?;
     let dialect = context.dialect();
     let reply = context
         .run()

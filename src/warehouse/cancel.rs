@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use crate::diagnostic::{Diagnostic, Result};
 
 /// How often a thread that waits for the warehouse looks at its flags.
-pub(crate) const GLANCE: Duration = Duration::from_millis(20);
+pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// A flag that all its clones share. Setting it stops the running statement of each session that
 /// was leased under it. The thread that waits for a statement sends the cancel request itself, so a
@@ -37,7 +37,7 @@ impl Cancel {
         let started = Instant::now();
         while let Some(left) = span.checked_sub(started.elapsed()) {
             self.check()?;
-            std::thread::sleep(left.min(GLANCE));
+            std::thread::sleep(left.min(POLL_INTERVAL));
         }
         self.check()
     }
@@ -45,7 +45,7 @@ impl Cancel {
     /// Completes once the flag is set.
     pub(crate) async fn cancelled(&self) {
         while !self.is_cancelled() {
-            tokio::time::sleep(GLANCE).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
 }

@@ -84,15 +84,15 @@ pub(crate) fn cannot_connect(why: impl std::fmt::Display) -> Diagnostic {
 
 /// A note that shows a line of SQL around the point of an error.
 pub(crate) fn quote_line(before: &str, after: &str) -> String {
-    const REACH: usize = 60;
+    const CONTEXT_CHARS: usize = 60;
     let start = before
         .char_indices()
         .rev()
-        .nth(REACH)
+        .nth(CONTEXT_CHARS)
         .map_or(0, |(at, _)| at);
     let end = after
         .char_indices()
-        .nth(REACH)
+        .nth(CONTEXT_CHARS)
         .map_or(after.len(), |(at, _)| at);
     let cut = |is_cut| if is_cut { "…" } else { "" };
     let line = format!(

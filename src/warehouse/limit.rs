@@ -3,25 +3,25 @@
 use crate::diagnostic::{Diagnostic, Kind, Result};
 use crate::words::grouped;
 
-const MOST_ROWS: usize = 1_000_000;
-const MOST_MEBIBYTES: usize = 256;
+const MAX_ROWS: usize = 1_000_000;
+const MAX_MEBIBYTES: usize = 256;
 
 /// What has come of one result so far.
 #[derive(Default)]
-pub(crate) struct Intake {
+pub(crate) struct ResultSize {
     rows: usize,
     bytes: usize,
 }
 
-impl Intake {
+impl ResultSize {
     /// Refuses the result once it is past a limit.
     pub fn add(&mut self, rows: usize, bytes: usize) -> Result<()> {
         self.rows = self.rows.saturating_add(rows);
         self.bytes = self.bytes.saturating_add(bytes);
-        let limit = if self.rows > MOST_ROWS {
-            format!("{} rows", grouped(MOST_ROWS as u64))
-        } else if self.bytes > MOST_MEBIBYTES << 20 {
-            format!("{MOST_MEBIBYTES} MiB")
+        let limit = if self.rows > MAX_ROWS {
+            format!("{} rows", grouped(MAX_ROWS as u64))
+        } else if self.bytes > MAX_MEBIBYTES << 20 {
+            format!("{MAX_MEBIBYTES} MiB")
         } else {
             return Ok(());
         };

@@ -12,13 +12,13 @@ use crate::jinja::{Args, Dict, Object, Value, fail, limits};
 
 /// Where a call is written.
 #[derive(Clone, Copy)]
-pub struct Site<'a> {
+pub struct CallSite<'a> {
     program: &'a Program,
     span: Span,
     arguments: &'a [CallArg<'a>],
 }
 
-impl Site<'_> {
+impl CallSite<'_> {
     pub fn place(&self, keyword: Option<&str>) -> Option<Place> {
         let span = self.arguments.iter().find_map(|argument| match argument {
             CallArg::Kwarg(name, value) if Some(*name) == keyword => Some(start_of(value)),
@@ -47,7 +47,7 @@ impl<'a> Evaluator<'a> {
     pub(super) fn arguments(&mut self, arguments: &'a [CallArg<'a>], span: Span) -> Flow<Args<'a>> {
         limits::spend(arguments.len())?;
         let mut args = Args::new(self.context, []);
-        args.site = Some(Site {
+        args.site = Some(CallSite {
             program: self.program,
             span,
             arguments,
@@ -63,7 +63,7 @@ impl<'a> Evaluator<'a> {
                         .defined()?
                         .entries()
                         .map_or_else(|| fail("`**` needs a dict"), Ok)?;
-                    limits::items(entries.len())?;
+                    limits::spend_items(entries.len())?;
                     args.named.extend(
                         entries
                             .into_iter()
@@ -93,7 +93,7 @@ impl<'a> Evaluator<'a> {
                 Some(result) => Ok(result),
                 None if target.is_mapping()
                     || target.is_undefined()
-                    || self.context.is_forgiving() =>
+                    || self.context.allows_undefined() =>
                 {
                     Ok(self.missing(&target, &call.expr)?.call(&args)?)
                 }
@@ -127,7 +127,7 @@ impl<'a> Evaluator<'a> {
         let name = definition.name;
         // Jinja2 lets a macro take extra arguments only if its body names them.
         let source = self.program.source(definition.span());
-        limits::touch(source.len() / 8);
+        limits::count_bytes(source.len() / 8);
         let mentions =
             |word: &str| memchr::memmem::find(source.as_bytes(), word.as_bytes()).is_some();
         let parameters = parameter_names(definition);
@@ -194,7 +194,7 @@ impl<'a> Evaluator<'a> {
 
     /// The body of a `{% call %}`, or a macro within a text, with the variables that it sees now.
     pub(super) fn closure(&mut self, definition: &'a Spanned<ast::Macro<'a>>) -> Flow<Value> {
-        self.show_loops_to(self.program.source(definition.span()))?;
+        self.prefetch_loops_for(self.program.source(definition.span()))?;
         limits::spend(self.variables.len())?;
         let variables = self
             .variables
@@ -257,7 +257,7 @@ fn definition_at<'a>(
 ) -> Option<&'a Spanned<ast::Macro<'a>>> {
     let mut pending = vec![statements];
     while let Some(statements) = pending.pop() {
-        limits::touch(size_of_val(statements));
+        limits::count_bytes(size_of_val(statements));
         for statement in statements {
             let definition = match statement {
                 Stmt::Macro(definition) => Some(definition),

@@ -37,7 +37,7 @@ impl<'a> Evaluator<'a> {
                 let owner = self.eval(&get.expr)?;
                 let key = self.eval(&get.subscript_expr)?;
                 self.look_ahead_for(&owner, key.as_str().unwrap_or_default())?;
-                limits::text(owner.as_str().map_or(0, str::len))?;
+                limits::spend_text(owner.as_str().map_or(0, str::len))?;
                 owner
                     .item(&key)
                     .map_or_else(|| self.missing(&owner, expr), Ok)?
@@ -51,8 +51,8 @@ impl<'a> Evaluator<'a> {
                 let start = part(&slice.start)?;
                 let stop = part(&slice.stop)?;
                 let step = part(&slice.step)?;
-                let is_forgiven = whole.is_undefined() && self.context.is_forgiving();
-                if is_forgiven {
+                let is_allowed = whole.is_undefined() && self.context.allows_undefined();
+                if is_allowed {
                     whole
                 } else {
                     whole.slice(&start, &stop, &step)?
@@ -91,7 +91,7 @@ impl<'a> Evaluator<'a> {
             Expr::List(list) => Value::List(self.eval_all(&list.items)?),
             Expr::Tuple(tuple) => Value::Tuple(self.eval_all(&tuple.items)?),
             Expr::Map(map) => {
-                limits::items(map.keys.len())?;
+                limits::spend_items(map.keys.len())?;
                 let entry = |(key, value)| Ok((self.eval(key)?.hashable()?, self.eval(value)?));
                 Value::Dict(
                     map.keys
@@ -105,14 +105,14 @@ impl<'a> Evaluator<'a> {
     }
 
     fn eval_all(&mut self, items: &'a [Expr<'a>]) -> Flow<List> {
-        limits::items(items.len())?;
+        limits::spend_items(items.len())?;
         items.iter().map(|item| self.eval(item)).collect()
     }
 
     /// What `expr` gives when `owner` lacks the attribute or item that it asks for.
     pub(super) fn missing(&self, owner: &Value, expr: &Expr) -> Result<Value> {
         match owner {
-            Value::Undefined(_) if self.context.is_forgiving() => Ok(owner.clone()),
+            Value::Undefined(_) if self.context.allows_undefined() => Ok(owner.clone()),
             Value::Undefined(undefined) => Err(undefined.error()),
             _ => {
                 let source = self.program.source(Span {
@@ -134,7 +134,7 @@ impl<'a> Evaluator<'a> {
         if let Some(marked) = self
             .native
             .as_mut()
-            .and_then(|native| native.mark(filter.name, &input))
+            .and_then(|native| native.apply_marker(filter.name, &input))
         {
             return Ok(marked);
         }
@@ -158,7 +158,7 @@ impl<'a> Evaluator<'a> {
             BinOpKind::ScAnd | BinOpKind::ScOr => Ok(right.clone()),
             BinOpKind::Concat => {
                 let text = format!("{left}{right}");
-                limits::text(text.len()).map(|()| text.into())
+                limits::spend_text(text.len()).map(|()| text.into())
             }
             BinOpKind::Add => operate(Operator::Add),
             BinOpKind::Sub => operate(Operator::Subtract),

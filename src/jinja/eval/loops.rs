@@ -10,7 +10,7 @@ use crate::diagnostic::Result;
 use crate::jinja::{Args, List, Object, Value, fail, limits};
 
 #[derive(Clone)]
-pub struct Running<'a> {
+pub struct ActiveLoop<'a> {
     syntax: &'a ast::ForLoop<'a>,
     /// A `Loop`.
     variable: Value,
@@ -54,26 +54,26 @@ impl<'a> Evaluator<'a> {
             progress: Mutex::default(),
             last_seen: List::default(),
         };
-        let running = Running {
+        let running = ActiveLoop {
             syntax,
             variable: Value::object(state),
             outer_variables: self.variables.len(),
         };
         self.loops.push(running.clone());
-        let has_finished_a_turn = self.take_turns(&running);
+        let has_finished_an_iteration = self.run_iterations(&running);
         self.loops.pop();
-        if has_finished_a_turn? {
+        if has_finished_an_iteration? {
             Ok(())
         } else {
             self.scoped(|inner| inner.statements(&syntax.else_body))
         }
     }
 
-    fn take_turns(&mut self, running: &Running<'a>) -> Flow<bool> {
+    fn run_iterations(&mut self, running: &ActiveLoop<'a>) -> Flow<bool> {
         let Some(state) = running.variable.downcast::<Loop>() else {
             return Ok(false);
         };
-        let mut has_finished_a_turn = false;
+        let mut has_finished_an_iteration = false;
         for index in 0.. {
             self.fetch(running, index + 1)?;
             let Some(item) = state.taken.get(index) else {
@@ -86,17 +86,17 @@ impl<'a> Evaluator<'a> {
                 inner.statements(&running.syntax.body)
             });
             match turn {
-                Ok(()) => has_finished_a_turn = true,
+                Ok(()) => has_finished_an_iteration = true,
                 Err(Stop::Continue) => {}
                 Err(Stop::Break) => break,
                 Err(stop) => return Err(stop),
             }
         }
-        Ok(has_finished_a_turn)
+        Ok(has_finished_an_iteration)
     }
 
     /// Takes items from the source until `wanted` have passed the filter, or there are no more.
-    fn fetch(&mut self, running: &Running<'a>, wanted: usize) -> Flow<()> {
+    fn fetch(&mut self, running: &ActiveLoop<'a>, wanted: usize) -> Flow<()> {
         let Some(state) = running.variable.downcast::<Loop>() else {
             return Ok(());
         };
@@ -114,7 +114,7 @@ impl<'a> Evaluator<'a> {
         Ok(())
     }
 
-    fn passes_filter(&mut self, running: &Running<'a>, item: &Value) -> Flow<bool> {
+    fn passes_filter(&mut self, running: &ActiveLoop<'a>, item: &Value) -> Flow<bool> {
         let Some(filter) = &running.syntax.filter_expr else {
             return Ok(true);
         };
@@ -129,7 +129,7 @@ impl<'a> Evaluator<'a> {
         Ok(verdict?.is_true())
     }
 
-    fn running(&self, variable: &Value) -> Option<Running<'a>> {
+    fn running(&self, variable: &Value) -> Option<ActiveLoop<'a>> {
         self.loops
             .iter()
             .rev()
@@ -149,7 +149,7 @@ impl<'a> Evaluator<'a> {
     }
 
     /// Code that runs elsewhere cannot fetch for this evaluator's loops, so if it may need to, all is fetched now.
-    pub(super) fn show_loops_to(&mut self, source: &str) -> Flow<()> {
+    pub(super) fn prefetch_loops_for(&mut self, source: &str) -> Flow<()> {
         if !source.contains("loop") {
             return Ok(());
         }

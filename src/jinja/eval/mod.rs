@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use minijinja::machinery::{Span, ast};
 
-pub use calls::{Site, call_macro};
+pub use calls::{CallSite, call_macro};
 pub use native::native;
 
 use super::syntax::Program;
@@ -41,7 +41,7 @@ struct Evaluator<'a> {
     variables: Vec<(&'a str, Value)>,
     /// Where the variables of the innermost scope begin.
     scope: usize,
-    loops: Vec<loops::Running<'a>>,
+    loops: Vec<loops::ActiveLoop<'a>>,
     out: String,
     native: Option<native::Output>,
 }
@@ -74,7 +74,7 @@ impl<'a> Evaluator<'a> {
     }
 
     fn variable(&self, name: &str) -> Option<&Value> {
-        limits::touch(self.variables.len());
+        limits::count_bytes(self.variables.len());
         self.variables
             .iter()
             .rev()
@@ -93,7 +93,7 @@ impl<'a> Evaluator<'a> {
     }
 
     fn define(&mut self, name: &'a str, value: Value) {
-        limits::touch(self.variables.len());
+        limits::count_bytes(self.variables.len());
         match self
             .variables
             .iter_mut()

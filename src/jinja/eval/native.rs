@@ -37,7 +37,7 @@ impl Output {
         self.last = piece;
     }
 
-    pub fn mark(&mut self, filter: &str, input: &Value) -> Option<Value> {
+    pub fn apply_marker(&mut self, filter: &str, input: &Value) -> Option<Value> {
         let marker = filter.parse().ok()?;
         let text = Arc::<str>::from(input.to_string());
         self.marked.push((text.clone(), marker));

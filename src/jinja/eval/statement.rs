@@ -119,8 +119,8 @@ impl<'a> Evaluator<'a> {
     }
 
     fn account_for(&self, printed: usize) -> Result<()> {
-        limits::fits(self.out.len())?;
-        limits::text(printed)
+        limits::check_text_size(self.out.len())?;
+        limits::spend_text(printed)
     }
 
     fn filtered_block(

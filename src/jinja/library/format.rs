@@ -54,7 +54,7 @@ pub fn percent_format(format: &str, values: &Value) -> Result<String> {
             &format!("%{options}{conversion}"),
             &value,
         )?);
-        limits::fits(out.len())?;
+        limits::check_text_size(out.len())?;
     }
     if pending.len() > 0
         && !values.is_mapping()
@@ -63,7 +63,7 @@ pub fn percent_format(format: &str, values: &Value) -> Result<String> {
         return fail("the format string has fewer fields than values");
     }
     out.push_str(rest);
-    limits::text(out.len()).map(|()| out)
+    limits::spend_text(out.len()).map(|()| out)
 }
 
 pub fn brace_format(format: &str, args: &Args) -> Result<String> {
@@ -102,11 +102,11 @@ fn fill_fields(format: &str, args: &Args, next: &mut usize) -> Result<String> {
             &limits::nested(|| fill_fields(spec, args, next))?,
             args,
         )?);
-        limits::fits(out.len())?;
+        limits::check_text_size(out.len())?;
         rest = &field[end + 1..];
     }
     out.push_str(rest);
-    limits::text(out.len()).map(|()| out)
+    limits::spend_text(out.len()).map(|()| out)
 }
 
 fn field_value(field: &str, args: &Args, next: &mut usize) -> Result<Value> {

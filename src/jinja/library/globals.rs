@@ -60,7 +60,7 @@ const FUNCTIONS: &[(&str, Function)] = &[
         };
         match json::dumps(args.required(0, "value")?, style) {
             // While dbt parses, it may be given what is still undefined.
-            Err(_) if args.context.is_forgiving() => Ok(args.or_none(1, "default")),
+            Err(_) if args.context.allows_undefined() => Ok(args.or_none(1, "default")),
             text => text.map(Value::from),
         }
     }),
@@ -118,7 +118,7 @@ fn range(args: &Args) -> Result<Value> {
     if numbers.len() > MAX_LENGTH {
         return fail(format!("a range can have at most {MAX_LENGTH} numbers"));
     }
-    limits::items(numbers.len()).map(|()| Value::Tuple(numbers))
+    limits::spend_items(numbers.len()).map(|()| Value::Tuple(numbers))
 }
 
 fn to_set(args: &Args) -> Result<Value> {

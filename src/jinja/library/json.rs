@@ -17,7 +17,7 @@ pub fn json_text(value: &Value) -> Result<String> {
 pub fn dumps(value: &Value, style: Style) -> Result<String> {
     let mut out = String::new();
     write(value, style, 0, &mut out)?;
-    limits::text(out.len()).map(|()| out)
+    limits::spend_text(out.len()).map(|()| out)
 }
 
 fn write(value: &Value, style: Style, depth: usize, out: &mut String) -> Result<()> {
@@ -64,7 +64,7 @@ fn write(value: &Value, style: Style, depth: usize, out: &mut String) -> Result<
             )?;
         }
     }
-    limits::fits(out.len())
+    limits::check_text_size(out.len())
 }
 
 fn write_members(
@@ -75,7 +75,7 @@ fn write_members(
     out: &mut String,
 ) -> Result<()> {
     limits::spend(members.len())?;
-    limits::fits(style.indent.unwrap_or(0).saturating_mul(depth + 1))?;
+    limits::check_text_size(style.indent.unwrap_or(0).saturating_mul(depth + 1))?;
     let new_line = |depth: usize| {
         style
             .indent

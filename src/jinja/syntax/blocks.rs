@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Origin;
-use super::scan::{Fault, Tag, first_word, line_breaks, tags};
+use super::scan::{ScanError, Tag, first_word, line_breaks, tags};
 use crate::diagnostic::{Place, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,10 +43,10 @@ pub struct Block<'a> {
 
 /// The blocks of a file, in order. What lies between them is ignored, as dbt ignores it.
 pub fn blocks<'a>(text: &'a str, file: &Arc<str>) -> Result<Vec<Block<'a>>> {
-    find(text).map_err(|fault| Origin(Some(Place::file(file.clone()))).scan_error(text, &fault))
+    find(text).map_err(|error| Origin(Some(Place::file(file.clone()))).scan_error(text, &error))
 }
 
-fn find(text: &str) -> Result<Vec<Block<'_>>, Fault> {
+fn find(text: &str) -> Result<Vec<Block<'_>>, ScanError> {
     let mut found = Vec::new();
     let mut tags = tags(text);
     let mut line = 1;
@@ -57,7 +57,7 @@ fn find(text: &str) -> Result<Vec<Block<'_>>, Fault> {
         };
         let (name, header) = first_word(first_word(opener.inner).1);
         if name.is_empty() {
-            return Err(Fault::new(
+            return Err(ScanError::new(
                 opener.outer.start,
                 format!("this {} has no name", opener.keyword()),
             ));
@@ -80,8 +80,8 @@ fn find(text: &str) -> Result<Vec<Block<'_>>, Fault> {
 
 fn closer<'a>(
     opener: &Tag,
-    tags: &mut impl Iterator<Item = Result<Tag<'a>, Fault>>,
-) -> Result<Tag<'a>, Fault> {
+    tags: &mut impl Iterator<Item = Result<Tag<'a>, ScanError>>,
+) -> Result<Tag<'a>, ScanError> {
     let keyword = opener.keyword();
     while let Some(tag) = tags.next().transpose()? {
         if tag.keyword().strip_prefix("end") == Some(keyword) {
@@ -91,7 +91,7 @@ fn closer<'a>(
             break;
         }
     }
-    Err(Fault::unclosed(
+    Err(ScanError::unclosed(
         opener.outer.start,
         format!("this {keyword} is never closed by `{{% end{keyword} %}}`"),
     ))

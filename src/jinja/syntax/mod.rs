@@ -39,8 +39,8 @@ impl Origin {
         ))
     }
 
-    fn scan_error(&self, text: &str, fault: &scan::Fault) -> Diagnostic {
-        self.syntax_error(fault.line(text), &fault.reason, fault.is_unclosed)
+    fn scan_error(&self, text: &str, error: &scan::ScanError) -> Diagnostic {
+        self.syntax_error(error.line(text), &error.reason, error.is_unclosed)
     }
 
     fn syntax_error(&self, line: usize, reason: &str, is_unclosed: bool) -> Diagnostic {
@@ -65,10 +65,10 @@ const STACK_BYTES_PER_LEVEL: usize = if cfg!(debug_assertions) {
 
 impl Program {
     pub fn parse(text: &str, origin: Origin) -> Result<Self> {
-        super::limits::touch(text.len() * 16);
+        super::limits::count_bytes(text.len() * 16);
         let text = rewrite::with_plain_line_ends(text);
         let rewritten =
-            rewrite::rewrite(&text).map_err(|fault| origin.scan_error(&text, &fault))?;
+            rewrite::rewrite(&text).map_err(|error| origin.scan_error(&text, &error))?;
         let stack_bytes = (rewritten.depth + 8) * STACK_BYTES_PER_LEVEL;
         let parse = || {
             Parsed::try_new(rewritten.text, |text| {

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::scan::{Fault, Tag, is_name_char, tags, tokens};
+use super::scan::{ScanError, Tag, is_name_char, tags, tokens};
 
 /// Of operators in one expression, open blocks and `elif`s, together. Python stops at about half of this.
 const MAX_DEPTH: usize = 2_000;
@@ -22,7 +22,7 @@ pub fn with_plain_line_ends(text: &str) -> Cow<'_, str> {
     }
 }
 
-pub fn rewrite(text: &str) -> Result<Rewritten, Fault> {
+pub fn rewrite(text: &str) -> Result<Rewritten, ScanError> {
     let mut out = Rewritten {
         text: String::with_capacity(text.len() + 32),
         depth: 0,
@@ -37,7 +37,7 @@ pub fn rewrite(text: &str) -> Result<Rewritten, Fault> {
         open_blocks.meet(&tag, &parts);
         out.depth = out.depth.max(open_blocks.depth + expression_depth(&parts));
         if out.depth > MAX_DEPTH {
-            return Err(Fault::new(
+            return Err(ScanError::new(
                 tag.outer.start,
                 format!("it is nested or chained over {MAX_DEPTH} deep"),
             ));
@@ -47,7 +47,7 @@ pub fn rewrite(text: &str) -> Result<Rewritten, Fault> {
         copied = tag.inner_start + tag.inner.len();
     }
     if let Some((keyword, offset, _)) = open_blocks.stack.pop() {
-        return Err(Fault::unclosed(
+        return Err(ScanError::unclosed(
             offset,
             format!("this `{keyword}` is never closed by `{{% end{keyword} %}}`"),
         ));

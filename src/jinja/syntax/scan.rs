@@ -25,14 +25,14 @@ impl<'a> Tag<'a> {
     }
 }
 
-pub struct Fault {
+pub struct ScanError {
     pub offset: usize,
     pub reason: String,
     /// A tag, quote or block is never closed.
     pub is_unclosed: bool,
 }
 
-impl Fault {
+impl ScanError {
     pub fn new(offset: usize, reason: impl Into<String>) -> Self {
         Self {
             offset,
@@ -68,8 +68,8 @@ pub fn is_name_char(c: char) -> bool {
     c.is_alphanumeric() || c == '_'
 }
 
-/// The tags outside comments and raw blocks. Nothing follows a fault.
-pub fn tags(text: &str) -> impl Iterator<Item = Result<Tag<'_>, Fault>> {
+/// The tags outside comments and raw blocks. Nothing follows an error.
+pub fn tags(text: &str) -> impl Iterator<Item = Result<Tag<'_>, ScanError>> {
     let mut at = 0;
     std::iter::from_fn(move || {
         let tag = next_tag(text, at).transpose()?;
@@ -78,10 +78,11 @@ pub fn tags(text: &str) -> impl Iterator<Item = Result<Tag<'_>, Fault>> {
     })
 }
 
-fn next_tag(text: &str, mut at: usize) -> Result<Option<Tag<'_>>, Fault> {
+fn next_tag(text: &str, mut at: usize) -> Result<Option<Tag<'_>>, ScanError> {
     let bytes = text.as_bytes();
     while let Some(start) = memchr(b'{', &bytes[at..]).map(|found| at + found) {
-        let unclosed = |what: &str| Fault::unclosed(start, format!("this {what} is never closed"));
+        let unclosed =
+            |what: &str| ScanError::unclosed(start, format!("this {what} is never closed"));
         at = match bytes.get(start + 1) {
             Some(b'#') => {
                 start

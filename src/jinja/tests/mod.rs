@@ -124,7 +124,7 @@ fn a_forgiving_context_lets_the_undefined_be_used() {
             None
         }
 
-        fn is_forgiving(&self) -> bool {
+        fn allows_undefined(&self) -> bool {
             true
         }
     }

@@ -112,7 +112,7 @@ impl Value {
         match self.defined()? {
             _ if bounds.2 == 0 => fail("the step of a slice cannot be zero"),
             Self::Str(text) => {
-                limits::text(text.len())?;
+                limits::spend_text(text.len())?;
                 Ok(pick(text.chars().collect(), bounds)
                     .into_iter()
                     .collect::<String>()

@@ -48,7 +48,7 @@ impl Value {
         }
         let result = match (self.defined()?, op, other.defined()?) {
             (Self::Str(a), Add, Self::Str(b)) => {
-                limits::text(a.len() + b.len())?;
+                limits::spend_text(a.len() + b.len())?;
                 Some([&**a, &**b].concat().into())
             }
             (Self::List(_), Add, Self::List(_)) => {
@@ -102,12 +102,12 @@ fn operate_on_objects(a: &Value, op: Operator, b: &Value) -> Result<Option<Value
 fn repeat(whole: &Value, times: i128) -> Result<Value> {
     let times = usize::try_from(times.max(0)).unwrap_or(usize::MAX);
     if let Value::Str(text) = whole {
-        limits::text(text.len().saturating_mul(times))?;
+        limits::spend_text(text.len().saturating_mul(times))?;
         return Ok(text.repeat(times).into());
     }
     let items = whole.iterate()?;
     let count = items.len().saturating_mul(times);
-    limits::items(count)?;
+    limits::spend_items(count)?;
     let repeated = items.iter().cycle().take(count);
     Ok(if matches!(whole, Value::Tuple(_)) {
         Value::tuple(repeated)

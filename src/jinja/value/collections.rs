@@ -87,7 +87,7 @@ impl Dict {
     }
 
     pub fn remove(&self, key: &Value) -> Option<Value> {
-        limits::touch(self.len() * size_of::<Value>());
+        limits::count_bytes(self.len() * size_of::<Value>());
         self.0.0.write().shift_remove(key)
     }
 

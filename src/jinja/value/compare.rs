@@ -15,7 +15,7 @@ impl PartialEq for Value {
         };
         match (self, other) {
             (Self::Str(a), Self::Str(b)) => {
-                limits::touch(a.len().min(b.len()));
+                limits::count_bytes(a.len().min(b.len()));
                 a == b
             }
             (Self::Undefined(_), Self::Undefined(_)) => true,
@@ -45,13 +45,13 @@ impl Hash for Value {
     fn hash<H: Hasher>(&self, hasher: &mut H) {
         match (self, self.as_float()) {
             (Self::Str(text), _) => {
-                limits::touch(text.len());
+                limits::count_bytes(text.len());
                 text.hash(hasher);
             }
             // Adding zero turns -0.0 into 0.0, which it equals.
             (_, Some(number)) => (number + 0.0).to_bits().hash(hasher),
             (Self::Tuple(items), _) => {
-                limits::touch(items.len() * size_of::<Self>());
+                limits::count_bytes(items.len() * size_of::<Self>());
                 let flat = items
                     .to_vec()
                     .into_iter()
@@ -92,7 +92,7 @@ impl Value {
     pub fn order(&self, other: &Self) -> Result<Option<Ordering>> {
         let order = match (self.defined()?, other.defined()?) {
             (Self::Str(a), Self::Str(b)) => {
-                limits::text(a.len().min(b.len())).map(|()| Some(a.cmp(b)))?
+                limits::spend_text(a.len().min(b.len())).map(|()| Some(a.cmp(b)))?
             }
             (Self::List(a), Self::List(b)) | (Self::Tuple(a), Self::Tuple(b)) => {
                 limits::spend(a.len() + b.len())?;
@@ -131,7 +131,7 @@ impl Value {
     pub fn contains(&self, member: &Self) -> Result<bool> {
         match self {
             Self::Str(text) => match member.defined()? {
-                Self::Str(part) => limits::text(text.len()).map(|()| text.contains(&**part)),
+                Self::Str(part) => limits::spend_text(text.len()).map(|()| text.contains(&**part)),
                 _ => fail(format!(
                     "cannot look for a value of type {} in a string",
                     member.type_name()

@@ -64,7 +64,7 @@ impl Value {
             }
             Self::Object(object) => out.push_str(&limits::nested(|| Ok(object.repr()))?),
         }
-        limits::fits(out.len())
+        limits::check_text_size(out.len())
     }
 }
 

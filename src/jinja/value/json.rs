@@ -36,7 +36,7 @@ impl Value {
             Self::Int(int) => serde_json::Number::from_i128(*int)
                 .map_or_else(|| (*int as f64).into(), Json::Number),
             Self::Float(float) => (*float).into(),
-            Self::Str(text) => limits::text(text.len()).map(|()| (&**text).into())?,
+            Self::Str(text) => limits::spend_text(text.len()).map(|()| (&**text).into())?,
             Self::List(_) | Self::Tuple(_) | Self::Set(_) => {
                 limits::nested(|| self.iterate()?.iter().map(Self::to_json).collect())?
             }

@@ -212,7 +212,7 @@ impl Value {
         match self {
             Self::Undefined(_) => Some(0),
             Self::Str(text) => {
-                limits::touch(text.len());
+                limits::count_bytes(text.len());
                 Some(text.chars().count())
             }
             Self::List(list) | Self::Tuple(list) => Some(list.len()),
@@ -227,7 +227,7 @@ impl Value {
         let items = match self {
             Self::Undefined(_) => Some(Vec::new()),
             Self::Str(text) => {
-                limits::holds(text.len())?;
+                limits::check_item_count(text.len())?;
                 Some(text.chars().map(Self::from).collect())
             }
             Self::List(list) | Self::Tuple(list) => Some(list.to_vec()),
@@ -247,7 +247,7 @@ impl Value {
                 self.type_name()
             ));
         };
-        limits::items(items.len()).map(|()| items)
+        limits::spend_items(items.len()).map(|()| items)
     }
 
     /// The keys and values of a mapping.
@@ -265,7 +265,7 @@ impl Value {
     pub fn call(&self, args: &Args) -> Result<Self> {
         match self {
             Self::Object(object) => object.call(args),
-            Self::Undefined(_) if args.context.is_forgiving() => Ok(self.clone()),
+            Self::Undefined(_) if args.context.allows_undefined() => Ok(self.clone()),
             _ => fail(format!(
                 "a value of type {} cannot be called",
                 self.defined()?.type_name()

@@ -109,7 +109,7 @@ impl<F: Fn(&Args) -> Result<Value> + Send + Sync + 'static> Object for Function<
 
     fn call(&self, args: &Args) -> Result<Value> {
         for text in args.positional.iter().filter_map(Value::as_str) {
-            limits::touch(text.len());
+            limits::count_bytes(text.len());
         }
         self.0(args)
     }

@@ -4,7 +4,7 @@ mod method;
 mod named;
 mod spec;
 
-use spec::{Criterion, Indirect, Spec};
+use spec::{Criterion, IndirectSelection, Spec};
 
 use super::{NodeId, NodeKind, Project};
 use crate::diagnostic::{Diagnostic, Result};
@@ -43,7 +43,7 @@ impl Project {
         let spec = match named {
             Some(spec) => spec,
             None => {
-                let indirect = Indirect::of_project(&self.setup)?;
+                let indirect = IndirectSelection::of_project(&self.setup)?;
                 let included = if select.is_empty() {
                     Spec::All
                 } else {
@@ -109,10 +109,10 @@ impl Project {
         add(self.ancestors(&named, criterion.parents));
         add(self.descendants(&named, criterion.children));
         let usable = match criterion.indirect {
-            Indirect::Empty => return Ok(set),
-            Indirect::Eager => vec![true; set.len()],
-            Indirect::Cautious => set.clone(),
-            Indirect::Buildable => {
+            IndirectSelection::Empty => return Ok(set),
+            IndirectSelection::Eager => vec![true; set.len()],
+            IndirectSelection::Cautious => set.clone(),
+            IndirectSelection::Buildable => {
                 let sources = self.nodes.iter().map(|node| node.kind == NodeKind::Source);
                 self.ancestors(&set, usize::MAX)
                     .into_iter()

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use super::spec::{Criterion, Indirect, Spec};
+use super::spec::{Criterion, IndirectSelection, Spec};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::project::Setup;
 use crate::yaml::{self, Yaml};
@@ -28,7 +28,7 @@ pub(super) fn find(setup: &Setup, name: Option<&str>) -> Result<Option<Spec>> {
     let selectors = file.mapping("the file")?.list_at("selectors")?;
     let reader = Reader {
         selectors,
-        indirect: Indirect::of_project(setup)?,
+        indirect: IndirectSelection::of_project(setup)?,
         inheritances: &Cell::new(0),
     };
     let mut defaults = Vec::new();
@@ -51,7 +51,7 @@ pub(super) fn find(setup: &Setup, name: Option<&str>) -> Result<Option<Spec>> {
 struct Reader<'a> {
     /// Those that may be named: a selector can use only the ones above it.
     selectors: &'a [Yaml],
-    indirect: Indirect,
+    indirect: IndirectSelection,
     inheritances: &'a Cell<usize>,
 }
 
@@ -155,7 +155,7 @@ impl Reader<'_> {
             childrens_parents: definition.flag_at("childrens_parents")? == Some(true),
             indirect: definition
                 .text_at("indirect_selection")?
-                .map_or(Ok(self.indirect), |name| Indirect::named(&name))?,
+                .map_or(Ok(self.indirect), |name| IndirectSelection::named(&name))?,
             must_match: false,
         }))
     }

@@ -22,7 +22,7 @@ pub(super) struct Criterion {
     pub children: usize,
     /// `@`.
     pub childrens_parents: bool,
-    pub indirect: Indirect,
+    pub indirect: IndirectSelection,
     /// Whether a name that matches nothing is an error.
     pub must_match: bool,
 }
@@ -30,14 +30,14 @@ pub(super) struct Criterion {
 /// Which tests come with a selected node.
 #[derive(Clone, Copy, Debug, PartialEq, strum::EnumString)]
 #[strum(ascii_case_insensitive)]
-pub(super) enum Indirect {
+pub(super) enum IndirectSelection {
     Eager,
     Cautious,
     Buildable,
     Empty,
 }
 
-impl Indirect {
+impl IndirectSelection {
     pub fn named(name: &str) -> Result<Self> {
         name.parse().map_err(|_| {
             Diagnostic::project(format!("`{name}` is not a mode of `indirect_selection`"))
@@ -60,7 +60,11 @@ impl Indirect {
 
 impl Spec {
     /// Spaces make a union, and commas an intersection.
-    pub fn from_words(words: &[String], indirect: Indirect, must_match: bool) -> Result<Self> {
+    pub fn from_words(
+        words: &[String],
+        indirect: IndirectSelection,
+        must_match: bool,
+    ) -> Result<Self> {
         let one = |text| {
             Ok(Self::One(Criterion {
                 must_match,
@@ -84,7 +88,7 @@ impl Spec {
 
 impl Criterion {
     /// `[@][n+][method:]value[+n]`
-    pub fn parse(text: &str, indirect: Indirect) -> Result<Self> {
+    pub fn parse(text: &str, indirect: IndirectSelection) -> Result<Self> {
         let depth = |digits: &str| {
             digits
                 .bytes()

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use super::Described;
+use super::ManifestNode;
 use crate::diagnostic::Result;
 use crate::jinja::{Args, Dict, Object, Value};
 use crate::project::{NodeId, NodeKind, Project};
@@ -28,7 +28,7 @@ pub fn graph(project: &Arc<Project>) -> Value {
             .iter()
             .find(|(name, _)| *name == project[id].kind.plural())
             .unwrap_or(&sections[0]);
-        let member = Member {
+        let member = GraphNode {
             project: project.clone(),
             id,
             read: Dict::default(),
@@ -39,7 +39,7 @@ pub fn graph(project: &Arc<Project>) -> Value {
     Value::dict(sections)
 }
 
-struct Member {
+struct GraphNode {
     project: Arc<Project>,
     id: NodeId,
     /// The fields read so far, kept since a macro may change them in place.
@@ -48,9 +48,9 @@ struct Member {
     whole: OnceLock<Value>,
 }
 
-impl Member {
-    fn described(&self) -> Described<'_> {
-        Described::linked(&self.project, &self.project[self.id])
+impl GraphNode {
+    fn described(&self) -> ManifestNode<'_> {
+        ManifestNode::linked(&self.project, &self.project[self.id])
     }
 
     fn field(&self, key: &str) -> Option<Value> {
@@ -71,7 +71,7 @@ impl Member {
     }
 }
 
-impl Object for Member {
+impl Object for GraphNode {
     fn type_name(&self) -> &'static str {
         "dict"
     }

@@ -16,13 +16,13 @@ const COMMON: &str = "unique_id name resource_type package_name path original_fi
 
 /// A node, in its project once that is linked.
 #[derive(Clone, Copy)]
-pub(super) struct Described<'a> {
+pub(super) struct ManifestNode<'a> {
     pub setup: &'a Setup,
     pub project: Option<&'a Project>,
     pub node: &'a Node,
 }
 
-impl<'a> Described<'a> {
+impl<'a> ManifestNode<'a> {
     pub fn linked(project: &'a Project, node: &'a Node) -> Self {
         Self {
             setup: &project.setup,

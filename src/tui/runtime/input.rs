@@ -70,7 +70,7 @@ fn translate(event: event::Event) -> Option<Event> {
 
 pub struct Signals {
     handle: signal_hook::iterator::Handle,
-    is_lent: Arc<AtomicBool>,
+    is_terminal_released: Arc<AtomicBool>,
 }
 
 impl Signals {
@@ -79,13 +79,13 @@ impl Signals {
             signal_hook::iterator::Signals::new([SIGINT, SIGQUIT, SIGTERM, SIGHUP, SIGCONT])?;
         let listener = Self {
             handle: signals.handle(),
-            is_lent: Arc::default(),
+            is_terminal_released: Arc::default(),
         };
-        let is_lent = Arc::clone(&listener.is_lent);
+        let is_terminal_released = Arc::clone(&listener.is_terminal_released);
         std::thread::spawn(move || {
             for signal in signals.forever() {
                 let event = match signal {
-                    SIGINT | SIGQUIT if is_lent.load(Ordering::SeqCst) => continue,
+                    SIGINT | SIGQUIT if is_terminal_released.load(Ordering::SeqCst) => continue,
                     SIGCONT => Event::Continued,
                     _ => Event::Terminate,
                 };
@@ -97,9 +97,9 @@ impl Signals {
 
     /// While another program has the terminal, the signals that its keys send are meant for it.
     pub fn ignoring_keys<T>(&self, program: impl FnOnce() -> T) -> T {
-        self.is_lent.store(true, Ordering::SeqCst);
+        self.is_terminal_released.store(true, Ordering::SeqCst);
         let result = program();
-        self.is_lent.store(false, Ordering::SeqCst);
+        self.is_terminal_released.store(false, Ordering::SeqCst);
         result
     }
 }

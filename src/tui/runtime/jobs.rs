@@ -16,11 +16,11 @@ use crate::tui::work::{self, Job, Lane, News};
 use crate::warehouse::Cancel;
 
 /// How long leaving waits for the server to hear of the cancels, and for a write to roll back.
-const GRACE: Duration = Duration::from_millis(500);
-const WRITE_GRACE: Duration = Duration::from_secs(15);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_millis(500);
+const WRITE_SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(Default)]
-struct Slot {
+struct LaneState {
     running: Cancel,
     waiting: Option<Job>,
 }
@@ -28,7 +28,7 @@ struct Slot {
 #[derive(Clone)]
 struct Shared {
     /// A lane is here for as long as its thread lives.
-    lanes: Arc<(Mutex<HashMap<Lane, Slot>>, Condvar)>,
+    lanes: Arc<(Mutex<HashMap<Lane, LaneState>>, Condvar)>,
     sender: Sender<Message>,
     log: StatementLog,
 }
@@ -58,7 +58,7 @@ impl Jobs {
         let thread = std::thread::Builder::new().stack_size(STACK_BYTES);
         match thread.spawn(move || shared.serve(id.lane)) {
             Ok(_) => {
-                let slot = Slot {
+                let slot = LaneState {
                     running: Cancel::default(),
                     waiting: Some(job),
                 };
@@ -66,7 +66,7 @@ impl Jobs {
             }
             Err(error) => {
                 let error = Diagnostic::usage(format!("cannot start a thread: {error}"));
-                self.0.tell(id, News::Ended(Err(error)));
+                self.0.report(id, News::Ended(Err(error)));
             }
         }
     }
@@ -76,7 +76,7 @@ impl Jobs {
             slot.running.cancel();
             if let Some(job) = slot.waiting.take() {
                 self.0
-                    .tell(job.id, News::Ended(Err(Diagnostic::cancelled())));
+                    .report(job.id, News::Ended(Err(Diagnostic::cancelled())));
             }
         }
     }
@@ -92,9 +92,9 @@ impl Drop for Jobs {
         }
         let deadline = Instant::now()
             + if lanes.contains_key(&Lane::Write) {
-                WRITE_GRACE
+                WRITE_SHUTDOWN_TIMEOUT
             } else {
-                GRACE
+                SHUTDOWN_TIMEOUT
             };
         idle.wait_while_until(&mut lanes, |lanes| !lanes.is_empty(), deadline);
     }
@@ -103,19 +103,19 @@ impl Drop for Jobs {
 impl Shared {
     fn serve(&self, lane: Lane) {
         while let Some((Job { id, task }, cancel)) = self.next(lane) {
-            let tell = |news| self.tell(id, news);
+            let report = |news| self.report(id, news);
             if let Err(panic) = catch_unwind(AssertUnwindSafe(|| {
-                work::perform(task, &self.log, &cancel, &tell)
+                work::perform(task, &self.log, &cancel, &report)
             })) {
-                let said = panic
+                let text = panic
                     .downcast_ref::<String>()
                     .map(String::as_str)
                     .or(panic.downcast_ref::<&str>().copied());
                 let error = Diagnostic::usage(format!(
                     "internal error: {}",
-                    said.unwrap_or("a job panicked")
+                    text.unwrap_or("a job panicked")
                 ));
-                tell(News::Ended(Err(
+                report(News::Ended(Err(
                     error.hint("this is a fault in highwater; please report it")
                 )));
             }
@@ -134,7 +134,7 @@ impl Shared {
         Some((job, slot.running.clone()))
     }
 
-    fn tell(&self, id: work::JobId, news: News) {
+    fn report(&self, id: work::JobId, news: News) {
         // Nobody listens once the UI has closed.
         let _ = self
             .sender

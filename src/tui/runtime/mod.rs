@@ -20,7 +20,7 @@ use terminal::Terminal;
 use watch::Watch;
 
 /// A flood of news may hold back a frame for this long.
-const LONGEST_BATCH: Duration = Duration::from_millis(8);
+const MAX_FRAME_DELAY: Duration = Duration::from_millis(8);
 
 enum Message {
     Event(Event),
@@ -55,12 +55,12 @@ pub fn run(app: App) -> Result<()> {
         app,
         outcome: None,
     };
-    runtime.turn(&messages).map_err(broken)?;
+    runtime.event_loop(&messages).map_err(broken)?;
     runtime.outcome.take().unwrap_or(Ok(()))
 }
 
 impl Runtime {
-    fn turn(&mut self, messages: &Receiver<Message>) -> io::Result<()> {
+    fn event_loop(&mut self, messages: &Receiver<Message>) -> io::Result<()> {
         self.handle(Event::Start)?;
         while self.outcome.is_none() {
             if self.app.needs_drawing {
@@ -73,7 +73,7 @@ impl Runtime {
             };
             let clock = Instant::now();
             let waiting = std::iter::from_fn(|| {
-                (clock.elapsed() < LONGEST_BATCH).then(|| messages.try_recv().ok())?
+                (clock.elapsed() < MAX_FRAME_DELAY).then(|| messages.try_recv().ok())?
             });
             for message in std::iter::once(first).chain(waiting) {
                 match message {
@@ -103,12 +103,12 @@ impl Runtime {
                 Effect::Watch(root) => self.watch.start(root),
                 Effect::Copy(text) => self.terminal.copy(&text)?,
                 Effect::Mouse(is_on) => self.terminal.set_mouse(is_on)?,
-                Effect::Repaint => self.terminal.retake()?,
-                Effect::Suspend => self.terminal.lend(input::stop_job)??,
+                Effect::Repaint => self.terminal.reinitialize()?,
+                Effect::Suspend => self.terminal.release_for(input::stop_job)??,
                 Effect::Edit(path, line) => {
                     let edited = self
                         .terminal
-                        .lend(|| self.signals.ignoring_keys(|| editor::open(&path, line)))?;
+                        .release_for(|| self.signals.ignoring_keys(|| editor::open(&path, line)))?;
                     self.handle(edited.map_or_else(Event::Problem, |()| Event::FilesChanged))?;
                 }
                 Effect::Quit(outcome) => self.outcome = Some(outcome),

@@ -17,7 +17,7 @@ use crate::tui::view;
 const MOUSE_ON: &str = "\x1b[?1000h\x1b[?1006h";
 const MOUSE_OFF: &str = "\x1b[?1006l\x1b[?1000l";
 
-static IS_TAKEN: AtomicBool = AtomicBool::new(false);
+static IS_RAW: AtomicBool = AtomicBool::new(false);
 
 pub struct Terminal {
     screen: ratatui::Terminal<CrosstermBackend<BufWriter<Stdout>>>,
@@ -31,9 +31,9 @@ impl Terminal {
         std::panic::set_hook(Box::new(move |panic| {
             // A job's panic becomes that job's error, and the UI goes on.
             if std::thread::current().id() == main {
-                give_back();
+                restore();
             }
-            if !IS_TAKEN.load(Ordering::SeqCst) {
+            if !IS_RAW.load(Ordering::SeqCst) {
                 report(panic);
             }
         }));
@@ -49,7 +49,7 @@ impl Terminal {
     }
 
     fn enter(&mut self) -> io::Result<()> {
-        IS_TAKEN.store(true, Ordering::SeqCst);
+        IS_RAW.store(true, Ordering::SeqCst);
         terminal::enable_raw_mode()?;
         execute!(io::stdout(), EnterAlternateScreen, EnableBracketedPaste)?;
         self.set_mouse(self.has_mouse)
@@ -62,7 +62,7 @@ impl Terminal {
     }
 
     /// Sets it up and draws it afresh, whatever was done to it. Unlike `clear`, this asks the terminal nothing.
-    pub fn retake(&mut self) -> io::Result<()> {
+    pub fn reinitialize(&mut self) -> io::Result<()> {
         terminal::disable_raw_mode()?;
         self.enter()?;
         let size = self.screen.size()?;
@@ -81,23 +81,23 @@ impl Terminal {
         execute!(io::stdout(), CopyToClipboard::to_clipboard_from(text))
     }
 
-    pub fn lend<T>(&mut self, borrower: impl FnOnce() -> T) -> io::Result<T> {
-        give_back();
+    pub fn release_for<T>(&mut self, borrower: impl FnOnce() -> T) -> io::Result<T> {
+        restore();
         let result = borrower();
-        self.retake()?;
+        self.reinitialize()?;
         Ok(result)
     }
 }
 
 impl Drop for Terminal {
     fn drop(&mut self) {
-        give_back();
+        restore();
     }
 }
 
 /// A terminal that has hung up takes none of this, and there is nobody left to tell.
-fn give_back() {
-    if IS_TAKEN.swap(false, Ordering::SeqCst) {
+fn restore() {
+    if IS_RAW.swap(false, Ordering::SeqCst) {
         let _ = execute!(
             io::stdout(),
             Print(MOUSE_OFF),

@@ -15,8 +15,8 @@ use crate::tui::theme::Role;
 use crate::tui::work::{Depth, Lane, Topic};
 
 /// A longer paste is a slip of the hand.
-const LONGEST_LINE: usize = 2_000;
-const LONGEST_QUERY: usize = 1 << 20;
+const MAX_PASTED_LINE_BYTES: usize = 2_000;
+const MAX_PASTED_QUERY_BYTES: usize = 1 << 20;
 
 impl App {
     pub(super) fn press(&mut self, key: Key) {
@@ -63,9 +63,9 @@ impl App {
     pub(super) fn paste(&mut self, text: &str) {
         let is_query = matches!(self.overlay(), Some(Overlay::Console));
         let limit = if is_query {
-            LONGEST_QUERY
+            MAX_PASTED_QUERY_BYTES
         } else {
-            LONGEST_LINE
+            MAX_PASTED_LINE_BYTES
         };
         if text.len() > limit {
             return self.say(Role::Warning, "that is too long to paste here");

@@ -11,7 +11,7 @@ use crate::project::NodeId;
 use crate::tui::Launch;
 use crate::tui::work::{Depth, Job, JobId, Lane, Question, Task, Topic};
 
-const LONGEST_RETRY_SECONDS: u64 = 30;
+const MAX_RETRY_SECONDS: u64 = 30;
 
 #[derive(Default)]
 pub struct Jobs {
@@ -247,9 +247,9 @@ impl App {
         // Snowflake locks an account after five failed sign-ins, and each try may open a browser or ring a phone.
         let may_retry = !is_metered || site.was_reached && attempts < 3;
         let seconds = if is_metered {
-            LONGEST_RETRY_SECONDS
+            MAX_RETRY_SECONDS
         } else {
-            2_u64.saturating_pow(attempts).min(LONGEST_RETRY_SECONDS)
+            2_u64.saturating_pow(attempts).min(MAX_RETRY_SECONDS)
         };
         self.jobs.reconnect_at = may_retry.then(|| self.after(Duration::from_secs(seconds)));
     }

@@ -61,9 +61,9 @@ pub struct ModelList {
     /// Why the filter is no valid selector.
     pub filter_error: Option<String>,
     /// The user has started to work, so rows move only when asked to.
-    pub is_settled: bool,
+    pub is_order_pinned: bool,
     /// Until then the cursor stays at the top, on what needs attention most.
-    is_touched: bool,
+    has_had_input: bool,
     /// The states have changed since the rows were sorted.
     pub is_unsorted: bool,
     /// Of the name, the strategy, the key and the window.
@@ -203,11 +203,11 @@ impl ModelList {
                 row.verdict = Some(verdict);
             }
         }
-        if self.is_settled {
+        if self.is_order_pinned {
             self.is_unsorted = self.sorted() != self.order;
         } else {
             self.sort_now(project);
-            if !self.is_touched {
+            if !self.has_had_input {
                 self.cursor = 0;
             }
         }
@@ -222,9 +222,9 @@ impl ModelList {
     }
 
     /// The user has pressed a key.
-    pub fn settle(&mut self) {
-        self.is_settled = !self.rows.is_empty();
-        self.is_touched |= self.is_settled;
+    pub fn pin_order(&mut self) {
+        self.is_order_pinned = !self.rows.is_empty();
+        self.has_had_input |= self.is_order_pinned;
     }
 
     /// The next order, or this one again if the rows are out of it.

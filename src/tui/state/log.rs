@@ -5,8 +5,8 @@ use std::collections::VecDeque;
 use crate::warehouse::Sent;
 
 /// Past either, the oldest go.
-const MOST_STATEMENTS: usize = 10_000;
-const MOST_BYTES: usize = 8 << 20;
+const MAX_STATEMENTS: usize = 10_000;
+const MAX_BYTES: usize = 8 << 20;
 
 #[derive(Default)]
 pub struct Log {
@@ -22,8 +22,8 @@ impl Log {
     pub fn push(&mut self, sent: Sent) {
         self.bytes += sent.sql.len();
         self.statements.push_back(sent);
-        while self.statements.len() > MOST_STATEMENTS
-            || self.bytes > MOST_BYTES && self.statements.len() > 1
+        while self.statements.len() > MAX_STATEMENTS
+            || self.bytes > MAX_BYTES && self.statements.len() > 1
         {
             self.bytes -= self
                 .statements

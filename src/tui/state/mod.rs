@@ -188,7 +188,7 @@ impl App {
             !matches!(event, Event::Sent(_)) || matches!(self.overlay(), Some(Overlay::Log));
         if matches!(event, Event::Key(_) | Event::Click(_)) {
             self.notice = None;
-            self.list.settle();
+            self.list.pin_order();
         }
         match event {
             Event::Start => self.open(self.launch.clone(), false),
@@ -198,7 +198,7 @@ impl App {
             Event::Click(at) => self.click(at),
             Event::Wheel(at, step) => self.wheel(at, step),
             Event::Resize | Event::Tick => {}
-            Event::News(id, news) => self.hear(id, *news),
+            Event::News(id, news) => self.receive(id, *news),
             Event::Sent(sent) => self.log.push(sent),
             Event::FilesChanged => self.jobs.reload_at = Some(self.after(TICK)),
             Event::Problem(problem) => self.say(Role::Bad, problem.to_string()),

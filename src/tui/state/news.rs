@@ -7,7 +7,7 @@ use crate::tui::theme::Role;
 use crate::tui::work::{JobId, Lane, News, Opened, Task};
 
 impl App {
-    pub(super) fn hear(&mut self, id: JobId, news: News) {
+    pub(super) fn receive(&mut self, id: JobId, news: News) {
         if !self.jobs.is_current(id) {
             return;
         }
@@ -41,7 +41,7 @@ impl App {
                 })
             }
             News::Read(model, topic, reading) => {
-                self.notice_outage(reading.as_ref().err(), id.lane);
+                self.detect_outage(reading.as_ref().err(), id.lane);
                 self.readings.put(model, topic, reading);
             }
             News::Proposed(proposal) => self.take_proposal(Ok(*proposal)),
@@ -49,13 +49,13 @@ impl App {
             News::Write(news) => self.take_write_news(news),
             News::Ended(outcome) => {
                 self.end(id.lane);
-                self.notice_outage(outcome.as_ref().err(), id.lane);
+                self.detect_outage(outcome.as_ref().err(), id.lane);
                 self.conclude(id.lane, outcome);
             }
         }
     }
 
-    fn notice_outage(&mut self, error: Option<&Diagnostic>, lane: Lane) {
+    fn detect_outage(&mut self, error: Option<&Diagnostic>, lane: Lane) {
         // Credentials that cannot be rendered fail as the project's fault, and leave the UI offline all the same.
         let is_outage = |error: &&Diagnostic| {
             error.kind == Kind::Connection
@@ -97,7 +97,7 @@ impl App {
                     ),
                 }
             }
-            (Lane::Topic(topic), outcome) => self.readings.settle(topic, outcome.err()),
+            (Lane::Topic(topic), outcome) => self.readings.finish(topic, outcome.err()),
             (Lane::Measure | Lane::Doctor, Err(error)) => self.say(Role::Bad, error.to_string()),
             (Lane::Plan, Err(error)) => self.take_proposal(Err(error)),
             (Lane::Console, Err(error)) => self.console.take(Err(error)),
@@ -121,7 +121,7 @@ impl App {
             self.leave_target();
         }
         if is_asked {
-            self.list.is_settled = false;
+            self.list.is_order_pinned = false;
             self.effects
                 .push(Effect::Watch(workspace.project().root.clone()));
         } else {

@@ -13,7 +13,7 @@ use crate::tui::action::Tab;
 use crate::tui::work::{Depth, Reading, Topic};
 
 /// Past this many, the oldest go, so that memory stays flat however many models are visited.
-const MOST_READINGS: usize = 1_000;
+const MAX_READINGS: usize = 1_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display, VariantArray)]
 #[strum(serialize_all = "lowercase")]
@@ -133,17 +133,17 @@ impl Readings {
             .get(&topic)
             .map_or(Depth::Full, |(depth, _)| *depth);
         self.known.insert((model, topic), (depth, reading));
-        if self.known.len() > MOST_READINGS {
+        if self.known.len() > MAX_READINGS {
             self.known.shift_remove_index(0);
         }
     }
 
     /// A job has ended. What it left unanswered has failed, and so is not asked for again by itself.
-    pub fn settle(&mut self, topic: Topic, error: Option<Diagnostic>) {
+    pub fn finish(&mut self, topic: Topic, error: Option<Diagnostic>) {
         let Some((depth, models)) = self.awaited.remove(&topic) else {
             return;
         };
-        for model in models.into_iter().take(MOST_READINGS) {
+        for model in models.into_iter().take(MAX_READINGS) {
             let unanswered = || {
                 (
                     depth,

@@ -3,7 +3,7 @@
 use super::line::{Line, line, muted, plain, spaces};
 use super::page::Page;
 use crate::bars::{self, RISING, scaled};
-use crate::ops::gaps::{Mark, PeriodRows};
+use crate::ops::gaps::{GapKind, PeriodRows};
 use crate::ops::lateness::Lateness;
 use crate::time::{Period, exact_span, short_span};
 use crate::tui::theme::Role;
@@ -14,7 +14,7 @@ const AXIS: usize = 6;
 
 /// It stops short of a full cell, so that rows of them stay apart. A day with no rows is a dot.
 pub fn sparkline(values: &[u64]) -> Line {
-    let most = values.iter().copied().max().unwrap_or(0);
+    let max = values.iter().copied().max().unwrap_or(0);
     // Empty days are no news in a table that has rows only now and then.
     let is_sparse = values.iter().filter(|&&value| value == 0).count() * 2 > values.len();
     values
@@ -28,7 +28,7 @@ pub fn sparkline(values: &[u64]) -> Line {
                 },
                 "·",
             ),
-            _ => all.then(Role::Chart, RISING[scaled(value, most, 6)]),
+            _ => all.then(Role::Chart, RISING[scaled(value, max, 6)]),
         })
 }
 
@@ -37,14 +37,14 @@ pub fn columns(page: &mut Page, periods: &[PeriodRows], period: Period, height: 
     let room = page.width.saturating_sub(AXIS).max(2);
     let step = (room / periods.len().max(1)).clamp(2, 6);
     let shown = &periods[periods.len().saturating_sub(room / step)..];
-    let most = shown
+    let max = shown
         .iter()
         .map(|period| period.rows.max(period.rebuilt.unwrap_or(0)))
         .max()
         .unwrap_or(0);
     for level in (0..height).rev() {
         let label = if level + 1 == height {
-            compact(most)
+            compact(max)
         } else {
             String::new()
         };
@@ -53,7 +53,7 @@ pub fn columns(page: &mut Page, periods: &[PeriodRows], period: Period, height: 
             .then(Role::Border, if label.is_empty() { " │" } else { " ┤" });
         let row = shown.iter().fold(axis, |row, period| {
             let [own, rebuilt] = [period.rows, period.rebuilt.unwrap_or(0)].map(|rows| {
-                scaled(rows, most, height * 8)
+                scaled(rows, max, height * 8)
                     .saturating_sub(level * 8)
                     .min(8)
             });
@@ -75,8 +75,8 @@ fn time_axis(page: &mut Page, shown: &[PeriodRows], period: Period, step: usize)
         muted("0").right(AXIS - 2).then(Role::Border, " └"),
         |base, period| {
             let (role, sign) = match period.mark {
-                Some(Mark::Empty) => (Role::Bad, "×"),
-                Some(Mark::Thin) => (Role::Warning, "▲"),
+                Some(GapKind::Empty) => (Role::Bad, "×"),
+                Some(GapKind::Thin) => (Role::Warning, "▲"),
                 None => (Role::Border, "─"),
             };
             base.then(role, sign)
@@ -105,8 +105,8 @@ fn time_axis(page: &mut Page, shown: &[PeriodRows], period: Period, step: usize)
 /// A bar for each span of delay, with the window drawn where it ends and the 99th percentile marked.
 pub fn delays(page: &mut Page, lateness: &Lateness) {
     let bars = &lateness.histogram;
-    let most = bars.iter().map(|bar| bar.rows).max().unwrap_or(0);
-    let digits = grouped(most).len();
+    let max = bars.iter().map(|bar| bar.rows).max().unwrap_or(0);
+    let digits = grouped(max).len();
     let room = page.width.saturating_sub(digits + 14).min(60);
     let mut window = lateness.window_seconds;
     let draw_window = |page: &mut Page, seconds: i64| {
@@ -139,7 +139,7 @@ pub fn delays(page: &mut Page, lateness: &Lateness) {
             } else {
                 Role::Chart
             },
-            bars::bar(bar.rows, most, room.saturating_sub(10)),
+            bars::bar(bar.rows, max, room.saturating_sub(10)),
         );
         let mark = line(
             Role::Strong,

@@ -20,12 +20,12 @@ use crate::ops::command::CommandLine;
 use canvas::Canvas;
 
 /// Below this height a tab has no room under the list, and opens full screen.
-const ROOMY_HEIGHT: u16 = 30;
+const MIN_HEIGHT_FOR_TAB: u16 = 30;
 /// The tab's title and the start of what it says.
-const LEAST_PANE: u16 = 6;
+const MIN_PANE_HEIGHT: u16 = 6;
 
 /// In characters. A copy has all of it.
-const LONGEST_COMMAND: usize = 1_000;
+const MAX_COMMAND_CHARS: usize = 1_000;
 
 pub fn draw(app: &mut App, buffer: &mut Buffer) {
     let area = buffer.area;
@@ -39,7 +39,7 @@ pub fn draw(app: &mut App, buffer: &mut Buffer) {
         Constraint::Length(1),
     ];
     let [top, body, status, bottom] = Layout::vertical(rows).areas(area);
-    let is_compact = area.height < ROOMY_HEIGHT;
+    let is_compact = area.height < MIN_HEIGHT_FOR_TAB;
     app.pane.is_full_screen &= app.list.current().is_some();
 
     // While the filter is typed, the tab stays where it is.
@@ -54,7 +54,7 @@ pub fn draw(app: &mut App, buffer: &mut Buffer) {
         0 => body.height,
         _ if is_compact => wanted
             .saturating_sub(1)
-            .min(body.height.saturating_sub(LEAST_PANE))
+            .min(body.height.saturating_sub(MIN_PANE_HEIGHT))
             .max(body.height.min(4)),
         _ => wanted.min(body.height / 2),
     };
@@ -109,10 +109,10 @@ fn command_text(app: &App, commands: &[CommandLine]) -> String {
         .iter()
         .filter_map(|command| Some(command.clone().on(app.workspace()?).to_string()));
     let mut text = itertools::join(shown, " && ");
-    if text.chars().count() > LONGEST_COMMAND {
+    if text.chars().count() > MAX_COMMAND_CHARS {
         text = crate::secret::scrub(text)
             .chars()
-            .take(LONGEST_COMMAND)
+            .take(MAX_COMMAND_CHARS)
             .chain(['…'])
             .collect();
     }

@@ -8,9 +8,9 @@ use crate::warehouse::{Reply, ValueKind};
 
 const GAP: usize = 2;
 /// Prose is hard to read in longer lines.
-const WIDEST_PROSE: usize = 140;
-const NARROWEST_COLUMN: usize = 8;
-const WIDEST_VALUE: usize = 48;
+const MAX_PROSE_WIDTH: usize = 140;
+const MIN_COLUMN_WIDTH: usize = 8;
+const MAX_VALUE_WIDTH: usize = 48;
 
 #[derive(Default)]
 pub struct Page {
@@ -44,7 +44,7 @@ impl Page {
 
     fn hanging(&mut self, line: Line, hang: usize) -> &mut Self {
         self.lines
-            .extend(line.wrap(self.width.min(WIDEST_PROSE), hang));
+            .extend(line.wrap(self.width.min(MAX_PROSE_WIDTH), hang));
         self
     }
 
@@ -165,7 +165,7 @@ impl Page {
             let Some(width) = widths
                 .iter_mut()
                 .max()
-                .filter(|width| **width > NARROWEST_COLUMN)
+                .filter(|width| **width > MIN_COLUMN_WIDTH)
             else {
                 break;
             };
@@ -203,7 +203,7 @@ impl Page {
             let limit = if column == first || column + 1 == reply.fields.len() {
                 self.width
             } else {
-                WIDEST_VALUE
+                MAX_VALUE_WIDTH
             };
             let width = cells.iter().map(Line::width).max().unwrap_or(0).min(limit);
             let is_number = matches!(

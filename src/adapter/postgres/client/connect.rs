@@ -18,7 +18,7 @@ use tokio_postgres::tls::{ChannelBinding, MakeTlsConnect, TlsConnect, TlsStream}
 use tokio_postgres::{Client, Config, Connection};
 
 use super::settings::{Host, Settings};
-use super::tap::{Heard, Socket, Tap};
+use super::tap::{Metadata, Socket, Tap};
 use super::tls::Mode;
 use crate::diagnostic::{Diagnostic, Kind, Result};
 use crate::warehouse::driver::root_cause;
@@ -32,7 +32,7 @@ const CANCEL_CODE: [u8; 4] = [4, 210, 22, 46];
 pub struct SignedIn {
     pub client: Client,
     pub connection: Connection<Tap, Tap>,
-    pub answers: UnboundedReceiver<Heard>,
+    pub answers: UnboundedReceiver<Metadata>,
     pub route: Route,
 }
 
@@ -58,7 +58,7 @@ pub async fn sign_in(settings: &Settings) -> Result<SignedIn> {
         for host in &settings.hosts {
             match sign_in_to_host(settings, host).await {
                 Ok(signed_in) => return Ok(signed_in),
-                Err(failure) if failure.may_pass() => {
+                Err(failure) if failure.is_transient() => {
                     failures.push(failure.explain(settings, host))
                 }
                 Err(failure) => return Err(failure.explain(settings, host)),
@@ -78,7 +78,8 @@ pub async fn sign_in(settings: &Settings) -> Result<SignedIn> {
 async fn sign_in_to_host(settings: &Settings, host: &Host) -> Result<SignedIn, Failure> {
     if host.is_socket() {
         let path = PathBuf::from(&host.name).join(format!(".s.PGSQL.{}", settings.port));
-        return in_time(settings, sign_in_by(settings, host, Route::Socket(path))).await;
+        return with_connect_timeout(settings, sign_in_by(settings, host, Route::Socket(path)))
+            .await;
     }
     let resolving = async {
         tokio::net::lookup_host((&*host.name, settings.port))
@@ -86,8 +87,8 @@ async fn sign_in_to_host(settings: &Settings, host: &Host) -> Result<SignedIn, F
             .map_err(Failure::Unreachable)
     };
     let mut last = Failure::Unreachable(io::ErrorKind::AddrNotAvailable.into());
-    for address in in_time(settings, resolving).await? {
-        match in_time(settings, sign_in_to_address(settings, host, address)).await {
+    for address in with_connect_timeout(settings, resolving).await? {
+        match with_connect_timeout(settings, sign_in_to_address(settings, host, address)).await {
             Err(failure @ Failure::Unreachable(_)) => last = failure,
             outcome => return outcome,
         }
@@ -95,7 +96,7 @@ async fn sign_in_to_host(settings: &Settings, host: &Host) -> Result<SignedIn, F
     Err(last)
 }
 
-async fn in_time<T>(
+async fn with_connect_timeout<T>(
     settings: &Settings,
     work: impl Future<Output = Result<T, Failure>>,
 ) -> Result<T, Failure> {
@@ -258,7 +259,7 @@ fn handshake_hint(error: &io::Error) -> &'static str {
 
 impl Failure {
     /// Whether another host, or the same one later, may answer.
-    fn may_pass(&self) -> bool {
+    fn is_transient(&self) -> bool {
         match self {
             Self::Unreachable(_) => true,
             Self::Rejected(error) => {

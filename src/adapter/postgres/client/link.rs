@@ -16,18 +16,18 @@ use super::catalog::kind_of_type;
 use super::connect::{self, Route, SignedIn};
 use super::errors;
 use super::settings::Settings;
-use super::tap::{FieldType, Heard, Transaction};
+use super::tap::{FieldType, Metadata, Transaction};
 use crate::diagnostic::{Diagnostic, Kind, Result};
-use crate::warehouse::limit::Intake;
+use crate::warehouse::limit::ResultSize;
 use crate::warehouse::{Cancel, Field, Reply, ValueKind, driver};
 
 /// Older ones cannot hash a row, nor end the statement of a client that was killed.
-const OLDEST_SERVER: u32 = 14;
+const MIN_SERVER_VERSION: u32 = 14;
 
 /// A cancel request that arrives between two statements is ignored, so it is repeated.
 const CANCEL_AGAIN_AFTER: Duration = Duration::from_millis(100);
 /// After this long without an answer to cancel requests, the connection is dropped.
-const CANCEL_PATIENCE: Duration = Duration::from_secs(5);
+const CANCEL_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub enum Request {
     /// Any number of statements, with their rows as text.
@@ -60,7 +60,7 @@ pub struct Link {
     pub settings: Arc<Settings>,
     route: Route,
     cancel_key: Vec<u8>,
-    answers: UnboundedReceiver<Heard>,
+    answers: UnboundedReceiver<Metadata>,
     /// Gone once the connection is lost or given up.
     open: Option<(Client, Runtime)>,
 }
@@ -99,12 +99,14 @@ impl Link {
         let server_version = major
             .and_then(|major| major.parse().ok())
             .unwrap_or_default();
-        if server_version < OLDEST_SERVER {
+        if server_version < MIN_SERVER_VERSION {
             let refusal = Diagnostic::new(
                 Kind::Connection,
                 format!("the server is Postgres {version}"),
             )
-            .hint(format!("highwater needs Postgres {OLDEST_SERVER} or later"));
+            .hint(format!(
+                "highwater needs Postgres {MIN_SERVER_VERSION} or later"
+            ));
             runtime.shutdown_background();
             return Err(refusal);
         }
@@ -212,7 +214,7 @@ impl Link {
         let unanswered = || {
             Diagnostic::cancelled().note("the server did not answer, so the connection was closed")
         };
-        let answers = timeout(CANCEL_PATIENCE, cancelling)
+        let answers = timeout(CANCEL_TIMEOUT, cancelling)
             .await
             .map_err(|_| unanswered())??;
         let plainly = |error: Diagnostic| {
@@ -242,7 +244,7 @@ impl Drop for Link {
 async fn exchange(
     client: &Client,
     requests: &[Request],
-    heard: &mut UnboundedReceiver<Heard>,
+    metadata: &mut UnboundedReceiver<Metadata>,
     transaction: &mut Transaction,
 ) -> Result<Vec<Result<Answer>>> {
     let outcomes = try_join_all(requests.iter().map(async |request| {
@@ -258,12 +260,12 @@ async fn exchange(
             Err(error) if error.kind == Kind::Connection => return Err(error),
             outcome => outcome,
         };
-        let heard = heard
+        let metadata = metadata
             .recv()
             .await
             .ok_or_else(|| errors::lost("the server hung up"))?;
-        *transaction = heard.transaction;
-        answers.push(outcome.map(|replies| answer(replies, heard.types)));
+        *transaction = metadata.transaction;
+        answers.push(outcome.map(|replies| answer(replies, metadata.types)));
     }
     Ok(answers)
 }
@@ -279,7 +281,7 @@ async fn run_script(
     let mut replies = Vec::new();
     let mut reply = Reply::default();
     let mut is_described = false;
-    let mut intake = Intake::default();
+    let mut size = ResultSize::default();
     let mut messages = pin!(client.simple_query_raw(sql).try_flatten_stream());
     while let Some(message) = messages.next().await {
         match message {
@@ -295,7 +297,7 @@ async fn run_script(
                 let row: Vec<_> = (0..row.len())
                     .map(|at| Some(row.try_get(at).ok()??.to_owned()))
                     .collect();
-                intake.add_row(&row)?;
+                size.add_row(&row)?;
                 reply.rows.push(row);
             }
             Ok(SimpleQueryMessage::CommandComplete(affected)) => {

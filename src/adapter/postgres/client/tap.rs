@@ -34,7 +34,7 @@ pub struct FieldType {
 
 /// What came with one answer, up to the server's being ready again.
 #[derive(Debug, Default, PartialEq)]
-pub struct Heard {
+pub struct Metadata {
     /// For each statement that gave rows.
     pub types: Vec<Vec<FieldType>>,
     pub transaction: Transaction,
@@ -45,20 +45,20 @@ pub struct Heard {
 pub struct Tap {
     socket: Box<dyn Socket>,
     binding: Cell<Option<ChannelBinding>>,
-    listener: Listener,
+    parser: MessageParser,
 }
 
 impl Tap {
     pub fn new(
         socket: Box<dyn Socket>,
         binding: Option<ChannelBinding>,
-    ) -> (Self, UnboundedReceiver<Heard>) {
-        let (listener, answers) = Listener::new();
+    ) -> (Self, UnboundedReceiver<Metadata>) {
+        let (parser, answers) = MessageParser::new();
         (
             Self {
                 socket,
                 binding: Cell::new(binding),
-                listener,
+                parser,
             },
             answers,
         )
@@ -68,29 +68,29 @@ impl Tap {
 /// A tag, then a length that counts itself.
 const HEADER: usize = 5;
 
-struct Listener {
+struct MessageParser {
     /// The current message, as far as it has come. Only the header of one that is of no interest.
     message: Vec<u8>,
     body_left: usize,
-    heard: Heard,
-    answers: UnboundedSender<Heard>,
+    metadata: Metadata,
+    answers: UnboundedSender<Metadata>,
 }
 
-impl Listener {
-    fn new() -> (Self, UnboundedReceiver<Heard>) {
+impl MessageParser {
+    fn new() -> (Self, UnboundedReceiver<Metadata>) {
         let (answers, receiver) = unbounded_channel();
         (
             Self {
                 message: Vec::new(),
                 body_left: 0,
-                heard: Heard::default(),
+                metadata: Metadata::default(),
                 answers,
             },
             receiver,
         )
     }
 
-    fn hear(&mut self, mut bytes: &[u8]) {
+    fn feed(&mut self, mut bytes: &[u8]) {
         while !bytes.is_empty() {
             let in_header = self.message.len() < HEADER;
             let wanted = if in_header {
@@ -116,16 +116,16 @@ impl Listener {
                 continue;
             }
             match tag {
-                b'T' => self.heard.types.push(field_types(body)),
-                b'K' => self.heard.cancel_key = body.to_vec(),
+                b'T' => self.metadata.types.push(field_types(body)),
+                b'K' => self.metadata.cancel_key = body.to_vec(),
                 b'Z' => {
-                    self.heard.transaction = match body {
+                    self.metadata.transaction = match body {
                         b"T" => Transaction::Open,
                         b"E" => Transaction::Failed,
                         _ => Transaction::None,
                     };
                     // Nobody listens once the connection is being closed.
-                    self.answers.send(std::mem::take(&mut self.heard)).ok();
+                    self.answers.send(std::mem::take(&mut self.metadata)).ok();
                 }
                 _ => {}
             }
@@ -169,7 +169,7 @@ impl AsyncRead for Tap {
     ) -> Poll<io::Result<()>> {
         let before = buffer.filled().len();
         ready!(Pin::new(&mut self.socket).poll_read(context, buffer))?;
-        self.listener.hear(&buffer.filled()[before..]);
+        self.parser.feed(&buffer.filled()[before..]);
         Poll::Ready(Ok(()))
     }
 }
@@ -218,20 +218,20 @@ mod tests {
         ]
         .concat();
         for size in 1..=stream.len() {
-            let (mut listener, mut answers) = Listener::new();
+            let (mut parser, mut answers) = MessageParser::new();
             for chunk in stream.chunks(size) {
-                listener.hear(chunk);
+                parser.feed(chunk);
             }
-            let heard = answers.try_recv().unwrap();
+            let metadata = answers.try_recv().unwrap();
             assert_eq!(
-                heard.types,
+                metadata.types,
                 [[FieldType {
                     oid: 1043,
                     modifier: 24,
                     origin: (7, 2)
                 }]]
             );
-            assert_eq!(heard.transaction, Transaction::Open);
+            assert_eq!(metadata.transaction, Transaction::Open);
             assert!(answers.is_empty());
         }
     }

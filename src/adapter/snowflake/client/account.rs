@@ -6,7 +6,7 @@ use reqwest::{Client, Proxy, RequestBuilder, Url, header};
 use serde_json::{Map, Value, json};
 use tokio::runtime::{Builder, Runtime};
 
-use super::sign_in::{Method, Remembered};
+use super::sign_in::{Method, TokenCache};
 use crate::diagnostic::{Diagnostic, Kind, Result};
 use crate::profile::Credentials;
 use crate::warehouse::crypto;
@@ -20,7 +20,7 @@ pub struct Account {
     pub client: Client,
     pub method: Method,
     /// Held while signing in where that may prompt, so that one prompt serves all sessions.
-    pub remembered: tokio::sync::Mutex<Remembered>,
+    pub cache: tokio::sync::Mutex<TokenCache>,
     pub runtime: Runtime,
 }
 
@@ -48,7 +48,7 @@ impl Account {
             url: address(credentials, &identifier)?,
             client: client.build().map_err(cannot_connect)?,
             method: Method::new(credentials)?,
-            remembered: Default::default(),
+            cache: Default::default(),
             runtime: Builder::new_multi_thread()
                 .worker_threads(1)
                 .enable_all()

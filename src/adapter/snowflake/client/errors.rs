@@ -21,7 +21,7 @@ pub fn lost(why: &str) -> Diagnostic {
     )
 }
 
-pub fn fate_unknown(why: &str) -> Diagnostic {
+pub fn outcome_unknown(why: &str) -> Diagnostic {
     lost(why)
         .note("the statement may or may not have run, and was not sent again")
         .hint("look it up in the query history")

@@ -38,11 +38,11 @@ impl Envelope {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Fate {
+pub enum Delivery {
     /// No connection was made.
     NotSent,
     /// The service said that it cannot take requests now.
-    TurnedAway,
+    Throttled,
     /// It may have been acted on.
     Unknown,
     /// It would fail again.
@@ -50,22 +50,22 @@ pub enum Fate {
 }
 
 pub struct Failure {
-    pub fate: Fate,
+    pub delivery: Delivery,
     pub cause: String,
 }
 
 impl From<reqwest::Error> for Failure {
     fn from(error: reqwest::Error) -> Self {
-        let fate = if error.is_builder() {
-            Fate::Rejected
+        let delivery = if error.is_builder() {
+            Delivery::Rejected
         } else if error.is_connect() {
-            Fate::NotSent
+            Delivery::NotSent
         } else {
-            Fate::Unknown
+            Delivery::Unknown
         };
         // An address may hold a signature or a token.
         Self {
-            fate,
+            delivery,
             cause: root_cause(&error.without_url()),
         }
     }
@@ -73,17 +73,17 @@ impl From<reqwest::Error> for Failure {
 
 impl From<StatusCode> for Failure {
     fn from(status: StatusCode) -> Self {
-        let fate = match status.as_u16() {
-            429 | 503 => Fate::TurnedAway,
-            200 | 408 | 500.. => Fate::Unknown,
-            _ => Fate::Rejected,
+        let delivery = match status.as_u16() {
+            429 | 503 => Delivery::Throttled,
+            200 | 408 | 500.. => Delivery::Unknown,
+            _ => Delivery::Rejected,
         };
         let cause = if status.is_success() {
             "the answer is not Snowflake's".into()
         } else {
             format!("HTTP {status}")
         };
-        Self { fate, cause }
+        Self { delivery, cause }
     }
 }
 
@@ -94,7 +94,8 @@ pub async fn exchange(request: RequestBuilder) -> Result<Envelope, Failure> {
     let failure = Failure::from(status);
     envelope
         .filter(|envelope| {
-            failure.fate != Fate::TurnedAway && (status.is_success() || envelope.code.is_some())
+            failure.delivery != Delivery::Throttled
+                && (status.is_success() || envelope.code.is_some())
         })
         .ok_or(failure)
 }
@@ -119,17 +120,17 @@ impl Backoff {
     const STATEMENT: Duration = Duration::from_secs(300);
     pub const NEW_REQUEST: Duration = Duration::from_secs(60);
 
-    pub fn new(patience: Duration) -> Self {
+    pub fn new(timeout: Duration) -> Self {
         Self {
             pause: Duration::from_millis(50),
-            until: Instant::now() + patience,
+            until: Instant::now() + timeout,
             retries: 0,
         }
     }
 
     /// Gives the failure back when there is to be no other try.
     pub async fn after(&mut self, failure: Failure) -> Result<(), Failure> {
-        if failure.fate == Fate::Rejected || Instant::now() + self.pause > self.until {
+        if failure.delivery == Delivery::Rejected || Instant::now() + self.pause > self.until {
             return Err(failure);
         }
         tokio::time::sleep(self.pause).await;
@@ -140,7 +141,7 @@ impl Backoff {
 }
 
 /// For a request that does no harm if it arrives twice.
-pub async fn persistently<T>(
+pub async fn with_retries<T>(
     mut attempt: impl AsyncFnMut() -> Result<T, Failure>,
 ) -> Result<T, Failure> {
     // Snowflake's gateways and its storage give a passing 400, 403 or 405, which its drivers retry too.
@@ -153,7 +154,7 @@ pub async fn persistently<T>(
         };
         let backoff = backoff.get_or_insert_with(|| Backoff::new(Backoff::STATEMENT));
         if backoff.retries < RETRIES_OF_A_REJECTION {
-            failure.fate = Fate::Unknown;
+            failure.delivery = Delivery::Unknown;
         }
         backoff.after(failure).await?;
     }

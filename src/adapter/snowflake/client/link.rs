@@ -13,7 +13,7 @@ use uuid::Uuid;
 
 use super::account::Account;
 use super::errors::{self, lost};
-use super::http::{self, Backoff, Envelope, Failure, Fate};
+use super::http::{self, Backoff, Delivery, Envelope, Failure};
 use super::result::{self, Answer};
 use super::sign_in::sign_in;
 use crate::diagnostic::{Diagnostic, Kind, Result};
@@ -24,7 +24,7 @@ const TOKEN_EXPIRED: &str = "390112";
 /// The session is unknown, closed or past renewing.
 const SESSION_GONE: [&str; 6] = ["390104", "390111", "390112", "390113", "390114", "390115"];
 const ABORT_AGAIN_AFTER: Duration = Duration::from_millis(500);
-const ABORT_PATIENCE: Duration = Duration::from_secs(10);
+const ABORT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Sent under the id of a request whose answer was lost. Snowflake answers with that request's result if it has one,
 /// and otherwise runs this.
@@ -202,22 +202,24 @@ impl Link {
                     sleep(ABORT_AGAIN_AFTER).await;
                 }
             };
-            timeout(ABORT_PATIENCE, repeatedly).await.ok();
+            timeout(ABORT_TIMEOUT, repeatedly).await.ok();
         };
         tokio::select! {
             outcome = &mut following => outcome,
-            () = aborting => Err(errors::fate_unknown("it did not confirm the cancel")),
+            () = aborting => Err(errors::outcome_unknown("it did not confirm the cancel")),
         }
     }
 
     async fn follow(&self, statement: &Statement<'_>) -> Result<Envelope> {
-        let mut answer = self
-            .submit(statement)
-            .await
-            .map_err(|failure| match failure.fate {
-                Fate::Unknown if !statement.is_repeatable => errors::fate_unknown(&failure.cause),
-                _ => lost(&failure.cause),
-            })?;
+        let mut answer =
+            self.submit(statement)
+                .await
+                .map_err(|failure| match failure.delivery {
+                    Delivery::Unknown if !statement.is_repeatable => {
+                        errors::outcome_unknown(&failure.cause)
+                    }
+                    _ => lost(&failure.cause),
+                })?;
         let mut pause = Duration::ZERO;
         loop {
             if let Some(id) = answer.text("queryId") {
@@ -232,16 +234,16 @@ impl Link {
                 .map(str::to_owned)
                 .or_else(by_id);
             let path = path.ok_or_else(|| {
-                errors::fate_unknown("Snowflake did not say where the result will be")
+                errors::outcome_unknown("Snowflake did not say where the result will be")
             })?;
             // Snowflake holds the request while the statement runs, so the pause matters only if it stops doing so.
             sleep(pause).await;
             let asked = Instant::now();
-            let polled = http::persistently(async || {
+            let polled = http::with_retries(async || {
                 self.call(|| self.account.request(Method::GET, &path)).await
             })
             .await;
-            answer = polled.map_err(|failure| errors::fate_unknown(&failure.cause))?;
+            answer = polled.map_err(|failure| errors::outcome_unknown(&failure.cause))?;
             pause = (pause * 2)
                 .clamp(Duration::from_millis(10), Duration::from_secs(1))
                 .saturating_sub(asked.elapsed());
@@ -256,12 +258,12 @@ impl Link {
                 Ok(answer) => return Ok(answer),
                 Err(failure) => failure,
             };
-            let fate = failure.fate;
+            let delivery = failure.delivery;
             let cause = failure.cause.clone();
             backoff.after(failure).await?;
-            if !statement.is_repeatable && fate != Fate::NotSent {
+            if !statement.is_repeatable && delivery != Delivery::NotSent {
                 let unknown = || Failure {
-                    fate: Fate::Unknown,
+                    delivery: Delivery::Unknown,
                     cause: cause.clone(),
                 };
                 let recorded = self.recorded_answer(backoff.retries).await;
@@ -272,7 +274,7 @@ impl Link {
                     return Ok(answer);
                 }
                 // Only a write that was turned away, and of which Snowflake has no record, is safe to send again.
-                if fate != Fate::TurnedAway {
+                if delivery != Delivery::Throttled {
                     return Err(unknown());
                 }
                 self.progress.lock().request_id = new_id();
@@ -290,7 +292,7 @@ impl Link {
             sql: &format!("select 1 as {INQUIRY_COLUMN}"),
             ..Default::default()
         };
-        let answer = http::persistently(async || self.post(&inquiry, retries).await).await?;
+        let answer = http::with_retries(async || self.post(&inquiry, retries).await).await?;
         let inquiry_ran = answer.data["rowtype"][0]["name"] == INQUIRY_COLUMN;
         Ok((!inquiry_ran).then_some(answer))
     }
@@ -341,7 +343,7 @@ impl Link {
                     &tokens.master,
                 )
             };
-            let renewed = http::persistently(async || http::exchange(renewal()).await).await?;
+            let renewed = http::with_retries(async || http::exchange(renewal()).await).await?;
             if renewed.text("sessionToken").is_none() {
                 return Ok(answer);
             }

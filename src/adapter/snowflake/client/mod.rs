@@ -8,9 +8,9 @@ mod key;
 mod link;
 mod result;
 mod session;
+mod session_state;
 mod sign_in;
 mod sso;
-mod traces;
 
 use std::sync::Arc;
 

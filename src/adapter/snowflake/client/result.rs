@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::errors::lost;
 use super::http::{self, Envelope};
 use crate::diagnostic::{Diagnostic, Kind, Result};
-use crate::warehouse::limit::Intake;
+use crate::warehouse::limit::ResultSize;
 use crate::warehouse::{Column, Field, Reply, ValueKind};
 
 const PARALLEL_DOWNLOADS: usize = 4;
@@ -180,7 +180,7 @@ pub async fn collect(client: &Client, data: Value, time_zone: &str) -> Result<An
         .map(|field| column(&field.name, &field.data_type()))
         .collect();
     // What is announced is judged before any of it is fetched.
-    let mut announced = Intake::default();
+    let mut announced = ResultSize::default();
     data.chunks
         .iter()
         .flatten()
@@ -192,7 +192,7 @@ pub async fn collect(client: &Client, data: Value, time_zone: &str) -> Result<An
     let mut chunks = first.chain(downloads.buffered(PARALLEL_DOWNLOADS));
     let zone = TimeZone::get(time_zone).unwrap_or(TimeZone::UTC);
     let mut rows = Rows::new();
-    let mut intake = Intake::default();
+    let mut size = ResultSize::default();
     while let Some(chunk) = chunks.next().await {
         for mut row in chunk? {
             for (cell, column) in row.iter_mut().zip(&columns) {
@@ -203,7 +203,7 @@ pub async fn collect(client: &Client, data: Value, time_zone: &str) -> Result<An
                     *cell = Some(plain);
                 }
             }
-            intake.add_row(&row)?;
+            size.add_row(&row)?;
             rows.push(row);
         }
     }
@@ -246,7 +246,7 @@ async fn download(client: &Client, chunk: &Chunk, data: &Data) -> Result<Rows> {
             .header("x-amz-server-side-encryption-customer-key", key),
         (None, None) => client.get(&chunk.url),
     };
-    let text = http::persistently(async || http::download(request()).await)
+    let text = http::with_retries(async || http::download(request()).await)
         .await
         .map_err(|failure| lost(&failure.cause))?;
     // A chunk is rows with commas between them and no brackets round them.

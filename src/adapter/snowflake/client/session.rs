@@ -9,7 +9,7 @@ use super::catalog;
 use super::errors::NO_SUCH_OBJECT;
 use super::link::{Link, Statement};
 use super::result::Answer;
-use super::traces::{Change, Temporaries, changes};
+use super::session_state::{Change, Temporaries, changes};
 use crate::diagnostic::{Diagnostic, Kind, Result};
 use crate::sql::Dialect::Snowflake;
 use crate::sql::script::{self, StatementKind};

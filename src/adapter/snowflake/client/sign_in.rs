@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use uuid::Uuid;
 
 use super::account::Account;
-use super::http::{self, Backoff, Envelope, Failure, Fate};
+use super::http::{self, Backoff, Delivery, Envelope, Failure};
 use super::key::Key;
 use super::sso;
 use crate::diagnostic::{Diagnostic, Result};
@@ -24,7 +24,7 @@ pub enum Method {
 
 /// Tokens that spare later sessions a prompt. They are kept in memory only.
 #[derive(Default)]
-pub struct Remembered {
+pub struct TokenCache {
     identity: Option<String>,
     second_factor: Option<String>,
     /// A wrong password is tried once, as each try counts towards locking the user.
@@ -72,18 +72,18 @@ pub async fn sign_in(account: &Account) -> Result<Envelope> {
         account.method,
         Method::Password | Method::Browser | Method::Okta(_)
     ) {
-        return attempt(account, &mut Remembered::default()).await;
+        return attempt(account, &mut TokenCache::default()).await;
     }
-    let mut remembered = account.remembered.lock().await;
-    if let Some(refusal) = &remembered.refusal {
+    let mut cache = account.cache.lock().await;
+    if let Some(refusal) = &cache.refusal {
         return Err(refusal.clone());
     }
-    let had_token = remembered.identity.is_some() || remembered.second_factor.is_some();
-    let mut outcome = attempt(account, &mut remembered).await;
+    let had_token = cache.identity.is_some() || cache.second_factor.is_some();
+    let mut outcome = attempt(account, &mut cache).await;
     if had_token && outcome.as_ref().is_err_and(|error| error.code.is_some()) {
-        outcome = attempt(account, &mut remembered).await;
+        outcome = attempt(account, &mut cache).await;
     }
-    remembered.refusal = outcome
+    cache.refusal = outcome
         .as_ref()
         .err()
         .filter(|error| error.code.as_deref() == Some(WRONG_PASSWORD))
@@ -91,9 +91,9 @@ pub async fn sign_in(account: &Account) -> Result<Envelope> {
     outcome
 }
 
-async fn attempt(account: &Account, remembered: &mut Remembered) -> Result<Envelope> {
-    let identity = remembered.identity.take();
-    let second_factor = remembered.second_factor.take();
+async fn attempt(account: &Account, cache: &mut TokenCache) -> Result<Envelope> {
+    let identity = cache.identity.take();
+    let second_factor = cache.second_factor.take();
     let token = |authenticator: &str, token: Option<&str>| json!({"AUTHENTICATOR": authenticator, "TOKEN": token});
     let mut parameters = account.session_parameters();
     let proof = match &account.method {
@@ -124,8 +124,8 @@ async fn attempt(account: &Account, remembered: &mut Remembered) -> Result<Envel
     if !answer.success || answer.text("token").is_none() {
         return Err(refusal(account, &answer));
     }
-    remembered.identity = answer.text("idToken").map(str::to_owned).or(identity);
-    remembered.second_factor = answer.text("mfaToken").map(str::to_owned).or(second_factor);
+    cache.identity = answer.text("idToken").map(str::to_owned).or(identity);
+    cache.second_factor = answer.text("mfaToken").map(str::to_owned).or(second_factor);
     Ok(answer)
 }
 
@@ -150,21 +150,21 @@ async fn log_in(account: &Account, mut body: Value) -> Result<Envelope> {
             .json(body)
     };
 
-    let mut answer = reach(account, || login(&body)).await?;
+    let mut answer = send_auth_request(account, || login(&body)).await?;
     if answer
         .text("nextAction")
         .is_some_and(|action| SECOND_FACTOR_DUE.contains(&action))
     {
         body["inFlightCtx"] = answer.data["inFlightCtx"].take();
         body["data"]["EXT_AUTHN_DUO_METHOD"] = "push".into();
-        answer = reach(account, || login(&body)).await?;
+        answer = send_auth_request(account, || login(&body)).await?;
         if answer.text("nextAction") == Some("EXT_AUTHN_SUCCESS") {
             let mut last = login_body(
                 account,
                 json!({"SESSION_PARAMETERS": body["data"]["SESSION_PARAMETERS"]}),
             );
             last["inFlightCtx"] = answer.data["inFlightCtx"].take();
-            answer = reach(account, || login(&last)).await?;
+            answer = send_auth_request(account, || login(&last)).await?;
         }
     }
     Ok(answer)
@@ -182,13 +182,16 @@ pub fn login_body(account: &Account, mut data: Value) -> Value {
 }
 
 /// Tries again while Snowflake is busy, and `connect_retries` times when it cannot be reached.
-pub async fn reach(account: &Account, request: impl Fn() -> RequestBuilder) -> Result<Envelope> {
+pub async fn send_auth_request(
+    account: &Account,
+    request: impl Fn() -> RequestBuilder,
+) -> Result<Envelope> {
     let mut retries: u32 = account.credentials.parsed("connect_retries")?.unwrap_or(1);
     let mut backoff = Backoff::new(Backoff::NEW_REQUEST);
     loop {
         let failure = match http::exchange(request()).await {
             Ok(answer) => return Ok(answer),
-            Err(failure) if failure.fate == Fate::TurnedAway => failure,
+            Err(failure) if failure.delivery == Delivery::Throttled => failure,
             Err(failure) => {
                 retries = retries
                     .checked_sub(1)

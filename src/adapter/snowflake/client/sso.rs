@@ -13,15 +13,15 @@ use tokio::net::{TcpListener, TcpStream};
 
 use super::account::Account;
 use super::http::{self, Envelope, Failure};
-use super::sign_in::{login_body, reach, refusal};
+use super::sign_in::{login_body, refusal, send_auth_request};
 use crate::diagnostic::Result;
 
-const BROWSER_PATIENCE: Duration = Duration::from_secs(120);
+const BROWSER_TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_REQUEST_BYTES: u64 = 1 << 20;
 
 async fn identity_provider(account: &Account, fields: Value) -> Result<Envelope> {
     let body = login_body(account, fields);
-    let answer = reach(account, || {
+    let answer = send_auth_request(account, || {
         account.post("/session/authenticator-request").json(&body)
     })
     .await?;
@@ -85,7 +85,7 @@ pub async fn by_browser(account: &Account) -> Result<Value> {
             }
         }
     };
-    let token = tokio::time::timeout(BROWSER_PATIENCE, waiting).await;
+    let token = tokio::time::timeout(BROWSER_TIMEOUT, waiting).await;
     let token = token.map_err(|_| failed("nobody signed in within two minutes".into()))??;
     Ok(
         json!({"AUTHENTICATOR": "EXTERNALBROWSER", "TOKEN": token, "PROOF_KEY": provider.text("proofKey")}),

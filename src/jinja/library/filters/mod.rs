@@ -51,7 +51,7 @@ pub fn filter(name: &str, value: &Value, args: &Args) -> Result<Value> {
     if let Some(result) = result {
         return Ok(result);
     }
-    limits::touch(value.as_str().map_or(0, str::len));
+    limits::count_bytes(value.as_str().map_or(0, str::len));
     for family in [text::filter, sequences::filter, numbers::filter] {
         if let Some(result) = family(name, value, args)? {
             return Ok(result);

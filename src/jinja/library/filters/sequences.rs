@@ -115,7 +115,7 @@ fn pairs(filter: &str, mapping: &Value) -> Result<Vec<Value>> {
             mapping.type_name()
         ));
     };
-    limits::items(entries.len())?;
+    limits::spend_items(entries.len())?;
     Ok(entries
         .into_iter()
         .map(|(key, value)| Value::tuple([key, value]))
@@ -306,7 +306,7 @@ fn cut(filter: &str, items: Vec<Value>, args: &Args) -> Result<Vec<Value>> {
     }
     let fill = args.given(1, "fill_with");
     if filter == "slice" || fill.is_some() {
-        limits::items(count)?;
+        limits::spend_items(count)?;
     }
     let (sizes, full): (Vec<usize>, _) = if filter == "batch" {
         (items.chunks(count).map(<[_]>::len).collect(), count)

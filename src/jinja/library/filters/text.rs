@@ -54,7 +54,7 @@ pub fn filter(name: &str, value: &Value, args: &Args) -> Result<Option<Value>> {
         || change(&value.to_string(), args),
         |text| change(text, args),
     )?;
-    limits::text(changed.len()).map(|()| Some(changed.into()))
+    limits::spend_text(changed.len()).map(|()| Some(changed.into()))
 }
 
 fn escape_html(text: &str) -> String {
@@ -114,7 +114,7 @@ fn indent(text: &str, args: &Args) -> Result<String> {
             if is_indented { &margin } else { "" },
             line,
         ]);
-        limits::fits(out.len())?;
+        limits::check_text_size(out.len())?;
     }
     Ok(out)
 }

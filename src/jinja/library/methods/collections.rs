@@ -93,11 +93,11 @@ pub fn of_list(list: &List, name: &str, args: &Args) -> Result<Option<Value>> {
         }
         _ => return Ok(None),
     }
-    limits::holds(list.len()).map(|()| Some(Value::None))
+    limits::check_item_count(list.len()).map(|()| Some(Value::None))
 }
 
 fn remove_at(list: &List, index: usize) -> Option<Value> {
-    limits::touch(list.len().saturating_sub(index) * size_of::<Value>());
+    limits::count_bytes(list.len().saturating_sub(index) * size_of::<Value>());
     list.edit(|items| (index < items.len()).then(|| items.remove(index)))
 }
 
@@ -109,7 +109,7 @@ pub fn of_mapping(mapping: &Value, name: &str, args: &Args) -> Result<Option<Val
             .into_iter()
             .map(part)
             .collect();
-        limits::items(items.len()).map(|()| Value::object(View { type_name, items }))
+        limits::spend_items(items.len()).map(|()| Value::object(View { type_name, items }))
     };
     Ok(Some(match name {
         "get" => {
@@ -132,7 +132,7 @@ pub fn of_dict(dict: &Dict, name: &str, args: &Args) -> Result<Option<Value>> {
             for (key, value) in given_entries(args)? {
                 dict.insert(key, value);
             }
-            limits::holds(dict.len()).map(|()| Value::None)?
+            limits::check_item_count(dict.len()).map(|()| Value::None)?
         }
         "setdefault" => {
             let key = args.required(0, "key")?.clone().hashable()?;
@@ -149,7 +149,7 @@ pub fn of_dict(dict: &Dict, name: &str, args: &Args) -> Result<Option<Value>> {
             || fail("the dict is empty"),
             |(key, value)| Ok(Value::tuple([key, value])),
         )?,
-        "copy" => limits::items(dict.len()).map(|()| Value::dict(dict.entries()))?,
+        "copy" => limits::spend_items(dict.len()).map(|()| Value::dict(dict.entries()))?,
         "fromkeys" => {
             let keys = Value::set(args.required(0, "iterable")?.iterate()?)?.iterate()?;
             Value::dict(keys.into_iter().map(|key| (key, args.or_none(1, "value"))))
@@ -233,7 +233,7 @@ fn change_set(set: &Dict, name: &str, args: &Args) -> Result<Option<Value>> {
         "clear" => set.clear(),
         _ => return Ok(None),
     }
-    limits::holds(set.len())?;
+    limits::check_item_count(set.len())?;
     Ok(Some(Value::None))
 }
 

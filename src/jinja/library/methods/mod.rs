@@ -62,5 +62,5 @@ pub fn given_entries(args: &Args) -> Result<Vec<(Value, Value)>> {
             .iter()
             .map(|(name, value)| (name.clone().into(), value.clone())),
     );
-    crate::jinja::limits::items(entries.len()).map(|()| entries)
+    crate::jinja::limits::spend_items(entries.len()).map(|()| entries)
 }

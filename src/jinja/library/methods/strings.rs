@@ -14,7 +14,7 @@ pub const NAMES: [&str; 42] = [
 ];
 
 pub fn call(text: &str, name: &str, args: &Args) -> Result<Option<Value>> {
-    limits::text(text.len())?;
+    limits::spend_text(text.len())?;
     let all = |test: fn(char) -> bool| Value::Bool(!text.is_empty() && text.chars().all(test));
     let has = |test: fn(char) -> bool| text.chars().any(test);
     Ok(Some(match name {
@@ -121,7 +121,7 @@ fn title(text: &str) -> String {
 }
 
 pub fn strip<'a>(text: &'a str, method: &str, chars: Option<&str>) -> &'a str {
-    limits::touch(text.len().saturating_mul(chars.map_or(0, str::len) / 16));
+    limits::count_bytes(text.len().saturating_mul(chars.map_or(0, str::len) / 16));
     let is_stripped = |c: char| chars.map_or(c.is_whitespace(), |chars| chars.contains(c));
     match method {
         "lstrip" => text.trim_start_matches(is_stripped),
@@ -138,7 +138,7 @@ pub fn replace(text: &str, old: &str, new: &str, args: &Args) -> Result<String> 
             .take(count)
             .count()
             .saturating_mul(new.len() - old.len());
-        limits::text(growth.saturating_add(text.len()))?;
+        limits::spend_text(growth.saturating_add(text.len()))?;
     }
     Ok(text.replacen(old, new, count))
 }
@@ -151,13 +151,13 @@ pub fn join(items: &[Value], separator: &str) -> Result<String> {
             Some(text) => out.push_str(text),
             None => out.push_str(&item.to_string()),
         }
-        limits::fits(out.len())?;
+        limits::check_text_size(out.len())?;
     }
-    limits::text(out.len()).map(|()| out)
+    limits::spend_text(out.len()).map(|()| out)
 }
 
 pub fn pad(text: &str, method: &str, width: usize, fill: char) -> Result<String> {
-    limits::text(width)?;
+    limits::spend_text(width)?;
     let missing = width.saturating_sub(text.chars().count());
     let left = match method {
         "ljust" => 0,
@@ -191,23 +191,25 @@ pub fn lines(text: &str, keep_ends: bool) -> Vec<&str> {
 }
 
 fn pieces<'a>(pieces: impl Iterator<Item = &'a str>) -> Result<Value> {
-    let counted = pieces
-        .enumerate()
-        .map(|(index, piece)| limits::holds(index).and(limits::spend(1)).map(|()| piece));
+    let counted = pieces.enumerate().map(|(index, piece)| {
+        limits::check_item_count(index)
+            .and(limits::spend(1))
+            .map(|()| piece)
+    });
     counted.collect::<Result<Vec<_>>>().map(Value::list)
 }
 
 fn split(text: &str, from_right: bool, args: &Args) -> Result<Value> {
-    let most = args.count_or(1, "maxsplit", usize::MAX - 1)? + 1;
+    let max_count = args.count_or(1, "maxsplit", usize::MAX - 1)? + 1;
     let separator = args
         .given(0, "sep")
         .map(|_| args.text(0, "sep"))
         .transpose()?;
     let mut parts: Vec<&str> = match separator {
         Some("") => return fail("cannot split on an empty separator"),
-        Some(separator) if from_right => text.rsplitn(most, separator).collect(),
-        Some(separator) => return pieces(text.splitn(most, separator)),
-        None => split_on_whitespace(text, from_right, most),
+        Some(separator) if from_right => text.rsplitn(max_count, separator).collect(),
+        Some(separator) => return pieces(text.splitn(max_count, separator)),
+        None => split_on_whitespace(text, from_right, max_count),
     };
     if from_right {
         parts.reverse();

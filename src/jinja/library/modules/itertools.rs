@@ -5,7 +5,7 @@ use crate::jinja::value::Generator;
 use crate::jinja::{Args, Operator, Value, fail, limits};
 
 /// Where `count`, `cycle` and `repeat` stop, though in Python they never do.
-const ENDLESS: usize = 100_000;
+const MAX_INFINITE_ITEMS: usize = 100_000;
 
 type Tool = fn(&Args) -> Result<Vec<Value>>;
 
@@ -16,16 +16,20 @@ const TOOLS: [(&str, Tool); 14] = [
         let start = args.get(0, "start").cloned().unwrap_or(Value::Int(0));
         Ok(
             std::iter::successors(Some(start), |last| last.operate(Operator::Add, &step).ok())
-                .take(ENDLESS)
+                .take(MAX_INFINITE_ITEMS)
                 .collect(),
         )
     }),
     ("cycle", |args| {
-        Ok(items(args)?.into_iter().cycle().take(ENDLESS).collect())
+        Ok(items(args)?
+            .into_iter()
+            .cycle()
+            .take(MAX_INFINITE_ITEMS)
+            .collect())
     }),
     ("repeat", |args| {
-        let times = args.count_or(1, "times", ENDLESS)?;
-        limits::holds(times)?;
+        let times = args.count_or(1, "times", MAX_INFINITE_ITEMS)?;
+        limits::check_item_count(times)?;
         Ok(vec![args.required(0, "object")?.clone(); times])
     }),
     ("accumulate", |args| {
@@ -79,7 +83,7 @@ const TOOLS: [(&str, Tool); 14] = [
     ("tee", |args| {
         let items = items(args)?;
         let copies = args.count_or(1, "n", 2)?;
-        limits::items((items.len() + 1).saturating_mul(copies))?;
+        limits::spend_items((items.len() + 1).saturating_mul(copies))?;
         Ok((0..copies).map(|_| Generator::of(items.clone())).collect())
     }),
     ("zip_longest", |args| {
@@ -117,7 +121,7 @@ pub fn module() -> Value {
     Value::dict(TOOLS.map(|(name, tool)| {
         let function = move |args: &Args| {
             let made = tool(args)?;
-            limits::items(made.len()).map(|()| Generator::of(made))
+            limits::spend_items(made.len()).map(|()| Generator::of(made))
         };
         (name, Value::function(function))
     }))
@@ -152,7 +156,7 @@ fn arrangements<'a>(
             limits::spend(choices(place).len() * (place + 1))?;
             let next = (0..choices(place).len()).filter(|next| may_follow(row, *next));
             longer.extend(next.map(|next| [row, &[next][..]].concat()));
-            limits::holds(longer.len())?;
+            limits::check_item_count(longer.len())?;
         }
         rows = longer;
     }

@@ -56,7 +56,7 @@ pub fn module() -> Value {
                 .chain([c])
         };
         let text: String = args.text(0, "pattern")?.chars().flat_map(escaped).collect();
-        limits::text(text.len()).map(|()| text.into())
+        limits::spend_text(text.len()).map(|()| text.into())
     });
     Value::dict(flags.chain(functions).chain([("escape", escape)]))
 }
@@ -112,13 +112,17 @@ impl Pattern {
         Ok(regex)
     }
 
-    fn matches(&self, method: &str, text: &str, most: usize) -> Result<Vec<Match>> {
-        limits::text(text.len())?;
+    fn matches(&self, method: &str, text: &str, max_count: usize) -> Result<Vec<Match>> {
+        limits::spend_text(text.len())?;
         let regex = self.regex(method)?;
         let shared = Arc::<str>::from(text);
         let found = regex
             .captures_iter(text)
-            .take(if most == 0 { usize::MAX } else { most })
+            .take(if max_count == 0 {
+                usize::MAX
+            } else {
+                max_count
+            })
             .map(|captures| {
                 let captures = captures
                     .map_err(|error| Diagnostic::project(format!("`{}`: {error}", self.source)))?;
@@ -152,7 +156,7 @@ impl Pattern {
                     .call(&Args::new(args.context, [Value::object(found)]))?
                     .to_string(),
             });
-            limits::fits(out.len())?;
+            limits::check_text_size(out.len())?;
         }
         Ok((out + &text[copied..], count))
     }
@@ -198,7 +202,7 @@ impl Object for Pattern {
     }
 
     fn method(&self, name: &str, args: &Args) -> Result<Option<Value>> {
-        let all = |most| self.matches(name, args.text(0, "string")?, most);
+        let all = |max_count| self.matches(name, args.text(0, "string")?, max_count);
         Ok(Some(match name {
             "match" | "fullmatch" | "search" => all(1)?.pop().map(Value::object).into(),
             "finditer" => Generator::of(all(0)?.into_iter().map(Value::object).collect()),
@@ -298,9 +302,9 @@ impl Match {
                 _ => ("\\", escape),
             };
             out.push_str(piece);
-            limits::fits(out.len())?;
+            limits::check_text_size(out.len())?;
         }
-        limits::text(out.len() + rest.len()).map(|()| out + rest)
+        limits::spend_text(out.len() + rest.len()).map(|()| out + rest)
     }
 }
 

@@ -45,7 +45,7 @@ pub fn format(time: &DateTime, format: &str) -> Result<String> {
             .map(|instant| instant.as_second().to_string()),
         _ => None,
     });
-    limits::text(format.len().saturating_mul(8))?;
+    limits::spend_text(format.len().saturating_mul(8))?;
     let config = Config::new().custom(PosixCustom::new()).lenient(true);
     in_calendar(BrokenDownTime::from(time.wall).to_string_with_config(&config, format))
 }

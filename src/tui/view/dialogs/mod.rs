@@ -22,7 +22,7 @@ const EDGES: u16 = 4;
 const NARROW: u16 = 90;
 
 /// How many models a plan or a result lists.
-const MOST_LISTED: usize = 200;
+const MAX_LISTED: usize = 200;
 
 /// A box that is as tall as what it holds.
 struct Dialog {

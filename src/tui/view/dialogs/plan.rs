@@ -7,7 +7,7 @@ use super::super::footer::{hint, spinner};
 use super::super::header::badge;
 use super::super::line::{Line, line, muted, plain, spaces};
 use super::super::page::Page;
-use super::{Dialog, MOST_LISTED};
+use super::{Dialog, MAX_LISTED};
 use crate::tui::action::Action;
 use crate::tui::state::{App, Gate, Hit, Layer, PlanDialog, Scroll};
 use crate::tui::theme::Role;
@@ -179,7 +179,7 @@ fn draw_buttons(canvas: &mut Canvas, foot: Rect, app: &App, plan: &PlanDialog) {
 /// With `has_all` false, only those that can be ticked.
 fn write_items(page: &mut Page, items: &[Item], cursor: usize, has_all: bool) {
     let all = items.len();
-    let fixed = if has_all { MOST_LISTED } else { 0 };
+    let fixed = if has_all { MAX_LISTED } else { 0 };
     let items: Vec<_> = items
         .iter()
         .enumerate()

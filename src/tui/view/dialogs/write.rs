@@ -6,7 +6,7 @@ use super::super::footer::spinner;
 use super::super::line::{Line, line, muted, plain, spaces};
 use super::super::page::Page;
 use super::super::tabs::status;
-use super::{Dialog, MOST_LISTED};
+use super::{Dialog, MAX_LISTED};
 use crate::diagnostic::Kind;
 use crate::execute::Phase;
 use crate::ops::{Report, Status};
@@ -49,7 +49,7 @@ fn outcome(app: &App, write: &Write) -> Line {
 fn write_models(body: &mut Page, app: &App, write: &Write) {
     // Of very many, only those that run or have failed.
     let is_listed = |(_, row): &(&String, &WriteRow)| {
-        write.rows.len() <= MOST_LISTED
+        write.rows.len() <= MAX_LISTED
             || row
                 .report
                 .as_ref()
@@ -59,7 +59,7 @@ fn write_models(body: &mut Page, app: &App, write: &Write) {
         .rows
         .iter()
         .filter(is_listed)
-        .take(MOST_LISTED)
+        .take(MAX_LISTED)
         .collect();
     if rows.len() < write.rows.len() {
         let failed = write

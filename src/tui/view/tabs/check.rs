@@ -5,7 +5,7 @@ use itertools::Itertools;
 use super::super::footer::hint;
 use super::super::line::{Line, line, muted, plain, spaces};
 use super::super::page::Page;
-use super::{Subject, status};
+use super::{TabContext, status};
 use crate::guard::key_label;
 use crate::ops::check::{Checked, CheckedGrain, Sample, Verdict};
 use crate::tui::action::Action;
@@ -13,12 +13,12 @@ use crate::tui::theme::Role;
 use crate::tui::work::{Reading, TestResult, Topic};
 use crate::words::{bytes, count, grouped};
 
-pub fn write(page: &mut Page, subject: &Subject) {
-    let app = subject.app;
-    write_marked(page, subject);
+pub fn write(page: &mut Page, context: &TabContext) {
+    let app = context.app;
+    write_marked(page, context);
     page.heading("Dry run", "what the next run would do; nothing is written");
     let offer = "works it out, which scans the table";
-    if let Some(Reading::Check(checked)) = subject.reading(page, Topic::Check, Action::Check, offer)
+    if let Some(Reading::Check(checked)) = context.reading(page, Topic::Check, Action::Check, offer)
     {
         write_checked(page, checked);
         let ways = [
@@ -41,14 +41,14 @@ pub fn write(page: &mut Page, subject: &Subject) {
         );
     }
 
-    let tests = subject
+    let tests = context
         .workspace
         .project()
-        .tests_of(subject.row.model.id)
+        .tests_of(context.row.model.id)
         .len() as u64;
     page.heading("Tests", if tests == 0 { "it has none" } else { "" });
     if tests > 0
-        && let Some(Reading::Tests(results)) = subject.reading(
+        && let Some(Reading::Tests(results)) = context.reading(
             page,
             Topic::Tests,
             Action::Test,
@@ -69,8 +69,8 @@ fn verdict(checked: &Checked) -> Line {
     }
 }
 
-fn write_marked(page: &mut Page, subject: &Subject) {
-    let app = subject.app;
+fn write_marked(page: &mut Page, context: &TabContext) {
+    let app = context.app;
     let result = |row: &crate::tui::state::Row| {
         let (verdict, said) = match app.readings.get(row.model.id, Topic::Check)? {
             Ok(Reading::Check(checked)) => {

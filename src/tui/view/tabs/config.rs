@@ -2,22 +2,22 @@
 
 use super::super::line::{line, muted, plain};
 use super::super::page::Page;
-use super::Subject;
+use super::TabContext;
 use crate::ops::config::{Origin, config};
 use crate::tui::action::Action;
 use crate::tui::theme::Role;
 use crate::tui::work::{Reading, Topic};
 
-pub fn write(page: &mut Page, subject: &Subject) {
-    write_settings(page, subject);
-    if let Some(error) = &subject.node.error {
+pub fn write(page: &mut Page, context: &TabContext) {
+    write_settings(page, context);
+    if let Some(error) = &context.node.error {
         page.gap().error(error);
     }
-    write_about(page, subject);
-    write_columns(page, subject);
+    write_about(page, context);
+    write_columns(page, context);
 }
 
-fn write_settings(page: &mut Page, subject: &Subject) {
+fn write_settings(page: &mut Page, context: &TabContext) {
     // A long path loses its folders, and not its line.
     let room = page.width / 3;
     let place = |origin: &Origin| match origin.place_text() {
@@ -28,7 +28,7 @@ fn write_settings(page: &mut Page, subject: &Subject) {
         text => muted(text),
     };
     let mut rows = Vec::new();
-    let entries = config(subject.workspace, subject.row.model.id).config;
+    let entries = config(context.workspace, context.row.model.id).config;
     for entry in &entries {
         rows.push(vec![
             line(Role::Strong, &entry.name),
@@ -53,9 +53,9 @@ fn write_settings(page: &mut Page, subject: &Subject) {
     }
 }
 
-fn write_about(page: &mut Page, subject: &Subject) {
-    let node = subject.node;
-    let project = subject.workspace.project();
+fn write_about(page: &mut Page, context: &TabContext) {
+    let node = context.node;
+    let project = context.workspace.project();
 
     page.heading("About", "");
     page.prose(Role::Text, 2, node.description.trim());
@@ -65,11 +65,11 @@ fn write_about(page: &mut Page, subject: &Subject) {
         .and_then(|meta| meta.get("owner"))
         .or(node.config.get("group"));
     let tests = project
-        .tests_of(subject.row.model.id)
+        .tests_of(context.row.model.id)
         .into_iter()
         .map(|test| project[test].name.as_str());
     let facts = [
-        ("table", subject.row.model.relation.clone()),
+        ("table", context.row.model.relation.clone()),
         ("file", node.place.file.to_string()),
         (
             "owner",
@@ -79,7 +79,7 @@ fn write_about(page: &mut Page, subject: &Subject) {
         ("tests", itertools::join(tests, ", ")),
         (
             "needs dbt",
-            subject.row.model.reason.clone().unwrap_or_default(),
+            context.row.model.reason.clone().unwrap_or_default(),
         ),
     ];
     page.fields(
@@ -92,15 +92,15 @@ fn write_about(page: &mut Page, subject: &Subject) {
 }
 
 /// The table's columns and indexes. Until they are read, the columns of the property file.
-fn write_columns(page: &mut Page, subject: &Subject) {
-    let node = subject.node;
+fn write_columns(page: &mut Page, context: &TabContext) {
+    let node = context.node;
     page.heading("Columns", "");
     let described = |name: &str| {
         node.columns
             .iter()
             .find(|column| column.name.eq_ignore_ascii_case(name))
     };
-    let Some(Reading::Table(Some(table))) = subject.reading(
+    let Some(Reading::Table(Some(table))) = context.reading(
         page,
         Topic::Table,
         Action::Measure,
@@ -119,7 +119,7 @@ fn write_columns(page: &mut Page, subject: &Subject) {
     let columns = table.columns.iter().map(|column| {
         let description = described(&column.name).map_or("", |column| &column.description);
         vec![
-            plain(subject.workspace.dialect().display_name(&column.name)),
+            plain(context.workspace.dialect().display_name(&column.name)),
             line(Role::Keyword, &column.data_type),
             muted(description),
         ]

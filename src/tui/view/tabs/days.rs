@@ -5,7 +5,7 @@ use itertools::Itertools;
 use super::super::chart;
 use super::super::line::{line, muted, plain, spaces};
 use super::super::page::Page;
-use super::Subject;
+use super::TabContext;
 use crate::ops::drift::Drift;
 use crate::tui::action::Action;
 use crate::tui::theme::Role;
@@ -16,25 +16,25 @@ use crate::words::grouped;
 const WIDE: usize = 110;
 const DRIFTED_PERIODS: usize = 10;
 
-pub fn write(page: &mut Page, subject: &Subject) {
-    let app = subject.app;
-    let id = subject.row.model.id;
+pub fn write(page: &mut Page, context: &TabContext) {
+    let app = context.app;
+    let id = context.row.model.id;
     // Once it is asked for, it is what the user is looking for.
     let is_drift_first = app.readings.depth(id, Topic::Drift).is_some();
     if is_drift_first {
-        write_drift(page, subject);
+        write_drift(page, context);
     }
     if page.width >= WIDE {
         let narrow = (page.width * 2 / 5).min(70);
         let mut left = Page::new(page.width - narrow - 3);
         let mut right = Page::new(narrow);
-        draw_periods(&mut left, subject);
-        draw_delays(&mut right, subject);
-        write_gaps(page.gap().beside(left, right), subject);
+        draw_periods(&mut left, context);
+        draw_delays(&mut right, context);
+        write_gaps(page.gap().beside(left, right), context);
     } else {
-        draw_periods(page, subject);
-        write_gaps(page, subject);
-        draw_delays(page, subject);
+        draw_periods(page, context);
+        write_gaps(page, context);
+        draw_delays(page, context);
     }
     if let Some(Reading::Lateness(lateness)) = app.reading(Topic::Lateness) {
         page.gap();
@@ -50,15 +50,15 @@ pub fn write(page: &mut Page, subject: &Subject) {
                 drifted_periods(drift),
             );
         }
-        _ if !is_drift_first => write_drift(page, subject),
+        _ if !is_drift_first => write_drift(page, context),
         _ => {}
     }
 }
 
-fn draw_periods(page: &mut Page, subject: &Subject) {
-    let app = subject.app;
+fn draw_periods(page: &mut Page, context: &TabContext) {
+    let app = context.app;
     let Some(Reading::Gaps(gaps)) = app.reading(Topic::Gaps) else {
-        subject.reading(
+        context.reading(
             page.heading("Rows by period", ""),
             Topic::Gaps,
             Action::Measure,
@@ -91,17 +91,17 @@ fn draw_periods(page: &mut Page, subject: &Subject) {
     }
 }
 
-fn draw_delays(page: &mut Page, subject: &Subject) {
+fn draw_delays(page: &mut Page, context: &TabContext) {
     page.heading("How late rows arrive", "");
     if let Some(Reading::Lateness(lateness)) =
-        subject.reading(page, Topic::Lateness, Action::Measure, "measures it")
+        context.reading(page, Topic::Lateness, Action::Measure, "measures it")
     {
         chart::delays(page, lateness);
     }
 }
 
-fn write_gaps(page: &mut Page, subject: &Subject) {
-    let Some(Reading::Gaps(gaps)) = subject.app.reading(Topic::Gaps) else {
+fn write_gaps(page: &mut Page, context: &TabContext) {
+    let Some(Reading::Gaps(gaps)) = context.app.reading(Topic::Gaps) else {
         return;
     };
     page.gap();
@@ -118,14 +118,14 @@ fn write_gaps(page: &mut Page, subject: &Subject) {
             ),
         );
     }
-    subject.fix(page, 2, gaps.fix.as_ref());
+    context.fix(page, 2, gaps.fix.as_ref());
     page.notes(2, &gaps.notes);
 }
 
-fn write_drift(page: &mut Page, subject: &Subject) {
+fn write_drift(page: &mut Page, context: &TabContext) {
     page.heading("Against a rebuild", "");
     let offer = "compares the table with its full select, row by row";
-    let Some(Reading::Drift(drift)) = subject.reading(page, Topic::Drift, Action::Drift, offer)
+    let Some(Reading::Drift(drift)) = context.reading(page, Topic::Drift, Action::Drift, offer)
     else {
         return;
     };
@@ -143,7 +143,7 @@ fn write_drift(page: &mut Page, subject: &Subject) {
     if !drift.columns.is_empty() {
         page.item(muted("  changed in "), plain(drift.changed_columns()));
     }
-    subject.fix(page, 2, drift.fix.as_ref());
+    context.fix(page, 2, drift.fix.as_ref());
     page.notes(2, &drift.notes);
 }
 

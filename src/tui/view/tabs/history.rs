@@ -3,7 +3,7 @@
 use super::super::footer::hint;
 use super::super::line::{Line, line, muted, plain, spaces};
 use super::super::page::Page;
-use super::Subject;
+use super::TabContext;
 use crate::ops::timeline::Moment;
 use crate::time::short_span;
 use crate::tui::action::Action;
@@ -11,11 +11,11 @@ use crate::tui::theme::Role;
 use crate::tui::work::{Reading, Topic};
 use crate::words::elapsed;
 
-const MOST_MOMENTS: usize = 200;
+const MAX_MOMENTS: usize = 200;
 
-pub fn write(page: &mut Page, subject: &Subject) {
+pub fn write(page: &mut Page, context: &TabContext) {
     let Some(Reading::Timeline(moments)) =
-        subject.reading(page, Topic::Timeline, Action::Measure, "reads it")
+        context.reading(page, Topic::Timeline, Action::Measure, "reads it")
     else {
         return;
     };
@@ -25,7 +25,7 @@ pub fn write(page: &mut Page, subject: &Subject) {
         ));
     }
     let mut has_offered = false;
-    for moment in moments.iter().take(MOST_MOMENTS) {
+    for moment in moments.iter().take(MAX_MOMENTS) {
         let (kind, said) = match moment {
             Moment::Operation(past) => {
                 let entry = &past.entry;
@@ -65,7 +65,7 @@ pub fn write(page: &mut Page, subject: &Subject) {
                     .then(Role::Muted, format!("  {}", elapsed(*seconds))),
             ),
         };
-        let ago = short_span(subject.app.seconds_since(moment.at()) as i64);
+        let ago = short_span(context.app.seconds_since(moment.at()) as i64);
         let when = muted(moment.at().strftime("%Y-%m-%d %H:%M").to_string())
             .and(muted(format!("{ago} ago")).right(9));
         let lead = when.then(Role::Border, " ● ").and(kind.left(14));
@@ -81,7 +81,7 @@ pub fn write(page: &mut Page, subject: &Subject) {
             let key = if std::mem::replace(&mut has_offered, true) {
                 Line::default()
             } else {
-                hint(subject.app, Action::Undo, "takes it back  ")
+                hint(context.app, Action::Undo, "takes it back  ")
             };
             page.text(
                 spaces(indent)

@@ -5,27 +5,27 @@ use std::collections::HashSet;
 use super::super::line::{Line, line, muted, plain};
 use super::super::list::state;
 use super::super::page::Page;
-use super::Subject;
+use super::TabContext;
 use crate::project::{NodeId, NodeKind, Project};
 use crate::tui::action::Action;
 use crate::tui::theme::Role;
 use crate::tui::work::{Reading, Topic};
 
 /// Nobody reads further, and a hub can have thousands.
-const MOST_NODES: usize = 200;
+const MAX_NODES: usize = 200;
 
-pub fn write(page: &mut Page, subject: &Subject) {
-    let project = subject.workspace.project();
-    write_tree(page, subject, "Reads from", &|id| &project[id].parents);
-    write_tree(page, subject, "Read by", &|id| project.children(id));
-    if subject.app.is_metered() {
+pub fn write(page: &mut Page, context: &TabContext) {
+    let project = context.workspace.project();
+    write_tree(page, context, "Reads from", &|id| &project[id].parents);
+    write_tree(page, context, "Read by", &|id| project.children(id));
+    if context.app.is_metered() {
         return;
     }
     page.heading(
         "Outside dbt",
         "views and keys on its table that the project does not know of",
     );
-    match subject.reading(page, Topic::Outsiders, Action::Measure, "looks for them") {
+    match context.reading(page, Topic::Outsiders, Action::Measure, "looks for them") {
         Some(Reading::Outsiders(labels)) if labels.is_empty() => {
             page.row(muted("  none"));
         }
@@ -40,11 +40,11 @@ pub fn write(page: &mut Page, subject: &Subject) {
 
 fn write_tree<'a>(
     page: &mut Page,
-    subject: &Subject,
+    context: &TabContext,
     title: &str,
     next: &dyn Fn(NodeId) -> &'a [NodeId],
 ) {
-    let project = subject.workspace.project();
+    let project = context.workspace.project();
     let branches = |id, stem: &str| {
         let is_shown =
             |id: &NodeId| !matches!(project[*id].kind, NodeKind::Test | NodeKind::UnitTest);
@@ -53,10 +53,10 @@ fn write_tree<'a>(
             .map(|(from_end, id)| (id, stem.to_owned(), from_end == 0))
             .collect::<Vec<_>>()
     };
-    let mut open = branches(subject.row.model.id, "");
+    let mut open = branches(context.row.model.id, "");
     let mut seen = HashSet::new();
     let mut rows = Vec::new();
-    while rows.len() < MOST_NODES
+    while rows.len() < MAX_NODES
         && let Some((id, stem, is_last)) = open.pop()
     {
         let name = muted(format!("{stem}{}", if is_last { "└─ " } else { "├─ " }));
@@ -67,7 +67,7 @@ fn write_tree<'a>(
             ]);
             continue;
         }
-        let row = subject.app.list.row(id);
+        let row = context.app.list.row(id);
         let name = name.then(
             if row.is_some() {
                 Role::Strong
@@ -88,7 +88,7 @@ fn write_tree<'a>(
     }
     let aside = match rows.len() {
         0 => "nothing in the project".into(),
-        MOST_NODES => format!("the first {MOST_NODES}"),
+        MAX_NODES => format!("the first {MAX_NODES}"),
         _ => String::new(),
     };
     page.heading(title, aside).table(2, &[], rows);

@@ -28,10 +28,10 @@ use crate::tui::work::{Lane, Reading, Remedy, Topic};
 use crate::words::elapsed;
 
 /// From this height on, an empty line follows the titles.
-const AIRY_HEIGHT: u16 = 17;
+const MIN_HEIGHT_FOR_GAP: u16 = 17;
 
 /// The model that the tabs are about.
-pub struct Subject<'a> {
+pub struct TabContext<'a> {
     pub app: &'a App,
     pub workspace: &'a Workspace,
     pub row: &'a Row,
@@ -42,22 +42,22 @@ pub fn draw(canvas: &mut Canvas, area: Rect, app: &App) -> Scroll {
     if area.is_empty() {
         return app.pane.scroll;
     }
-    let Some(subject) = Subject::of(app) else {
+    let Some(context) = TabContext::of(app) else {
         return app.pane.scroll;
     };
     let area = if app.pane.is_full_screen {
         canvas.put(
             inset(area),
-            &identity(subject.row).cut(inset(area).width.into()),
+            &identity(context.row).cut(inset(area).width.into()),
         );
         below(area, 1)
     } else {
         area
     };
-    titles(canvas, area, &subject);
+    titles(canvas, area, &context);
     let body = below(
         inset(area),
-        if area.height >= AIRY_HEIGHT && !app.geometry.is_compact {
+        if area.height >= MIN_HEIGHT_FOR_GAP && !app.geometry.is_compact {
             2
         } else {
             1
@@ -65,13 +65,13 @@ pub fn draw(canvas: &mut Canvas, area: Rect, app: &App) -> Scroll {
     );
     let mut page = Page::new(body.width.into());
     match app.pane.tab {
-        Tab::Why => why::write(&mut page, &subject),
-        Tab::Sql => sql::write(&mut page, &subject),
-        Tab::Check => check::write(&mut page, &subject),
-        Tab::Config => config::write(&mut page, &subject),
-        Tab::Days => days::write(&mut page, &subject),
-        Tab::Lineage => lineage::write(&mut page, &subject),
-        Tab::History => history::write(&mut page, &subject),
+        Tab::Why => why::write(&mut page, &context),
+        Tab::Sql => sql::write(&mut page, &context),
+        Tab::Check => check::write(&mut page, &context),
+        Tab::Config => config::write(&mut page, &context),
+        Tab::Days => days::write(&mut page, &context),
+        Tab::Lineage => lineage::write(&mut page, &context),
+        Tab::History => history::write(&mut page, &context),
     }
     page.gap();
     for command in app.tab_commands() {
@@ -104,8 +104,8 @@ fn identity(row: &Row) -> Line {
         .then(Role::Muted, facts)
 }
 
-fn titles(canvas: &mut Canvas, area: Rect, subject: &Subject) {
-    let app = subject.app;
+fn titles(canvas: &mut Canvas, area: Rect, context: &TabContext) {
+    let app = context.app;
     let title = |tab: Tab, has_key: bool| {
         let action = Action::Show(tab);
         let key = match app.keymap().keys(action).next() {
@@ -129,7 +129,7 @@ fn titles(canvas: &mut Canvas, area: Rect, subject: &Subject) {
     let room = width.saturating_sub(span(has_keys) + 4);
     let mut lead = line(Role::Border, "─");
     if !app.pane.is_full_screen && room >= 10 {
-        let name = line(Role::Strong, &subject.row.model.name).cut(room);
+        let name = line(Role::Strong, &context.row.model.name).cut(room);
         // The titles keep their place as the cursor moves from name to name.
         let fill = (app.list.widest[0].min(48) + 1)
             .min(room)
@@ -146,7 +146,7 @@ fn titles(canvas: &mut Canvas, area: Rect, subject: &Subject) {
     canvas.rule(rest);
 }
 
-impl<'a> Subject<'a> {
+impl<'a> TabContext<'a> {
     pub fn of(app: &'a App) -> Option<Self> {
         Some(Self {
             app,

@@ -8,7 +8,7 @@ use super::super::footer::hint;
 use super::super::line::{Line, line, muted, spaces};
 use super::super::page::Page;
 use super::super::syntax::highlight;
-use super::Subject;
+use super::TabContext;
 use crate::ops::sql::STATEMENTS_CAVEAT;
 use crate::secret::scrub;
 use crate::sql::Dialect;
@@ -35,12 +35,12 @@ pub fn views(app: &App, width: usize) -> Line {
         .beside(file, width)
 }
 
-pub fn write(page: &mut Page, subject: &Subject) {
-    let view = subject.app.pane.sql_view;
-    let dialect = subject.workspace.dialect();
+pub fn write(page: &mut Page, context: &TabContext) {
+    let view = context.app.pane.sql_view;
+    let dialect = context.workspace.dialect();
     let topic = match view {
         SqlView::File => {
-            let lines = highlight(subject.node.raw_sql.trim_end(), dialect, true);
+            let lines = highlight(context.node.raw_sql.trim_end(), dialect, true);
             for (at, code) in lines.into_iter().enumerate() {
                 page.code_line(number(at), code);
             }
@@ -50,8 +50,8 @@ pub fn write(page: &mut Page, subject: &Subject) {
         SqlView::QueryPlan => Topic::QueryPlan,
         _ => Topic::Select,
     };
-    match subject.reading(page, topic, Action::Measure, "reads it from the warehouse") {
-        Some(Reading::Select(select)) => write_select(page, subject, select),
+    match context.reading(page, topic, Action::Measure, "reads it from the warehouse") {
+        Some(Reading::Select(select)) => write_select(page, context, select),
         Some(Reading::Statements(statements)) => {
             page.text(line(Role::Comment, format!("-- {STATEMENTS_CAVEAT}")));
             for statement in statements {
@@ -82,9 +82,9 @@ pub fn write(page: &mut Page, subject: &Subject) {
     }
 }
 
-fn write_select(page: &mut Page, subject: &Subject, select: &Select) {
-    let app = subject.app;
-    let dialect = subject.workspace.dialect();
+fn write_select(page: &mut Page, context: &TabContext, select: &Select) {
+    let app = context.app;
+    let dialect = context.workspace.dialect();
     if let Some(why) = &select.stand_ins[usize::from(app.pane.sql_view == SqlView::Full)] {
         let note = line(
             Role::Warning,

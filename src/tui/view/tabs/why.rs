@@ -5,7 +5,7 @@ use itertools::Itertools;
 use super::super::footer::{hint, spinner};
 use super::super::line::{Line, line, muted, sentence, spaces};
 use super::super::page::Page;
-use super::Subject;
+use super::TabContext;
 use crate::diagnostic::{Diagnostic, Place};
 use crate::ops::doctor::{Examined, Level};
 use crate::ops::fix::Fix;
@@ -18,19 +18,19 @@ use crate::words::count;
 
 const LEVEL: usize = 9;
 
-pub fn write(page: &mut Page, subject: &Subject) {
-    let app = subject.app;
-    let model = &subject.row.model;
+pub fn write(page: &mut Page, context: &TabContext) {
+    let app = context.app;
+    let model = &context.row.model;
     match (
-        &subject.row.verdict,
+        &context.row.verdict,
         &model.error,
         app.site.as_ref().and_then(|site| site.outage.as_ref()),
     ) {
-        (_, Some(error), _) if subject.row.state() == Some(State::Error) => {
+        (_, Some(error), _) if context.row.state() == Some(State::Error) => {
             page.error(error)
                 .text(spaces(2).and(hint(app, Action::Edit, "opens the file there")));
         }
-        (Some(verdict), ..) => write_verdict(page, subject, verdict),
+        (Some(verdict), ..) => write_verdict(page, context, verdict),
         (None, _, Some(outage)) => write_outage(page, app, &outage.error),
         (None, ..) if app.jobs.started(Lane::Survey).is_some() => {
             page.text(spinner(app).then(Role::Muted, "reading its state"));
@@ -54,7 +54,7 @@ pub fn write(page: &mut Page, subject: &Subject) {
         );
     }
 
-    let is_healthy = subject
+    let is_healthy = context
         .row
         .state()
         .is_some_and(|state| !state.needs_attention());
@@ -70,12 +70,12 @@ pub fn write(page: &mut Page, subject: &Subject) {
                 .and(spaces(2))
                 .and(hint(app, Action::Show(Tab::Days), "chart")),
         );
-        subject.fix(page, 2, gaps.fix.as_ref());
+        context.fix(page, 2, gaps.fix.as_ref());
     }
-    if subject.node.error.is_none()
+    if context.node.error.is_none()
         && let Some(Reading::Findings(examined, is_measured)) = app.reading(Topic::Findings)
     {
-        write_risks(page, subject, examined, *is_measured);
+        write_risks(page, context, examined, *is_measured);
     }
 }
 
@@ -97,7 +97,7 @@ fn write_outage(page: &mut Page, app: &App, error: &Diagnostic) {
     page.text(advice.and(hint(app, Action::Reload, "tries now")));
 }
 
-fn write_verdict(page: &mut Page, subject: &Subject, verdict: &Verdict) {
+fn write_verdict(page: &mut Page, context: &TabContext, verdict: &Verdict) {
     page.text(line(Role::Strong, &verdict.summary));
     let label = verdict
         .evidence
@@ -123,20 +123,20 @@ fn write_verdict(page: &mut Page, subject: &Subject, verdict: &Verdict) {
         )
     };
     // Where only a few lines show, the fix comes before the evidence.
-    let is_cramped = subject.app.geometry.is_compact && !subject.app.pane.is_full_screen;
+    let is_cramped = context.app.geometry.is_compact && !context.app.pane.is_full_screen;
     if is_cramped && let Some(remedy) = &verdict.remedy {
-        subject.remedy(page, 2, remedy);
+        context.remedy(page, 2, remedy);
     }
     for (label, text) in verdict.evidence.iter().enumerate().map(fact) {
         page.item(label, text);
     }
     if !is_cramped && let Some(remedy) = &verdict.remedy {
-        subject.remedy(page.gap(), 2, remedy);
+        context.remedy(page.gap(), 2, remedy);
     }
     if verdict.state == State::FutureWatermark {
         let key = line(
             Role::Key,
-            format!("   {}  ", subject.app.keymap().shown(Action::Edit)),
+            format!("   {}  ", context.app.keymap().shown(Action::Edit)),
         );
         page.text(key.then(Role::Text, "edit the filter, or it will skip rows again"));
     }
@@ -147,13 +147,13 @@ fn write_verdict(page: &mut Page, subject: &Subject, verdict: &Verdict) {
             (Action::Edit, "edits the model"),
         ];
         page.gap().text(spaces(2).and(Line::joined(
-            ways.map(|(action, label)| hint(subject.app, action, label)),
+            ways.map(|(action, label)| hint(context.app, action, label)),
             "    ",
         )));
     }
     if verdict.state == State::Unknown && verdict.summary.contains("in time") {
         page.text(spaces(2).and(hint(
-            subject.app,
+            context.app,
             Action::Measure,
             "measures it, however long that takes",
         )));
@@ -169,8 +169,8 @@ pub fn level(level: Level) -> Line {
     line(role, level.name())
 }
 
-fn write_risks(page: &mut Page, subject: &Subject, examined: &Examined, is_measured: bool) {
-    let app = subject.app;
+fn write_risks(page: &mut Page, context: &TabContext, examined: &Examined, is_measured: bool) {
+    let app = context.app;
     let levels = [Level::Error, Level::Warning, Level::Note]
         .into_iter()
         .filter(|level| examined.count(*level) > 0);
@@ -179,7 +179,7 @@ fn write_risks(page: &mut Page, subject: &Subject, examined: &Examined, is_measu
         .join(", ");
     let scope = if app
         .readings
-        .is_awaited(subject.row.model.id, Topic::Findings)
+        .is_awaited(context.row.model.id, Topic::Findings)
     {
         spinner(app)
     } else if is_measured {
@@ -201,11 +201,11 @@ fn write_risks(page: &mut Page, subject: &Subject, examined: &Examined, is_measu
     let is_detailed =
         app.pane.is_full_screen || app.geometry.pane_height >= 10 + 3 * examined.findings.len();
     let is_shown_above = |fix: &&Fix| {
-        let command = Remedy::of(subject.workspace.project(), fix)
+        let command = Remedy::of(context.workspace.project(), fix)
             .request
             .command_line()
             .to_string();
-        let remedy = subject
+        let remedy = context
             .row
             .verdict
             .as_ref()
@@ -223,7 +223,7 @@ fn write_risks(page: &mut Page, subject: &Subject, examined: &Examined, is_measu
             );
         }
         match &finding.command {
-            Some(fix) => subject.fix(
+            Some(fix) => context.fix(
                 page,
                 2 + LEVEL,
                 Some(fix).filter(|fix| !is_shown_above(fix)),
