@@ -4,7 +4,7 @@
 pub const RISING: [&str; 9] = [" ", "▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"];
 const WIDENING: [&str; 8] = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"];
 
-/// `value` on a scale where `max` is `steps`. Anything above nothing is at least one step.
+/// Scales `value` so that `max` becomes `steps`. Any value above zero gets at least one step.
 pub fn scaled(value: u64, max: u64, steps: usize) -> usize {
     (u128::from(value) * steps as u128)
         .div_ceil(u128::from(max.max(1)))

@@ -1,6 +1,7 @@
 //! Inspects and operates dbt incremental models on Postgres and Snowflake.
 //!
-//! The modules are listed bottom up, and each imports only from those above it. See `docs/architecture.md`.
+//! The modules are listed bottom up, and each imports only from those above it. See
+//! `docs/architecture.md`.
 
 pub mod secret;
 

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 pub const PREFIX: &str = "DBT_ENV_SECRET";
 
-/// The longest first, so that a secret that holds another goes whole.
+/// Longest first, so that a secret that contains another is replaced whole.
 static SECRETS: LazyLock<Vec<String>> = LazyLock::new(|| {
     let secret_variables =
         std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with(PREFIX));

@@ -1,4 +1,4 @@
-//! Reads a text file as people really save it.
+//! Reads text files, tolerating a byte order mark and any line endings.
 
 use std::fs::File;
 use std::io::Read;
@@ -8,10 +8,11 @@ use std::sync::Arc;
 use crate::diagnostic::{Diagnostic, Place, Result};
 
 const MAX_MEGABYTES: u64 = 16;
-/// Room for most files, which costs less than asking for each one's size.
+/// The initial buffer. It fits most files, and saves a system call for each file's size.
 const USUAL_BYTES: usize = 4096;
 
-/// UTF-8 text, without a byte order mark, and with `\n` for every line end. `label` names the file in errors.
+/// UTF-8 text, without a byte order mark, and with `\n` for every line end. `label` names the file
+/// in errors.
 pub fn read(path: &Path, label: &Arc<str>) -> Result<String> {
     let failed = |message: String| Diagnostic::project(message).at(Place::file(label.clone()));
     let unreadable = |error: std::io::Error| failed(format!("the file cannot be read: {error}"));
@@ -46,7 +47,8 @@ pub fn read(path: &Path, label: &Arc<str>) -> Result<String> {
     })
 }
 
-/// The words of a file that `read` refuses, to tell what depends on it. They are never used as its content.
+/// Whatever text can be recovered from a file that `read` rejects. It is used only to guess which
+/// nodes the file concerns.
 pub fn salvage(path: &Path) -> String {
     let mut bytes = Vec::new();
     let _ =

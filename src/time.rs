@@ -6,7 +6,8 @@ use jiff::{Span, Timestamp, ToSpan};
 use serde::Serialize;
 use strum::{EnumString, IntoStaticStr};
 
-/// Reads an ISO time as warehouses print it. One with no zone is taken as UTC, and a date as its midnight.
+/// Reads an ISO time as warehouses print it. One with no zone is taken as UTC, and a date as its
+/// midnight.
 pub fn parse_instant(text: &str) -> Option<Timestamp> {
     let text = text.trim();
     text.parse().ok().or_else(|| {
@@ -16,8 +17,8 @@ pub fn parse_instant(text: &str) -> Option<Timestamp> {
     })
 }
 
-/// Reads a time as people type it: also `2026/3/1`, `20260301`, `2026-03`, `2026-03-01 9:30 UTC` and `1 March 2026`.
-/// `01/02/2026` could be either of two days, and is not taken.
+/// Reads a time as people type it: also `2026/3/1`, `20260301`, `2026-03`, `2026-03-01 9:30 UTC`
+/// and `1 March 2026`. `01/02/2026` could be either of two days, and is not taken.
 pub fn parse_typed_instant(text: &str) -> Option<Timestamp> {
     const DATES: [&str; 6] = [
         "%Y-%m-%d",

@@ -1,4 +1,4 @@
-//! Numbers and foreign text as people read them.
+//! Formats numbers for people, and makes untrusted text safe to print.
 
 use std::borrow::Cow;
 
@@ -56,8 +56,8 @@ pub fn elapsed(seconds: f64) -> String {
     }
 }
 
-/// Text that cannot command a terminal: control characters but the line feed and the tab, and the marks that
-/// reorder text, become `�`. A CRLF becomes a line feed.
+/// Replaces control characters (except line feed and tab) and bidirectional overrides with `�`, so
+/// that the text cannot inject terminal escape sequences. CRLF becomes a line feed.
 pub fn printable(text: &str) -> Cow<'_, str> {
     let is_unsafe = |c: char| {
         (c.is_control() && c != '\n' && c != '\t')

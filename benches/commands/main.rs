@@ -1,4 +1,5 @@
-//! Times the executable's commands on a Postgres of its own, beside dbt if one is named. Prints Markdown tables.
+//! Times the executable's commands on a Postgres of its own, beside dbt if one is named. Prints
+//! Markdown tables.
 
 mod fleet;
 mod postgres;

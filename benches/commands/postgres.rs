@@ -45,7 +45,8 @@ pub fn create_database(name: &str, template: &str) {
     );
 }
 
-/// The seconds that sessions on a database have been busy, once they have all ended, and the server's bytes of WAL.
+/// The seconds that sessions on a database have been busy, once they have all ended, and the
+/// server's bytes of WAL.
 pub fn counters(database: &str) -> [f64; 2] {
     while sql(
         "postgres",

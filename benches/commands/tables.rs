@@ -227,7 +227,8 @@ pub fn time(args: &Args) {
     }
 }
 
-/// Leaves a database `ready`, whose source spans a hundred days and has moved on since the model was built.
+/// Leaves a database `ready`, whose source spans a hundred days and has moved on since the model
+/// was built.
 pub fn prepare(shape: &Shape, args: &Args) -> Project {
     let project = Project::new();
     let key = |is_unique: bool| format!("{{'columns': {:?}, 'unique': {is_unique}}}", shape.unique);

@@ -8,7 +8,8 @@ use crate::diagnostic::{Diagnostic, Result};
 
 const INSTALL_HINT: &str = "install Postgres, or set PG_BIN to its `bin` folder";
 
-/// Folders that hold one folder for each version, as Debian, Red Hat, Homebrew and Postgres.app lay them out.
+/// Folders that hold one folder for each version, as Debian, Red Hat, Homebrew and Postgres.app lay
+/// them out.
 const VERSION_FOLDERS: [&str; 5] = [
     "/usr/lib/postgresql",
     "/usr",
@@ -17,7 +18,8 @@ const VERSION_FOLDERS: [&str; 5] = [
     "/Applications/Postgres.app/Contents/Versions",
 ];
 
-/// The folder of `initdb` and `postgres`: `PG_BIN`, else an installed server, else a download kept in the cache.
+/// The folder of `initdb` and `postgres`: `PG_BIN`, else an installed server, else a download kept
+/// in the cache.
 pub fn postgres_bin() -> Result<PathBuf> {
     if let Some(named) = std::env::var_os("PG_BIN").filter(|named| !named.is_empty()) {
         let folder = Path::new(&named)

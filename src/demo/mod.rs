@@ -1,4 +1,5 @@
-//! A built-in shop project on a throwaway database, with the troubles that incremental models get into.
+//! A built-in shop project on a throwaway database, with the troubles that incremental models get
+//! into.
 //!
 //! | models | trouble |
 //! | --- | --- |
@@ -89,7 +90,7 @@ impl Demo {
         Ok(workspace)
     }
 
-    /// The variables that lead another highwater, dbt or psql to the demo.
+    /// The environment variables that point another highwater, dbt or psql at the demo.
     pub fn environment(&self) -> [(&'static str, OsString); 8] {
         [
             ("DBT_PROJECT_DIR", self.project_dir().into()),
@@ -103,7 +104,8 @@ impl Demo {
         ]
     }
 
-    /// As the shop's scheduler ran them: with no guard against duplicates, and nothing in this machine's history.
+    /// Runs models as dbt would have: without the guard against duplicates, and without recording
+    /// history.
     fn run_as_dbt_would(&self, models: &[&str], cancel: &Cancel) -> Result<()> {
         let mut workspace = self.workspace(Arc::new(drop))?;
         workspace.state_dir = None;

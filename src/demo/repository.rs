@@ -36,7 +36,7 @@ const FILES: &[(&str, &str)] = shop_files![
 pub struct Commit {
     subject: &'static str,
     hours_ago: i64,
-    /// The text that it brought into the files, and what stood there before.
+    /// The text that the commit introduced, and the text that it replaced.
     change: Option<(&'static str, &'static str)>,
 }
 
@@ -62,7 +62,7 @@ pub const NET_REVENUE: Commit = Commit {
 };
 
 impl Commit {
-    /// Writes the files as they were then. Without git, they have no history.
+    /// Writes the files as of this commit, and commits them if git is installed.
     pub fn make(&self, scratch: &Scratch) -> Result<()> {
         let later_changes = [REORDERED_KEY, NET_REVENUE]
             .iter()
@@ -91,7 +91,8 @@ impl Commit {
             &["add", "."],
             &["commit", "--message", self.subject],
         ] {
-            // The user's own git settings could sign the commit, run hooks or name another repository.
+            // The user's own git settings could sign the commit, run hooks or name another
+            // repository.
             let mut git = Command::new("git");
             git.env_clear()
                 .envs(std::env::var_os("PATH").map(|path| ("PATH", path)))

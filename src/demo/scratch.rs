@@ -1,6 +1,7 @@
 //! Folders and processes that end with this process, even when it is killed.
 //!
-//! Each has a shell that waits on a pipe, which the system closes however its holder ends.
+//! Each has a watchdog shell that blocks on a pipe. The kernel closes the pipe however this process
+//! ends, and the shell then cleans up.
 
 use std::fs::File;
 use std::io::{self, PipeWriter};
@@ -16,12 +17,13 @@ use crate::diagnostic::{Diagnostic, Result};
 
 const START_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// A private temporary folder. It is removed once this value, and every process started in it, is gone.
+/// A private temporary folder. It is removed once this value, and every process started in it, is
+/// gone.
 pub struct Scratch {
     path: PathBuf,
     /// The user and group of its files and processes, where they are not ours.
     owner: Option<(u32, u32)>,
-    /// Each process holds a copy.
+    /// The write end of the cleaner's pipe. Every process started here holds a copy.
     in_use: Option<PipeWriter>,
     cleaner: Child,
 }
@@ -105,8 +107,8 @@ impl Scratch {
             .into_owned();
         let log = self.path.join(format!("{name}.log"));
         let start = || {
-            // SIGQUIT is Postgres' immediate shutdown. SIGTERM follows, since other programs inherit a background job's
-            // deafness to the first. Both go to the process group, which is the program's own.
+            // SIGQUIT is Postgres' immediate shutdown. SIGTERM follows for other programs, because
+            // a shell's background jobs ignore SIGQUIT. Both go to the program's own process group.
             let mut command = shell(
                 "ulimit -c 0; exec 3<&0 4>&1; { read -r _ <&3; kill -QUIT 0; kill 0; } & exec \"$@\" </dev/null >&2 3<&-",
             );
@@ -123,7 +125,8 @@ impl Scratch {
             if let Some((user, group)) = self.owner {
                 command.uid(user).gid(group);
             }
-            // Postgres' programs take defaults from these, and the user's are meant for another server.
+            // Postgres' programs take defaults from these, and the user's are meant for another
+            // server.
             for (variable, _) in std::env::vars_os()
                 .filter(|(variable, _)| variable.as_encoded_bytes().starts_with(b"PG"))
             {
@@ -143,7 +146,7 @@ impl Drop for Scratch {
     }
 }
 
-/// In a process group of its own, so that Ctrl-C at the terminal passes it by.
+/// A shell in its own process group, so that Ctrl-C at the terminal does not reach it.
 fn shell(script: &str) -> Command {
     let mut command = Command::new("/bin/sh");
     command.args(["-c", script, "sh"]).process_group(0);
@@ -158,7 +161,7 @@ pub(super) fn is_open_to_all(folder: &Path) -> bool {
     })
 }
 
-/// Ends when dropped.
+/// A child process that is stopped when this value is dropped.
 pub struct Process {
     name: String,
     log: PathBuf,

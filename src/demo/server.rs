@@ -21,7 +21,8 @@ jit = off
 
 pub struct Server {
     pub port: u16,
-    /// Of the superuser `postgres`. It is random, since any user of the machine can reach the port.
+    /// The password of the superuser `postgres`. It is random, since any local user can reach the
+    /// port.
     pub password: String,
     // Fields drop in order, and the folder waits for the process.
     _process: Process,
@@ -29,7 +30,8 @@ pub struct Server {
 }
 
 impl Server {
-    /// `files` go into the data folder before the start, such as `postgresql.auto.conf` or `pg_hba.conf`.
+    /// `files` go into the data folder before the start, such as `postgresql.auto.conf` or
+    /// `pg_hba.conf`.
     pub fn start(files: &[(&str, &str)]) -> Result<Self> {
         let bin = postgres_bin()?;
         let folder = Scratch::unprivileged()?;
@@ -69,7 +71,7 @@ impl Server {
         self.folder.path()
     }
 
-    /// The superuser's.
+    /// Credentials for the superuser.
     pub fn credentials(&self, database: &str) -> Credentials {
         let place = Place::file("profiles.yml");
         let mut credentials = Credentials::new(Dialect::Postgres, place.clone());

@@ -1,11 +1,11 @@
-//! Tells the empty and the unusually thin periods of a table from its ordinary ones.
+//! Finds the periods in which a table has no rows, or unusually few.
 
 use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::time::Period;
 
-/// How many periods on each side a period is held against.
+/// How many periods on each side a period is compared with.
 const NEIGHBOURS: usize = 7;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -21,12 +21,13 @@ pub struct PeriodRows {
     pub rows: u64,
     /// What the model's full select gives now, where that was counted.
     pub rebuilt: Option<u64>,
-    /// What its neighbours lead one to expect.
+    /// The expected row count: the median of nearby periods.
     pub usual: Option<u64>,
     pub mark: Option<GapKind>,
 }
 
-/// Marks consecutive periods. The first and the last may have begun late or not be over, so they are never thin.
+/// Sets `usual` and `mark` on consecutive periods. The first and the last may be partial, so they
+/// are never flagged as thin.
 pub fn flag_gaps(periods: &mut [PeriodRows], period: Period) {
     let rows: Vec<u64> = periods.iter().map(|period| period.rows).collect();
     let season = match period {
@@ -41,7 +42,8 @@ pub fn flag_gaps(periods: &mut [PeriodRows], period: Period) {
                 .filter_map(|other| rows.get(other?).copied().filter(|&rows| rows > 0))
                 .collect()
         };
-        // A quiet Sunday is held against other Sundays too.
+        // Allows for seasonality: a Sunday is also compared with other Sundays, and the lower
+        // median is used.
         let alike = season
             .map(|season| around(season, 4))
             .filter(|alike| alike.len() > 1)
@@ -49,6 +51,9 @@ pub fn flag_gaps(periods: &mut [PeriodRows], period: Period) {
         period.usual =
             median(around(1, NEIGHBOURS)).map(|near| alike.map_or(near, |alike| near.min(alike)));
         let is_inner = at > 0 && at + 1 < rows.len();
+        // Under half of the usual count, and more than three standard deviations below it, taking
+        // the
+        // count to be Poisson distributed.
         let is_thin = |usual: u64| {
             period.rows * 2 < usual && (usual - period.rows).saturating_pow(2) > 9 * usual
         };
@@ -59,7 +64,7 @@ pub fn flag_gaps(periods: &mut [PeriodRows], period: Period) {
     }
 }
 
-/// The lower of two in the middle.
+/// The median; of an even number of values, the lower one.
 pub fn median<T: Ord + Copy>(mut values: Vec<T>) -> Option<T> {
     values.sort_unstable();
     values.get(values.len().checked_sub(1)? / 2).copied()

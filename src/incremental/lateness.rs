@@ -41,12 +41,13 @@ pub fn is_load_time(column: &str) -> bool {
     has_word(column, &LOAD_WORDS)
 }
 
-/// Whether a column's name says that it only rises, which a business time does not.
+/// Whether a column's name suggests a monotonic time, such as `updated_at`. An event time is not
+/// monotonic, since rows can arrive late.
 pub fn only_rises(column: &str) -> bool {
     is_load_time(column) || has_word(column, &RISING_WORDS)
 }
 
-/// Of some time columns, the one that says when the thing happened, if there is no doubt.
+/// Picks the event time among a table's time columns, by name. `None` if that is ambiguous.
 pub fn event_time<'a>(columns: &[&'a str]) -> Option<&'a str> {
     let business = columns.iter().copied().filter(|column| !only_rises(column));
     let named_as_event = business
@@ -88,7 +89,7 @@ impl Bar {
     }
 }
 
-/// From the rows of each whole hour of delay, up to the last bar that has any.
+/// Builds the histogram from `(hours of delay, rows)` pairs. Trailing empty bars are dropped.
 pub fn histogram(by_hour: &[(i64, u64)]) -> Vec<Bar> {
     let bar = |(at, &from): (usize, &i64)| {
         let to = BARS.get(at + 1).copied();
@@ -110,12 +111,12 @@ pub fn histogram(by_hour: &[(i64, u64)]) -> Vec<Bar> {
     bars
 }
 
-/// A few days of loading that alone make the tail long.
+/// A few consecutive days of loading that account for the long tail of delays.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Outage {
     /// The days on which the late rows were loaded.
     pub days: Vec<Timestamp>,
-    /// The window that the other days call for.
+    /// The lookback window that would cover the other days.
     pub usual_window_seconds: i64,
 }
 

@@ -50,8 +50,9 @@ pub fn time_column(node: &Node, filter: Option<&Filter>, dialect: Dialect) -> Op
     event_time.or_else(|| filter?.watermark.clone())
 }
 
-/// The statements of a model's pre-hooks and `sql_header` that only change a setting, and so change what its select
-/// gives. Those that change the role are left out, since a reader may not.
+/// The `set` statements in a model's pre-hooks and `sql_header`. They can change what its select
+/// returns, so read-only commands replay them. Role changes are left out, since a read must not
+/// make them.
 pub fn session_settings(
     rendering: &Rendering,
     rendered: &Rendered,

@@ -1,4 +1,5 @@
-//! The columns that differ from run to run, because the clock or chance makes them, here or upstream.
+//! Finds volatile columns: those that depend on the current time or a random number, in a model or
+//! upstream of it.
 
 use jiff::Timestamp;
 
@@ -26,7 +27,7 @@ pub fn built_from(project: &Project, model: NodeId, through: &[Materialization])
         .collect()
 }
 
-/// Their catalog names. `select` is the model's own, rendered.
+/// The catalog names of a model's volatile columns. `select` is its rendered SQL.
 pub fn volatile_columns(renderer: &Renderer, model: NodeId, select: &str) -> Vec<String> {
     let mut names = Vec::new();
     let through = [
@@ -44,7 +45,7 @@ pub fn volatile_columns(renderer: &Renderer, model: NodeId, select: &str) -> Vec
     names
 }
 
-/// What a node's full select makes, as far as it can be rendered without a warehouse.
+/// The output columns of a node's full select, rendered offline.
 pub fn outputs_of(renderer: &Renderer, id: NodeId) -> &[Output] {
     renderer.outputs(id, || {
         let rendered = renderer.open(id, Request::default()).select();

@@ -10,7 +10,7 @@ use crate::diagnostic::{Place, Result};
 pub struct Args<'a> {
     pub positional: Vec<Value>,
     pub named: Vec<(Arc<str>, Value)>,
-    /// The caller's.
+    /// The caller's context.
     pub context: &'a dyn Context,
     pub(super) site: Option<CallSite<'a>>,
 }

@@ -5,7 +5,7 @@ use std::cell::Cell;
 use super::fail;
 use crate::diagnostic::{Diagnostic, Result};
 
-/// Of macro calls, and of values within values. Python gives up on macros sooner.
+/// Limits the nesting of macro calls and of values. Python's own recursion limit is lower.
 const MAX_DEPTH: usize = 250;
 const MAX_STEPS: usize = 20_000_000;
 const MAX_TEXT_BYTES: usize = 64 << 20;
@@ -15,11 +15,12 @@ const BYTES_PER_STEP: usize = 64;
 thread_local! {
     static DEPTH: Cell<usize> = const { Cell::new(0) };
     static STEPS: Cell<usize> = const { Cell::new(0) };
-    /// Stays set, so that a refusal inside `==` or `Display`, which cannot fail, still ends the rendering.
+    /// Sticky, so that exceeding the limit inside `==` or `Display`, which cannot return an error,
+    /// still ends the rendering.
     static WENT_TOO_DEEP: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Runs `work` one level deeper. The outermost level starts a fresh allowance.
+/// Runs `work` one level deeper. The outermost call resets the budget of steps.
 pub fn nested<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     struct Restore(usize);
     impl Drop for Restore {
@@ -66,12 +67,13 @@ pub fn spend(steps: usize) -> Result<()> {
     }
 }
 
-/// Counts the bytes that an operation which cannot fail goes through. The next step fails if they were too many.
+/// Charges for the bytes that an infallible operation processes. If that exhausts the budget, the
+/// next step fails.
 pub fn count_bytes(bytes: usize) {
     spend(bytes / BYTES_PER_STEP).ok();
 }
 
-/// Allows for reading or making a text of this size.
+/// Checks the size of a text that is read or made, and charges for it.
 pub fn spend_text(bytes: usize) -> Result<()> {
     check_text_size(bytes)?;
     spend(bytes / BYTES_PER_STEP)
@@ -87,7 +89,7 @@ pub fn check_text_size(bytes: usize) -> Result<()> {
     Ok(())
 }
 
-/// Allows for reading or making a collection of this size.
+/// Checks the size of a collection that is read or made, and charges for it.
 pub fn spend_items(count: usize) -> Result<()> {
     check_item_count(count)?;
     spend(count)

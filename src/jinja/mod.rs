@@ -1,7 +1,9 @@
-//! dbt's Jinja, with the results that Jinja2 gives in Python. It knows neither projects nor databases.
+//! dbt's Jinja, with the results that Jinja2 gives in Python. It knows neither projects nor
+//! databases.
 //!
-//! minijinja parses, after one pass has rewritten what only Jinja2 accepts. Its syntax tree is evaluated here, since
-//! projects lean on Python's values: lists that change in place, `None`, macros that return any value.
+//! minijinja parses, after one pass has rewritten what only Jinja2 accepts. Its syntax tree is
+//! evaluated here, since projects lean on Python's values: lists that change in place, `None`,
+//! macros that return any value.
 
 mod args;
 mod eval;
@@ -22,7 +24,8 @@ pub use value::{Dict, List, Object, Operator, Undefined, Value};
 
 use crate::diagnostic::{Diagnostic, Result};
 
-/// The names that a text can use, beyond its own variables. A macro runs in the context of its caller.
+/// The names that a text can use, beyond its own variables. A macro runs in the context of its
+/// caller.
 pub trait Context {
     fn lookup(&self, name: &str) -> Option<Value>;
 
@@ -31,7 +34,8 @@ pub trait Context {
         false
     }
 
-    /// A function calls this before it acts outside the text, and an error stops it.
+    /// Called by a function before it has a side effect, such as sending SQL. An error prevents the
+    /// effect.
     fn before_side_effect(&self, _action: &str) -> Result<()> {
         Ok(())
     }

@@ -34,8 +34,8 @@ pub fn render(text: &str, start: &Place, context: &dyn Context) -> Result<String
     }
 }
 
-/// Renders a YAML value as dbt does: a lone expression keeps its type, or takes the one that `as_bool`, `as_number`,
-/// `as_native` or `as_text` gives it. Anything else is a string.
+/// Renders a YAML value as dbt does: a lone expression keeps its type, or takes the one that
+/// `as_bool`, `as_number`, `as_native` or `as_text` gives it. Anything else is a string.
 pub fn render_native(text: &str, start: &Place, context: &dyn Context) -> Result<Value> {
     if !has_jinja(text) {
         return Ok(text.strip_suffix('\n').unwrap_or(text).into());

@@ -7,7 +7,8 @@ use crate::yaml::{self, Yaml};
 
 const FILE: &str = "profiles.yml";
 
-/// Looks where dbt looks: in the given folder, else the current one, else `~/.dbt`. The project's root comes last.
+/// Looks where dbt looks: in the given folder, else the current one, else `~/.dbt`. The project's
+/// root comes last.
 pub(super) fn profile(name: &str, folder: Option<&Path>, project_root: &Path) -> Result<Yaml> {
     let folders: Vec<PathBuf> = match folder {
         Some(folder) => vec![std::path::absolute(folder).unwrap_or_else(|_| folder.to_owned())],

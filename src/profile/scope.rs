@@ -51,7 +51,7 @@ impl Vars {
 /// dbt's `var`.
 pub struct Var {
     pub vars: Vars,
-    /// Whether one that is not set is an error. While dbt parses, it is `None`.
+    /// Whether an unset variable is an error. Otherwise it is `None`, as in dbt's parse pass.
     pub is_strict: bool,
 }
 
@@ -153,7 +153,7 @@ impl Scope {
         jinja::render(text, place, self).map_err(|error| error.at(place.clone()))
     }
 
-    /// Renders each string in place, but for those below a key that `is_deferred`.
+    /// Renders every string in place, except those under a key for which `is_deferred` is true.
     pub fn render(&self, value: &mut Yaml, is_deferred: &dyn Fn(&str) -> bool) -> Result<()> {
         match &mut value.data {
             Data::Text(text) if jinja::has_jinja(text) || text.ends_with('\n') => {

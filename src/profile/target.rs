@@ -1,4 +1,5 @@
-//! One output of a profile. Only that one is rendered, and its secrets only when they are asked for.
+//! The selected target of a profile. Other targets are not rendered, and secrets are rendered only
+//! when `credentials` is called.
 
 use std::fmt;
 use std::path::Path;
@@ -122,7 +123,8 @@ impl Target {
                 .find(|(alias, _)| *alias == written)
                 .map_or(written.as_str(), |(_, main)| main);
             let text = match value.as_str() {
-                // A password may hold `{%` by chance. An error would quote it.
+                // A password may contain `{%` by chance. If it does not render, it is used as
+                // written, since the error would quote it.
                 Some(text) if key.contains("pass") && !text.contains("var(") => Some(
                     self.scope
                         .text(text, &value.place)
@@ -161,7 +163,8 @@ impl Object for Target {
             "threads" => self.threads.into(),
             key if SHOWN.split(' ').any(|shown| shown == key) => match self.output.get(key) {
                 None => Value::None,
-                // Only offline work goes on without the key's variable: `credentials` reports it.
+                // An unset variable gives a placeholder, so that offline commands still work.
+                // `credentials` reports the error before any connection is made.
                 Some(value) => self
                     .scope
                     .rendered(value)

@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 use crate::diagnostic::{Diagnostic, Place, Result};
 use crate::yaml::Yaml;
 
-/// Of names, and of values under one name.
+/// Limits both the number of config names and the number of times that one name is set.
 const MAX_SETTINGS: usize = 1000;
 
 /// The value in effect under one name.
@@ -15,7 +15,7 @@ pub struct Setting {
     pub name: String,
     pub value: Value,
     pub place: Place,
-    /// What was in effect before this line replaced it or added to it, the weakest first.
+    /// The earlier values that this one replaced or extended, lowest precedence first.
     pub overrides: Vec<(Value, Place)>,
 }
 
@@ -24,7 +24,7 @@ pub struct Config {
     settings: Vec<Setting>,
 }
 
-/// One value as one line gives it.
+/// One config value, as set at one place.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Assignment {
     pub name: String,
@@ -80,7 +80,7 @@ impl Config {
         self.setting(name).map(|setting| setting.place.clone())
     }
 
-    /// The line that added one item of a list that grows, such as the hooks.
+    /// The line that added item `index` of an accumulating list, such as `pre_hook`.
     pub fn place_of_item(&self, name: &str, index: usize) -> Option<Place> {
         let setting = self.setting(name)?;
         let earlier = setting
@@ -99,7 +99,8 @@ impl Config {
         self.settings.iter().find(|setting| setting.name == name)
     }
 
-    /// Lays a value over what is set: hooks and tags add up, some mappings merge, and the rest replace.
+    /// Applies a value by dbt's merge rules: hooks and tags accumulate, some mappings merge, and
+    /// everything else is replaced.
     pub fn set(&mut self, assignment: Assignment) -> Result<()> {
         let Assignment {
             mut name,
@@ -145,7 +146,7 @@ impl Config {
         Ok(())
     }
 
-    /// Refuses the values that dbt refuses, where taking them would change what a run does.
+    /// Rejects the values that dbt rejects, where accepting them would change what a run does.
     pub(super) fn validate(&self, is_test: bool) -> Result<()> {
         for Setting {
             name, value, place, ..

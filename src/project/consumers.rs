@@ -1,4 +1,5 @@
-//! Exposures, metrics and the like. They are never built, and are read so that selectors can start from them.
+//! Exposures, metrics and the like. They are never built, and are read so that selectors can start
+//! from them.
 
 use super::draft::Draft;
 use super::properties::{Reader, assignments};
@@ -7,7 +8,7 @@ use crate::diagnostic::Result;
 use crate::yaml::{Data, Yaml};
 
 pub(super) fn draft(reader: &Reader, kind: NodeKind, mut entry: Yaml) -> Result<Draft> {
-    // Their filters are Jinja for the semantic layer.
+    // Other keys may hold Jinja that is meant for dbt's semantic layer, and are not rendered.
     let is_deferred = |key: &str| {
         !matches!(
             key,

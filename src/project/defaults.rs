@@ -56,7 +56,8 @@ impl Node {
         }
     }
 
-    /// The value in effect, as Jinja sees it: null for a name that dbt knows and nothing sets, `None` for another.
+    /// The value that Jinja sees for a config: the one set, else dbt's default. `None` if it is
+    /// unset and dbt has no such config.
     pub fn effective_config(&self, name: &str) -> Option<Value> {
         let set = self
             .config

@@ -12,7 +12,8 @@ use crate::jinja::{self, Args, BlockKind, Dict, Value};
 use crate::profile::Scope;
 use crate::yaml::Yaml;
 
-/// Most descriptions that hold Jinja are this and no more, and can then share the block's text.
+/// Matches a description that is a single `doc()` call. Most are, and they skip Jinja and share the
+/// block's text.
 static LONE_CALL: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r#"^\{\{ *doc\( *['"][0-9A-Za-z_-]+['"] *\) *\}\}\n?$"#).expect("a valid pattern")
 });
@@ -75,7 +76,7 @@ pub(super) struct Describer {
 
 struct Finder {
     docs: Arc<Docs>,
-    /// The root project, then the package.
+    /// The packages to search first: the root project, then the file's own package.
     preferred: [Arc<str>; 2],
 }
 

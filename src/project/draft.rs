@@ -1,4 +1,5 @@
-//! A node on its way into the project: the parse pass settles its config, its references and its table's name.
+//! A node before it is linked into the graph. The parse pass resolves its config, its references
+//! and its relation.
 
 use std::sync::Arc;
 
@@ -17,17 +18,19 @@ pub trait Parser: Sync {
     /// Renders a generic test, if its macro or its arguments could make calls.
     fn generic_test(&self, node: &Node) -> Calls;
 
-    /// Changes the names that the project's own `generate_…_name` macros decide.
+    /// Applies the project's `generate_database_name`, `generate_schema_name` and
+    /// `generate_alias_name` macros to `names`.
     fn generate_names(&self, node: &Node, names: &mut WrittenName) -> Result<()>;
 
-    /// A macro by which dbt would build the model, and that the project has replaced.
+    /// The name of a built-in macro that dbt would call to build the model, if the project
+    /// overrides one.
     fn overridden_step(&self, node: &Node) -> Option<&'static str>;
 
     /// The package whose materialization of that name dbt would use.
     fn materialization(&self, name: &str) -> Option<Arc<str>>;
 }
 
-/// The calls that a text made, up to its error.
+/// The `config()`, `ref()` and `source()` calls that rendering recorded, up to the first error.
 #[derive(Debug, Default)]
 pub struct Calls {
     pub config: Vec<Assignment>,
@@ -39,7 +42,7 @@ pub(super) struct Draft {
     pub node: Node,
     /// The config that a property file sets.
     pub properties: Vec<Assignment>,
-    /// A semantic model's.
+    /// The names of a semantic model's measures.
     pub measures: Vec<String>,
 }
 
@@ -157,8 +160,8 @@ impl Draft {
         }
     }
 
-    /// Applies each source of config, the weakest first: the package's `dbt_project.yml`, the property
-    /// file, the node's own `config()` calls, and the root project's `dbt_project.yml`.
+    /// Applies each source of config, the weakest first: the package's `dbt_project.yml`, the
+    /// property file, the node's own `config()` calls, and the root project's `dbt_project.yml`.
     fn resolve_config(&mut self, setup: &Setup, parser: &impl Parser) {
         let node = &mut self.node;
         let properties = std::mem::take(&mut self.properties);
@@ -244,7 +247,7 @@ fn configure(node: &mut Node, assignments: Vec<Assignment>) {
     }
 }
 
-/// Keeps the references and the error, and gives the config.
+/// Records the references and the error on the node, and returns the config.
 fn take_calls(node: &mut Node, calls: Calls) -> Vec<Assignment> {
     node.references.reserve_exact(calls.references.len());
     node.references.extend(calls.references);

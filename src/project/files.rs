@@ -23,14 +23,15 @@ pub(super) enum Role {
 pub(super) struct File<'a> {
     pub package: &'a Package,
     pub role: Role,
-    /// From the project's root.
+    /// The path from the project's root, as messages show it.
     pub label: Arc<str>,
     pub path: PathBuf,
     /// The package, and the folders between the searched one and the file.
     folders: Arc<[Arc<str>]>,
 }
 
-/// Each setting with its older name and its default, and the role of the SQL files there.
+/// For each kind of folder: its setting in `dbt_project.yml`, that setting's deprecated name, its
+/// default, and the role of the SQL files in it.
 const SEARCHED: [(&str, &str, &str, Role); 8] = [
     (
         "model-paths",
@@ -72,7 +73,7 @@ impl File<'_> {
         text_file::read(&self.path, &self.label)
     }
 
-    /// What can be made out in a file that `read` refuses.
+    /// Whatever text can be recovered from a file that `read` rejects.
     pub fn salvage(&self) -> String {
         text_file::salvage(&self.path)
     }
@@ -94,7 +95,8 @@ impl File<'_> {
     }
 }
 
-/// In a fixed order. As in dbt, a link to a file is followed, and a link to a folder only if it is a searched one.
+/// A package's files, in a deterministic order. As in dbt, symbolic links to files are followed,
+/// and links to folders only if they are a searched folder.
 pub(super) fn find<'a>(
     package: &'a Package,
     errors: &mut Vec<Diagnostic>,

@@ -10,7 +10,7 @@ use crate::diagnostic::Result;
 use crate::jinja;
 use crate::yaml::Yaml;
 
-/// Config that may stand among a test's arguments.
+/// Config keys that may be written among a test's arguments.
 const CONFIG_KEYS: [&str; 14] = [
     "severity",
     "tags",
@@ -30,7 +30,7 @@ const CONFIG_KEYS: [&str; 14] = [
 
 /// What a test is declared on.
 pub(super) struct TestTarget {
-    /// Its part of the test's name.
+    /// The part of the test's name that identifies it, such as `orders` or `app_visits`.
     pub label: String,
     pub reference: Reference,
     pub tags: Vec<String>,
@@ -169,7 +169,7 @@ fn add_rendered_config(reader: &Reader, config: Vec<Assignment>, draft: &mut Dra
 }
 
 impl GenericTest {
-    /// Its arguments with its column, by name.
+    /// The arguments, including `column_name`, sorted by name.
     fn sorted_arguments(&self) -> Map<String, Value> {
         let mut arguments = self.arguments.clone();
         arguments.extend(
@@ -219,7 +219,7 @@ impl GenericTest {
         )
     }
 
-    /// The end of dbt's id for it, which tells apart tests of one name.
+    /// The hash at the end of dbt's `unique_id`, which distinguishes tests of the same name.
     fn fingerprint(&self, node_name: &str, tested: &Reference) -> String {
         fn stringly(value: &Value) -> jinja::Value {
             match value {

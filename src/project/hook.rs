@@ -21,7 +21,8 @@ pub struct Hook {
 }
 
 impl Hook {
-    /// From SQL, a mapping with `sql` and `transaction`, or such a mapping as JSON, which `before_begin` gives.
+    /// From SQL, a mapping with `sql` and `transaction`, or such a mapping as JSON, which
+    /// `before_begin` gives.
     pub fn new(value: &Value, place: Place) -> Result<Self> {
         let as_json = value
             .as_str()

@@ -1,4 +1,5 @@
-//! Joins parsed nodes into a graph: references, clashes of names, cycles and the order.
+//! Links parsed nodes into a graph: resolves references, reports duplicates and cycles, and sorts
+//! topologically.
 
 use std::collections::HashMap;
 use std::hash::Hash;
@@ -70,7 +71,8 @@ pub(super) fn project(
     project
 }
 
-/// Gives, for each node, whether it is a test of something that is missing or disabled. dbt drops those.
+/// Resolves each node's references to parents. Returns, for each node, whether it is a test of a
+/// missing or disabled node; dbt drops those.
 fn find_parents(project: &mut Project) -> Vec<bool> {
     let mut orphans = vec![false; project.nodes.len()];
     let mut failures = 0;
@@ -139,7 +141,7 @@ fn find_parents(project: &mut Project) -> Vec<bool> {
     orphans
 }
 
-/// The first line that has the name in quotes.
+/// Guesses where a reference is written: the first line that has its name in quotes.
 fn place_of(reference: &Reference, node: &Node) -> Place {
     let (Reference::Ref { name, .. }
     | Reference::Other { name, .. }
@@ -174,18 +176,19 @@ fn fail_duplicates<K: Hash + Eq>(
     }
 }
 
-/// Parents first. The members of a cycle get an error, and the edge that closes it is cut.
+/// A topological order, by depth-first search. The nodes of a cycle get an error, and the edge that
+/// closes it is removed.
 fn dependency_order(nodes: &mut [Node]) -> Vec<NodeId> {
     #[derive(Clone, Copy)]
     enum State {
         New,
-        /// At this depth of the path.
+        /// On the current path, at this depth.
         Open(usize),
         Done,
     }
     let mut states = vec![State::New; nodes.len()];
     let mut order = Vec::with_capacity(nodes.len());
-    // Each node on the way down, with the number of its parents that are done.
+    // The current path: each node's index, and how many of its parents have been visited.
     let mut path: Vec<(usize, usize)> = Vec::new();
     for start in 0..nodes.len() {
         if matches!(states[start], State::New) {
@@ -253,7 +256,7 @@ fn reorder(project: &mut Project, order: &[NodeId], is_dropped: &[bool]) {
             *id = new_ids[id.0];
         }
     }
-    // In place, since a copy would double the memory that the nodes take.
+    // Permuted in place, since a copy would double the memory that the nodes take.
     for index in 0..new_ids.len() {
         while let NodeId(home) = new_ids[index]
             && home != index

@@ -1,4 +1,5 @@
-//! A dbt project as data: its files, packages, configuration and graph. Loading gives a project and its errors.
+//! A dbt project as data: its files, packages, configuration and graph. Loading gives a project and
+//! its errors.
 
 mod columns;
 mod config;
@@ -41,7 +42,8 @@ pub use select::Selection;
 use crate::diagnostic::{Diagnostic, Place, Result};
 use crate::profile::Target;
 
-/// dbt's flags of the same names. The caller resolves `DBT_PROJECT_DIR`, `DBT_PROFILES_DIR` and `DBT_TARGET`.
+/// dbt's flags of the same names. The caller resolves `DBT_PROJECT_DIR`, `DBT_PROFILES_DIR` and
+/// `DBT_TARGET`.
 #[derive(Clone, Debug, Default)]
 pub struct LoadOptions {
     pub project_dir: Option<PathBuf>,
@@ -74,7 +76,7 @@ pub struct Project {
     pub nodes: Vec<Node>,
     /// The errors that belong to no node.
     pub errors: Vec<Diagnostic>,
-    /// Config and properties that reach no node. dbt goes on without them too.
+    /// Config and properties that apply to no node. dbt only warns about these too.
     pub warnings: Vec<Diagnostic>,
     pub setup: Arc<Setup>,
     children: Vec<Vec<NodeId>>,
@@ -102,7 +104,8 @@ impl Project {
         &self.children[id.0]
     }
 
-    /// Of the sources above a node, the one whose `freshness` allows the fewest seconds, with those.
+    /// Among a node's upstream sources, the one with the tightest `freshness` limit, and that limit
+    /// in seconds.
     pub fn freshest_source(&self, id: NodeId) -> Option<(i64, NodeId)> {
         let of_all = || {
             let mut found: Vec<Option<(i64, NodeId)>> = Vec::with_capacity(self.nodes.len());
@@ -130,7 +133,8 @@ impl Project {
             .collect()
     }
 
-    /// By its name, its id or its file. A versioned model's bare name means its latest version.
+    /// Finds a model by its name, `unique_id` or file. The bare name of a versioned model means its
+    /// latest version.
     pub fn find_model(&self, name: &str) -> Result<NodeId> {
         let models = || self.ids().filter(|&id| self[id].kind == NodeKind::Model);
         let is_spelled =
@@ -160,7 +164,7 @@ impl Project {
     }
 }
 
-/// The nodes that one or more steps lead to from `starts`.
+/// The nodes reachable from `starts` in one or more steps.
 pub fn reachable<'a>(starts: &[NodeId], next: impl Fn(NodeId) -> &'a [NodeId]) -> BTreeSet<NodeId> {
     let mut is_found = Vec::new();
     let mut open = starts.to_vec();

@@ -75,7 +75,8 @@ impl Project {
             .filter(|&id| is_meant(&self[id], reference))
     }
 
-    /// The root project's node comes first, then that of the caller's package, then the only other one.
+    /// The root project's node comes first, then that of the caller's package, then the only other
+    /// one.
     pub fn lookup(&self, reference: &Reference, from_package: &str) -> Option<NodeId> {
         let candidates = self.candidates(reference);
         let of = |package: &str| candidates.clone().find(|&id| &*self[id].package == package);
@@ -89,7 +90,8 @@ impl Project {
             .ok_or_else(|| self.unresolved(reference, true))
     }
 
-    /// A suggestion compares with every name, so a caller with very many errors goes without.
+    /// The error for a reference that `lookup` did not find. A suggestion compares against every
+    /// name, so a caller with many errors turns `suggests` off.
     pub(super) fn unresolved(&self, reference: &Reference, suggests: bool) -> Diagnostic {
         let name = reference.name();
         if let Some(first) = self.candidates(reference).next() {

@@ -72,13 +72,13 @@ impl NodeKind {
 #[derive(Clone, Debug)]
 pub struct Node {
     pub unique_id: String,
-    /// As people name it: `rates.v2` for a version, `app.visits` for a source's table.
+    /// The name that users type: `rates.v2` for a model version, `app.visits` for a source table.
     pub name: String,
     pub package: Arc<str>,
     pub kind: NodeKind,
     /// Its file, with the line if the file holds several nodes.
     pub place: Place,
-    /// The property file's entry for it.
+    /// Where a property file describes it.
     pub properties: Option<Place>,
     /// The package, the folders and the name, as selectors and `dbt_project.yml` see them.
     pub fqn: Vec<Arc<str>>,
@@ -88,23 +88,23 @@ pub struct Node {
     pub columns: Vec<ColumnSpec>,
     pub constraints: Vec<Constraint>,
     pub config: Config,
-    /// The names that the catalog holds.
+    /// Its table or view, named as the catalog stores it.
     pub relation: Relation,
-    /// The same names as the project spells them.
+    /// The same relation as the project spells it, before case folding.
     pub written: WrittenName,
     /// What it names by `ref()` and `source()`.
     pub references: Vec<Reference>,
     pub parents: Vec<NodeId>,
-    /// Why it cannot be used. The other fields hold what could be read.
+    /// Why the node cannot be used. The other fields hold whatever could be read.
     pub error: Option<Diagnostic>,
-    /// The error may hide the config that names its table, so nothing may read it either.
+    /// The error may have hidden a config that names the node's table, so `ref()` to it fails too.
     pub is_relation_unknown: bool,
-    /// Properties that mean nothing here, and that macros may read from `graph`.
+    /// Properties that highwater does not use, kept because macros may read them from `graph`.
     pub declared: Option<Box<Value>>,
     pub test: Option<Box<GenericTest>>,
     /// The package whose own materialization macro would build it.
     pub custom_materialization: Option<Arc<str>>,
-    /// A macro by which dbt would build it, and that the project has replaced.
+    /// A built-in macro that dbt would call to build it, and that the project overrides.
     pub overridden_step: Option<&'static str>,
 }
 
@@ -116,7 +116,7 @@ pub struct Version {
 }
 
 impl Version {
-    /// As numbers if both are, else as text.
+    /// Compares two versions as numbers if both are numeric, and otherwise as text.
     pub fn compare(a: &Value, b: &Value) -> Ordering {
         let a = plain(a);
         let b = plain(b);
@@ -160,7 +160,7 @@ impl Quoting {
         }
     }
 
-    /// With the parts that a `quoting` mapping sets.
+    /// Returns these flags, overridden by those that a `quoting` mapping sets.
     pub fn overlaid(self, quoting: Option<&Value>) -> Self {
         let part = |key: &str, default| {
             quoting
@@ -175,6 +175,7 @@ impl Quoting {
     }
 }
 
+/// A relation's name as the project spells it, and which of its parts dbt quotes.
 #[derive(Clone, Debug, PartialEq)]
 pub struct WrittenName {
     pub database: Arc<str>,
@@ -240,7 +241,7 @@ pub enum Reference {
     },
 }
 
-/// As the call that makes it.
+/// Prints as the Jinja call, such as `ref('orders')`.
 impl fmt::Display for Reference {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
@@ -295,9 +296,9 @@ pub struct Constraint {
 
 #[derive(Clone, Debug)]
 pub struct GenericTest {
-    /// `unique`, `recency`.
+    /// The macro's name without `test_`, such as `unique`.
     pub name: String,
-    /// `dbt_utils`.
+    /// The package that the test is taken from, such as `dbt_utils`.
     pub namespace: Option<String>,
     /// As SQL: in quotes if the column is marked `quote: true`.
     pub column: Option<String>,
@@ -427,7 +428,7 @@ impl Node {
             || self.config.get("catalog_name").is_some()
     }
 
-    /// A source's limits. Its column is the config `loaded_at_field`.
+    /// A source's freshness limits. They apply to the column in the config `loaded_at_field`.
     pub fn freshness(&self) -> Option<Freshness> {
         if self.kind != NodeKind::Source {
             return None;

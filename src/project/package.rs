@@ -18,7 +18,7 @@ pub struct Setup {
     /// The target's database and schema, and the project's quoting.
     pub default_names: WrittenName,
     pub root: Package,
-    /// By name.
+    /// Sorted by name.
     pub installed: Vec<Package>,
 }
 
@@ -26,9 +26,10 @@ pub struct Setup {
 pub struct Package {
     pub name: Arc<str>,
     pub folder: PathBuf,
-    /// What a file's path inside the package lacks to be a path from the project's root.
+    /// The package's folder relative to the project's root, with a trailing slash. Empty for the
+    /// root project.
     pub prefix: String,
-    /// Rendered, but for hooks and `vars`.
+    /// Its `dbt_project.yml`, rendered except for hooks and `vars`.
     pub settings: Yaml,
     pub vars: Vars,
 }
@@ -81,12 +82,12 @@ impl Setup {
         })
     }
 
-    /// The root first.
+    /// The root project, then the installed packages.
     pub fn packages(&self) -> impl Iterator<Item = &Package> {
         std::iter::once(&self.root).chain(&self.installed)
     }
 
-    /// The root, unless an installed package has that name.
+    /// The installed package of that name, or else the root project.
     pub fn package(&self, name: &str) -> &Package {
         self.installed
             .iter()
@@ -94,7 +95,7 @@ impl Setup {
             .unwrap_or(&self.root)
     }
 
-    /// For the Jinja in a package's property files.
+    /// The Jinja context for a package's property files.
     pub(super) fn scope(&self, package: &Package) -> Scope {
         Scope::new(&package.vars)
             .with("target", self.target.value())
@@ -241,7 +242,8 @@ impl Package {
         Ok(())
     }
 
-    /// `stronger`, over what this file sets for one package, over what it sets for all.
+    /// The variables for `package`, by precedence: `stronger`, then this file's section for that
+    /// package, then its global ones.
     fn vars_for(&self, package: &str, stronger: Vars) -> Vars {
         let all = self.settings.get("vars");
         let scoped = all.and_then(|vars| vars.get(package));

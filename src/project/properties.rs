@@ -24,7 +24,7 @@ pub(super) struct Patch {
     pub kind: NodeKind,
     pub package: Arc<str>,
     pub name: String,
-    /// The names that its file may have, the likelier first.
+    /// The file stems to look for, in order of preference.
     pub stems: Vec<String>,
     pub version: Option<Box<Version>>,
     pub place: Place,
@@ -44,10 +44,10 @@ pub(super) struct Details {
 pub(super) struct Properties {
     pub patches: Vec<Patch>,
     pub drafts: Vec<Draft>,
-    /// Left as YAML, since another file may override them.
+    /// Source entries, left as YAML because another file may override them.
     pub sources: Vec<Yaml>,
     pub errors: Vec<Diagnostic>,
-    /// The text of a file that could not be understood, and why.
+    /// If the file could not be parsed: its recoverable text, and the error.
     pub broken: Option<(String, Diagnostic)>,
 }
 
@@ -110,7 +110,7 @@ impl Reader<'_> {
         Ok(())
     }
 
-    /// Renders an entry, but for what is rendered later and in a richer context.
+    /// Renders an entry, except for the keys that are rendered later in a fuller context.
     pub fn render(&self, entry: &mut Yaml) -> Result<()> {
         let is_deferred = |key: &str| {
             is_hook(key)
@@ -122,7 +122,8 @@ impl Reader<'_> {
         self.describer.scope.render(entry, &is_deferred)
     }
 
-    /// A fault inside the entry goes to its node alone.
+    /// Adds a patch for the entry, or for each of its versions. An error inside the entry fails
+    /// only its own node.
     fn patches(&self, kind: NodeKind, mut entry: Yaml, found: &mut Properties) -> Result<()> {
         let rendered = self.render(&mut entry);
         let name = entry.required_text("name")?;
@@ -229,7 +230,8 @@ impl Reader<'_> {
         })
     }
 
-    /// Reads columns, and adds their tests to `drafts`. A name that is repeated takes its last entry.
+    /// Reads columns, and adds their tests to `drafts`. A name that is repeated takes its last
+    /// entry.
     pub fn columns<'y>(
         &self,
         entries: impl IntoIterator<Item = &'y Yaml>,
@@ -276,7 +278,7 @@ fn versions(model: &Yaml) -> Result<Vec<(&Yaml, Version)>> {
     Ok(versions.collect())
 }
 
-/// An entry's `config`, after those of its own keys that count as config.
+/// The config that an entry sets: first its top-level `own_keys`, then its `config:` mapping.
 pub(super) fn assignments(entry: &Yaml, own_keys: &[&str]) -> Result<Vec<Assignment>> {
     let own = own_keys
         .iter()

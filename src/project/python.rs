@@ -1,4 +1,5 @@
-//! Reads the `dbt.config`, `dbt.ref` and `dbt.source` calls of a Python model, which take literals only.
+//! Reads the `dbt.config`, `dbt.ref` and `dbt.source` calls of a Python model, which take literals
+//! only.
 
 /// Those calls as Jinja, each on its own line of the file.
 pub(super) fn calls_as_jinja(code: &str) -> String {

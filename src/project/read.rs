@@ -16,7 +16,7 @@ use crate::jinja::{self, BlockKind};
 pub struct MacroFile {
     pub package: Arc<str>,
     pub label: Arc<str>,
-    /// What could be made out, if there is an error.
+    /// If there is an error, only the text that could be recovered.
     pub text: String,
     pub error: Option<Diagnostic>,
 }
@@ -230,8 +230,9 @@ fn apply_patches(drafts: &mut [Draft], patches: Vec<Patch>, setup: &Setup) -> Ve
             .map(named)
             .find(|found| !found.is_empty())
             .unwrap_or_default();
-        // Several in one package are alternatives, of which config enables one. A project that disables a package's
-        // model and has one of that name inherits its properties, unless it gives its own.
+        // Nodes of one name in one package are alternatives, and config enables one of them. If the
+        // root project disables a package's model and defines its own of that name, that one
+        // inherits the package's properties, unless it has its own.
         let is_own = |index: &usize| drafts[*index].node.package == patch.package;
         let is_replaced =
             |index: &usize| found.len() > 1 && is_disabled_by_root(setup, &drafts[*index].node);

@@ -9,7 +9,7 @@ use super::{Assignment, NodeKind, Quoting, Reference, WrittenName};
 use crate::diagnostic::Result;
 use crate::yaml::{Data, Yaml};
 
-/// Keys that may stand beside `config` or in it.
+/// Keys that may be written at an entry's top level or under its `config`.
 const OWN_KEYS: [&str; 5] = [
     "meta",
     "tags",
@@ -20,7 +20,8 @@ const OWN_KEYS: [&str; 5] = [
 
 /// `overrides` are the rendered entries that change a source of a package.
 pub(super) fn drafts(reader: &Reader, mut source: Yaml, overrides: &[Yaml]) -> Result<Vec<Draft>> {
-    // A variable that is not set fails the tables, and so only the models that read them.
+    // A rendering error, such as an unset variable, fails only this source's tables and the models
+    // that read them.
     let rendered = reader.render(&mut source);
     let name = source.required_text("name")?;
     let has = |entry: &Yaml, key, text: &str| entry.get(key).and_then(Yaml::as_str) == Some(text);

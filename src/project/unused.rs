@@ -1,11 +1,13 @@
-//! Config in `dbt_project.yml` that reaches no model, which is how a mistyped folder shows.
+//! Warns of config in `dbt_project.yml` that applies to no model, which usually means a mistyped
+//! folder.
 
 use std::sync::Arc;
 
 use crate::diagnostic::Diagnostic;
 use crate::yaml::Yaml;
 
-/// `fqns` are the rest of the qualified names of the models below `level`, disabled ones too.
+/// `fqns` holds the qualified names of the models under `level`, including disabled ones, without
+/// the parts that lead to `level`.
 pub(super) fn paths(level: &Yaml, fqns: &[&[Arc<str>]], found: &mut Vec<Diagnostic>) {
     for (key, value) in level
         .entries()

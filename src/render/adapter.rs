@@ -1,4 +1,4 @@
-//! Jinja's `adapter`: dispatch, quoting, and looks at the catalog.
+//! Jinja's `adapter`: dispatch, quoting and catalog lookups.
 
 use super::column::{self, ColumnValue};
 use super::context::{NodeContext, call, not_native};
@@ -15,7 +15,8 @@ const NATIVE: &str = "dispatch type quote quote_as_configured quote_seed_column 
     get_missing_columns get_column_schema_from_query list_relations_without_caching list_schemas check_schema_exists \
     create_schema drop_schema drop_relation truncate_relation rename_relation expand_target_column_types \
     get_incremental_strategy_macro";
-/// dbt's other methods, which serve its own materializations.
+/// Methods that only dbt's own materializations need. Calling one means that dbt must build the
+/// model.
 const NOT_NATIVE: &str = "convert_type standardize_grants_dict parse_index render_raw_columns_constraints \
     render_raw_model_constraints valid_snapshot_target assert_valid_snapshot_target_given_strategy get_hard_deletes_behavior \
     get_catalog_integration build_catalog_relation describe_dynamic_table get_partitions_metadata \
@@ -84,7 +85,8 @@ impl Object for Adapter {
                 ];
                 quoted_if(parts.contains(&(args.text(1, "quote_key")?, true)))?
             }
-            // The transaction is the caller's, who commits it once the whole model is sound.
+            // `commit` does nothing: the caller owns the transaction, and commits once the whole
+            // model has succeeded.
             "commit" | "verify_database" | "cache_added" | "cache_dropped" | "cache_renamed" => {
                 "".into()
             }
@@ -256,7 +258,8 @@ impl Catalog<'_> {
         Ok(reply.rows.into_iter().flatten().flatten().collect())
     }
 
-    /// The catalog's names for it, with the missing parts filled in as the warehouse would.
+    /// Resolves a relation to catalog names, filling in a missing database or schema as the
+    /// warehouse would.
     fn locate(&self, relation: &RelationValue) -> Result<Relation> {
         let [database, mut schema, name] = relation.stored_parts();
         let home = self.home();
@@ -288,14 +291,16 @@ impl Catalog<'_> {
         }
     }
 
-    /// Offline, all tables are taken to exist, but for the model's own in its first build.
+    /// Looks a relation up. Offline, every table is assumed to exist, except the model's own in a
+    /// full build.
     fn existing(&self, mut relation: RelationValue) -> Result<Option<RelationValue>> {
         if matches!(self.run.request.access, Access::Offline) {
             relation.kind = Some("table".into());
             let is_own = relation.stored_parts() == self.context.this.stored_parts();
             return Ok((!is_own || self.run.request.incremental).then_some(relation));
         }
-        // A stand-in for `this` has its names quoted, whatever the project does with its own.
+        // When a scratch copy replaces `this`, its names are quoted whatever the project's
+        // `quoting` says, so it is looked up as `this`.
         let is_own = relation.has_path_of(&self.context.this);
         let found = self.table(if is_own {
             &self.context.this
@@ -307,7 +312,7 @@ impl Catalog<'_> {
         }))
     }
 
-    /// Offline, they are the ones that a property file describes.
+    /// A relation's columns. Offline, these are the ones that a property file describes.
     fn columns(&self, relation: &RelationValue) -> Result<Vec<ColumnValue>> {
         let dialect = self.context.dialect();
         if matches!(self.run.request.access, Access::Offline) {

@@ -1,10 +1,12 @@
-//! The macros by which dbt builds a model. They are never called here, so a model whose project overrides one is dbt's.
+//! The macros that dbt's materializations call. highwater never calls them, so a model whose
+//! project overrides one must be built by dbt.
 
 use crate::project::{Materialization, Node};
 
 pub(super) type Applies = fn(&Node) -> bool;
 
-/// Each with the models that dbt calls it for. A strategy's macros are not among them: those are called.
+/// Each group of macros, with a test for the models that dbt calls it for. Strategy macros are not
+/// listed, because highwater does call those.
 pub(super) const STEPS: [(&[&str], Applies); 8] = [
     (&["create_table_as", "get_create_table_as_sql"], |node| {
         node.materialization() != Materialization::View

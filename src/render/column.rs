@@ -22,7 +22,7 @@ const METHODS: &str = "is_string is_number is_float is_integer is_numeric is_arr
 pub(super) struct ColumnValue {
     dialect: Dialect,
     pub name: String,
-    /// Without its sizes.
+    /// The type's name, without length, precision or scale.
     dtype: String,
     char_size: Option<i64>,
     precision: Option<i64>,

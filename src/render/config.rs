@@ -1,4 +1,4 @@
-//! Jinja's `config`: it takes values while the project is parsed, and gives them back afterwards.
+//! Jinja's `config`: it records values in the parse pass, and returns them when a node is rendered.
 
 use super::context::{NodeContext, Phase};
 use crate::diagnostic::{Diagnostic, Place, Result};

@@ -30,7 +30,7 @@ pub(super) struct Inner {
 }
 
 pub(super) enum Phase {
-    /// `execute` is false, and calls are noted.
+    /// The parse pass: `execute` is false, and calls are recorded.
     Parse(Mutex<Calls>),
     Run(Arc<Run>),
 }
@@ -101,7 +101,8 @@ impl NodeContext {
         let full_refresh = run.map_or(self.invocation.setup.options.full_refresh, |run| {
             run.request.full_refresh
         });
-        // Offline there are no columns to find, and packages insist on them only in a real run.
+        // Some packages fail on a relation without columns unless the command is `compile`, and
+        // offline there may be none.
         let is_offline = run.is_some_and(|run| matches!(run.request.access, Access::Offline));
         let command = if is_offline {
             "compile"
@@ -203,7 +204,7 @@ fn render(args: &Args) -> Result<Value> {
     }
 }
 
-/// For what dbt has and highwater lacks. The model can still be handed to dbt.
+/// The error for a feature that dbt has and highwater lacks. The model can still be handed to dbt.
 pub(super) fn not_native(what: &str) -> Diagnostic {
     Diagnostic::new(
         crate::diagnostic::Kind::NotNative,

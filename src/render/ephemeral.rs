@@ -17,7 +17,7 @@ pub(super) fn name(node: &Node) -> String {
 pub(super) fn inject(rendering: &Rendering, sql: String, mut named: Vec<NodeId>) -> Result<String> {
     let run = &rendering.run;
     let project = run.renderer.project();
-    // Ids are in dependency order, so each expression follows those that it reads.
+    // Ids are in dependency order, so each CTE comes after those that it reads.
     let mut expressions = BTreeMap::new();
     while let Some(id) = named.pop() {
         if project[id].is_ephemeral() && !expressions.contains_key(&id) {

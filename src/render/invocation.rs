@@ -45,7 +45,8 @@ impl Invocation {
         self.setup.target.dialect
     }
 
-    /// dbt's command. A preview says `run`, since it must render what a run would.
+    /// The value of `flags.WHICH`. Read-only commands report `run`, since they must render what a
+    /// run would.
     pub fn command(&self) -> &str {
         Some(self.setup.options.command.as_str())
             .filter(|command| ["build", "test"].contains(command))
@@ -77,7 +78,7 @@ impl Invocation {
         })
     }
 
-    /// `adapter.config`: the little of dbt's inner state that packages reach for.
+    /// `adapter.config`: the few parts of dbt's `RuntimeConfig` that packages use.
     pub fn runtime_config(&self) -> Value {
         let version = |package: &Package| {
             Value::from(package.settings.get("version").and_then(yaml::Yaml::scalar))

@@ -26,7 +26,7 @@ pub(super) struct Macros {
     packages: HashMap<Arc<str>, Arc<Namespace>>,
     /// Each materialization for this warehouse, and its package.
     materializations: Vec<(String, Arc<str>)>,
-    /// The steps of dbt's own builds that are overridden for the nodes of at least one package.
+    /// The macros of `build_steps` that are overridden for at least one package.
     overridden_steps: Vec<(&'static str, Applies)>,
 }
 
@@ -40,7 +40,8 @@ struct Defined {
 }
 
 impl Defined {
-    /// Stands in for a macro that cannot be used, so that the next one of its name is not called in its place.
+    /// A placeholder for a broken macro. Calling it fails, so that lookup does not fall through to
+    /// another macro of the same name.
     fn failing(error: &Diagnostic, place: Place) -> Self {
         let error = error.clone();
         Self {
@@ -179,7 +180,8 @@ impl Macros {
         Some(self.packages.get(package)?.0.get(name)?.value.clone())
     }
 
-    /// What a bare name means to a node of `package`, unless it is a built-in: that package's macro, else the root's.
+    /// Looks up an unqualified macro name for a node of `package`: in that package, then in the
+    /// root project. Built-ins are not searched.
     pub fn own(&self, package: &str, name: &str) -> Option<Value> {
         let root = &*self.setup.root.name;
         match self.of_package(package, name) {
@@ -248,7 +250,8 @@ impl Macros {
         })
     }
 
-    /// Whether a macro of the project takes part when a node of `package` calls the built-in `name`.
+    /// Whether a macro of the project takes part when a node of `package` calls the built-in
+    /// `name`.
     pub fn overrides(&self, package: &str, name: &str) -> bool {
         self.own(package, name).is_some() || self.overrides_by_dispatch(name)
     }
@@ -266,7 +269,8 @@ impl Macros {
                 .is_ok_and(|(_, is_built_in)| !is_built_in)
     }
 
-    /// As in dbt, a package replaces a built-in materialization only if the project's flags allow it.
+    /// As in dbt, a package replaces a built-in materialization only if the project's flags allow
+    /// it.
     pub fn materialization(&self, name: &str) -> Option<Arc<str>> {
         let flags = self.setup.root.settings.get("flags");
         let flag = flags.and_then(|flags| {

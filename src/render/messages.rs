@@ -5,7 +5,7 @@ use crate::diagnostic::{Diagnostic, Result};
 use crate::jinja::{Args, Object, Value};
 use crate::secret;
 
-/// What is said while parsing is said again when the node is rendered, so it is dropped.
+/// Records a message. In the parse pass it is dropped, since rendering the node will log it again.
 fn say(context: &NodeContext, message: String) -> Value {
     if let Some(run) = context.run() {
         run.recorded.lock().messages.push(secret::scrub(message));

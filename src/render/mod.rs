@@ -1,4 +1,5 @@
-//! Renders a project's Jinja in dbt's context: first to find each node's config and parents, then to get its SQL.
+//! Renders a project's Jinja in dbt's context: first to find each node's config and parents, then
+//! to get its SQL.
 
 mod adapter;
 mod build_steps;
@@ -46,11 +47,12 @@ pub struct Renderer {
     /// Jinja's `graph`, built at its first use.
     graph: Arc<OnceLock<Value>>,
     selected: Arc<[NodeId]>,
-    /// Most commands never ask for these.
+    /// Each node's output columns, computed lazily because most commands never need them.
     outputs: Arc<OnceLock<Vec<OnceLock<Vec<Output>>>>>,
 }
 
-/// Reads the files and runs the parse pass. A broken node is no failure here: it carries its own error.
+/// Reads the files and runs the parse pass. A broken node is no failure here: it carries its own
+/// error.
 pub fn load(options: &LoadOptions) -> Result<Renderer> {
     let (project, invocation) = Project::load(options, Invocation::new)?;
     Ok(Renderer {
@@ -67,14 +69,16 @@ impl Renderer {
         &self.project
     }
 
-    /// A node's columns, which `read` gives at their first use. Many models may ask about the same ancestor.
+    /// A node's output columns. `read` computes them once, since many models may ask about the same
+    /// ancestor.
     pub fn outputs(&self, id: NodeId, read: impl FnOnce() -> Vec<Output>) -> &[Output] {
         self.outputs
             .get_or_init(|| self.project.ids().map(|_| OnceLock::new()).collect())[id.0]
             .get_or_init(read)
     }
 
-    /// For one run of these nodes, which Jinja sees as `selected_resources`, with a new `invocation_id` and start.
+    /// For one run of these nodes, which Jinja sees as `selected_resources`, with a new
+    /// `invocation_id` and start.
     pub fn for_run(&self, selected: &[NodeId]) -> Self {
         Self {
             invocation: self.invocation.renewed(),

@@ -1,4 +1,5 @@
-//! The parse pass: rendering with `execute` false, to collect config and references and to name tables.
+//! The parse pass: rendering with `execute` false, to collect config and references and to name
+//! tables.
 
 use std::cell::OnceCell;
 use std::sync::Arc;
@@ -10,12 +11,13 @@ use crate::diagnostic::{Diagnostic, Place, Result};
 use crate::jinja::{self, Args, Context, Dict, Value};
 use crate::project::{Calls, Node, Parser, WrittenName};
 
-/// The node is still being made, so `model` is copied from it only if it is used.
+/// The Jinja context of the parse pass. `model` is built only if a template uses it.
 struct Parsing<'a> {
     context: NodeContext,
     node: &'a Node,
     model: OnceCell<Value>,
-    /// A `generate_…_name` macro is rendered only now, so what it lacks is an error now.
+    /// Set for the `generate_…_name` macros. They are never rendered again, so an undefined name or
+    /// variable must be an error now.
     is_final: bool,
 }
 
@@ -69,7 +71,8 @@ impl Invocation {
         }
     }
 
-    /// The node's own package's macro, else the root project's, with the package whose context it runs in.
+    /// Finds a naming macro in the node's package, else in the root project. Also returns the
+    /// package whose context it runs in.
     fn naming_macro<'a>(&'a self, node: &'a Node, name: &str) -> Option<(&'a Arc<str>, Value)> {
         let root = &self.setup.root.name;
         let own = [&node.package, root]

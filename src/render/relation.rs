@@ -23,7 +23,7 @@ const TYPES: [(&str, &str); 6] = [
 const METHODS: &str = "render render_limited include quote quoted incorporate replace replace_path without_identifier matches \
     information_schema information_schema_only get to_dict create relation_max_name_length";
 
-/// The arrays follow `PARTS`.
+/// Each array holds the database, the schema and the identifier, in that order.
 #[derive(Clone, PartialEq, Hash)]
 pub(super) struct RelationValue {
     dialect: Dialect,
@@ -161,7 +161,8 @@ impl RelationValue {
         (0..3).filter_map(part).join(".")
     }
 
-    /// With what `path`, `type`, `quote_policy` and `include_policy` among the arguments change.
+    /// dbt's `incorporate`: applies the keyword arguments `path`, `type`, `quote_policy` and
+    /// `include_policy`.
     fn incorporate(mut self, args: &Args) -> Self {
         let within = |argument: &str, part| args.keyword(argument)?.attribute(part);
         for (index, part) in PARTS.into_iter().enumerate() {
@@ -243,7 +244,7 @@ impl Object for RelationValue {
         self.attribute(key.as_str()?)
     }
 
-    /// Packages tell a relation by `is mapping` and its `metadata`.
+    /// Packages recognise a relation by `is mapping` and its `metadata`.
     fn is_mapping(&self) -> bool {
         true
     }

@@ -17,7 +17,7 @@ use crate::warehouse::{ReadOptions, Session};
 /// What the SQL that Jinja sends may do.
 #[derive(Clone, Default)]
 pub enum Access {
-    /// A stand-in answers queries.
+    /// No connection: queries get made-up results (see `table::stand_in`).
     #[default]
     Offline,
     /// Single queries only. Anything else is not sent, and the render fails with `Kind::Refused`.
@@ -42,7 +42,7 @@ pub struct Request {
     pub incremental: bool,
     /// `flags.FULL_REFRESH`.
     pub full_refresh: bool,
-    /// The period of a microbatch model's parents that it sees.
+    /// For a microbatch model, the period that its `ref()`s and `source()`s are filtered to.
     pub batch: Option<TimeRange>,
     /// A scratch copy that stands in for the model's table.
     pub this: Option<Relation>,
@@ -51,7 +51,8 @@ pub struct Request {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Rendered {
-    /// With its ephemeral parents, and without a closing semicolon. A test's selects the rows that fail.
+    /// The select, with ephemeral parents as CTEs and no closing semicolon. For a test, it selects
+    /// the failing rows.
     pub sql: String,
     /// The `sql_header`.
     pub header: Option<String>,
@@ -61,11 +62,11 @@ pub struct Rendered {
 
 pub(super) enum RenderTarget {
     Node(NodeId),
-    /// A project hook, with the names that only it has.
+    /// A project hook, with the variables that only hooks have, such as `results`.
     Operation(Arc<Node>, Dict),
 }
 
-/// A context's part that exists only after the parse pass.
+/// The part of a node's context that exists only after the parse pass.
 pub(super) struct Run {
     pub renderer: Renderer,
     target: RenderTarget,
@@ -248,7 +249,8 @@ impl Rendering {
             None => jinja::render(&node.raw_sql, &node.start(), &self.context),
         });
         let sql = sql.map_err(|error| error.at(node.place.clone()))?;
-        // The order of a run rests on the parents that parsing found. dbt lets a source pass.
+        // Run order depends on the parents found by parsing, so a `ref()` that it missed is an
+        // error. dbt allows this for a `source()`.
         let is_unforeseen = |(id, reference): &&(NodeId, Reference)| {
             node.kind != NodeKind::Operation
                 && matches!(reference, Reference::Ref { .. })
@@ -287,7 +289,7 @@ impl Rendering {
         self.watched_text(jinja, &|_| Ok(()))
     }
 
-    /// `text`, with a call before each script that its macros send.
+    /// Like `text`, but calls `before_sending` before each script that the macros send.
     pub fn watched_text(
         &self,
         jinja: &str,
@@ -310,7 +312,8 @@ impl Rendering {
         )
     }
 
-    /// Renders a query that is no part of the project in this node's context, with the ephemeral models that it names.
+    /// Renders an ad hoc query in this node's context, and adds the ephemeral models that it refers
+    /// to.
     pub fn query(&self, jinja: &str) -> Result<String> {
         let (sql, references) = self.collecting_references(|| self.text(jinja));
         ephemeral::inject(
@@ -320,7 +323,7 @@ impl Rendering {
         )
     }
 
-    /// Pass each one's `sql` to `text` when it is due.
+    /// The node's hooks, not yet rendered. Pass each one's `sql` to `text` just before it runs.
     pub fn hooks(&self, time: HookTime) -> Result<Vec<Hook>> {
         self.run.node().hooks(time)
     }

@@ -9,7 +9,7 @@ use crate::sql::{Dialect, script};
 use crate::warehouse::Reply;
 
 impl Run {
-    /// Sends a script, if the access allows, and notes it.
+    /// Sends a script, if `Request::access` allows, and records it.
     pub(super) fn send(&self, sql: &str, dialect: Dialect) -> Result<Reply> {
         if script::statements(sql, dialect).is_empty() {
             return Ok(Reply::default());
@@ -33,7 +33,7 @@ impl Run {
     }
 }
 
-/// What the warehouse said of a statement.
+/// dbt's `AdapterResponse`.
 pub(super) struct Response {
     pub code: Value,
     pub rows_affected: Value,

@@ -13,7 +13,7 @@ pub(super) fn macro_name(strategy: &str) -> String {
     format!("get_incremental_{}_sql", strategy.replace('+', "_"))
 }
 
-/// The built-in macros that a strategy's own goes on to call.
+/// The built-in macros that a strategy's entry macro calls.
 fn helpers(strategy: &str, dialect: Dialect) -> &'static [&'static str] {
     const MERGE: &[&str] = &[
         "get_incremental_merge_sql",
@@ -31,7 +31,8 @@ fn helpers(strategy: &str, dialect: Dialect) -> &'static [&'static str] {
 }
 
 impl Rendering {
-    /// The macro that dbt starts from. It has one of its own for a model that names no strategy.
+    /// The macro that dbt calls first. For a model that names no strategy, it is
+    /// `get_incremental_default_sql`.
     fn entry_macro(&self, strategy: &str) -> String {
         macro_name(
             if self.run.node().config.get("incremental_strategy").is_some() {
@@ -42,7 +43,8 @@ impl Rendering {
         )
     }
 
-    /// The name of a macro of the project or a package that takes part in the strategy in effect, if any does.
+    /// The name of a macro that the strategy uses and that the project or a package overrides, if
+    /// there is one.
     pub fn custom_strategy(&self, strategy: &str) -> Option<String> {
         let helpers = helpers(strategy, self.context.dialect())
             .iter()
@@ -58,7 +60,8 @@ impl Rendering {
         })
     }
 
-    /// The script that such a macro gives. `staged` names the table that holds the batch, as SQL.
+    /// Renders the script of a custom strategy. `staged` is the SQL name of the table that holds
+    /// the batch.
     pub fn strategy_sql(
         &self,
         strategy: &str,

@@ -57,7 +57,8 @@ pub struct DbtDefaults {
     pub strategy: DefaultStrategy,
     /// The `microbatch` strategy merges by `unique_key`. Otherwise it replaces the batch's period.
     pub microbatch_merges: bool,
-    /// The `insert_overwrite` strategy replaces the whole table. Otherwise dbt has no such strategy.
+    /// The `insert_overwrite` strategy replaces the whole table. Otherwise dbt has no such
+    /// strategy.
     pub insert_overwrite_replaces_table: bool,
 }
 

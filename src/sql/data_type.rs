@@ -4,13 +4,13 @@ use super::Dialect;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DataType {
-    /// With its limit, if it has one.
+    /// With its maximum length, if it has one.
     Text(Option<u32>),
-    /// By the decimal digits that it may need.
+    /// With the number of decimal digits in its largest value.
     Integer(u32),
     /// With precision and scale, if it has them.
     Numeric(Option<(u32, u32)>),
-    /// By the decimal digits that it holds exactly.
+    /// With the number of decimal digits that it represents exactly.
     Float(u32),
     Date,
     Timestamp {
@@ -119,8 +119,8 @@ pub fn without_arguments(printed: &str) -> String {
     }
 }
 
-/// The type to cast to for the value that a column would store. A cast cuts a string that is too long, where
-/// storing it fails, so limits on length are left out.
+/// The type to cast a value to before it is stored in a column of type `printed`. Length limits are
+/// dropped, because a cast silently truncates a long string where an insert would fail.
 pub fn cast_target(printed: &str) -> String {
     let brackets = if printed.ends_with("[]") { "[]" } else { "" };
     let element = printed.trim_end_matches("[]");
@@ -141,7 +141,7 @@ pub fn is_shape(printed: &str, dialect: Dialect) -> bool {
         .any(|name| printed.eq_ignore_ascii_case(name))
 }
 
-/// A value as the given type.
+/// SQL that converts `value` to the given type.
 pub fn cast(value: &str, data_type: &str, dialect: Dialect) -> String {
     if is_shape(data_type, dialect) {
         format!("to_{}({value})", data_type.to_ascii_lowercase())

@@ -68,7 +68,8 @@ impl Dialect {
         }
     }
 
-    /// A catalog name as people write it: in lower case, unless only quotes could have given it its case.
+    /// A catalog name as people write it: in lower case, unless only quotes could have given it its
+    /// case.
     pub fn display_name(self, stored: &str) -> String {
         if self.fold(stored) == stored {
             stored.to_ascii_lowercase()

@@ -13,7 +13,8 @@ pub fn as_name(expression: &str, dialect: Dialect) -> Option<String> {
     Some(dialect.stored_name(only.text))
 }
 
-/// The catalog names of whatever stands where an unqualified column could. Keywords are among them.
+/// The catalog name of each identifier that could be an unqualified column. Keywords are not
+/// filtered out.
 pub fn names(expression: &str, dialect: Dialect) -> Vec<String> {
     name_tokens(expression, dialect)
         .iter()

@@ -1,4 +1,5 @@
-//! SQL as text: names, spellings, tokens and scripts. No I/O.
+//! SQL as text: identifiers, types, tokens and scripts, and what differs between warehouses. No
+//! I/O.
 
 mod capabilities;
 pub mod data_type;

@@ -1,12 +1,13 @@
-//! What a query's text says of a column that one of its selects makes.
+//! What can be inferred about an output column from the text of its query.
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Output {
-    /// This and `inputs` are catalog names.
+    /// The column's catalog name.
     pub name: String,
+    /// The catalog names of the columns that it is computed from.
     pub inputs: Vec<String>,
-    /// It is made from the clock or from chance.
+    /// Its value depends on the current time or on a random number.
     pub is_volatile: bool,
-    /// It is hashed, or glued together from parts.
+    /// It is a hash or a concatenation, as a surrogate key is.
     pub is_made_like_a_key: bool,
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::dialect::{Dialect, quote};
 
-/// A table or view by the names that the catalog holds: folded already, and always quoted when printed.
+/// A table or view, named exactly as the catalog stores it. It always prints quoted.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Relation {
     pub database: String,

@@ -1,4 +1,5 @@
-//! A lexer that loses nothing and never fails, so that SQL can be cut, marked and coloured as it was written.
+//! A lexer that loses nothing and never fails, so that SQL can be cut, marked and coloured as it
+//! was written.
 
 use super::{Dialect, LexicalRules};
 
@@ -42,7 +43,8 @@ impl Token<'_> {
     }
 }
 
-/// Every token, in order. Joined, they give `sql` back; an unclosed string or comment runs to the end.
+/// Every token, in order. Joined, they give `sql` back; an unclosed string or comment runs to the
+/// end.
 pub fn tokens(sql: &str, dialect: Dialect) -> impl Iterator<Item = Token<'_>> {
     let rules = &dialect.capabilities().lexical;
     let mut start = 0;

@@ -44,7 +44,8 @@ impl Keymap {
             .map(|binding| binding.key)
     }
 
-    /// Its first key, or the way to it through the palette.
+    /// The text that tells the user how to invoke an action: its first key, or else its palette
+    /// command.
     pub fn shown(&self, action: Action) -> String {
         let first = |action| self.keys(action).next().map(|key| key.to_string());
         let name = entries()
@@ -54,7 +55,8 @@ impl Keymap {
             .unwrap_or_else(|| format!("{}{name}", first(Action::Palette).unwrap_or_default()))
     }
 
-    /// Gives an action these keys in place of its own, and takes them from the actions that have them by default.
+    /// Gives an action these keys in place of its own, and takes them from the actions that have
+    /// them by default.
     pub fn bind(&mut self, group: Group, action: Action, keys: &[Key]) -> Result<(), String> {
         let meets = |other: &Binding| {
             let shares = |scope| group.is_in(scope) && other.group.is_in(scope);
@@ -81,7 +83,8 @@ impl Keymap {
         Ok(())
     }
 
-    /// Why these keys would be unsafe, or leave no way out, and the actions that it concerns.
+    /// Checks that no key both starts and confirms a write, and that a text field can always be
+    /// left. Returns the problem and the actions concerned.
     pub fn fault(&self) -> Option<(String, Vec<Action>)> {
         let confirms =
             |binding: &&Binding| self.keys(Action::Confirm).any(|key| key == binding.key);

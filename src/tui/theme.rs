@@ -130,7 +130,8 @@ pub struct Themes {
 }
 
 impl Themes {
-    /// A user's file lies over the built-in theme of its name, else over the default. A broken one is left out.
+    /// Loads the built-in themes and the user's. A user's theme extends the built-in one of the
+    /// same name, or else the default. A broken file is skipped and reported in `problems`.
     pub fn load(folder: Option<&Path>, problems: &mut Vec<Diagnostic>) -> Self {
         let mut all = IndexMap::<String, Theme>::new();
         let mut add = |name: &str, file: Result<TomlFile>| {
@@ -187,7 +188,8 @@ impl Themes {
         Ok(())
     }
 
-    /// For `NO_COLOR`. The default theme marks by weight and reversal, so it loses nothing but its hues.
+    /// For `NO_COLOR`. The default theme also uses bold and reverse video, so it stays readable
+    /// without colour.
     pub fn remove_colour(&mut self) {
         let plain = |style: Style| Style {
             fg: None,

@@ -27,7 +27,8 @@ impl TomlFile {
         })
     }
 
-    /// The version is read first, since a later format would fail on some other line for no clear reason.
+    /// The version is read first, since a later format would fail on some other line for no clear
+    /// reason.
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
         #[derive(Deserialize)]
         struct Head {

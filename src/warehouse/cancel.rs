@@ -1,4 +1,4 @@
-//! Asking work to stop.
+//! Cooperative cancellation.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use crate::diagnostic::{Diagnostic, Result};
 
-/// How often a thread that waits for the warehouse looks at its flags.
+/// How often a waiting thread checks whether it has been cancelled.
 pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// A flag that all its clones share. Setting it stops the running statement of each session that

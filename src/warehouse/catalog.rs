@@ -23,7 +23,8 @@ pub struct Table {
     pub indexes: Vec<Index>,
     /// As Postgres' planner last measured it.
     pub estimated_rows: Option<u64>,
-    /// A write does just what it says: no partitions, heirs, triggers or rules. On Postgres, `ctid` then names a row.
+    /// The table has no partitions, inheriting tables, triggers or rules, so a write has no side
+    /// effects. On Postgres, `ctid` then identifies a row.
     pub is_plain: bool,
     /// Foreign keys that point at this table.
     pub referenced_by: Vec<ForeignKey>,
@@ -43,7 +44,8 @@ impl Table {
             .eq(other.columns.iter().map(shape))
     }
 
-    /// Whether a unique index covers none but these columns. It lets NULLs repeat.
+    /// Whether some unique index is on a subset of these columns. Such an index still allows
+    /// repeated NULLs.
     pub fn is_unique_within(&self, names: &[String]) -> bool {
         self.indexes.iter().any(|index| {
             index.is_unique && index.columns.iter().all(|column| names.contains(column))
@@ -69,14 +71,14 @@ pub struct Index {
     pub name: String,
     /// Its key: column names, and expressions as the catalog prints them.
     pub columns: Vec<String>,
-    /// Enforced at each statement.
+    /// Uniqueness is checked at each statement, and not deferred to the commit.
     pub is_unique: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct ForeignKey {
     pub name: String,
-    /// The table that holds it.
+    /// The referencing table.
     pub from: Relation,
     pub from_columns: Vec<String>,
     pub to_columns: Vec<String>,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rustls::crypto::CryptoProvider;
 
-/// Also makes it the process' default, where HTTP clients look for it.
+/// Returns the provider, and installs it as the process default, which HTTP clients use.
 pub fn provider() -> Arc<CryptoProvider> {
     #[expect(
         deprecated,

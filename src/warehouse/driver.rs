@@ -1,4 +1,5 @@
-//! What each warehouse implements. The pool adds what they share: leasing, cancelling and the single-query rule.
+//! The traits that each warehouse's client implements. The pool adds what all share: leasing,
+//! cancellation and the check that a read is a single query.
 
 use super::{Cancel, Column, Listed, ReadOptions, Reply, Table};
 use crate::diagnostic::{Diagnostic, Kind, Result};
@@ -10,10 +11,10 @@ pub(crate) trait Connector: Send + Sync {
 
 /// One connection. `Session` documents the methods that it repeats.
 pub(crate) trait Driver: Send {
-    /// Sets what stops the calls that follow.
+    /// Sets the flag that cancels the calls that follow.
     fn set_cancel(&mut self, cancel: Cancel);
 
-    /// Makes it ready for another lease, if it can serve one.
+    /// Prepares the connection for another lease. Returns false if it cannot be reused.
     fn recycle(&mut self) -> bool;
 
     fn server_version(&self) -> u32;
@@ -53,7 +54,8 @@ pub(crate) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
         .to_string()
 }
 
-/// A server's error about a value, cut where the value may start. The whole text moves to the notes.
+/// Turns a server error that quotes row data into one that is safe to store: the message is cut
+/// where the value may start, and the full text goes into the notes.
 pub(crate) fn without_values(text: &str) -> Diagnostic {
     const QUOTES: [char; 2] = ['\'', '"'];
     let starts_value = |(at, character): &(usize, char)| {

@@ -1,4 +1,5 @@
-//! How much of a result the client takes in. The warehouse does the heavy work, so no real result comes near it.
+//! Limits on the size of a result, to protect the client's memory. highwater's own queries
+//! aggregate on the server and stay far below them.
 
 use crate::diagnostic::{Diagnostic, Kind, Result};
 use crate::words::grouped;
@@ -6,7 +7,7 @@ use crate::words::grouped;
 const MAX_ROWS: usize = 1_000_000;
 const MAX_MEBIBYTES: usize = 256;
 
-/// What has come of one result so far.
+/// The size of one result so far.
 #[derive(Default)]
 pub(crate) struct ResultSize {
     rows: usize,
@@ -32,7 +33,7 @@ impl ResultSize {
         .hint("filter or aggregate it in SQL, or keep it in a table with `create table … as`"))
     }
 
-    /// Counts a row by the memory that it takes, so that a NULL is not free.
+    /// Counts a row by the memory that it takes, so that NULLs count too.
     pub fn add_row(&mut self, row: &[Option<String>]) -> Result<()> {
         self.add(
             1,

@@ -19,7 +19,7 @@ pub use reply::{Field, Reply, ValueKind};
 use crate::diagnostic::Result;
 use crate::sql::{Dialect, Relation};
 
-/// Opens the note of an error that quotes the offending line of SQL.
+/// The prefix of the note in which an error quotes the offending line of SQL.
 pub const QUOTED_LINE: &str = "in: ";
 
 /// One connection, used by one thread at a time. Every call blocks, until it ends or the `Cancel`
@@ -27,37 +27,40 @@ pub const QUOTED_LINE: &str = "in: ";
 pub trait Session: Send + Sync {
     fn dialect(&self) -> Dialect;
 
-    /// Postgres' major version; 0 on Snowflake.
+    /// The server's major version, or 0 if the warehouse has no versions.
     fn server_version(&self) -> u32;
 
-    /// Runs a script and gives a reply for each statement, in one round trip where the protocol allows.
+    /// Runs a script and gives a reply for each statement, in one round trip where the protocol
+    /// allows.
     fn execute(&self, script: &str) -> Result<Vec<Reply>>;
 
     /// Runs a script and gives the reply to its last statement.
     fn query(&self, script: &str) -> Result<Reply>;
 
-    /// Runs a script whose replies are not wanted. In a Postgres transaction it saves a round trip by travelling with
-    /// the next call, which fails if it does.
+    /// Runs a script whose replies are not needed. To save a round trip, a driver may pipeline it
+    /// with the next call of the same transaction; that call then reports its error.
     fn send_ahead(&self, script: &str) -> Result<()>;
 
-    /// Runs a single query that cannot write. Anything else is not sent.
-    /// On Postgres its failure leaves an open transaction usable.
+    /// Runs a single read-only query, and refuses anything else without sending it. On Postgres, a
+    /// failure leaves an open transaction usable.
     fn read(&self, query: &str, options: &ReadOptions) -> Result<Reply>;
 
-    /// The columns that a query would give, without running it. Works inside and outside a transaction.
+    /// The columns that a query would give, without running it. Works inside and outside a
+    /// transaction.
     fn describe(&self, query: &str, options: &ReadOptions) -> Result<Vec<Column>>;
 
     /// The relations in the given schemas of a database. A missing schema has none.
     fn relations(&self, database: &str, schemas: &[&str]) -> Result<Vec<Listed>>;
 
-    /// A table or view with its columns and indexes, if it exists. Works inside and outside a transaction.
+    /// A table or view with its columns and indexes, if it exists. Works inside and outside a
+    /// transaction.
     fn table(&self, relation: &Relation) -> Result<Option<Table>>;
 
     /// The bytes that a query would scan, where the warehouse can tell without running it.
     fn scan_estimate(&self, query: &str) -> Result<Option<u64>>;
 
-    /// Undoes the settings and temporary tables that SQL left on the session, inside or outside a transaction.
-    /// On Snowflake, temporary objects stay while a transaction is open.
+    /// Undoes the settings and temporary tables that SQL left on the session, inside or outside a
+    /// transaction. On Snowflake, temporary objects stay while a transaction is open.
     fn reset(&self) -> Result<()>;
 
     fn begin(&self) -> Result<()>;
@@ -67,7 +70,7 @@ pub trait Session: Send + Sync {
     /// Also works after a cancel, and when no transaction is open.
     fn rollback(&self) -> Result<()>;
 
-    /// Another session of the same warehouse, which no cancel stops. This one may be busy or lost meanwhile.
+    /// Opens a second session, with no `Cancel`. It works even while this one is busy or lost.
     fn another(&self) -> Result<Arc<dyn Session>>;
 }
 

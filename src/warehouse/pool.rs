@@ -48,7 +48,8 @@ impl Sent {
     }
 }
 
-/// Connects only when a session is asked for and none is idle.
+/// A pool of connections to one target. It connects only when a session is requested and none is
+/// idle.
 #[derive(Clone)]
 pub struct Warehouse(Arc<Pool>);
 
@@ -73,8 +74,8 @@ impl Warehouse {
         self.0.credentials.dialect
     }
 
-    /// The session goes back to the pool, rolled back, when its last `Arc` drops. Once `cancel` is set, every call but
-    /// `rollback` fails with `Kind::Cancelled`.
+    /// The session goes back to the pool, rolled back, when its last `Arc` drops. Once `cancel` is
+    /// set, every call but `rollback` fails with `Kind::Cancelled`.
     pub fn session(&self, cancel: &Cancel) -> Result<Arc<dyn Session>> {
         cancel.check()?;
         let alive = std::iter::from_fn(|| self.0.idle.lock().pop())

@@ -32,8 +32,8 @@ pub struct Field {
     pub kind: ValueKind,
 }
 
-/// Cells are text in the same form on both warehouses: ISO times (`2026-03-09 22:00:00.00025+05:30`), plain
-/// numbers, and `t` or `f`.
+/// Cells are text in the same form on both warehouses: ISO times
+/// (`2026-03-09 22:00:00.00025+05:30`), plain numbers, and `t` or `f`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Reply {
     pub fields: Vec<Field>,
@@ -58,7 +58,8 @@ impl Reply {
         )
     }
 
-    /// A cell that holds a count or a sum of counts, in any numeric type. NULL, the sum of no rows, is 0.
+    /// A cell that holds a count or a sum of counts, in any numeric type. NULL, the sum of no rows,
+    /// is 0.
     pub fn count(&self, row: usize, column: usize) -> u64 {
         self.cell(row, column)
             .and_then(|text| text.split('.').next()?.parse().ok())

@@ -1,4 +1,5 @@
-//! Refuses a document that would be slow to scan, or huge once its aliases are expanded, before it is built.
+//! Refuses a document that would be slow to scan, or huge once its aliases are expanded, before it
+//! is built.
 
 use std::cell::Cell;
 use std::fmt;
@@ -12,7 +13,8 @@ const MAX_EXPANDED_MEGABYTES: usize = 64;
 const VALUE_BYTES: usize = 64;
 /// Each value needs a line or a comma, so this bounds them before any is parsed.
 const MAX_SEPARATORS: usize = 1_000_000;
-/// Brackets in unquoted text count too, so this is far above the nesting that the parser allows.
+/// This check also counts brackets in unquoted text, so the limit is far above the parser's own
+/// limit on nesting.
 const MAX_OPEN_BRACKETS: usize = 1000;
 
 pub(super) fn check(text: &str) -> Result<(), String> {
@@ -30,7 +32,7 @@ pub(super) fn check(text: &str) -> Result<(), String> {
     }
     if text.contains('&') && text.contains('*') {
         let left = Cell::new(Some(MAX_EXPANDED_MEGABYTES << 20));
-        // Any other error is met again, with its place, when the document is built.
+        // Other errors are ignored here: building the document reports them, with their line.
         let walked = Budget(&left).deserialize(dbt_yaml::Deserializer::from_str(text));
         if walked.is_err() && left.get().is_none() {
             return Err(format!(
@@ -41,7 +43,8 @@ pub(super) fn check(text: &str) -> Result<(), String> {
     Ok(())
 }
 
-/// The scanner's time for each token grows with the brackets that are open, and the parser counts them only later.
+/// The YAML scanner is quadratic in the number of open brackets, and the parser checks its limit on
+/// nesting only after scanning.
 fn has_runaway_brackets(text: &str) -> bool {
     let mut open = 0usize;
     let mut quote = None;
@@ -63,7 +66,8 @@ fn has_runaway_brackets(text: &str) -> bool {
     false
 }
 
-/// Walks a document and keeps nothing. It holds the bytes that are left.
+/// A visitor that adds up a document's expanded size without building it. The cell holds the bytes
+/// left, or `None` once they are used up.
 #[derive(Clone, Copy)]
 struct Budget<'a>(&'a Cell<Option<usize>>);
 

@@ -1,4 +1,5 @@
-//! YAML as PyYAML reads it, with a place on every value. The only user of the YAML crate.
+//! YAML as PyYAML reads it, with a file and line on every value. No other module uses the YAML
+//! crate.
 
 mod limits;
 mod parse;
@@ -37,7 +38,8 @@ pub enum Data {
 /// `label` names the file in places.
 pub fn read(path: &Path, label: &Arc<str>) -> Result<Yaml> {
     let mut text = text_file::read(path, label)?;
-    // dbt strips a file, which forgives a stray indent on its first line and ends its last block without a newline.
+    // dbt strips whitespace from both ends of a file. That tolerates a stray indent on the first
+    // line, and drops the final newline of a block scalar at the end.
     text.truncate(text.trim_end().len());
     let start = text.len() - text.trim_start().len();
     let has_margin = text[start..]
@@ -122,7 +124,7 @@ impl Yaml {
             .hint("check its indentation, dashes and colons")
     }
 
-    /// Itself, if it is a mapping or empty. `what` names it in the error.
+    /// Returns `self` if it is a mapping or null. `what` names the value in the error.
     pub fn mapping(&self, what: &str) -> Result<&Self> {
         if self.is_mapping() || self.is_null() {
             Ok(self)
@@ -221,7 +223,7 @@ impl Yaml {
         }
     }
 
-    /// All of it gets the one place.
+    /// Every nested value gets the same `place`.
     pub fn from_json(value: &Value, place: &Place) -> Self {
         let data = match value {
             Value::Null => Data::Null,

@@ -1,4 +1,4 @@
-//! Text to `Yaml`: merge keys, repeated keys and error messages.
+//! Parses text into `Yaml`, with merge keys, repeated keys and hints for syntax errors.
 
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ const NO_BREAK_SPACE: char = '\u{a0}';
 const PLAIN_SPACES: &str =
     "there is a no-break space here, as pasted text often has; replace it with a plain one";
 
-/// `file` names the text in places.
+/// `file` is the name that each value's `Place` gets.
 pub fn parse(text: &str, file: &Arc<str>) -> Result<Yaml> {
     let refused = |why: &str| {
         Diagnostic::project(format!("the YAML is refused: {why}")).at(Place::file(file.clone()))
@@ -110,7 +110,8 @@ impl Builder<'_> {
         Ok(Yaml { data, place })
     }
 
-    /// A mapping's own keys beat merged ones, an earlier merge beats a later one, and a repeated key's last value wins.
+    /// A mapping's own keys beat merged ones, an earlier merge beats a later one, and a repeated
+    /// key's last value wins.
     fn entries(&self, pairs: Vec<(StringNode, StringNode)>) -> Result<Vec<(Yaml, Yaml)>> {
         let mut merged = Vec::new();
         let mut own = Vec::with_capacity(pairs.len());

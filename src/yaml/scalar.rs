@@ -63,7 +63,7 @@ fn integer(digits: &str) -> Option<i64> {
     } else if digits.starts_with('0') {
         in_radix(digits, 8)
     } else {
-        // `1:30` is 90.
+        // YAML 1.1 has base-60 integers: `1:30` is 90.
         let mut parts = digits.split(':');
         let first = in_radix(parts.next()?, 10)?;
         parts.try_fold(first, |total, part| {

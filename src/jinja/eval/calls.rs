@@ -192,7 +192,8 @@ impl<'a> Evaluator<'a> {
         Ok(())
     }
 
-    /// The body of a `{% call %}`, or a macro within a text, with the variables that it sees now.
+    /// Makes a closure of a `{% call %}` body or a nested macro, capturing the variables now in
+    /// scope.
     pub(super) fn closure(&mut self, definition: &'a Spanned<ast::Macro<'a>>) -> Flow<Value> {
         self.prefetch_loops_for(self.program.source(definition.span()))?;
         limits::spend(self.variables.len())?;
@@ -219,7 +220,8 @@ fn parameter_names<'a>(definition: &'a ast::Macro<'a>) -> impl Iterator<Item = &
 #[derive(Clone)]
 struct Closure {
     program: Arc<Program>,
-    /// Of the definition, which is looked up again since it cannot be borrowed.
+    /// The source offset of the definition. It is looked up at each call, since the closure cannot
+    /// borrow from `program`.
     offset: u32,
     variables: Dict,
 }

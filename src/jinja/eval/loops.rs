@@ -1,6 +1,7 @@
 //! `for` loops and their `loop` variable.
 //!
-//! As in Jinja2, an item is fetched and filtered only when it is needed, so a loop sees what its body changes.
+//! As in Jinja2, an item is fetched and filtered only when it is needed, so a loop sees what its
+//! body changes.
 
 use minijinja::machinery::ast;
 use parking_lot::Mutex;
@@ -12,7 +13,7 @@ use crate::jinja::{Args, List, Object, Value, fail, limits};
 #[derive(Clone)]
 pub struct ActiveLoop<'a> {
     syntax: &'a ast::ForLoop<'a>,
-    /// A `Loop`.
+    /// The `loop` variable, which holds a `Loop`.
     variable: Value,
     /// How many variables there were outside the loop.
     outer_variables: usize,
@@ -30,9 +31,9 @@ struct Loop {
 
 #[derive(Clone, Copy, Default)]
 struct Progress {
-    /// In `source`.
+    /// How many items of `source` have been read.
     fetched: usize,
-    /// In `taken`.
+    /// The position of the current item in `taken`.
     index: usize,
 }
 
@@ -148,7 +149,8 @@ impl<'a> Evaluator<'a> {
             .map_or(Ok(()), |running| self.fetch(&running, wanted))
     }
 
-    /// Code that runs elsewhere cannot fetch for this evaluator's loops, so if it may need to, all is fetched now.
+    /// A closure runs in another evaluator and cannot advance this one's loops. If its source
+    /// mentions `loop`, all remaining items are fetched now.
     pub(super) fn prefetch_loops_for(&mut self, source: &str) -> Flow<()> {
         if !source.contains("loop") {
             return Ok(());

@@ -105,7 +105,7 @@ impl<'a> Evaluator<'a> {
         }
     }
 
-    /// What `work` defines is forgotten afterwards.
+    /// Runs `work` in a new scope.
     fn scoped<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
         let outer = std::mem::replace(&mut self.scope, self.variables.len());
         let result = work(self);
@@ -114,7 +114,7 @@ impl<'a> Evaluator<'a> {
         result
     }
 
-    /// What `work` prints, in a scope of its own.
+    /// Runs `work` in a new scope, and returns its output in place of printing it.
     fn captured(&mut self, work: impl FnOnce(&mut Self) -> Flow<()>) -> Flow<Value> {
         let out = std::mem::take(&mut self.out);
         let native = self.native.take();
@@ -141,7 +141,8 @@ impl<'a> Evaluator<'a> {
     }
 }
 
-/// The span of an expression's first token. The parser's own start at its last suffix.
+/// The span of an expression's first token. minijinja's span of a chain such as `a.b()` starts at
+/// its last link.
 fn start_of(mut expr: &ast::Expr) -> Span {
     loop {
         expr = match expr {

@@ -27,7 +27,8 @@ enum Marker {
 pub struct Output {
     pieces: usize,
     last: Value,
-    /// In dbt these filters give a string, whose type matters only if that very string is the whole output.
+    /// The strings that marker filters returned. As in dbt, a marker takes effect only if its
+    /// string is the whole output.
     marked: Vec<(Arc<str>, Marker)>,
 }
 
@@ -124,7 +125,7 @@ fn value_of_literal(expr: &Expr, program: &Program) -> Option<Value> {
     }
 }
 
-/// Whether Jinja2 works this out while it compiles, which turns it into text.
+/// Whether Jinja2 would constant-fold this expression, which turns its value into text.
 pub fn is_constant(expr: &Expr) -> bool {
     let all = |items: &[Expr]| items.iter().all(is_constant);
     let all_arguments = |arguments: &[CallArg]| {

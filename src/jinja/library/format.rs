@@ -190,7 +190,8 @@ fn lay_out(style: FormatStyle, field: &str, value: &Value) -> Result<String> {
     formatting::format(style, field, &[plain]).or_else(|_| unfit(field, value))
 }
 
-/// minijinja measures text in bytes, so it lays out a stand-in with a byte for each character.
+/// minijinja pads by bytes and Python by characters, so this formats a placeholder with one byte
+/// for each character and then substitutes the text.
 fn lay_out_text(style: FormatStyle, field: &str, value: &Value) -> Result<String> {
     let text = value.to_string();
     let stand_in = "\0".repeat(text.chars().count());

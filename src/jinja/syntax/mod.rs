@@ -20,7 +20,7 @@ self_cell::self_cell!(
 
 /// A parsed text, and where it came from.
 pub struct Program {
-    /// Taken only to be dropped.
+    /// An `Option` only so that `Drop` can free the tree on a large enough stack.
     parsed: Option<Parsed>,
     origin: Origin,
     stack_bytes: usize,

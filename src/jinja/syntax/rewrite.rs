@@ -1,15 +1,17 @@
-//! One pass that respells what Jinja2 and dbt accept and minijinja's parser does not. Every line keeps its number.
+//! Rewrites the syntax that Jinja2 and dbt accept and minijinja's parser does not. Line numbers are
+//! preserved.
 
 use std::borrow::Cow;
 
 use super::scan::{ScanError, Tag, is_name_char, tags, tokens};
 
-/// Of operators in one expression, open blocks and `elif`s, together. Python stops at about half of this.
+/// Limits the sum of open blocks, `elif`s and operators in one expression. Python's own limit is
+/// about half of this.
 const MAX_DEPTH: usize = 2_000;
 
 pub struct Rewritten {
     pub text: String,
-    /// At least the depth of the syntax tree.
+    /// An upper bound on the depth of the syntax tree.
     pub depth: usize,
 }
 
@@ -93,7 +95,8 @@ impl<'a> OpenBlocks<'a> {
     }
 }
 
-/// The longest run of tokens that no comma breaks, through brackets.
+/// An upper bound on an expression's depth: the longest run of tokens without a comma, including
+/// nested brackets.
 fn expression_depth(parts: &[&str]) -> usize {
     #[derive(Default)]
     struct Level {
@@ -222,7 +225,8 @@ fn rewrite_string(literal: &str, out: &mut String) {
             Some('/') => out.push_str(r"\\/"),
             Some('a') => out.push_str(r"\x07"),
             Some('v') => out.push_str(r"\x0b"),
-            // Adjacent literals are joined, so the line break stays in the text and leaves the value.
+            // Adjacent literals are joined, so the line break stays in the text and leaves the
+            // value.
             Some('\n') => out.extend([quote, '\n', quote]),
             other => out.extend(['\\'].into_iter().chain(other)),
         }

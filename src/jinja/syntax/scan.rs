@@ -151,7 +151,8 @@ fn raw_end(text: &str, from: usize) -> Option<usize> {
     })
 }
 
-/// The names, numbers, strings, runs of spaces and single symbols inside a tag. Joined, they give it back.
+/// The names, numbers, strings, runs of spaces and single symbols inside a tag. Joined, they give
+/// it back.
 pub fn tokens(mut inner: &str) -> impl Iterator<Item = &str> {
     std::iter::from_fn(move || {
         let run = |keep: fn(char) -> bool| inner.find(|c| !keep(c)).unwrap_or(inner.len());

@@ -55,7 +55,8 @@ impl Value {
             return Some(attribute);
         }
         methods::exists(self, name).then(|| {
-            // In a tuple, so that a long chain of bound methods is dropped as safely as any collection.
+            // In a tuple, so that a long chain of bound methods is dropped as safely as any
+            // collection.
             let receiver = Self::tuple([self]);
             let name = name.to_owned();
             Self::function(move |args| {
@@ -128,7 +129,7 @@ impl Value {
 fn pick<T>(items: Vec<T>, (start, stop, step): (Option<i128>, Option<i128>, i128)) -> Vec<T> {
     let length = items.len() as i128;
     let stride = usize::try_from(step.unsigned_abs()).unwrap_or(usize::MAX);
-    // How many items the walk passes before it reaches an index.
+    // How many items precede `index` in the direction of the step.
     let passed = |index: i128| {
         let index = if index < 0 { index + length } else { index };
         (if step > 0 {

@@ -9,7 +9,7 @@ use parking_lot::RwLock;
 use super::Value;
 use crate::jinja::limits;
 
-/// Dropping a long chain of collections recurses, so it is given stack as it goes.
+/// Dropping deeply nested collections recurses, so `Drop` grows the stack as needed.
 #[derive(Default)]
 struct Shared<T: Default>(RwLock<T>);
 
@@ -43,7 +43,8 @@ impl List {
         self.edit(|items| items.push(item.into()));
     }
 
-    /// `change` must not look inside the items, one of which may be this list.
+    /// `change` runs under the write lock. It must not inspect the items, since one may be this
+    /// list.
     pub(in crate::jinja) fn edit<T>(&self, change: impl FnOnce(&mut Vec<Value>) -> T) -> T {
         change(&mut self.0.0.write())
     }

@@ -154,7 +154,8 @@ impl Value {
         }
     }
 
-    /// A stable sort by the first of each pair. Merging by hand lets a comparison fail, or be no total order.
+    /// A stable merge sort by the first of each pair. The standard sort cannot be used, since a
+    /// comparison may fail or not be a total order.
     pub fn sort_by_keys(mut keyed: Vec<(Self, Self)>, reverse: bool) -> Result<Vec<(Self, Self)>> {
         if keyed.len() < 2 {
             return Ok(keyed);

@@ -37,7 +37,8 @@ pub enum Value {
     Object(Arc<dyn Object>),
 }
 
-/// What a missing name, attribute or item gives. It prints as nothing, and most other uses are errors.
+/// What a missing name, attribute or item gives. It prints as nothing, and most other uses are
+/// errors.
 #[derive(Clone, Default)]
 pub struct Undefined {
     /// As it was written.

@@ -32,7 +32,8 @@ pub trait Object: Any + Send + Sync {
         false
     }
 
-    /// `x.name(…)`, or `None` if there is no such method. The attribute of that name is then called.
+    /// `x.name(…)`, or `None` if there is no such method. The attribute of that name is then
+    /// called.
     fn method(&self, _name: &str, _args: &Args) -> Result<Option<Value>> {
         Ok(None)
     }
@@ -86,7 +87,7 @@ pub trait Object: Any + Send + Sync {
         Ok(None)
     }
 
-    /// Only a number has this.
+    /// `Some` only for a numeric type.
     fn as_float(&self) -> Option<f64> {
         None
     }
@@ -115,7 +116,8 @@ impl<F: Fn(&Args) -> Result<Value> + Send + Sync + 'static> Object for Function<
     }
 }
 
-/// What `map`, `select` and `zip` give: true even when empty, and used up by reading it. The next item is the last.
+/// A Python generator, as `map`, `select` and `zip` return: true even when empty, and consumed by
+/// iteration. The items are stored in reverse.
 pub struct Generator(List);
 
 impl Generator {

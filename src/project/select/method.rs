@@ -139,7 +139,8 @@ pub(super) fn matcher<'a>(project: &'a Project, criterion: &'a Criterion) -> Res
     })
 }
 
-/// For a criterion that matched nothing. A tag or a pattern may be unused, and a model disabled for this target.
+/// Called when a criterion matched nothing, and fails if it looks like a mistyped name. An unused
+/// tag or pattern, or a disabled model, is not an error.
 pub(super) fn refuse_unknown(project: &Project, criterion: &Criterion) -> Result<()> {
     let Criterion { method, value, .. } = criterion;
     let is_name =
@@ -241,7 +242,8 @@ fn fqn(selector: &str) -> Matcher<'_> {
     })
 }
 
-/// As in dbt, a package's file goes by its path inside the package, if the root project has that path too.
+/// As in dbt, a package's file is matched by its path inside the package, provided that the root
+/// project has that path too.
 fn path<'a>(project: &'a Project, value: &str) -> Matcher<'a> {
     let value = value.replace('\\', "/");
     let relative = Path::new(&value)

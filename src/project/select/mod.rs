@@ -21,7 +21,8 @@ pub struct Selection {
 type Set = Vec<bool>;
 
 impl Project {
-    /// Enabled nodes of every kind, with their tests, in dependency order. A mistyped name is an error.
+    /// Enabled nodes of every kind, with their tests, in dependency order. A mistyped name is an
+    /// error.
     pub fn select(&self, selection: &Selection) -> Result<Vec<NodeId>> {
         let Selection {
             select,
@@ -56,7 +57,7 @@ impl Project {
             }
         };
         let set = self.evaluate(&spec)?;
-        // dbt passes over a model whose file is empty.
+        // dbt skips a model whose file is empty.
         let is_blank = |id: NodeId| {
             let node = &self[id];
             node.kind == NodeKind::Model && node.error.is_none() && node.raw_sql.trim().is_empty()
@@ -139,7 +140,7 @@ impl Project {
     }
 }
 
-/// `order` has each node before those that its edges lead to.
+/// Extends a set along `edges`, up to `depth` steps. `order` must be topological for those edges.
 fn spread<'a>(
     set: &[bool],
     depth: usize,

@@ -8,7 +8,7 @@ use crate::project::Setup;
 use crate::yaml::{self, Yaml};
 
 const FILE: &str = "selectors.yml";
-/// Selectors that use each other can double in size at each step.
+/// Bounds references between selectors, whose expansion can be exponential.
 const MAX_INHERITANCES: usize = 200;
 
 /// The selector of that name, or with no name the default one, if there is one.
@@ -49,7 +49,7 @@ pub(super) fn find(setup: &Setup, name: Option<&str>) -> Result<Option<Spec>> {
 
 #[derive(Clone, Copy)]
 struct Reader<'a> {
-    /// Those that may be named: a selector can use only the ones above it.
+    /// The selectors in scope. One can refer only to those defined above it.
     selectors: &'a [Yaml],
     indirect: IndirectSelection,
     inheritances: &'a Cell<usize>,

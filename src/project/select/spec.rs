@@ -17,10 +17,10 @@ pub(super) struct Criterion {
     /// `tag`, `config.materialized`.
     pub method: String,
     pub value: String,
-    /// How many edges to follow.
+    /// How many levels of ancestors to add, and below, of descendants.
     pub parents: usize,
     pub children: usize,
-    /// `@`.
+    /// The `@` operator: also select the descendants and all of their ancestors.
     pub childrens_parents: bool,
     pub indirect: IndirectSelection,
     /// Whether a name that matches nothing is an error.

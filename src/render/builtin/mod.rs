@@ -1,6 +1,7 @@
 //! The macros that come with dbt and that projects call, under dbt's names and with its results.
 //!
-//! Each `default__name` also gets a `name` that dispatches, so that a project or a warehouse can override it.
+//! Each `default__name` also gets a `name` that dispatches, so that a project or a warehouse can
+//! override it.
 
 use std::collections::HashMap;
 use std::sync::Arc;

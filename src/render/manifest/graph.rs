@@ -1,4 +1,5 @@
-//! Jinja's `graph`. Macros mostly read a key or two of a few nodes, so each field is made when it is first read.
+//! Jinja's `graph`. Macros mostly read a key or two of a few nodes, so each field is made when it
+//! is first read.
 
 use std::sync::{Arc, OnceLock};
 
@@ -44,7 +45,8 @@ struct GraphNode {
     id: NodeId,
     /// The fields read so far, kept since a macro may change them in place.
     read: Dict,
-    /// Takes over once it is used as a whole.
+    /// All fields as one dict, built when the node is first iterated or printed. It then replaces
+    /// `read`.
     whole: OnceLock<Value>,
 }
 

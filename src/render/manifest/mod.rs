@@ -14,7 +14,7 @@ use crate::project::{ColumnSpec, Constraint, HookTime, Node, NodeKind, Project, 
 const COMMON: &str = "unique_id name resource_type package_name path original_file_path fqn description config \
     unrendered_config tags meta depends_on";
 
-/// A node, in its project once that is linked.
+/// A node as dbt's manifest describes it. `project` is `None` during the parse pass.
 #[derive(Clone, Copy)]
 pub(super) struct ManifestNode<'a> {
     pub setup: &'a Setup,
@@ -62,7 +62,7 @@ impl<'a> ManifestNode<'a> {
             .flat_map(str::split_ascii_whitespace)
     }
 
-    /// For one of its `keys`.
+    /// The value of `key`, which must be one of `keys()`.
     fn field(self, key: &str) -> Value {
         let Self { setup, node, .. } = self;
         let test = node.test.as_deref();
@@ -183,7 +183,7 @@ impl<'a> ManifestNode<'a> {
             .map_or(Json::Null, |entry| entry[key].clone())
     }
 
-    /// Of its macros, only a generic test's own is known.
+    /// `depends_on.macros` is not tracked, and lists only a generic test's own macro.
     fn depends_on(self) -> Value {
         let node = self.node;
         let own_macro = node.test.iter().map(|test| {
@@ -235,7 +235,7 @@ fn source_entry(reference: &Reference) -> Option<Value> {
     Some(Value::list([source, table]))
 }
 
-/// A mapping in which each of these keys is at least null.
+/// `given`, with null for each of `keys` that it lacks.
 fn with_keys(given: Json, keys: &[&str]) -> Json {
     let absent = keys.iter().map(|&key| (key.to_owned(), Json::Null));
     absent

@@ -132,7 +132,7 @@ impl Table {
         Ok(Self::new(names, self.cells.clone()))
     }
 
-    /// Each row after its cells in the columns of `key`.
+    /// Pairs each row with its sort key: its cells in the columns that `key` names.
     fn keyed(&self, key: Option<&Value>) -> Result<Vec<(Value, Value)>> {
         let positions = key.map_or_else(
             || Ok((0..self.names.len()).collect()),

@@ -8,7 +8,7 @@ pub struct Sequence {
     values: List,
     /// The position of each name.
     keys: Dict,
-    /// A column's.
+    /// Set only for a column.
     name: Option<Value>,
 }
 

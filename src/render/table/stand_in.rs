@@ -1,7 +1,7 @@
-//! The answer that a query gets when there is no database.
+//! Made-up results for the queries that Jinja sends while rendering offline.
 //!
-//! Its times and numbers lie far beyond real ones and differ from query to query, so that one which is pasted into
-//! the model's SQL can be told from other literals and traced to its query.
+//! The times and numbers are far beyond real ones and differ by query. When a model pastes one into
+//! its SQL, the analysis can then recognise it and trace it to its query.
 
 use std::ops::Range;
 
@@ -18,7 +18,8 @@ pub const NUMBERS: Range<i64> = 7_000 * BILLION..(7_000 + VARIANTS) * BILLION;
 const BILLION: i64 = 1_000_000_000;
 const VARIANTS: i64 = 3_000;
 
-/// One row, with a plausible cell for each item of the outermost select. Other statements give no rows.
+/// One row, with a plausible cell for each item of the outermost select. Other statements give no
+/// rows.
 pub fn stand_in(sql: &str, dialect: Dialect) -> Reply {
     let last = script::statements(sql, dialect).pop().unwrap_or_default();
     let Some(list) = select_list(last, dialect) else {

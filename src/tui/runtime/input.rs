@@ -95,7 +95,8 @@ impl Signals {
         Ok(listener)
     }
 
-    /// While another program has the terminal, the signals that its keys send are meant for it.
+    /// Runs `program`, such as an editor, while ignoring SIGINT and SIGQUIT, which are then meant
+    /// for it.
     pub fn ignoring_keys<T>(&self, program: impl FnOnce() -> T) -> T {
         self.is_terminal_released.store(true, Ordering::SeqCst);
         let result = program();
@@ -110,7 +111,8 @@ impl Drop for Signals {
     }
 }
 
-/// Does what Ctrl-Z does in a shell, and returns when the job goes on. With no shell to go back to, that is at once.
+/// Suspends the process as Ctrl-Z does in a shell, and returns when it is resumed. Without job
+/// control it returns at once.
 pub fn stop_job() -> io::Result<()> {
     Ok(rustix::process::kill_current_process_group(
         rustix::process::Signal::TSTP,

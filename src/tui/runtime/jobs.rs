@@ -1,4 +1,5 @@
-//! A thread for each busy lane. The newest job cancels the one that runs, and replaces the one that waits.
+//! Runs background jobs, with one thread for each busy lane. A new job cancels the lane's running
+//! job, and replaces its queued one.
 
 use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -15,7 +16,8 @@ use crate::tui::state::Event;
 use crate::tui::work::{self, Job, Lane, News};
 use crate::warehouse::Cancel;
 
-/// How long leaving waits for the server to hear of the cancels, and for a write to roll back.
+/// How long quitting waits for cancel requests to reach the server, and below, for a write to roll
+/// back.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_millis(500);
 const WRITE_SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(15);
 

@@ -19,18 +19,19 @@ use jobs::Jobs;
 use terminal::Terminal;
 use watch::Watch;
 
-/// A flood of news may hold back a frame for this long.
+/// The longest that a burst of events may delay the next frame.
 const MAX_FRAME_DELAY: Duration = Duration::from_millis(8);
 
 enum Message {
     Event(Event),
-    /// The terminal is not read again until these are dealt with, so that an editor can have it.
+    /// Terminal input. The reader pauses until these events are handled, so that an editor which
+    /// one of them opens gets the keys.
     Typed(Vec<Event>),
 }
 
 struct Runtime {
     app: App,
-    // Dropped in this order: the user has the terminal back while the jobs stop.
+    // Fields drop in order, so the terminal is restored before waiting for jobs to stop.
     terminal: Terminal,
     jobs: Jobs,
     watch: Watch,

@@ -1,4 +1,5 @@
-//! Takes the terminal, and gives it back: on return, on a panic, and for a while to an editor or the shell.
+//! Puts the terminal in raw mode, and restores it on exit, on a panic, and while an editor or the
+//! shell runs.
 
 use std::io::{self, BufWriter, Stdout};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -13,7 +14,8 @@ use ratatui::backend::CrosstermBackend;
 use crate::tui::state::App;
 use crate::tui::view;
 
-/// Buttons and the wheel only. crossterm's own command also reports every move, which would wake an idle UI.
+/// Buttons and the wheel only. crossterm's own command also reports every move, which would wake an
+/// idle UI.
 const MOUSE_ON: &str = "\x1b[?1000h\x1b[?1006h";
 const MOUSE_OFF: &str = "\x1b[?1006l\x1b[?1000l";
 
@@ -37,7 +39,8 @@ impl Terminal {
                 report(panic);
             }
         }));
-        // The theme obeys NO_COLOR. crossterm's way of obeying it resets bold and reversed text too.
+        // The theme obeys NO_COLOR. crossterm's way of obeying it resets bold and reversed text
+        // too.
         crossterm::style::force_color_output(true);
         let output = BufWriter::with_capacity(1 << 16, io::stdout());
         let mut terminal = Self {
@@ -61,7 +64,8 @@ impl Terminal {
             .map(drop)
     }
 
-    /// Sets it up and draws it afresh, whatever was done to it. Unlike `clear`, this asks the terminal nothing.
+    /// Sets the terminal up again and forces a full redraw. Unlike ratatui's `clear`, this does not
+    /// query the terminal.
     pub fn reinitialize(&mut self) -> io::Result<()> {
         terminal::disable_raw_mode()?;
         self.enter()?;
@@ -95,7 +99,7 @@ impl Drop for Terminal {
     }
 }
 
-/// A terminal that has hung up takes none of this, and there is nobody left to tell.
+/// Restores the terminal. Errors are ignored: they mean that it has hung up.
 fn restore() {
     if IS_RAW.swap(false, Ordering::SeqCst) {
         let _ = execute!(

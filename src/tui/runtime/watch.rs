@@ -28,7 +28,7 @@ impl Watch {
         }
     }
 
-    /// On a thread, since it walks the folders.
+    /// Starts watching on another thread, since that walks the project's folders.
     pub fn start(&self, root: PathBuf) {
         let sender = self.sender.clone();
         let slot = Arc::clone(&self.watcher);

@@ -10,7 +10,7 @@ use crate::tui::theme::Role;
 use crate::tui::work::{Depth, Lane, Remedy, Request, Topic};
 
 impl App {
-    /// Why an action can do nothing now.
+    /// Why an action is unavailable now. `None` if it is available.
     pub fn why_not(&self, action: Action) -> Option<&'static str> {
         let group = entries()
             .find(|(_, entry)| entry.action == action)
@@ -239,7 +239,8 @@ impl App {
             Action::Reload => {
                 self.effects.push(Effect::Repaint);
                 self.jobs.is_load_asked = true;
-                // Offline, the profile may have been mended, so it connects afresh.
+                // When offline, it connects from scratch, since the user may have fixed the
+                // profile.
                 self.open(
                     self.launch.clone(),
                     self.site.as_ref().is_some_and(|site| site.outage.is_none()),
@@ -357,7 +358,8 @@ impl App {
                 },
             ),
             Action::Dedupe => {
-                // The columns that were just tried, else those that its state calls for.
+                // Dedupe by the columns last tried as the key, or else by those that the model's
+                // fix names.
                 let by = self.tried_key().to_vec();
                 let known = self.remedies().into_iter().map(|remedy| remedy.request);
                 let mut known = known.filter(|request| {

@@ -21,11 +21,11 @@ pub struct Console {
     pub is_on_rows: bool,
     pub scroll: Scroll,
     pub first_column: usize,
-    /// The text as it was put there, to tell whether the user has changed it.
+    /// The initial text, to tell whether the user has edited it.
     opened_with: String,
 }
 
-/// Text for a text area, which draws it as it is.
+/// Sanitises text for a text area, which does not go through `Line`.
 pub fn editable(text: &str) -> String {
     printable(&scrub(text.replace("\r\n", "\n").replace('\r', "\n"))).replace('\t', "    ")
 }
@@ -57,7 +57,8 @@ impl App {
                 opened_with,
                 ..Console::default()
             };
-            // A short query is there to be added to, and a long one to be read.
+            // The cursor starts at the end of a short query, ready to extend it, and at the top of
+            // a long one.
             if self.console.editor.lines().len() <= 5 {
                 self.console.editor.move_cursor(CursorMove::Bottom);
                 self.console.editor.move_cursor(CursorMove::End);

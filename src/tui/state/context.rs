@@ -12,7 +12,7 @@ use crate::tui::action::Tab;
 use crate::tui::theme::Role;
 use crate::tui::work::{Reading, Remedy, Topic};
 
-/// SQL for the console, which would otherwise take its braces for Jinja.
+/// Wraps rendered SQL in `{% raw %}` if the console would otherwise read its braces as Jinja.
 pub fn verbatim(sql: &str) -> String {
     if crate::jinja::has_jinja(sql) {
         format!("{{% raw %}}\n{}\n{{% endraw %}}", sql.trim())
@@ -48,7 +48,8 @@ impl App {
         }
     }
 
-    /// What the fix key offers: the state's own fix, but on Days what is shown there.
+    /// The fixes that the fix key offers. On the Days tab, those for its gaps and drift. Otherwise
+    /// the fix for the model's state, or if there is none, every known fix.
     pub fn remedies(&self) -> Vec<Remedy> {
         let Some((workspace, row)) = self.workspace().zip(self.list.current()) else {
             return Vec::new();
@@ -139,7 +140,7 @@ impl App {
         } else {
             places.push(("the project".into(), Place::file("dbt_project.yml")));
         }
-        // An editor opens a whole file, so only Config asks which line of it.
+        // Each file is offered once, except on the Config tab, where each line is.
         let mut seen = std::collections::HashSet::new();
         places.retain(|(_, place)| {
             let line = if self.pane.tab == Tab::Config {

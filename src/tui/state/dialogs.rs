@@ -1,4 +1,4 @@
-//! Leads each key, paste and click to what is on top, and handles the small dialogs.
+//! Routes each key, paste and click to the topmost dialog, and handles the small dialogs.
 
 use crossterm::event::{KeyCode, KeyEvent};
 use ratatui::layout::Position;
@@ -14,7 +14,7 @@ use crate::tui::key::Key;
 use crate::tui::theme::Role;
 use crate::tui::work::{Depth, Lane, Topic};
 
-/// A longer paste is a slip of the hand.
+/// A longer paste is assumed to be a mistake.
 const MAX_PASTED_LINE_BYTES: usize = 2_000;
 const MAX_PASTED_QUERY_BYTES: usize = 1 << 20;
 
@@ -42,7 +42,8 @@ impl App {
             }
             _ => {}
         }
-        // No model's name holds a space or a mark of punctuation, so their keys still work beside that field.
+        // Model names contain no spaces or punctuation, so actions on such keys still work while
+        // the name is being typed.
         let is_spared = is_plan
             && matches!(action, Some(Action::Tick | Action::Lock | Action::Help))
             && key.typed().is_none_or(|c| !c.is_alphanumeric());
@@ -86,7 +87,8 @@ impl App {
         }
     }
 
-    /// Changes the one-line field that is open, and says whether there is one and it took the change.
+    /// Changes the one-line field that is open, and says whether there is one and it took the
+    /// change.
     fn edit_field(&mut self, change: impl FnOnce(&mut String) -> bool) -> bool {
         let is_unlocked = self.site.as_ref().is_some_and(|site| site.is_unlocked);
         let wants_name = match self.overlay() {
@@ -208,7 +210,8 @@ impl App {
                 self.list.filter.clear();
                 self.list.apply_filter(site.workspace.project());
             }
-            // A write must not wait for an answer that nobody is asked for.
+            // Closing the dialog gives up on the locks that it asks about, so that the write does
+            // not wait for an answer forever.
             (Some(Overlay::Write), _) => {
                 if let Some(write) = &mut self.write {
                     write.lock_waits.clear();
@@ -218,7 +221,8 @@ impl App {
         }
     }
 
-    /// The nearest thing that runs: the console's query, the write, then any reading. With none, it backs out.
+    /// Cancels the console's query, else the running write, else all reads. If nothing is running,
+    /// it closes the dialog.
     fn cancel(&mut self) {
         let is_reading = |lane: &Lane| {
             !matches!(
@@ -355,7 +359,7 @@ impl App {
         }
     }
 
-    /// One offer needs no asking.
+    /// Lets the user pick one of the offers. A single offer is taken at once.
     pub(super) fn offer(&mut self, title: &'static str, offers: Vec<Offer>) {
         match offers.as_slice() {
             [only] => self.choose(only.choice.clone()),

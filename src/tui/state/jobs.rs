@@ -19,7 +19,7 @@ pub struct Jobs {
     last_serial: u64,
     pub reload_at: Option<Timestamp>,
     pub reconnect_at: Option<Timestamp>,
-    /// The load under way was asked for, so it may wake a warehouse and sort the list.
+    /// The user requested the load in progress, so it may send billed queries and re-sort the list.
     pub is_load_asked: bool,
 }
 
@@ -65,7 +65,7 @@ impl App {
         self.jobs.running.remove(&lane);
     }
 
-    /// Cancels a reading job, and drops whatever it still says.
+    /// Cancels a read-only job, and ignores any events that it still sends.
     pub(super) fn abandon(&mut self, lane: Lane) {
         if self.jobs.running.remove(&lane).is_some() {
             self.effects.push(Effect::Cancel(lane));
@@ -118,7 +118,7 @@ impl App {
         );
     }
 
-    /// The marked models, else all that are listed.
+    /// Runs `doctor` on the marked models, or else on all that are listed.
     pub(super) fn examine(&mut self, is_online: bool) {
         let Some(workspace) = self.workspace().cloned() else {
             return;
@@ -183,7 +183,7 @@ impl App {
         );
     }
 
-    /// Asks for the light things that the open tab lacks. Heavy ones wait for a key.
+    /// Starts the cheap reads that the open tab still needs. Expensive ones wait for a key press.
     pub(super) fn read_what_is_shown(&mut self) {
         let (Some(site), Some(id)) = (&self.site, self.list.current().map(|row| row.model.id))
         else {
@@ -193,7 +193,8 @@ impl App {
         let is_online = site.outage.is_none() && site.was_reached && !self.is_writing();
         let is_metered = self.is_metered();
         for &topic in self.pane.light_topics() {
-            // A rehearsal and a query plan render the model, which may send its queries.
+            // Listing the statements and explaining the query both render the model, which may send
+            // its own queries.
             let needs_full_read = matches!(topic, Topic::Statements | Topic::QueryPlan);
             let may_query = is_online && (!is_metered || topic.is_catalog());
             let depth = if may_query && needs_full_read {
@@ -215,7 +216,7 @@ impl App {
         }
     }
 
-    /// Whether a query costs money, so that only a key may send one.
+    /// Whether queries are billed, in which case they are sent only on a key press.
     pub fn is_metered(&self) -> bool {
         self.workspace()
             .is_some_and(|workspace| workspace.dialect().capabilities().bills_queries)
@@ -244,7 +245,8 @@ impl App {
         let attempts =
             site.outage.as_ref().map_or(0, |outage| outage.attempts) + u32::from(was_retry);
         site.outage = Some(Outage { error, attempts });
-        // Snowflake locks an account after five failed sign-ins, and each try may open a browser or ring a phone.
+        // Snowflake locks an account after five failed sign-ins, and each try may open a browser or
+        // ring a phone.
         let may_retry = !is_metered || site.was_reached && attempts < 3;
         let seconds = if is_metered {
             MAX_RETRY_SECONDS

@@ -47,7 +47,7 @@ impl Sort {
 pub struct ModelList {
     /// Parents first, and so in the order of their ids.
     pub rows: Vec<Row>,
-    /// What the files alone say, which each survey starts from.
+    /// The models as the project's files describe them, before any query.
     pub described: Vec<Model>,
     /// Positions in `rows`, sorted.
     order: Vec<usize>,
@@ -60,13 +60,14 @@ pub struct ModelList {
     pub filter: String,
     /// Why the filter is no valid selector.
     pub filter_error: Option<String>,
-    /// The user has started to work, so rows move only when asked to.
+    /// The user has started to work, so rows are re-sorted only on request.
     pub is_order_pinned: bool,
-    /// Until then the cursor stays at the top, on what needs attention most.
+    /// Until the first key press or click, the cursor stays on the top row, which most needs
+    /// attention.
     has_had_input: bool,
     /// The states have changed since the rows were sorted.
     pub is_unsorted: bool,
-    /// Of the name, the strategy, the key and the window.
+    /// The greatest width of a name, a strategy, a key and a window.
     pub widest: [usize; 4],
     matcher: Matcher,
 }
@@ -137,7 +138,8 @@ impl ModelList {
         }
     }
 
-    /// A model that was there before keeps its place, its mark, and what was measured of it.
+    /// Replaces the models after a reload. A model that was already listed keeps its position, its
+    /// mark and its measurements.
     pub fn take_models(&mut self, models: Vec<Model>, project: &Project) {
         let current = self.current().map(|row| row.model.name.clone());
         let ranks: HashMap<usize, usize> = self
@@ -181,7 +183,7 @@ impl ModelList {
         }
     }
 
-    /// What was measured on one target says nothing of another.
+    /// Clears all measurements, as when switching to another target.
     pub fn forget_measures(&mut self) {
         for (row, model) in self.rows.iter_mut().zip(&self.described) {
             *row = Row::new(model.clone(), None);
@@ -221,13 +223,13 @@ impl ModelList {
         }
     }
 
-    /// The user has pressed a key.
+    /// Stops rows from moving by themselves. Called on each key press and click.
     pub fn pin_order(&mut self) {
         self.is_order_pinned = !self.rows.is_empty();
         self.has_had_input |= self.is_order_pinned;
     }
 
-    /// The next order, or this one again if the rows are out of it.
+    /// Switches to the next sort order, or reapplies the current one if it is out of date.
     pub fn next_sort(&mut self, project: &Project) {
         if !self.is_unsorted {
             self.sort = self.sort.next();
@@ -315,7 +317,7 @@ impl Row {
                 model.built = old.model.built;
                 model.rows = old.model.rows;
                 model.bytes = old.model.bytes;
-                // A file that was broken or mended has a new state, whatever its table holds.
+                // If the file's error has changed, the earlier state no longer applies.
                 let verdict = if old.model.error == model.error {
                     old.verdict
                 } else {
@@ -351,7 +353,7 @@ fn with_watermark_of(mut model: Model, old: &Model) -> Model {
     model
 }
 
-/// `2d` for `2 days`. What is no span of time stays as it is.
+/// Abbreviates a window: `2d` for `2 days`. Text that is not a duration is unchanged.
 pub fn short_window(model: &Model) -> String {
     let units = [
         ("minute", "m"),

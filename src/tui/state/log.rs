@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use crate::warehouse::Sent;
 
-/// Past either, the oldest go.
+/// When either limit is exceeded, the oldest statements are dropped.
 const MAX_STATEMENTS: usize = 10_000;
 const MAX_BYTES: usize = 8 << 20;
 

@@ -1,4 +1,5 @@
-//! All that the UI knows, and how events change it. No I/O: what must be done is given back as effects.
+//! All that the UI knows, and how events change it. No I/O: what must be done is given back as
+//! effects.
 
 mod browse;
 mod console;
@@ -44,14 +45,14 @@ use crate::ops::command::CommandLine;
 use crate::ops::doctor::Examined;
 use crate::warehouse::Sent;
 
-/// How often the clocks of running jobs move.
+/// How often the timers and spinners of running jobs are redrawn.
 const TICK: Duration = Duration::from_millis(100);
 
 pub enum Event {
     Start,
     Key(Key),
     Paste(String),
-    /// The keys that follow came all at once, as a paste does in a terminal that does not mark one.
+    /// The following keys arrived together, as a paste does in a terminal without bracketed paste.
     Burst,
     Click(Position),
     Wheel(Position, isize),
@@ -61,7 +62,7 @@ pub enum Event {
     Sent(Sent),
     FilesChanged,
     Problem(Diagnostic),
-    /// The process was stopped, and goes on.
+    /// The process was resumed after being suspended (SIGCONT).
     Continued,
     /// A signal asks it to end, or the terminal has gone.
     Terminate,
@@ -84,7 +85,7 @@ pub struct Preferences {
     pub themes: Themes,
 }
 
-/// The project that is open, and how its target stands.
+/// The open project, and the state of the connection to its target.
 pub struct Site {
     pub workspace: Workspace,
     pub is_production: bool,
@@ -119,7 +120,7 @@ pub struct Outage {
 pub struct Geometry {
     pub targets: Vec<(Rect, Hit)>,
     pub list: Rect,
-    /// The tab has no room under the list, so choosing one opens it.
+    /// The screen is too short to show a tab under the list, so choosing one opens it full screen.
     pub is_compact: bool,
     pub pane_height: usize,
 }

@@ -1,4 +1,4 @@
-//! Takes in what jobs report.
+//! Applies the events that background jobs report.
 
 use super::{App, Audit, Effect, Overlay, Site};
 use crate::diagnostic::{Diagnostic, Kind, Result};
@@ -56,7 +56,7 @@ impl App {
     }
 
     fn detect_outage(&mut self, error: Option<&Diagnostic>, lane: Lane) {
-        // Credentials that cannot be rendered fail as the project's fault, and leave the UI offline all the same.
+        // Credentials that cannot be rendered give a project error, but also leave the UI offline.
         let is_outage = |error: &&Diagnostic| {
             error.kind == Kind::Connection
                 || lane == Lane::Connect

@@ -1,4 +1,4 @@
-//! What can lie over the main screen.
+//! The dialogs that can cover the main screen.
 
 use nucleo_matcher::Matcher;
 use nucleo_matcher::pattern::{CaseMatching, Normalization, Pattern};
@@ -29,7 +29,7 @@ pub enum Overlay {
 pub struct Layer {
     pub overlay: Overlay,
     pub scroll: Scroll,
-    /// Among the lines that can be chosen.
+    /// The position among the lines that can be chosen.
     pub cursor: usize,
 }
 
@@ -43,7 +43,7 @@ impl From<Overlay> for Layer {
     }
 }
 
-/// Drawing keeps it within the page.
+/// A scroll position. Drawing clamps it to the page.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Scroll {
     pub top: usize,
@@ -116,7 +116,8 @@ pub struct Picker {
 }
 
 impl Picker {
-    /// Those whose name matches, the best first, and then those whose detail holds the words.
+    /// The offers that pass the filter: fuzzy matches on the name, best first, then those whose
+    /// detail contains every word.
     pub fn matches(&self) -> Vec<&Offer> {
         let pattern = Pattern::parse(&self.filter, CaseMatching::Ignore, Normalization::Smart);
         let mut matcher = Matcher::default();

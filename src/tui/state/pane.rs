@@ -12,7 +12,7 @@ use crate::time::Period;
 use crate::tui::action::Tab;
 use crate::tui::work::{Depth, Reading, Topic};
 
-/// Past this many, the oldest go, so that memory stays flat however many models are visited.
+/// The size of the cache of tab data. The oldest entries are evicted, so that memory stays bounded.
 const MAX_READINGS: usize = 1_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display, VariantArray)]
@@ -38,13 +38,13 @@ pub struct Pane {
     pub sql_view: SqlView,
     /// Until the user picks a view, it is the branch that the next run takes.
     pub is_view_chosen: bool,
-    /// Of the Days chart. `None` leaves it to the table.
+    /// The period of the Days chart. `None` chooses one to suit the table.
     pub period: Option<Period>,
     /// The columns that the last check tried as a model's key.
     pub by: Option<(NodeId, Vec<String>)>,
     pub is_full_screen: bool,
     pub scroll: Scroll,
-    /// What `scroll` belongs to.
+    /// The model, tab and view that `scroll` applies to. It is reset when they change.
     pub scrolled: Option<(NodeId, Tab, SqlView)>,
 }
 
@@ -113,7 +113,7 @@ impl Readings {
     }
 
     pub fn await_for(&mut self, topic: Topic, models: &[NodeId], depth: Depth) {
-        // The job that this one replaces may have given only its first answer.
+        // The job being replaced may have delivered only a partial result, which is dropped.
         if let Some((Depth::Glance, cut_short)) =
             self.awaited.insert(topic, (depth, models.to_vec()))
         {
@@ -138,7 +138,8 @@ impl Readings {
         }
     }
 
-    /// A job has ended. What it left unanswered has failed, and so is not asked for again by itself.
+    /// Called when a topic's job ends. A model that got no result is recorded as failed, so that it
+    /// is not requested again automatically.
     pub fn finish(&mut self, topic: Topic, error: Option<Diagnostic>) {
         let Some((depth, models)) = self.awaited.remove(&topic) else {
             return;

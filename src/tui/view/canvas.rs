@@ -16,7 +16,7 @@ pub struct Canvas<'a> {
     pub targets: Vec<(Rect, Hit)>,
 }
 
-/// One row of an area. It is empty if the area has no such row.
+/// Row number `row` of an area. It is empty if the area has no such row.
 pub fn row(area: Rect, row: usize) -> Rect {
     let rest = super::below(area, row);
     Rect {
@@ -189,7 +189,7 @@ impl<'a> Canvas<'a> {
         inset(inside)
     }
 
-    /// Sets back what lies under a dialog.
+    /// Dims the area behind a dialog.
     pub fn fade(&mut self, area: Rect) {
         for at in area.positions() {
             let cell = &mut self.buffer[at];

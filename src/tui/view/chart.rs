@@ -9,13 +9,14 @@ use crate::time::{Period, exact_span, short_span};
 use crate::tui::theme::Role;
 use crate::words::{compact, grouped};
 
-/// The scale's labels and its line.
+/// The width of the y-axis, with its labels.
 const AXIS: usize = 6;
 
-/// It stops short of a full cell, so that rows of them stay apart. A day with no rows is a dot.
+/// A sparkline. Bars stop short of a full cell, so that adjacent rows do not touch. A day with no
+/// rows is a dot.
 pub fn sparkline(values: &[u64]) -> Line {
     let max = values.iter().copied().max().unwrap_or(0);
-    // Empty days are no news in a table that has rows only now and then.
+    // Empty days are not highlighted if most days are empty.
     let is_sparse = values.iter().filter(|&&value| value == 0).count() * 2 > values.len();
     values
         .iter()
@@ -32,7 +33,8 @@ pub fn sparkline(values: &[u64]) -> Line {
         })
 }
 
-/// The last periods that fit. What a rebuild would add is shaded on top of each column.
+/// A column chart of the latest periods that fit. Rows that a rebuild would add are shaded on top
+/// of each column.
 pub fn columns(page: &mut Page, periods: &[PeriodRows], period: Period, height: usize) {
     let room = page.width.saturating_sub(AXIS).max(2);
     let step = (room / periods.len().max(1)).clamp(2, 6);
@@ -102,7 +104,8 @@ fn time_axis(page: &mut Page, shown: &[PeriodRows], period: Period, step: usize)
     page.row(base).row(dates);
 }
 
-/// A bar for each span of delay, with the window drawn where it ends and the 99th percentile marked.
+/// A bar for each span of delay, with the window drawn where it ends and the 99th percentile
+/// marked.
 pub fn delays(page: &mut Page, lateness: &Lateness) {
     let bars = &lateness.histogram;
     let max = bars.iter().map(|bar| bar.rows).max().unwrap_or(0);

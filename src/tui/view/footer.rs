@@ -123,8 +123,8 @@ fn status_line(app: &App) -> Option<Line> {
 
 type Hints = Vec<(Action, &'static str)>;
 
-/// The keys to show as room allows, the most useful first, and those that always end the line.
-/// An empty label stands for the table's.
+/// Two lists of key hints: those shown as room allows, most useful first, and those that always end
+/// the line. An empty label means the action's default label.
 fn hints(app: &App) -> (Hints, Hints) {
     use Action::*;
     let close = vec![(Back, "close")];

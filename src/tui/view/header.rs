@@ -66,7 +66,7 @@ pub fn draw(canvas: &mut Canvas, area: Rect, app: &App) {
             checkout.to_string(),
         )
     });
-    // Each part with how long it stays when there is too little room.
+    // Each part with its priority. The lowest are dropped first when the line is too narrow.
     let parts = [
         (4, line(Role::Strong, &project.name)),
         (6, badge(app)),

@@ -1,4 +1,5 @@
-//! A line of text by role. All that is drawn is made here, so that none can carry a secret or a control sequence.
+//! A line of styled text. Everything drawn is built here, where secrets are scrubbed and control
+//! characters replaced.
 
 use unicode_segmentation::UnicodeSegmentation;
 use unicode_width::UnicodeWidthStr;
@@ -10,7 +11,7 @@ use crate::words::printable;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Line {
     spans: Vec<(Role, String)>,
-    /// Lies over the whole row.
+    /// A style for the whole row, such as the selection's.
     pub band: Option<Role>,
 }
 

@@ -16,7 +16,7 @@ use crate::tui::theme::Role;
 use crate::tui::work::DAYS;
 use crate::words::{bytes, compact, count, grouped};
 
-/// The summary and the titles.
+/// The rows above the models: the summary and the column titles.
 pub const HEAD: usize = 2;
 const POINTER: usize = 2;
 
@@ -42,7 +42,8 @@ struct Columns {
 }
 
 impl Columns {
-    /// The first six always stay. The others come in, the most useful first, where there is room.
+    /// Chooses the columns and their widths. The first six are always shown; the others are added
+    /// as room allows, most useful first.
     fn fit(width: usize, [name, strategy, key, window]: [usize; 4]) -> Self {
         let always = |strategy: usize, watermark| {
             vec![
@@ -275,7 +276,8 @@ fn cell(app: &App, row: &Row, column: Column, width: usize) -> Line {
     }
 }
 
-/// Causes are in capitals, so that they stand out without colour too.
+/// The label of a model's state. Root causes are in capitals, so that they stand out without colour
+/// too.
 pub fn state(row: &Row) -> Line {
     match row.state() {
         Some(State::Error) => line(Role::Bad, "ERROR"),

@@ -1,4 +1,5 @@
-//! Draws the state. It changes only what depends on the screen's size: scroll positions, and where things are.
+//! Draws the state. It changes only what depends on the screen's size: scroll positions, and where
+//! things are.
 
 mod canvas;
 mod chart;
@@ -21,10 +22,10 @@ use canvas::Canvas;
 
 /// Below this height a tab has no room under the list, and opens full screen.
 const MIN_HEIGHT_FOR_TAB: u16 = 30;
-/// The tab's title and the start of what it says.
+/// Room for a tab's titles and its first few lines.
 const MIN_PANE_HEIGHT: u16 = 6;
 
-/// In characters. A copy has all of it.
+/// A longer command is cut on the screen. The copied command is always complete.
 const MAX_COMMAND_CHARS: usize = 1_000;
 
 pub fn draw(app: &mut App, buffer: &mut Buffer) {

@@ -135,7 +135,8 @@ impl Page {
         self
     }
 
-    /// Columns that line up; the widest give way to fit. A title that starts with `>` is set right.
+    /// A table. The widest columns are narrowed until it fits. A column whose title starts with `>`
+    /// is right-aligned.
     pub fn table(&mut self, indent: usize, titles: &[&str], rows: Vec<Vec<Line>>) -> &mut Self {
         let header = titles
             .iter()
@@ -252,7 +253,7 @@ impl Page {
         self
     }
 
-    /// The next line can be chosen. Gives its pointer, which shows if `cursor` is on it.
+    /// Makes the next line selectable, and returns its prefix: a pointer if `cursor` is on it.
     pub fn choice(&mut self, cursor: usize) -> Line {
         let is_current = self.choices.len() == cursor;
         self.choices.push(self.lines.len());

@@ -7,7 +7,8 @@ use crate::sql::Dialect;
 use crate::sql::token::{Token, TokenKind, tokens};
 use crate::tui::theme::Role;
 
-/// The words that give a statement its shape. A warehouse's full list holds many common column names.
+/// The words that give a statement its shape. A warehouse's full list holds many common column
+/// names.
 #[rustfmt::skip]
 const KEYWORDS: &[&str] = &[
     "all", "alter", "analyze", "and", "as", "asc", "begin", "between", "by", "case", "cast", "commit", "create", "cross",
@@ -18,7 +19,8 @@ const KEYWORDS: &[&str] = &[
     "temporary", "then", "to", "true", "union", "update", "using", "values", "view", "when", "where", "with",
 ];
 
-/// A line for each of the text's. `is_template` also sets Jinja apart.
+/// Highlights SQL, and returns one `Line` for each line of the text. With `is_template`, Jinja tags
+/// are highlighted too.
 pub fn highlight(text: &str, dialect: Dialect, is_template: bool) -> Vec<Line> {
     // A secret may span tokens.
     let text = scrub(text);
@@ -33,7 +35,8 @@ pub fn highlight(text: &str, dialect: Dialect, is_template: bool) -> Vec<Line> {
         }
     };
     let tags = if is_template { tags(&text) } else { Vec::new() };
-    // Blanked, so that a quote in a tag opens no string, and a tag in a string ends none.
+    // Jinja tags are blanked out before lexing, so that their quotes cannot open or close a SQL
+    // string.
     let mut sql = text.clone();
     for (tag, _) in tags.iter() {
         sql.replace_range(tag.clone(), &" ".repeat(tag.len()));

@@ -1,4 +1,5 @@
-//! Queries on `pg_catalog`, and what their rows mean. None of them waits for a lock on a table without expression indexes.
+//! Queries on `pg_catalog`, and what their rows mean. None of them waits for a lock on a table
+//! without expression indexes.
 
 use itertools::Itertools;
 use tokio_postgres::types::{Kind, Type};
@@ -67,7 +68,8 @@ fn relation_kind(relkind: Option<&str>) -> RelationKind {
     }
 }
 
-/// A result names a domain by its base type, so a field that is read from a column takes that column's type.
+/// A query for the type names of a result's fields. The protocol reports a domain as its base type,
+/// so a field that comes straight from a column takes that column's type.
 pub fn type_names_query(types: &[FieldType]) -> String {
     let row =
         |(
@@ -99,7 +101,8 @@ pub fn described(fields: Vec<Field>, types: &Reply) -> Vec<Column> {
     fields.into_iter().enumerate().map(column).collect()
 }
 
-/// Sizes are the planner's: measuring them would wait for each table's lock.
+/// Lists relations with the planner's estimates of their sizes, since measuring would wait for each
+/// table's lock.
 pub fn relations_query(schemas: &[&str]) -> String {
     format!(
         "select n.nspname, c.relname, c.relkind, case when c.reltuples >= 0 and c.relkind <> 'v' then c.reltuples::int8 end,

@@ -25,7 +25,7 @@ use crate::warehouse::driver::root_cause;
 
 pub const APPLICATION_NAME: &str = "highwater";
 
-/// A length and the protocol's code for the request.
+/// The protocol's SSLRequest message: its length, then its code.
 const TLS_REQUEST: [u8; 8] = [0, 0, 0, 8, 4, 210, 22, 47];
 const CANCEL_CODE: [u8; 4] = [4, 210, 22, 46];
 
@@ -170,7 +170,7 @@ async fn sign_in_by(settings: &Settings, host: &Host, route: Route) -> Result<Si
     })
 }
 
-/// Hands tokio-postgres a stream whose TLS is set up already, below the tap.
+/// A no-op `TlsConnect`. TLS is already set up underneath the `Tap`, which must see plain text.
 struct Encrypted;
 
 impl TlsConnect<Tap> for Encrypted {
@@ -215,7 +215,7 @@ impl Route {
         }
     }
 
-    /// Returns once the server has acted on the request, which it shows by hanging up.
+    /// Sends a CancelRequest, and waits until the server has acted on it and closed the connection.
     pub async fn cancel(&self, settings: &Settings, key: &[u8]) -> Option<()> {
         let (mut socket, _) = self.open(settings).await.ok()?;
         let length = u32::try_from(8 + key.len()).ok()?.to_be_bytes();
@@ -273,7 +273,8 @@ impl Failure {
     fn concerns_encryption(&self) -> bool {
         match self {
             Self::NoTls | Self::Handshake(_) => true,
-            // What `pg_hba.conf` gives when no line fits, and what PgBouncer gives for every refusal.
+            // What `pg_hba.conf` gives when no line fits, and what PgBouncer gives for every
+            // refusal.
             Self::Rejected(error) => error
                 .code()
                 .is_some_and(|code| ["28000", "08P01"].contains(&code.code())),

@@ -21,7 +21,7 @@ use crate::diagnostic::{Diagnostic, Kind, Result};
 use crate::warehouse::limit::ResultSize;
 use crate::warehouse::{Cancel, Field, Reply, ValueKind, driver};
 
-/// Older ones cannot hash a row, nor end the statement of a client that was killed.
+/// Older servers lack `hash_record` and `client_connection_check_interval`.
 const MIN_SERVER_VERSION: u32 = 14;
 
 /// A cancel request that arrives between two statements is ignored, so it is repeated.
@@ -46,14 +46,14 @@ impl Request {
 #[derive(Default)]
 pub struct Answer {
     pub replies: Vec<Reply>,
-    /// Of the last statement that gave rows.
+    /// The field types of the last statement that returned rows.
     pub types: Vec<FieldType>,
 }
 
 pub struct Link {
     pub cancel: Cancel,
     pub transaction: Transaction,
-    /// Scripts for the open transaction that go before the next requests.
+    /// Scripts queued by `send_ahead`, which are sent before the next requests.
     pub ahead: Vec<String>,
     pub server_version: u32,
     pub prints_iso_dates: bool,
@@ -61,14 +61,14 @@ pub struct Link {
     route: Route,
     cancel_key: Vec<u8>,
     answers: UnboundedReceiver<Metadata>,
-    /// Gone once the connection is lost or given up.
+    /// `None` once the connection is lost or abandoned.
     open: Option<(Client, Runtime)>,
 }
 
 impl Link {
     pub fn open(settings: Arc<Settings>, cancel: &Cancel) -> Result<Self> {
         let cancel = cancel.clone();
-        // It has no threads: the caller's does the I/O while it waits.
+        // A current-thread runtime: the calling thread does the I/O while it waits.
         let runtime = Builder::new_current_thread()
             .enable_all()
             .build()
@@ -128,7 +128,8 @@ impl Link {
         })
     }
 
-    /// Takes in what the server sent while the connection was idle, such as its goodbye.
+    /// Whether the connection is still open. It first reads what the server sent while idle, such
+    /// as a notice of termination.
     pub fn is_alive(&self) -> bool {
         self.open.as_ref().is_some_and(|(client, runtime)| {
             runtime.block_on(async {
@@ -157,8 +158,9 @@ impl Link {
         }))
     }
 
-    /// One round trip. The server goes on to the next request when one fails. The outer error is that of what went
-    /// ahead, or has ended the connection.
+    /// Pipelines the requests in one round trip. Each has its own result, since the server
+    /// continues after one fails. The outer error means that a queued script failed, or that the
+    /// connection is lost.
     pub fn send(&mut self, mut requests: Vec<Request>) -> Result<Vec<Result<Answer>>> {
         if requests.iter().any(|request| request.sql().contains('\0')) {
             return Err(Diagnostic::new(
@@ -169,7 +171,8 @@ impl Link {
         if self.ahead.is_empty() {
             return self.send_as_given(&requests);
         }
-        // A request of its own, since a syntax error in the next would keep all of that from running.
+        // The queued scripts get a request of their own, since a syntax error anywhere in a request
+        // stops all of it from running.
         requests.insert(0, Request::Script(take(&mut self.ahead).join(";\n")));
         let mut answers = self.send_as_given(&requests)?;
         answers.remove(0).map(|_| answers)
@@ -232,7 +235,7 @@ impl Link {
 }
 
 impl Drop for Link {
-    /// Says goodbye, so that the server logs no broken connection.
+    /// Sends the Terminate message, so that the server does not log a broken connection.
     fn drop(&mut self) {
         if let Some((client, runtime)) = self.open.take() {
             drop(client);
@@ -270,10 +273,11 @@ async fn exchange(
     Ok(answers)
 }
 
-/// A reply whose fields have no kinds yet, and whether the server described it, as it does one that can have rows.
+/// A reply whose field kinds are not yet set, and whether a RowDescription came with it.
 type Untyped = (Reply, bool);
 
-/// The outer error is a result past the limit. It ends the connection, which is the quick way to stop the rest of it.
+/// The outer error means that the result is over the size limit. The connection is then closed,
+/// which is the fastest way to stop the remaining rows.
 async fn run_script(
     client: &Client,
     sql: &str,

@@ -1,7 +1,7 @@
 //! Postgres, through tokio-postgres.
 //!
-//! Nothing outlives a transaction: no statement is prepared, and settings are made with `set local`. So a transaction
-//! pooler may hand each transaction to another server process.
+//! Nothing outlives a transaction: no statement is prepared, and settings are made with
+//! `set local`. So a transaction pooler may hand each transaction to another server process.
 
 mod catalog;
 mod connect;
@@ -30,7 +30,8 @@ const WATCH_CLIENT: &str = "set local client_connection_check_interval = 500";
 pub struct Client {
     settings: Arc<Settings>,
     log: Log,
-    /// What each transaction starts with. The first connection works it out.
+    /// The `set local` statements that start each transaction. The first connection finds out which
+    /// the server accepts.
     preamble: OnceLock<Vec<String>>,
 }
 
@@ -61,7 +62,7 @@ impl Client {
                 .at(self.settings.place.clone())
                 .hint("check the target's `role` and `search_path`")
         })?;
-        // It came with Postgres 14, and not on every operating system.
+        // The setting is not available on every operating system.
         if watch.is_ok() {
             preamble.push(WATCH_CLIENT.to_owned());
         }

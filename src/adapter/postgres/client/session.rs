@@ -16,17 +16,20 @@ use crate::warehouse::Log;
 use crate::warehouse::driver::Driver;
 use crate::warehouse::{Cancel, Column, Listed, ReadOptions, Reply, Sent, Table};
 
-/// What `vacuum`, `create index concurrently` and a procedure that commits give inside a transaction.
+/// The SQLSTATEs that `vacuum`, `create index concurrently` and a procedure that commits raise
+/// inside a transaction.
 const NEEDS_NO_TRANSACTION: [&str; 2] = ["25001", "2D000"];
 
-/// Whatever the server's default, a statement must see what was committed while the transaction waited for a lock.
+/// Whatever the server's default, a statement must see what was committed while the transaction
+/// waited for a lock.
 const BEGIN: &str = "begin isolation level read committed";
 
 pub struct Connection {
     link: Link,
     /// The `set local` statements that each transaction starts with.
     preamble: Vec<String>,
-    /// `begin` travels with the first statement, which saves a round trip.
+    /// `begin` has been called but not yet sent. It goes with the first statement, to save a round
+    /// trip.
     begin_is_due: bool,
     log: Log,
 }
@@ -65,7 +68,8 @@ impl Connection {
             .join(";\n")
     }
 
-    /// The statements of one request share a transaction even without `begin`, so `set local` holds for them.
+    /// The statements of one request share a transaction even without `begin`, so `set local` holds
+    /// for them.
     fn send_script(&mut self, statements: &[&str]) -> Result<Answer> {
         let mut parts: Vec<(&str, bool)> = Vec::new();
         parts.extend(self.begin_is_due.then_some((BEGIN, false)));
@@ -92,7 +96,8 @@ impl Connection {
         Ok(answer)
     }
 
-    /// Only here are the profile's settings made on the session, and they are taken back in the same round trip.
+    /// Runs a statement that cannot be in a transaction. `set local` cannot apply, so the profile's
+    /// settings are set on the session and reset in the same round trip.
     fn send_alone(&mut self, statement: &str) -> Result<Answer> {
         let settings = &self.link.settings.session;
         if settings.is_empty() {
@@ -109,7 +114,8 @@ impl Connection {
         set.and(unset).and(answer)
     }
 
-    /// Runs `query` in a read-only transaction or savepoint that is rolled back, all in one round trip.
+    /// Runs `query` in a read-only transaction or savepoint that is rolled back, all in one round
+    /// trip.
     fn send_read_only(&mut self, query: &str, options: &ReadOptions) -> Result<Answer> {
         let was_idle = self.link.transaction == Transaction::None;
         // After a first query, a transaction can no longer be made writable.
@@ -135,8 +141,9 @@ impl Connection {
         requests.push(Request::Script(format!(
             "set transaction read only; {limit}"
         )));
-        // Should the server find a second statement where our lexer saw a string or a comment, this fails the
-        // transaction, and the request that follows ends at its first statement.
+        // A second defence against several statements, in case the server lexes the text
+        // differently from us. The extended protocol rejects more than one, which aborts the
+        // transaction, so the query after it does not run.
         if query.contains(';') {
             let is_utility = token::code(query, Postgres)
                 .next()
@@ -163,7 +170,8 @@ impl Connection {
         if self.link.transaction == Transaction::None {
             return Ok(());
         }
-        // In one request, so that a failure before a commit stops it, and leaves the transaction open.
+        // In one request, so that a failure before a commit stops it, and leaves the transaction
+        // open.
         let script = self.after_what_is_ahead(statement);
         self.link.ahead.clear();
         self.logged(&script, |this| this.link.send_one(&script))
@@ -179,7 +187,8 @@ fn ends_transaction(statement: &str) -> bool {
         && !words.any(|word| word.is("to"))
 }
 
-/// The statements of a script. Semicolons inside a rule's brackets or a `begin atomic` body cut nothing.
+/// Splits a script into statements, but not at semicolons inside a rule's parentheses or a `begin
+/// atomic` body.
 fn whole_statements(script: &str) -> Vec<&str> {
     let mut whole = Vec::new();
     let mut start = None;
@@ -299,7 +308,8 @@ impl Driver for Connection {
     }
 
     fn reset(&mut self) -> Result<()> {
-        // A pooler makes the start-up settings with `set`, so `reset all` undoes them too.
+        // A pooler applies start-up parameters with `set`, so `reset all` undoes them and they must
+        // be set again.
         let script = format!(
             "reset session authorization; reset role; reset all; discard temp; \
              set application_name = '{APPLICATION_NAME}'; set client_encoding = 'UTF8'"
@@ -317,7 +327,7 @@ impl Driver for Connection {
     }
 
     fn commit(&mut self) -> Result<()> {
-        // Postgres would roll back and call it a success.
+        // In a failed transaction, Postgres answers `commit` by rolling back without an error.
         if self.link.transaction == Transaction::Failed {
             self.rollback()?;
             return Err(Diagnostic::new(

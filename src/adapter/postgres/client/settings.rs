@@ -26,7 +26,7 @@ pub struct Settings {
     pub retries: u32,
     /// `PGOPTIONS`.
     pub options: Option<String>,
-    /// Each as it follows `set`.
+    /// The session's settings, each as the text after `set`.
     pub session: Vec<String>,
     pub place: Place,
     /// Why the password file was not used, to explain a failed sign-in.
@@ -123,7 +123,8 @@ impl Settings {
             database,
             tls: Tls::new(credentials, environment)?,
             connect_timeout: Some(connect_timeout).filter(|timeout| !timeout.is_zero()),
-            // The system's default of two hours is longer than most firewalls remember a quiet connection.
+            // The system's default of two hours is longer than most firewalls remember a quiet
+            // connection.
             keepalives_idle: seconds("keepalives_idle")?
                 .filter(|idle| !idle.is_zero())
                 .unwrap_or(Duration::from_secs(60)),

@@ -1,7 +1,8 @@
-//! Reads along with tokio-postgres, for three things that the server sends and the crate does not pass on: the types of
-//! a text result, the state of the transaction, and the key that cancels a statement.
+//! Wraps the socket to read three things that the server sends and tokio-postgres does not expose:
+//! the field types of a text result, the transaction status, and the cancel key.
 //!
-//! Asking for the types instead would cost a round trip and leave prepared statements on the session.
+//! Asking for the types instead would cost a round trip and leave prepared statements on the
+//! session.
 
 use std::cell::Cell;
 use std::io;
@@ -32,7 +33,7 @@ pub struct FieldType {
     pub origin: (u32, i16),
 }
 
-/// What came with one answer, up to the server's being ready again.
+/// What the server sent for one request, up to its ReadyForQuery message.
 #[derive(Debug, Default, PartialEq)]
 pub struct Metadata {
     /// For each statement that gave rows.
@@ -65,11 +66,12 @@ impl Tap {
     }
 }
 
-/// A tag, then a length that counts itself.
+/// The size of a message header: a tag byte, then a length that includes itself.
 const HEADER: usize = 5;
 
 struct MessageParser {
-    /// The current message, as far as it has come. Only the header of one that is of no interest.
+    /// The bytes of the current message so far. Of a message that is not needed, only the header is
+    /// kept.
     message: Vec<u8>,
     body_left: usize,
     metadata: Metadata,

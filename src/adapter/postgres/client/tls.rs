@@ -178,7 +178,8 @@ fn fields(certificate: &CertificateDer) -> Result<TbsCertificate, CertificateErr
     Ok(parsed.tbs_certificate)
 }
 
-/// libpq falls back on the common name when a certificate lists no alternative name of the host's kind.
+/// libpq falls back on the common name when a certificate lists no alternative name of the host's
+/// kind.
 fn common_name_matches(certificate: &TbsCertificate, host: &ServerName) -> bool {
     let Ok(alternatives) = certificate.get::<SubjectAltName>() else {
         return false;
@@ -262,7 +263,8 @@ impl ServerCertVerifier for Verifier {
         )
     }
 
-    /// Takes the key out itself, since rustls cannot parse the X.509 version 1 certificates that OpenSSL often makes.
+    /// Extracts the public key here, since rustls cannot parse the X.509 version 1 certificates
+    /// that OpenSSL often makes.
     fn verify_tls13_signature(
         &self,
         message: &[u8],

@@ -1,4 +1,5 @@
-//! What all sessions of a target share: the account's address, the HTTP client, and the way to sign in.
+//! What all sessions of a target share: the account's address, the HTTP client, and the way to sign
+//! in.
 
 use std::time::Duration;
 
@@ -14,12 +15,12 @@ use crate::warehouse::driver::cannot_connect;
 
 pub struct Account {
     pub credentials: Credentials,
-    /// Without its region or cloud.
+    /// The account's name, without its region or cloud.
     pub name: String,
     pub url: Url,
     pub client: Client,
     pub method: Method,
-    /// Held while signing in where that may prompt, so that one prompt serves all sessions.
+    /// Locked during a sign-in that may prompt the user, so that one prompt serves all sessions.
     pub cache: tokio::sync::Mutex<TokenCache>,
     pub runtime: Runtime,
 }
@@ -31,9 +32,11 @@ impl Account {
         let mut client = Client::builder()
             .user_agent(concat!("highwater/", env!("CARGO_PKG_VERSION")))
             .connect_timeout(Duration::from_secs(15))
-            // Snowflake holds a request for up to 45 s, and longer while it waits for a second factor.
+            // Snowflake holds a request for up to 45 s, and longer while it waits for a second
+            // factor.
             .read_timeout(Duration::from_secs(130))
-            // A request on a connection that the far end has silently dropped has an unknown fate.
+            // Idle connections are closed early: if the server has silently dropped one, we cannot
+            // know whether a request on it arrived.
             .pool_idle_timeout(Duration::from_secs(20));
         if let Some(host) = credentials.text("proxy_host") {
             let port: u16 = credentials.parsed("proxy_port")?.unwrap_or(80);

@@ -37,6 +37,7 @@ impl Envelope {
     }
 }
 
+/// What is known about whether a failed request reached Snowflake.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Delivery {
     /// No connection was made.
@@ -63,7 +64,7 @@ impl From<reqwest::Error> for Failure {
         } else {
             Delivery::Unknown
         };
-        // An address may hold a signature or a token.
+        // The URL is left out, since it may hold a signature or a token.
         Self {
             delivery,
             cause: root_cause(&error.without_url()),
@@ -108,7 +109,7 @@ pub async fn download(request: RequestBuilder) -> Result<String, Failure> {
     Ok(response.text().await?)
 }
 
-/// Pauses that double, for as long as it is worth going on.
+/// Exponential backoff, up to a deadline.
 pub struct Backoff {
     pause: Duration,
     until: Instant,
@@ -128,7 +129,7 @@ impl Backoff {
         }
     }
 
-    /// Gives the failure back when there is to be no other try.
+    /// Sleeps before the next attempt, or returns the failure if there should be none.
     pub async fn after(&mut self, failure: Failure) -> Result<(), Failure> {
         if failure.delivery == Delivery::Rejected || Instant::now() + self.pause > self.until {
             return Err(failure);
@@ -140,11 +141,12 @@ impl Backoff {
     }
 }
 
-/// For a request that does no harm if it arrives twice.
+/// Retries an idempotent request.
 pub async fn with_retries<T>(
     mut attempt: impl AsyncFnMut() -> Result<T, Failure>,
 ) -> Result<T, Failure> {
-    // Snowflake's gateways and its storage give a passing 400, 403 or 405, which its drivers retry too.
+    // Snowflake's gateways and storage give transient 400, 403 and 405 responses, which its own
+    // drivers retry too.
     const RETRIES_OF_A_REJECTION: u32 = 6;
     let mut backoff = None;
     loop {

@@ -1,5 +1,5 @@
-//! One session: sending a statement once, and following it to its end through busy servers, lost connections and
-//! expired tokens.
+//! One session: sending a statement once, and following it to its end through busy servers, lost
+//! connections and expired tokens.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -26,8 +26,8 @@ const SESSION_GONE: [&str; 6] = ["390104", "390111", "390112", "390113", "390114
 const ABORT_AGAIN_AFTER: Duration = Duration::from_millis(500);
 const ABORT_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Sent under the id of a request whose answer was lost. Snowflake answers with that request's result if it has one,
-/// and otherwise runs this.
+/// The column of a marker query, which is sent under the id of a request whose answer was lost.
+/// Snowflake returns that request's result if it has one, and otherwise runs the marker query.
 const INQUIRY_COLUMN: &str = "HIGHWATER_REQUEST_UNKNOWN";
 
 #[derive(Default)]
@@ -43,7 +43,7 @@ pub struct Statement<'a> {
 struct Tokens {
     /// Lasts an hour.
     session: String,
-    /// Renews the other.
+    /// Renews the session token.
     master: String,
 }
 
@@ -69,7 +69,8 @@ pub struct Link {
     pub cancel: Cancel,
     /// The role, warehouse, database and schema that the session started in.
     pub home: Value,
-    /// Nobody counts on the session's state, so a new session can replace one that the server has closed.
+    /// No caller depends on the session's state, so if the server has closed it a new one can take
+    /// its place.
     pub is_replaceable: bool,
     pub is_lost: bool,
     time_zone: String,
@@ -123,7 +124,7 @@ impl Link {
         })
     }
 
-    /// Of the latest statement.
+    /// The id of the latest statement.
     pub fn query_id(&self) -> Option<String> {
         self.progress.lock().query_id.clone()
     }
@@ -183,12 +184,13 @@ impl Link {
         )
     }
 
-    /// An error here leaves the statement's fate unknown, so the session is given up.
+    /// Waits for the statement, and aborts it on a cancel. After an error its outcome is unknown,
+    /// so the caller abandons the session.
     async fn follow_or_abort(&self, statement: &Statement<'_>) -> Result<Envelope> {
         let mut following = pin!(self.follow(statement));
         let aborting = async {
             self.cancel.cancelled().await;
-            // An abort that overtakes its statement is ignored, so it is repeated.
+            // An abort that arrives before its statement is ignored, so it is repeated.
             let repeatedly = async {
                 loop {
                     let body = json!({"sqlText": statement.sql, "requestId": self.progress.lock().request_id});
@@ -236,7 +238,8 @@ impl Link {
             let path = path.ok_or_else(|| {
                 errors::outcome_unknown("Snowflake did not say where the result will be")
             })?;
-            // Snowflake holds the request while the statement runs, so the pause matters only if it stops doing so.
+            // Snowflake holds the request while the statement runs, so the pause matters only if it
+            // stops doing so.
             sleep(pause).await;
             let asked = Instant::now();
             let polled = http::with_retries(async || {
@@ -273,7 +276,7 @@ impl Link {
                     }
                     return Ok(answer);
                 }
-                // Only a write that was turned away, and of which Snowflake has no record, is safe to send again.
+                // A write is sent again only if it was throttled and Snowflake has no record of it.
                 if delivery != Delivery::Throttled {
                     return Err(unknown());
                 }
@@ -285,8 +288,8 @@ impl Link {
         }
     }
 
-    /// Asks Snowflake for its answer to the current request, whose first answer was lost. `None` if it
-    /// has no record of the request.
+    /// Asks Snowflake for its answer to the current request, whose first answer was lost. `None` if
+    /// it has no record of the request.
     async fn recorded_answer(&self, retries: u32) -> Result<Option<Envelope>, Failure> {
         let inquiry = Statement {
             sql: &format!("select 1 as {INQUIRY_COLUMN}"),

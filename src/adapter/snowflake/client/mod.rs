@@ -1,4 +1,5 @@
-//! Snowflake, over the HTTP protocol that its own drivers speak. `docs/snowflake.md` says why no client crate is used.
+//! Snowflake, over the HTTP protocol that its own drivers speak. `docs/snowflake.md` says why no
+//! client crate is used.
 
 mod account;
 mod catalog;

@@ -1,4 +1,5 @@
-//! A finished statement's rows: fetched in order, and turned into the text that Postgres would give.
+//! A finished statement's rows: fetched in order, and turned into the text that Postgres would
+//! give.
 
 use futures_util::{StreamExt, stream};
 use jiff::civil::{DateTime, date};
@@ -53,7 +54,7 @@ struct RowType {
     name: String,
     #[serde(rename = "type")]
     family: String,
-    /// The real type of a shape, whose `family` is only that of the format it is sent in.
+    /// The real type of a spatial column, whose `family` gives only its output format.
     ext_type_name: Option<String>,
     vector_dimension: Option<u64>,
     /// A vector's element.
@@ -145,7 +146,7 @@ pub fn column(name: &str, data_type: &str) -> Column {
     }
 }
 
-/// The session's, where an answer tells it.
+/// The session's time zone, if the answer includes it.
 pub fn time_zone(answer: &Envelope) -> Option<String> {
     let parameter = answer.data["parameters"]
         .as_array()?
@@ -179,7 +180,7 @@ pub async fn collect(client: &Client, data: Value, time_zone: &str) -> Result<An
         .flatten()
         .map(|field| column(&field.name, &field.data_type()))
         .collect();
-    // What is announced is judged before any of it is fetched.
+    // The announced size is checked against the limits before anything is downloaded.
     let mut announced = ResultSize::default();
     data.chunks
         .iter()

@@ -35,7 +35,8 @@ pub struct Connection {
     log: Log,
 }
 
-/// Whether it is Snowflake Scripting, whose `begin` opens no transaction and whose semicolons cut nothing.
+/// Whether the script is a Snowflake Scripting block. Its `begin` opens no transaction, and it must
+/// not be split at semicolons.
 fn is_block(script: &str) -> bool {
     let mut words = token::code(script, Snowflake);
     match (words.next(), words.next()) {
@@ -92,7 +93,7 @@ impl Connection {
             && starts_with(&["begin", "start"])
             && self.transaction == Transaction::None
         {
-            // Already now, since it may open though its answer is lost.
+            // Set before sending, since the transaction may open even if the answer is lost.
             self.transaction = Transaction::Open;
         }
         self.changes.extend(changes(sql));
@@ -112,7 +113,8 @@ impl Connection {
         Ok(reply)
     }
 
-    /// Snowflake has no read-only transaction: the pool's check that this is one query is the only guard.
+    /// Snowflake has no read-only transaction: the pool's check that this is one query is the only
+    /// guard.
     fn send_query(
         &mut self,
         sql: &str,
@@ -133,7 +135,8 @@ impl Connection {
                 timeout,
             })
         });
-        // What the caller had changed as well stays for its own `reset`.
+        // Undo only this query's settings. Changes that the caller made earlier stay until its own
+        // `reset`.
         self.changes.retain(|change| !earlier.contains(change));
         let undone = self.undo_changes();
         self.changes.extend(earlier);
@@ -289,7 +292,8 @@ impl Driver for Connection {
         Ok(plan.and_then(|plan| plan["GlobalStats"]["bytesAssigned"].as_u64()))
     }
 
-    /// `drop` would take a lasting table if the temporary one of its name were gone, so the session is ended instead.
+    /// Temporary objects are removed by ending the session. `drop table` is unsafe: if the
+    /// temporary table were already gone, it would drop a permanent one of that name.
     fn reset(&mut self) -> Result<()> {
         if self.temporaries.is_empty() || self.transaction != Transaction::None {
             return self.undo_changes();

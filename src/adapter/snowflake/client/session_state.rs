@@ -1,4 +1,5 @@
-//! What statements leave on a session, as far as their text shows.
+//! Tracks the session state that statements change, as far as their text shows, so that it can be
+//! reset.
 
 use std::collections::BTreeSet;
 

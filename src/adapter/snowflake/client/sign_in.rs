@@ -170,7 +170,7 @@ async fn log_in(account: &Account, mut body: Value) -> Result<Envelope> {
     Ok(answer)
 }
 
-/// It names no driver, so results come as JSON and not as Arrow.
+/// The body of a login request. It names no driver, so that results come as JSON and not as Arrow.
 pub fn login_body(account: &Account, mut data: Value) -> Value {
     data["ACCOUNT_NAME"] = account.name.as_str().into();
     data["LOGIN_NAME"] = account.key("user").into();

@@ -1,4 +1,5 @@
-//! Single sign-on, in a browser or straight with Okta. Each gives the fields that prove the user's identity at login.
+//! Single sign-on, in a browser or straight with Okta. Each gives the fields that prove the user's
+//! identity at login.
 
 use std::net::Ipv4Addr;
 use std::process::{Command, Stdio};
@@ -92,7 +93,8 @@ pub async fn by_browser(account: &Account) -> Result<Value> {
     )
 }
 
-/// The token comes in a redirect's address, or is posted by a script of Snowflake's page, which asks leave first.
+/// Handles one connection from the browser. The token comes in a redirect's URL, or in a POST from
+/// Snowflake's page after a CORS preflight.
 async fn serve(socket: TcpStream, snowflake: &Url) -> Option<String> {
     let mut socket = BufReader::new(socket.take(MAX_REQUEST_BYTES));
     let mut head = String::new();
@@ -201,7 +203,7 @@ pub async fn by_okta(account: &Account, okta: &Url) -> Result<Value> {
         .query(&[("RelayState", "/"), ("onetimetoken", token)]);
     let page = http::download(page).await.map_err(refused)?;
 
-    // And the assertion goes only to the account that it was made for.
+    // The SAML assertion goes only to the account that it was issued for.
     let action = page
         .split_once("<form")
         .and_then(|(_, form)| form.split_once("action=\"")?.1.split('"').next());

@@ -156,7 +156,7 @@ fn folded(key: Value, case_sensitive: bool) -> Value {
     }
 }
 
-/// Each item after the key that it is compared by. Commas in the path make a key of several fields.
+/// Pairs each item with its sort key. Commas in the path make a key of several fields.
 fn keyed(items: &Value, path: Option<&Value>, case_sensitive: bool) -> Result<Vec<(Value, Value)>> {
     let key =
         |item: &Value, path: &Value| field(item, path, None).map(|key| folded(key, case_sensitive));
@@ -260,7 +260,7 @@ fn group_by(value: &Value, args: &Args) -> Result<Value> {
         .map(Value::List)
 }
 
-/// A pair whose halves also have names.
+/// One result of `groupby`: a pair that can also be read as `.grouper` and `.list`.
 struct Group(Value);
 
 impl Object for Group {

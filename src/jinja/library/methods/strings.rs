@@ -102,7 +102,8 @@ pub fn call(text: &str, name: &str, args: &Args) -> Result<Option<Value>> {
     }))
 }
 
-/// Lower case, but for each character that starts a word, going by the one before it.
+/// Lowercases the text, except the first character of each word. `starts_word` is given the
+/// previous character.
 pub fn recase(text: &str, starts_word: impl Fn(Option<char>) -> bool) -> String {
     let mut out = String::with_capacity(text.len());
     let mut previous = None;
@@ -217,7 +218,8 @@ fn split(text: &str, from_right: bool, args: &Args) -> Result<Value> {
     pieces(parts.into_iter())
 }
 
-/// At most `max_parts` words, from the right end if `from_right`. The last holds the rest of the text.
+/// At most `max_parts` words, from the right end if `from_right`. The last holds the rest of the
+/// text.
 fn split_on_whitespace(text: &str, from_right: bool, max_parts: usize) -> Vec<&str> {
     let mut rest = text;
     let mut words = Vec::new();

@@ -171,7 +171,7 @@ impl Time {
         format!("{:.6}", self.0).chars().take(length).collect()
     }
 
-    /// As the arguments that would make it.
+    /// The constructor's arguments, as `repr` prints them.
     fn parts(&self) -> String {
         let parts = [
             self.0.hour().into(),
@@ -399,7 +399,8 @@ impl Object for DateTime {
 
     fn compare(&self, other: &Value) -> Option<Ordering> {
         let other: &Self = other.downcast()?;
-        // Centuries apart, a missing zone cannot matter. That lets an offline stand-in be compared with either kind.
+        // Python cannot compare a naive time with an aware one. That is allowed here when they are
+        // centuries apart, so that an offline stand-in compares with either kind.
         let distant = || {
             (self.wall.year().abs_diff(other.wall.year()) > 500).then(|| self.wall.cmp(&other.wall))
         };

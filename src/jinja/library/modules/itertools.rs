@@ -140,7 +140,8 @@ fn choose(args: &Args, may_follow: fn(&[usize], usize) -> bool) -> Result<Vec<Va
     arrangements(args.count_or(1, "r", items.len())?, |_| &items, may_follow)
 }
 
-/// Every tuple of `length` items, each from its place's choices, whose index `may_follow` those before it.
+/// Every tuple of `length` items, where position `i` draws from `choices(i)`. `may_follow` decides
+/// whether an index may come after those already chosen.
 fn arrangements<'a>(
     length: usize,
     choices: impl Fn(usize) -> &'a [Value],

@@ -1,4 +1,5 @@
-//! The parts of Python's library that dbt offers as `modules`, and the types that queries answer with.
+//! The parts of Python's library that dbt offers as `modules`, and the types that queries answer
+//! with.
 
 mod calendar;
 mod datetime;

@@ -68,7 +68,8 @@ struct Pattern {
 }
 
 impl Pattern {
-    /// The expression, anchored as `method` needs it. Macros match the same few patterns for every model.
+    /// The expression, anchored as `method` needs it. Macros match the same few patterns for every
+    /// model.
     fn regex(&self, method: &str) -> Result<Arc<Regex>> {
         const MAX_KEPT: usize = 256;
         static COMPILED: LazyLock<Mutex<HashMap<String, Arc<Regex>>>> =
@@ -162,7 +163,7 @@ impl Pattern {
     }
 }
 
-/// Respells what Python takes literally and Rust does not.
+/// Translates a Python regular expression, escaping what Python takes literally and Rust does not.
 fn translate(source: &str) -> String {
     let mut out = String::new();
     let mut chars = source.chars();

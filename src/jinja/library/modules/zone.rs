@@ -28,8 +28,8 @@ pub fn module() -> Value {
     ])
 }
 
-/// As in pytz, a zone keeps the offset of the instant that it was last fitted to, whatever is added afterwards.
-/// Until then it has its earliest offset, the local mean time.
+/// As in pytz, a zone keeps the offset of the instant that it was last fitted to, whatever is added
+/// afterwards. Until then it has its earliest offset, the local mean time.
 #[derive(Clone)]
 pub struct Zone {
     rules: TimeZone,

@@ -38,7 +38,8 @@ struct Dialog {
 
 impl Dialog {
     fn new(area: Rect, widest: u16, title: Line) -> Self {
-        // Slivers of the screen on each side would only be noise.
+        // On a narrow screen the dialog takes the full width, since thin margins would only be
+        // clutter.
         let width = if area.width <= NARROW {
             area.width
         } else {
@@ -70,7 +71,7 @@ impl Dialog {
         let width = (self.body.width as u16 + EDGES).min(area.width);
         // Near the top, so that it stays put as it grows.
         let y = area.y + (area.height - height).min(area.height / 10);
-        // Nothing shows beside it.
+        // Blank the rows on both sides of the dialog.
         canvas.clear(Rect { y, height, ..area });
         let inside = canvas.frame(
             Rect::new(area.x + (area.width - width) / 2, y, width, height),

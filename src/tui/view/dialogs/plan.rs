@@ -176,7 +176,7 @@ fn draw_buttons(canvas: &mut Canvas, foot: Rect, app: &App, plan: &PlanDialog) {
     );
 }
 
-/// With `has_all` false, only those that can be ticked.
+/// Lists the plan's items. Unless `has_all` is set, only those with a checkbox are listed.
 fn write_items(page: &mut Page, items: &[Item], cursor: usize, has_all: bool) {
     let all = items.len();
     let fixed = if has_all { MAX_LISTED } else { 0 };

@@ -1,4 +1,4 @@
-//! A write's progress, and then its result with the ways on.
+//! A write's progress, then its result and the options after a failure.
 
 use ratatui::layout::Rect;
 
@@ -47,7 +47,7 @@ fn outcome(app: &App, write: &Write) -> Line {
 
 /// A row for each model, with its progress or its result.
 fn write_models(body: &mut Page, app: &App, write: &Write) {
-    // Of very many, only those that run or have failed.
+    // In a very large run, only running and failed models are listed.
     let is_listed = |(_, row): &(&String, &WriteRow)| {
         write.rows.len() <= MAX_LISTED
             || row

@@ -25,7 +25,8 @@ pub fn write(page: &mut Page, context: &TabContext) {
             (Action::CheckBy, "try other columns as the key"),
             (Action::Dedupe, "remove the duplicates"),
         ];
-        // Rows that the select itself repeats are real, or would come back.
+        // Dedupe is offered only if the batch is clean: duplicates that the select produces would
+        // come back.
         let shown = if checked.duplicate_keys.in_table > 0 && checked.duplicate_keys.in_batch == 0 {
             2
         } else {

@@ -18,7 +18,7 @@ pub fn write(page: &mut Page, context: &TabContext) {
 }
 
 fn write_settings(page: &mut Page, context: &TabContext) {
-    // A long path loses its folders, and not its line.
+    // A long path is shortened to its file name and line.
     let room = page.width / 3;
     let place = |origin: &Origin| match origin.place_text() {
         text if text.chars().count() > room => muted(

@@ -1,4 +1,5 @@
-//! Days: rows by period with the gaps, the delays with the window, and on request the drift from a rebuild.
+//! Days: rows by period with the gaps, the delays with the window, and on request the drift from a
+//! rebuild.
 
 use itertools::Itertools;
 
@@ -19,7 +20,7 @@ const DRIFTED_PERIODS: usize = 10;
 pub fn write(page: &mut Page, context: &TabContext) {
     let app = context.app;
     let id = context.row.model.id;
-    // Once it is asked for, it is what the user is looking for.
+    // Drift goes first once the user has asked for it.
     let is_drift_first = app.readings.depth(id, Topic::Drift).is_some();
     if is_drift_first {
         write_drift(page, context);

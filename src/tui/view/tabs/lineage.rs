@@ -11,7 +11,7 @@ use crate::tui::action::Action;
 use crate::tui::theme::Role;
 use crate::tui::work::{Reading, Topic};
 
-/// Nobody reads further, and a hub can have thousands.
+/// Limits each tree, since a widely used model can have thousands of descendants.
 const MAX_NODES: usize = 200;
 
 pub fn write(page: &mut Page, context: &TabContext) {

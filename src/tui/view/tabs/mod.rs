@@ -30,7 +30,7 @@ use crate::words::elapsed;
 /// From this height on, an empty line follows the titles.
 const MIN_HEIGHT_FOR_GAP: u16 = 17;
 
-/// The model that the tabs are about.
+/// What every tab needs: the app's state, and the selected model.
 pub struct TabContext<'a> {
     pub app: &'a App,
     pub workspace: &'a Workspace,
@@ -85,7 +85,7 @@ pub fn draw(canvas: &mut Canvas, area: Rect, app: &App) -> Scroll {
     canvas.page(body, &page, app.pane.scroll)
 }
 
-/// What the list would say, where it is hidden.
+/// The model's row from the list, as one line, for when a full-screen tab hides the list.
 fn identity(row: &Row) -> Line {
     let model = &row.model;
     let key = if model.unique_key.is_empty() {
@@ -189,7 +189,8 @@ impl<'a> TabContext<'a> {
         }
     }
 
-    /// The reading, if it is there. Otherwise the page says that it is coming, why it failed, or which key gets it.
+    /// The reading, if it is there. Otherwise the page says that it is coming, why it failed, or
+    /// which key gets it.
     fn reading(
         &self,
         page: &mut Page,
@@ -212,7 +213,8 @@ impl<'a> TabContext<'a> {
             (Some(Err(error)), _) if error.kind == Kind::Cancelled => {
                 page.text(offer.then(Role::Muted, format!("  ({})", error.message)))
             }
-            // The model lacks a column for it, which is no fault.
+            // A usage error here means that the model lacks a suitable column, so it is not shown
+            // as a failure.
             (Some(Err(error)), _) if error.kind == Kind::Usage && topic != Topic::Check => page
                 .prose(Role::Muted, 2, &error.message)
                 .prose(Role::Muted, 2, error.hint.as_deref().unwrap_or_default()),

@@ -139,7 +139,8 @@ fn number(at: usize) -> Line {
     muted(format!("{:>3}  ", at + 1))
 }
 
-/// The lines with their positions, but for the runs of empty ones that Jinja leaves.
+/// Highlighted lines with their line numbers. Runs of blank lines, which Jinja leaves, are
+/// collapsed to one.
 fn without_gaps(sql: &str, dialect: Dialect) -> impl Iterator<Item = (usize, Line)> {
     let mut was_empty = true;
     highlight(sql.trim_end(), dialect, false)

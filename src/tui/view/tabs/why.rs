@@ -197,7 +197,8 @@ fn write_risks(page: &mut Page, context: &TabContext, examined: &Examined, is_me
             .then(Role::Muted, format!("  {tally}  "))
             .and(scope),
     );
-    // Under the list, a line each. The rule, the place and the fix to paste need more room.
+    // Under the list, each finding gets one line. Its rule, place and fix are shown only if there
+    // is room.
     let is_detailed =
         app.pane.is_full_screen || app.geometry.pane_height >= 10 + 3 * examined.findings.len();
     let is_shown_above = |fix: &&Fix| {
