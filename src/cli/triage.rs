@@ -106,7 +106,7 @@ pub fn report<T: Diagnosis>(console: &Console, models: &[T]) -> Exit {
             page.push(BOLD, format!("{}  ", model.name()));
             match model.error() {
                 Some(error) if needs_flag(model) => {
-                    drop(page.diagnostic(DIM, "not measured", error))
+                    page.diagnostic(DIM, "not measured", error);
                 }
                 Some(error) => drop(page.diagnostic(BAD, "error", error)),
                 None => model.write(page),
