@@ -206,6 +206,7 @@ pub fn verdict(
         summary,
         evidence,
         fix,
+        timed_out: false,
     }))
 }
 

@@ -66,10 +66,9 @@ pub fn verdict(
     }
     let lag = short_span(lag);
     let verdict = match waiting(look, session) {
-        Err(error) if error.kind == Kind::Cancelled => Verdict::new(
-            State::Unknown,
-            format!("It is {lag} old, and what waits for it could not be counted in time."),
-        ),
+        Err(error) if error.kind == Kind::Cancelled => Verdict::timed_out(format!(
+            "It is {lag} old, and what waits for it could not be counted in time."
+        )),
         Err(error) => return Err(error),
         Ok(0) => {
             evidence.extend(sources(look));
@@ -102,6 +101,7 @@ fn behind(look: &Look, rows: u64, summary: String) -> Verdict {
         summary,
         evidence,
         fix: Some(look.run_fix(format!("load the {rows}"))),
+        timed_out: false,
     }
 }
 

@@ -82,6 +82,9 @@ pub struct ModelStatus {
     /// The ancestor that an `upstream` model waits for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cause: Option<String>,
+    /// The state is unknown because measuring it took too long.
+    #[serde(skip)]
+    pub timed_out: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -113,6 +116,7 @@ struct Verdict {
     summary: String,
     evidence: Vec<Evidence>,
     fix: Option<Fix>,
+    timed_out: bool,
 }
 
 impl Verdict {
@@ -122,12 +126,20 @@ impl Verdict {
             summary: summary.into(),
             evidence: Vec::new(),
             fix: None,
+            timed_out: false,
+        }
+    }
+
+    fn timed_out(summary: impl Into<String>) -> Self {
+        Self {
+            timed_out: true,
+            ..Self::new(State::Unknown, summary)
         }
     }
 
     fn failed(error: &Diagnostic) -> Self {
         match error.kind {
-            Kind::Cancelled => Self::new(State::Unknown, "It could not be measured in time."),
+            Kind::Cancelled => Self::timed_out("It could not be measured in time."),
             Kind::Locked | Kind::Refused | Kind::NotNative => Self::new(
                 State::Unknown,
                 format!("It could not be measured: {}.", error.message),
@@ -290,6 +302,7 @@ fn assess_alone(
             summary,
             evidence,
             fix,
+            timed_out,
         },
     )| ModelStatus {
         model,
@@ -298,6 +311,7 @@ fn assess_alone(
         evidence,
         fix,
         cause: None,
+        timed_out,
     };
     Ok(models.into_iter().zip(verdicts).map(status).collect())
 }

@@ -23,6 +23,7 @@ pub struct Verdict {
     pub summary: String,
     pub evidence: Vec<Evidence>,
     pub remedy: Option<Remedy>,
+    pub timed_out: bool,
 }
 
 pub struct Opened {
@@ -68,6 +69,7 @@ pub fn measure(
                            summary,
                            evidence,
                            fix,
+                           timed_out,
                            ..
                        }| {
             let remedy = fix.map(|fix| Remedy::of(workspace.project(), &fix));
@@ -78,6 +80,7 @@ pub fn measure(
                     summary,
                     evidence,
                     remedy,
+                    timed_out,
                 },
             )
         };

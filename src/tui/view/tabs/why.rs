@@ -151,7 +151,7 @@ fn write_verdict(page: &mut Page, context: &TabContext, verdict: &Verdict) {
             "    ",
         )));
     }
-    if verdict.state == State::Unknown && verdict.summary.contains("in time") {
+    if verdict.timed_out {
         page.text(spaces(2).and(hint(
             context.app,
             Action::Measure,
