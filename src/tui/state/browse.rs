@@ -4,6 +4,7 @@ use super::overlay::{Choice, Offer, step};
 use super::{App, Effect, Overlay, Picker, PromptKind};
 use crate::execute::Options;
 use crate::ops::{dedupe, repair, run};
+use crate::project::NodeId;
 use crate::time::Period;
 use crate::tui::action::{Action, Group, Scope, Tab, entries};
 use crate::tui::theme::Role;
@@ -357,22 +358,7 @@ impl App {
                     ..repair::Request::new(id)
                 },
             ),
-            Action::Dedupe => {
-                // Dedupe by the columns last tried as the key, or else by those that the model's
-                // fix names.
-                let by = self.tried_key().to_vec();
-                let known = self.remedies().into_iter().map(|remedy| remedy.request);
-                let mut known = known.filter(|request| {
-                    by.is_empty() && matches!(request, Request::Dedupe(name, _) if *name == model)
-                });
-                known.next().unwrap_or(Request::Dedupe(
-                    model.clone(),
-                    dedupe::Request {
-                        by,
-                        ..dedupe::Request::new(id)
-                    },
-                ))
-            }
+            Action::Dedupe => self.dedupe_request(id, model),
             Action::Idempotency => Request::Idempotency(
                 self.list
                     .chosen()
@@ -383,6 +369,26 @@ impl App {
             _ => Request::Run(run),
         };
         self.plan(request.into());
+    }
+
+    /// Dedupes by the columns last tried as the key, or else by those that the model's fix names.
+    fn dedupe_request(&self, id: NodeId, model: String) -> Request {
+        let by = self.tried_key().to_vec();
+        if by.is_empty() {
+            let mut fixes = self.remedies().into_iter().map(|remedy| remedy.request);
+            let is_dedupe =
+                |fix: &Request| matches!(fix, Request::Dedupe(name, _) if *name == model);
+            if let Some(fix) = fixes.find(is_dedupe) {
+                return fix;
+            }
+        }
+        Request::Dedupe(
+            model,
+            dedupe::Request {
+                by,
+                ..dedupe::Request::new(id)
+            },
+        )
     }
 }
 

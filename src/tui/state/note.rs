@@ -1,6 +1,6 @@
 //! An incident note in Markdown, from what the screen knows of the selected model.
 
-use super::App;
+use super::{App, Row, Site};
 use crate::ops::doctor::Level;
 use crate::time::short_instant;
 use crate::tui::work::{Reading, Topic};
@@ -9,118 +9,132 @@ impl App {
     pub(super) fn incident_note(&self) -> Option<String> {
         let site = self.site.as_ref()?;
         let row = self.list.current()?;
-        let project = site.workspace.project();
-        let model = &row.model;
-        let state = row.state().map_or("not measured", |state| state.name());
-        let checkout = site
-            .checkout
-            .as_ref()
-            .map(|checkout| format!(", at `{checkout}`"))
-            .unwrap_or_default();
-        let mut lines = vec![
-            format!("## `{}`: {state}\n", model.name),
-            format!(
-                "`{}` on target `{}` of {}{checkout}. Read at {} UTC.",
-                model.relation,
-                project.target.name,
-                project.name,
-                short_instant(site.read_at.unwrap_or(self.now))
-            ),
-        ];
-        let mut section = |title: &str, items: Vec<String>| {
-            lines.extend((!items.is_empty()).then(|| format!("\n{title}\n")));
-            lines.extend(items.iter().map(|item| format!("- {item}")));
-        };
-
-        let key = if model.unique_key.is_empty() {
-            "no key".into()
-        } else {
-            format!("key `{}`", model.unique_key.join(", "))
-        };
-        let shape = format!(
-            "{}, {key}, window {}, watermark {}",
-            model.strategy.name(),
-            model.window.text,
-            model.watermark.label()
-        );
-        let evidence = row
-            .verdict
-            .iter()
-            .flat_map(|verdict| &verdict.evidence)
-            .map(|evidence| {
-                let place = evidence
-                    .place
-                    .as_ref()
-                    .map(|place| format!(" (`{place}`)"))
-                    .unwrap_or_default();
-                format!("{}: {}{place}", evidence.label, evidence.text)
-            });
         let summary = row
             .verdict
             .as_ref()
             .map_or("Its state is not known.", |verdict| &verdict.summary);
-        section(
-            &format!("**{summary}**"),
-            [shape].into_iter().chain(evidence).collect(),
-        );
+        let summary = format!("**{summary}**");
+        let sections = [
+            (summary.as_str(), evidence_items(row)),
+            ("### Measured", self.measured_items()),
+            ("### Risks", self.risk_items()),
+            ("### Fix", self.fix_items(site)),
+            ("### Done", self.done_items(&row.model.name)),
+        ];
 
-        let measured = [Topic::Check, Topic::Gaps, Topic::Drift]
-            .into_iter()
-            .filter_map(|topic| match self.reading(topic)? {
-                Reading::Check(checked) => Some(vec![format!("next run: {}", checked.summary()?)]),
-                Reading::Gaps(gaps) if !gaps.is_clean() => Some(gaps.lines()),
-                Reading::Drift(drift) => {
-                    Some(vec![format!("against a rebuild: {}", drift.summary())])
-                }
-                _ => None,
-            });
-        section("### Measured", measured.flatten().collect());
+        let mut note = self.note_heading(site, row);
+        for (title, items) in sections {
+            if !items.is_empty() {
+                note.push_str(&format!("\n{title}\n\n"));
+                note.extend(items.iter().map(|item| format!("- {item}\n")));
+            }
+        }
+        Some(note)
+    }
 
+    fn note_heading(&self, site: &Site, row: &Row) -> String {
+        let project = site.workspace.project();
+        let state = row.state().map_or("not measured", |state| state.name());
+        let checkout = match &site.checkout {
+            Some(checkout) => format!(", at `{checkout}`"),
+            None => String::new(),
+        };
+        format!(
+            "## `{}`: {state}\n\n`{}` on target `{}` of {}{checkout}. Read at {} UTC.\n",
+            row.model.name,
+            row.model.relation,
+            project.target.name,
+            project.name,
+            short_instant(site.read_at.unwrap_or(self.now))
+        )
+    }
+
+    fn measured_items(&self) -> Vec<String> {
+        let mut items = Vec::new();
+        if let Some(Reading::Check(checked)) = self.reading(Topic::Check)
+            && let Some(summary) = checked.summary()
+        {
+            items.push(format!("next run: {summary}"));
+        }
+        if let Some(Reading::Gaps(gaps)) = self.reading(Topic::Gaps)
+            && !gaps.is_clean()
+        {
+            items.extend(gaps.lines());
+        }
+        if let Some(Reading::Drift(drift)) = self.reading(Topic::Drift) {
+            items.push(format!("against a rebuild: {}", drift.summary()));
+        }
+        items
+    }
+
+    fn risk_items(&self) -> Vec<String> {
         let risks = self
             .findings()
             .iter()
             .filter(|finding| finding.level != Level::Note);
-        section(
-            "### Risks",
-            risks
-                .map(|risk| {
-                    format!(
-                        "{} `{}`: {} (`{}`)",
-                        risk.level.name(),
-                        risk.name,
-                        risk.message,
-                        risk.place
-                    )
-                })
-                .collect(),
-        );
-
-        let fixes = self.remedies().into_iter().map(|fix| {
-            format!(
-                "{}: `{}`",
-                fix.label,
-                fix.request.command_line().on(&site.workspace)
-            )
-        });
-        section("### Fix", fixes.collect());
-
-        let done = self
-            .write
-            .iter()
-            .filter(|write| write.rows.contains_key(&model.name))
-            .flat_map(|write| {
-                let what = write.request.title().to_lowercase();
-                write.reports().map(move |report| {
-                    format!(
-                        "{} UTC, {what} of `{}`: {}, {}",
-                        short_instant(report.started),
-                        report.name,
-                        report.status.name(),
-                        report.message
-                    )
-                })
-            });
-        section("### Done", done.collect());
-        Some(lines.join("\n") + "\n")
+        risks
+            .map(|risk| {
+                let level = risk.level.name();
+                format!(
+                    "{level} `{}`: {} (`{}`)",
+                    risk.name, risk.message, risk.place
+                )
+            })
+            .collect()
     }
+
+    fn fix_items(&self, site: &Site) -> Vec<String> {
+        self.remedies()
+            .into_iter()
+            .map(|fix| {
+                let command = fix.request.command_line().on(&site.workspace);
+                format!("{}: `{command}`", fix.label)
+            })
+            .collect()
+    }
+
+    /// The results of the latest write, if the model was part of it.
+    fn done_items(&self, model: &str) -> Vec<String> {
+        let write = self.write.as_ref();
+        let Some(write) = write.filter(|write| write.rows.contains_key(model)) else {
+            return Vec::new();
+        };
+        let what = write.request.title().to_lowercase();
+        write
+            .reports()
+            .map(|report| {
+                format!(
+                    "{} UTC, {what} of `{}`: {}, {}",
+                    short_instant(report.started),
+                    report.name,
+                    report.status.name(),
+                    report.message
+                )
+            })
+            .collect()
+    }
+}
+
+/// The model's incremental settings, then the evidence for its state.
+fn evidence_items(row: &Row) -> Vec<String> {
+    let model = &row.model;
+    let key = if model.unique_key.is_empty() {
+        "no key".into()
+    } else {
+        format!("key `{}`", model.unique_key.join(", "))
+    };
+    let mut items = vec![format!(
+        "{}, {key}, window {}, watermark {}",
+        model.strategy.name(),
+        model.window.text,
+        model.watermark.label()
+    )];
+    for evidence in row.verdict.iter().flat_map(|verdict| &verdict.evidence) {
+        let place = match &evidence.place {
+            Some(place) => format!(" (`{place}`)"),
+            None => String::new(),
+        };
+        items.push(format!("{}: {}{place}", evidence.label, evidence.text));
+    }
+    items
 }

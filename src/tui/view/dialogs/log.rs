@@ -62,25 +62,6 @@ pub fn draw(canvas: &mut Canvas, area: Rect, app: &App, scroll: Scroll) -> Scrol
         .min(cursor)
         .max((cursor + 1).saturating_sub(height));
     for (position, sent) in log.statements.iter().enumerate().skip(top).take(height) {
-        let outcome = if sent.error.is_some() {
-            line(Role::Bad, "failed")
-        } else {
-            plain(sent.rows.map(compact).unwrap_or_default())
-        };
-        let took = line(
-            if sent.elapsed.as_secs() > 0 {
-                Role::Warning
-            } else {
-                Role::Text
-            },
-            elapsed(sent.elapsed.as_secs_f64()),
-        );
-        let facts = [
-            muted(sent.started.strftime("%H:%M:%S").to_string()),
-            took,
-            outcome,
-            muted(sent.query_id.as_deref().unwrap_or_default()),
-        ];
         let start = scrub(sent.sql.as_str())
             .split_whitespace()
             .take(width / 2)
@@ -89,7 +70,7 @@ pub fn draw(canvas: &mut Canvas, area: Rect, app: &App, scroll: Scroll) -> Scrol
         canvas.put(
             row(rows, position - top),
             &pointer(position == cursor)
-                .and(columns(facts))
+                .and(columns(facts(sent)))
                 .and(sql)
                 .cut(width),
         );
@@ -103,6 +84,26 @@ pub fn draw(canvas: &mut Canvas, area: Rect, app: &App, scroll: Scroll) -> Scrol
         height,
         ..scroll
     }
+}
+
+/// When a statement was sent, how long it took, its rows and its query id.
+fn facts(sent: &Sent) -> [Line; 4] {
+    let speed = if sent.elapsed.as_secs() > 0 {
+        Role::Warning
+    } else {
+        Role::Text
+    };
+    let outcome = if sent.error.is_some() {
+        line(Role::Bad, "failed")
+    } else {
+        plain(sent.rows.map(compact).unwrap_or_default())
+    };
+    [
+        muted(sent.started.strftime("%H:%M:%S").to_string()),
+        line(speed, elapsed(sent.elapsed.as_secs_f64())),
+        outcome,
+        muted(sent.query_id.as_deref().unwrap_or_default()),
+    ]
 }
 
 pub fn statement(area: Rect, app: &App, sent: &Sent) -> Dialog {

@@ -26,45 +26,7 @@ pub fn write(page: &mut Page, context: &TabContext) {
     }
     let mut has_offered = false;
     for moment in moments.iter().take(MAX_MOMENTS) {
-        let (kind, said) = match moment {
-            Moment::Operation(past) => {
-                let entry = &past.entry;
-                let took = entry
-                    .seconds
-                    .map(|seconds| format!("  {}", elapsed(seconds)))
-                    .unwrap_or_default();
-                let failed = line(
-                    Role::Bad,
-                    if entry.status.is_failure() {
-                        "failed: "
-                    } else {
-                        ""
-                    },
-                );
-                (
-                    line(Role::Strong, entry.operation.name()),
-                    failed
-                        .then(Role::Text, &entry.message)
-                        .then(Role::Muted, took),
-                )
-            }
-            Moment::Commit(commit) => (
-                line(Role::Keyword, "commit"),
-                muted(&commit.hash)
-                    .then(Role::Text, format!(" {}", commit.subject))
-                    .then(Role::Muted, format!("  {}", commit.author)),
-            ),
-            Moment::DbtRun {
-                status,
-                message,
-                seconds,
-                ..
-            } => (
-                line(Role::Jinja, "dbt"),
-                plain(format!("{status}: {message}"))
-                    .then(Role::Muted, format!("  {}", elapsed(*seconds))),
-            ),
-        };
+        let (kind, said) = describe(moment);
         let ago = short_span(context.app.seconds_since(moment.at()) as i64);
         let when = muted(moment.at().strftime("%Y-%m-%d %H:%M").to_string())
             .and(muted(format!("{ago} ago")).right(9));
@@ -89,5 +51,48 @@ pub fn write(page: &mut Page, context: &TabContext) {
                     .then(Role::Good, format!("old rows kept, {}", kept.label())),
             );
         }
+    }
+}
+
+/// The kind of an event, and what happened.
+fn describe(moment: &Moment) -> (Line, Line) {
+    match moment {
+        Moment::Operation(past) => {
+            let entry = &past.entry;
+            let took = entry
+                .seconds
+                .map(|seconds| format!("  {}", elapsed(seconds)))
+                .unwrap_or_default();
+            let failed = line(
+                Role::Bad,
+                if entry.status.is_failure() {
+                    "failed: "
+                } else {
+                    ""
+                },
+            );
+            (
+                line(Role::Strong, entry.operation.name()),
+                failed
+                    .then(Role::Text, &entry.message)
+                    .then(Role::Muted, took),
+            )
+        }
+        Moment::Commit(commit) => (
+            line(Role::Keyword, "commit"),
+            muted(&commit.hash)
+                .then(Role::Text, format!(" {}", commit.subject))
+                .then(Role::Muted, format!("  {}", commit.author)),
+        ),
+        Moment::DbtRun {
+            status,
+            message,
+            seconds,
+            ..
+        } => (
+            line(Role::Jinja, "dbt"),
+            plain(format!("{status}: {message}"))
+                .then(Role::Muted, format!("  {}", elapsed(*seconds))),
+        ),
     }
 }
