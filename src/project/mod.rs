@@ -21,6 +21,7 @@ mod read;
 mod select;
 mod source;
 mod unused;
+mod validate;
 
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Index;
