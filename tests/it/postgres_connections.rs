@@ -128,6 +128,9 @@ fn the_server_is_verified_by_root_and_by_name() {
     );
     assert_fails(verify("verify-ca", "localhost", "own.crt"), "UnknownIssuer");
     assert_fails(verify("require", "localhost", "own.crt"), "UnknownIssuer");
+    let hint = |mode, host, root| verify(mode, host, root).unwrap_err().hint.clone().unwrap();
+    assert!(hint("verify-ca", "localhost", "own.crt").contains("the root that signed"));
+    assert!(hint("verify-full", "127.0.0.1", "root.crt").contains("a name in the certificate"));
     assert_fails(
         verify("verify-ca", "localhost", "missing.crt"),
         "missing.crt",
