@@ -6,7 +6,7 @@ use super::{Job, Phase, Writer};
 use crate::diagnostic::Result;
 use crate::plan::create;
 use crate::render::{Hook, HookTime, Rendering};
-use crate::sql::script::{self, StatementKind};
+use crate::sql::script;
 use crate::sql::{Dialect, RelationKind, token};
 use crate::warehouse::Session;
 
@@ -66,15 +66,12 @@ impl<'a> Finish<'a> {
         let run = |hook: &&Hook| {
             job.enter(Phase::Hooks);
             // A macro may send its statements while it renders.
-            let before_sending = |sql: &str| {
-                if commits(sql, job.dialect()) {
-                    self.writer.before_hook(sql).and_then(|()| settle(false))?;
-                }
-                self.writer.before_hook(sql)
-            };
-            let sql = rendering.watched_text(&hook.sql, &before_sending);
+            let sql = rendering.watched_text(&hook.sql, &|script| {
+                self.send_until_commit(script, &|| settle(false))
+            });
             let sent = sql.and_then(|sql| {
-                before_sending(&sql).and_then(|()| run_script(job.session.as_ref(), &sql))
+                let rest = self.send_until_commit(&sql, &|| settle(false))?;
+                run_script(job.session.as_ref(), rest)
             });
             sent.map_err(|error| error.at(hook.place.clone()))
         };
@@ -99,6 +96,24 @@ impl<'a> Finish<'a> {
             .into_iter()
             .for_each(|message| job.note(message));
         Ok(())
+    }
+
+    /// Sends the part of a hook's script that comes before its first commit, and calls `settle`, so that the guards
+    /// see that part. Gives what is left to send.
+    fn send_until_commit<'s>(
+        &self,
+        sql: &'s str,
+        settle: &dyn Fn() -> Result<()>,
+    ) -> Result<&'s str> {
+        let mut rest = sql;
+        if let Some((head, tail)) = script::split_at_transaction_end(sql, self.job.dialect()) {
+            self.writer.before_hook(sql)?;
+            run_script(self.job.session.as_ref(), head)?;
+            settle()?;
+            rest = tail;
+        }
+        self.writer.before_hook(rest)?;
+        Ok(rest)
     }
 
     /// Applies `grants` and `persist_docs`.
@@ -130,33 +145,13 @@ impl<'a> Finish<'a> {
     }
 }
 
-fn commits(sql: &str, dialect: Dialect) -> bool {
-    script::statements(sql, dialect).iter().any(|statement| {
-        match script::kind(statement, dialect) {
-            StatementKind::Transaction => {
-                let opens = token::code(statement, dialect)
-                    .next()
-                    .is_some_and(|first| first.is_any(&["begin", "start", "set"]));
-                !opens && !has_atomic_body(sql, dialect)
-            }
-            StatementKind::Other => !dialect.has_transactional_ddl(),
-            StatementKind::Query | StatementKind::Dml | StatementKind::Setting => false,
-        }
-    })
-}
-
-/// A Postgres function's `begin atomic … end` holds semicolons that end no statement.
-fn has_atomic_body(sql: &str, dialect: Dialect) -> bool {
-    token::code(sql, dialect).any(|token| token.is("atomic"))
-}
-
 /// Sends the project's own SQL. A script that Postgres would not take whole, as with a `vacuum`, goes in parts.
 pub fn run_script(session: &dyn Session, sql: &str) -> Result<()> {
     let dialect = session.dialect();
     let statements = script::statements(sql, dialect);
     let stands_alone =
         token::code(sql, dialect).any(|token| token.is_any(&["vacuum", "concurrently", "call"]));
-    if statements.is_empty() || (stands_alone && !has_atomic_body(sql, dialect)) {
+    if statements.is_empty() || stands_alone {
         return statements
             .into_iter()
             .try_for_each(|statement| session.execute(statement).map(drop));

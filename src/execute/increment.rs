@@ -9,9 +9,7 @@ use crate::plan::census::{Census, CensusQuery, Counts, Duplicates, Recount};
 use crate::plan::extent::ExtentQuery;
 use crate::plan::pairing::{PAIRS, Pairing};
 use crate::plan::rekey::RekeyQuery;
-use crate::plan::{
-    ALLOW_RESCANS, AVOID_RESCANS, Change, Keyed, Plan, Profile, Rule, tuning, under,
-};
+use crate::plan::{Change, Keyed, Plan, Profile, Rule, WRITE_TUNING, tune, under, untune};
 use crate::sql::Dialect;
 use crate::warehouse::{Column, ReadOptions, Table};
 use crate::words::{count, grouped};
@@ -80,7 +78,7 @@ impl<'a> Increment<'a> {
         if !self.is_guarded {
             plan.grains.clear();
         }
-        let (batch, profile) = self.stage(pass, &plan, columns)?;
+        let (batch, profile) = self.stage(&plan, columns)?;
 
         // Where DDL commits, the guards must have spoken before it, so they see the table as if it were altered.
         if dialect.has_transactional_ddl() {
@@ -162,7 +160,8 @@ impl<'a> Increment<'a> {
         let (grains, queries): (Vec<_>, Vec<_>) =
             std::mem::take(&mut self.recounts).into_iter().unzip();
         if self.job.dialect() == Dialect::Postgres && !queries.is_empty() {
-            self.job.send_ahead([AVOID_RESCANS])?;
+            self.job
+                .send_ahead(tune(&WRITE_TUNING, self.job.dialect()))?;
         }
         let replies = self.job.send_all(queries)?;
         let found: Vec<_> = grains
@@ -208,12 +207,7 @@ impl<'a> Increment<'a> {
     }
 
     /// Gives the staged batch's name, and what is known of it.
-    fn stage(
-        &mut self,
-        pass: &Pass,
-        plan: &Plan,
-        columns: Vec<Column>,
-    ) -> Result<(String, Profile)> {
+    fn stage(&mut self, plan: &Plan, columns: Vec<Column>) -> Result<(String, Profile)> {
         let job = self.job;
         let survey = plan.survey(true);
         let stage = |name: &str, select: &str| self.writer.stage(name, select, false).1;
@@ -223,7 +217,7 @@ impl<'a> Increment<'a> {
             .unwrap_or_default();
         let select = survey
             .as_ref()
-            .map_or(&pass.rendered.sql, |survey| &survey.select);
+            .map_or(&plan.select, |survey| &survey.select);
         let (batch, staging) =
             self.writer
                 .stage("batch", select, self.staged.as_ref() == Some(&columns));
@@ -232,7 +226,7 @@ impl<'a> Increment<'a> {
         let unmatchable = plan.rule.keyed().filter(|keyed| !keyed.nulls_match);
         let (profile, null_keys) = if job.dialect() == Dialect::Postgres {
             let query = Profile::query(plan, &batch, survey.as_ref());
-            statements.extend(tuning(job.dialect()).chain([AVOID_RESCANS.to_owned()]));
+            statements.extend(tune(&WRITE_TUNING, job.dialect()));
             statements.extend(query.statements.iter().cloned());
             let profile = query.read(&job.send(statements)?);
             job.report(Progress::Rows(profile.rows));
@@ -283,7 +277,7 @@ impl<'a> Increment<'a> {
                     .1
             };
             let reply = self.job.send(pairing.statements(stage))?;
-            if let Some(counts) = pairing.read_counts(&reply) {
+            if let Some((counts, _)) = pairing.read_counts(&reply) {
                 return Ok(Some((pairing, counts)));
             }
         }
@@ -442,7 +436,7 @@ impl<'a> Increment<'a> {
             job.send(statements)?;
         }
         if is_postgres {
-            job.send_ahead([ALLOW_RESCANS])?;
+            job.send_ahead(untune(&WRITE_TUNING, job.dialect()))?;
         }
         if let Some(total) = &mut self.counts {
             *total += counts;
@@ -471,17 +465,15 @@ impl<'a> Increment<'a> {
             .strategy_sql(self.settings.strategy.name(), batch, &columns)?;
         // The macro's own `begin` and `commit` would end the transaction before the guards have spoken.
         let statements = crate::sql::script::statements(&script, self.job.dialect()).into_iter();
-        let statements = statements.filter(|sql| {
-            crate::sql::script::kind(sql, self.job.dialect())
-                != crate::sql::script::StatementKind::Transaction
-        });
+        let statements = statements
+            .filter(|sql| !crate::sql::script::kind(sql, self.job.dialect()).bounds_transaction());
         self.writer.begin_writes()?;
         self.counts = None;
-        let untuned = (self.job.dialect() == Dialect::Postgres).then_some(ALLOW_RESCANS);
+        let untuned = untune(&WRITE_TUNING, self.job.dialect());
         Ok((
             "INSERT",
             self.job
-                .send(untuned.into_iter().chain(statements))?
+                .send(untuned.as_deref().into_iter().chain(statements))?
                 .affected,
         ))
     }

@@ -262,6 +262,7 @@ impl<'a> Build<'a> {
             incremental,
             full_refresh: job.options.full_refresh
                 || job.options.force_refresh.contains(&job.node().name),
+            is_full_select: false,
             batch: period,
             this,
             read_options: ReadOptions::default(),

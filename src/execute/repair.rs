@@ -342,6 +342,7 @@ impl Step<'_> {
         let (job, key) = (self.job, &self.comparison.key);
         let time_column = self.comparison.time.as_ref().map(|time| time.name.as_str());
         let query = RekeyQuery {
+            derived: &crate::incremental::derived_keys(job.renderer, job.model),
             change,
             keyed: &Keyed::replacing(key.clone()),
             time_column,

@@ -14,6 +14,8 @@ pub enum GrainSource {
     Test,
     /// Asked for with `--by`.
     Request,
+    /// A unique index of the table.
+    Index,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -26,6 +28,9 @@ pub struct Grain {
     pub nulls_collide: bool,
     pub source: GrainSource,
     pub place: Option<Place>,
+    /// A test demands it, whatever its source.
+    #[serde(skip)]
+    pub is_tested: bool,
 }
 
 impl Grain {
@@ -37,6 +42,7 @@ impl Grain {
             condition: None,
             source,
             place,
+            is_tested: false,
         }
     }
 
@@ -56,12 +62,25 @@ impl Grain {
             .filter_map(|test| Self::of_test(&project[test], model, dialect));
         let mut grains: Vec<Self> = Vec::new();
         for grain in key.into_iter().chain(tests) {
-            if !grains.iter().any(|known| known.is_same(&grain, dialect)) {
-                grains.push(grain);
+            match grains
+                .iter_mut()
+                .find(|known| known.is_same(&grain, dialect))
+            {
+                Some(known) => known.is_tested = true,
+                None => grains.push(grain),
             }
         }
         grains.sort_by_key(|grain| grain.columns.len());
         grains
+    }
+
+    /// Stops counting rows with a NULL in the model's key as duplicates, where that NULL means "unknown".
+    pub fn let_null_keys_repeat(grains: &mut [Self]) {
+        for grain in grains {
+            if grain.source == GrainSource::UniqueKey && !grain.is_tested {
+                grain.nulls_collide = false;
+            }
+        }
     }
 
     /// The grain of a uniqueness test that one duplicate would fail.
@@ -69,7 +88,7 @@ impl Grain {
         let test = node
             .test
             .as_ref()
-            .filter(|test| test.attached == Some(model))?;
+            .filter(|test| test.attached == Some(model) && !test.is_overridden)?;
         let (columns, nulls_collide) = match test.name.as_str() {
             "unique"
                 if test
@@ -112,6 +131,7 @@ impl Grain {
             nulls_collide,
             source: GrainSource::Test,
             place: Some(node.place.clone()),
+            is_tested: true,
         };
         (node.is_enabled() && fails_on_one_row(node) && !grain.columns.is_empty()).then_some(grain)
     }

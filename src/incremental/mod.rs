@@ -1,5 +1,6 @@
 //! What makes a model incremental: strategy, key, grains, window and watermark. No I/O.
 
+pub mod branches;
 pub mod filter;
 pub mod gaps;
 mod grain;
@@ -13,4 +14,4 @@ pub use grain::{Grain, GrainSource, bracketed};
 pub use microbatch::{EventTimes, Microbatch};
 pub use model::{filter_in, filter_offline, session_settings, time_column};
 pub use settings::{OnSchemaChange, Settings, Strategy, expressions, misconfigured, partition};
-pub use volatile::{built_from, outputs_of, volatile_columns};
+pub use volatile::{aggregated_columns, built_from, derived_keys, outputs_of, volatile_columns};

@@ -3,7 +3,7 @@
 use super::filter::{self, Filter, Input};
 use crate::diagnostic::Result;
 use crate::project::{Node, NodeId};
-use crate::render::{HookTime, Rendered, Renderer, Rendering, Request};
+use crate::render::{Access, HookTime, Rendered, Renderer, Rendering, Request};
 use crate::sql::script::{self, StatementKind};
 use crate::sql::{Dialect, expression, token};
 
@@ -20,22 +20,18 @@ pub fn filter_in(node: &Node, rendered: &Rendered, full: Option<&str>, dialect: 
 
 /// The filter as far as it can be told without a warehouse.
 pub fn filter_offline(renderer: &Renderer, model: NodeId) -> Result<Filter> {
-    let render = |incremental| {
-        renderer
-            .open(
-                model,
-                Request {
-                    incremental,
-                    ..Request::default()
-                },
-            )
-            .select()
-    };
     let project = renderer.project();
-    let full = render(false).ok();
+    let full = renderer
+        .open(model, Request::full_select(Access::Offline))
+        .select()
+        .ok();
+    let incremental = Request {
+        incremental: true,
+        ..Request::default()
+    };
     Ok(filter_in(
         &project[model],
-        &render(true)?,
+        &renderer.open(model, incremental).select()?,
         full.as_ref().map(|full| full.sql.as_str()),
         project.target.dialect,
     ))

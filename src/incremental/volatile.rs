@@ -1,12 +1,12 @@
-//! Finds volatile columns: those that depend on the current time or a random number, in a model or
-//! upstream of it.
+//! How a model's columns are made, here or upstream: from the clock or a random value, by hashing, or by aggregating.
 
 use jiff::Timestamp;
 
 use super::filter::items;
+use crate::project::Materialization::{Ephemeral, Incremental, Table, View};
 use crate::project::{Materialization, NodeId, Project, reachable};
 use crate::render::{Renderer, Request};
-use crate::sql::Output;
+use crate::sql::{Aggregate, Output};
 use crate::time::Period;
 
 /// The ancestors that a model reaches through these materializations alone, in dependency order,
@@ -30,11 +30,7 @@ pub fn built_from(project: &Project, model: NodeId, through: &[Materialization])
 /// The catalog names of a model's volatile columns. `select` is its rendered SQL.
 pub fn volatile_columns(renderer: &Renderer, model: NodeId, select: &str) -> Vec<String> {
     let mut names = Vec::new();
-    let through = [
-        Materialization::View,
-        Materialization::Ephemeral,
-        Materialization::Table,
-    ];
+    let through = [View, Ephemeral, Table];
     for id in built_from(renderer.project(), model, &through) {
         if id == model {
             items::add_volatile(&mut names, &outputs_in(renderer, id, select));
@@ -43,6 +39,65 @@ pub fn volatile_columns(renderer: &Renderer, model: NodeId, select: &str) -> Vec
         }
     }
     names
+}
+
+/// The columns that are hashed or concatenated from others, here or in any model above, each with its inputs.
+pub fn derived_keys(renderer: &Renderer, model: NodeId) -> Vec<(String, Vec<String>)> {
+    let kinds = [View, Ephemeral, Table, Incremental];
+    trace(renderer, model, &kinds, |output, known| {
+        if output.is_made_like_a_key {
+            return Some(output.inputs.clone());
+        }
+        let [only] = &output.inputs[..] else {
+            return None;
+        };
+        find(known, only).cloned()
+    })
+}
+
+/// The columns that hold an aggregate of many input rows, made here or in what is rebuilt above.
+pub fn aggregated_columns(renderer: &Renderer, model: NodeId) -> Vec<(String, Aggregate)> {
+    trace(
+        renderer,
+        model,
+        &[View, Ephemeral, Table],
+        |output, known| {
+            let inherited = || {
+                output
+                    .inputs
+                    .iter()
+                    .find_map(|input| find(known, input))
+                    .copied()
+            };
+            output.aggregate.or_else(inherited)
+        },
+    )
+}
+
+/// Follows a property of columns by their names, from the ancestors of these kinds down to the model.
+fn trace<T>(
+    renderer: &Renderer,
+    model: NodeId,
+    kinds: &[Materialization],
+    property: impl Fn(&Output, &[(String, T)]) -> Option<T>,
+) -> Vec<(String, T)> {
+    let mut known = Vec::new();
+    for id in built_from(renderer.project(), model, kinds) {
+        for output in outputs_of(renderer, id) {
+            if let Some(value) = property(output, &known) {
+                known.retain(|(name, _)| *name != output.name);
+                known.push((output.name.clone(), value));
+            }
+        }
+    }
+    known
+}
+
+fn find<'a, T>(known: &'a [(String, T)], wanted: &str) -> Option<&'a T> {
+    known
+        .iter()
+        .find(|(name, _)| name == wanted)
+        .map(|(_, value)| value)
 }
 
 /// The output columns of a node's full select, rendered offline.

@@ -34,10 +34,9 @@ pub trait Context {
         false
     }
 
-    /// Called by a function before it has a side effect, such as sending SQL. An error prevents the
-    /// effect.
-    fn before_side_effect(&self, _action: &str) -> Result<()> {
-        Ok(())
+    /// A function calls this before it sends a script, and sends only the part that this gives back.
+    fn intercept<'s>(&self, script: &'s str) -> Result<&'s str> {
+        Ok(script)
     }
 }
 

@@ -38,7 +38,10 @@ pub struct Workspace {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Branch {
     Incremental,
+    /// The full select, as `--full-refresh` renders it.
     Full,
+    /// As a plain run renders a model that has no table.
+    FirstBuild,
 }
 
 /// A model's select, rendered so that nothing can be written.
@@ -232,6 +235,7 @@ impl Workspace {
             return Err(error.clone());
         }
         let incremental = branch == Branch::Incremental;
+        let is_full_select = branch == Branch::Full && node.is_incremental();
         let mut period = None;
         if node.is_incremental() && Settings::of(node, dialect).strategy == Strategy::Microbatch {
             let batches =
@@ -252,7 +256,8 @@ impl Workspace {
         let request = Request {
             access,
             incremental,
-            full_refresh: !incremental && self.options.full_refresh,
+            full_refresh: is_full_select,
+            is_full_select,
             batch: period,
             this: None,
             read_options: read_options.clone(),

@@ -3,6 +3,9 @@
 use super::{BATCH, Change, Keyed, Rule, STORED, aliased, all, joined, list, numbered};
 use crate::sql::Dialect;
 
+/// The column in which a statement of several writes counts their rows.
+pub const WRITTEN: &str = "_hw_written";
+
 impl Change<'_> {
     /// With `skips_unchanged`, a merge leaves alone the rows that it would not alter.
     pub fn statements(&self, skips_unchanged: bool) -> Vec<String> {
@@ -62,12 +65,18 @@ impl Change<'_> {
             return insert;
         }
         let updates = conditions.iter().enumerate().map(|(index, condition)| {
-            format!(
-                "_hw_updated{index} as (\n  update {table} as {STORED} set {assignments}\n  from {batch} as {BATCH}\n  \
-                 where {condition} and {differs})"
-            )
-        });
-        format!("with {}\n{insert}", joined(updates, ",\n"))
+    format!(
+        "_hw_updated{index} as (\n  update {table} as {STORED} set {assignments}\n  from {batch} as {BATCH}\n  \
+         where {condition} and {differs} returning 1)"
+    )
+});
+        let counts = (0..conditions.len())
+            .map(|index| format!(" + (select count(*) from _hw_updated{index})"));
+        format!(
+            "with {},\n_hw_inserted as (\n{insert} returning 1)\nselect (select count(*) from _hw_inserted){} as {WRITTEN}",
+            joined(updates, ",\n"),
+            counts.collect::<String>()
+        )
     }
 
     /// Takes out of the staged batch each row that would only replace its twin.

@@ -29,7 +29,11 @@ pub(super) fn condition(key: &[&Slot], table: &str, batch: &str, keys: Option<u6
             }
         };
         let values: Vec<Typed> = key.iter().map(|slot| (value(slot), &slot.column)).collect();
-        format!("{} & {}", hash::of(&values), bits - 1)
+        format!(
+            "{} & {}",
+            hash::row_hash(&values, Dialect::Postgres),
+            bits - 1
+        )
     };
     // A bit string counts each byte's bits from the left, and `get_bit` on bytes from the right.
     format!(

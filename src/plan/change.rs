@@ -176,10 +176,8 @@ impl Change<'_> {
         if slots.is_empty() {
             return "false".into();
         }
-        if slots
-            .iter()
-            .any(|slot| slot.source.is_none() && slot.column.has_default)
-        {
+        let takes_default = |slot: &&Slot| slot.source.is_none() && slot.column.has_default;
+        if self.profile.is_too_wide_to_compare || slots.iter().any(takes_default) {
             return "true".into();
         }
         let stored = |slot: &Slot| format!("{STORED}.{}", self.layout.name(slot));

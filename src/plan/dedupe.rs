@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::drift::row_hash;
+use super::hash::columns_hash;
 use super::{aliased, all, count_if, enclosed, list, numbered};
 use crate::incremental::Grain;
 use crate::sql::Dialect;
@@ -72,7 +72,7 @@ impl Dedupe {
                 .as_ref()
                 .is_some_and(|(key, _)| key.name == column.name)
         };
-        row_hash(
+        columns_hash(
             self.table
                 .columns
                 .iter()

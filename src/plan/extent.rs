@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{all, count_if, list};
+use super::{any_null, count_if, list};
 use crate::incremental::Grain;
 use crate::sql::Dialect;
 use crate::time::parse_instant;
@@ -103,14 +103,10 @@ fn iso(time: &str, dialect: Dialect) -> String {
 
 /// Counts a grain's distinct values. Each row whose NULL collides with nothing counts as one.
 pub fn distinct_keys_query(rows: &str, grain: &Grain) -> String {
-    let absent = grain
-        .columns
-        .iter()
-        .map(|column| format!("({column}) is null"));
     let alone = if grain.nulls_collide {
         "0".into()
     } else {
-        count_if(&all(absent))
+        count_if(&any_null(&grain.columns))
     };
     format!(
         "select sum(greatest(n, 1)) from (select {alone} as n from {rows} as t group by {}) as held",

@@ -76,7 +76,11 @@ impl<'a> Forecast<'a> {
         self.plan.rekey_query(self.change(), Some(&self.unstaged))
     }
 
-    fn change(&self) -> Change<'_> {
+    pub fn unstaged(&self) -> &Unstaged {
+        &self.unstaged
+    }
+
+    pub fn change(&self) -> Change<'_> {
         // What a macro does with the batch is unknown, so only what is there now is counted.
         static NOTHING_STAYS: Rule = Rule::Sweep {
             conditions: Vec::new(),

@@ -1,60 +1,83 @@
-//! Values as numbers, on Postgres, which sorts and tests those far faster than it groups or joins the values.
-//! Equal values give equal numbers. Nothing may rest on the reverse.
+//! Rows as 64-bit numbers, which a warehouse sorts and compares far faster than the values themselves.
 
 use super::{joined, list};
+use crate::sql::Dialect;
 use crate::sql::data_type::DataType;
-use crate::warehouse::Column;
+use crate::warehouse::{Column, ValueKind};
 
 /// A value as SQL, and a column of its type.
 pub(super) type Typed<'a> = (String, &'a Column);
 
-/// Whether Postgres is known to have a hash function for a column's type.
+/// Whether values of this type that are equal also hash alike. That is not so for an interval or for jsonb.
 pub(super) fn is_hashable(column: &Column) -> bool {
     DataType::parse(&column.data_type) != DataType::Other
-        || ["boolean", "uuid", "bytea", "jsonb"].contains(&column.data_type.as_str())
+        || ["boolean", "uuid", "bytea"].contains(&column.data_type.as_str())
 }
 
-/// Whether a type has a function that SQL can call, which takes half the time of hashing a row.
+/// Whether Postgres hashes the type without printing it first.
 pub(super) fn is_quick(column: &Column) -> bool {
-    call("", column, 0).is_some()
+    is_hashable(column) && !["boolean", "bytea"].contains(&column.data_type.as_str())
 }
 
-fn call(value: &str, column: &Column, seed: usize) -> Option<String> {
-    let function = match DataType::parse(&column.data_type) {
-        // This one folds its input to 32 bits, so the seed must carry the rest.
-        DataType::Integer(_) => {
-            return Some(format!("hashint8extended({value}, {value} # {seed})"));
-        }
-        DataType::Text(_) => "hashtextextended",
-        DataType::Numeric(_) => "hash_numeric_extended",
-        DataType::Timestamp { zoned: false, .. } => "timestamp_hash_extended",
-        DataType::Other if column.data_type == "uuid" => "uuid_hash_extended",
-        _ => return None,
-    };
-    Some(format!("{function}({value}, {seed})"))
-}
-
-/// A 64-bit hash of hashable values, NULLs included. Each has its own seed, so that two do not cancel.
-pub(super) fn of(values: &[Typed]) -> String {
-    let quick = values
-        .iter()
-        .zip(1..)
-        .filter_map(|((value, column), seed)| call(value, column, seed));
-    let others: Vec<_> = values
-        .iter()
-        .filter(|(_, column)| !is_quick(column))
-        .map(|(value, _)| value)
-        .collect();
-    let others = (!others.is_empty() || values.is_empty())
-        .then(|| format!("hash_record_extended(row({}), 0)", list(others)));
+/// A hash of the values, NULLs included. Text is hashed under its own collation.
+///
+/// ```sql
+/// (coalesce(hashint8extended(id::int8, id::int8 # 1), …) # coalesce(hashtextextended(name, 2), …))
+/// ```
+pub(super) fn row_hash(values: &[Typed], dialect: Dialect) -> String {
+    if dialect == Dialect::Snowflake {
+        return format!(
+            "hash({})",
+            list(values.iter().map(|(value, _)| value.as_str()).chain(["0"]))
+        );
+    }
+    // Each position has its own seed, so that two columns cannot trade values unseen.
+    let hashes = values.iter().zip(1_u64..).map(|((value, column), seed)| {
+        let hash = match column.kind {
+            // This function folds its input to 32 bits, so the seed must carry the rest.
+            ValueKind::Integer => format!("hashint8extended({value}::int8, {value}::int8 # {seed})"),
+            ValueKind::Float => format!("hashfloat8extended({value}::float8, {seed})"),
+            // This one overlooks the sign, and barely mixes in the exponent.
+            ValueKind::Decimal => format!(
+                "hash_numeric_extended({value}, hash_numeric({value})::int8 * 4096 + 2 * {seed} + ({value} < 0)::int)"
+            ),
+            ValueKind::Text => format!("hashtextextended({value}, {seed})"),
+            kind if kind.is_instant() => format!("hashfloat8extended(date_part('epoch', {value}), {seed})"),
+            _ if column.data_type == "uuid" => format!("uuid_hash_extended({value}, {seed})"),
+            _ => format!("hashtextextended({value}::text collate \"C\", {seed})"),
+        };
+        format!("coalesce({hash}, {})", seed.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 1)
+    });
     format!(
         "({})",
         joined(
-            quick
-                .map(|hash| format!("coalesce({hash}, 0)"))
-                .chain(others),
+            hashes.chain(values.is_empty().then(|| "0::int8".into())),
             " # "
         )
+    )
+}
+
+/// A hash that differs when the content does, also under a collation that overlooks the change.
+pub(super) fn content_hash<'a>(
+    values: impl IntoIterator<Item = Typed<'a>>,
+    dialect: Dialect,
+) -> String {
+    let exact = |(value, column): Typed<'a>| match (dialect, column.kind) {
+        (Dialect::Postgres, ValueKind::Text) | (Dialect::Snowflake, _) => {
+            (super::drift::comparable(&value, column, dialect), column)
+        }
+        _ => (value, column),
+    };
+    row_hash(&values.into_iter().map(exact).collect::<Vec<_>>(), dialect)
+}
+
+/// `content_hash` of columns by their bare names.
+pub fn columns_hash<'a>(columns: impl IntoIterator<Item = &'a Column>, dialect: Dialect) -> String {
+    content_hash(
+        columns
+            .into_iter()
+            .map(|column| (dialect.quote(&column.name), column)),
+        dialect,
     )
 }
 
@@ -66,10 +89,10 @@ pub(super) fn count_distinct(values: &[Typed]) -> Option<String> {
         [(only, column)] if matches!(DataType::parse(&column.data_type), DataType::Integer(_)) => {
             format!("coalesce({only}, {})", i64::MIN + 1)
         }
-        _ => values
-            .iter()
-            .all(|(_, column)| is_hashable(column))
-            .then(|| of(values))?,
+        _ if values.iter().all(|(_, column)| is_hashable(column)) => {
+            row_hash(values, Dialect::Postgres)
+        }
+        _ => return None,
     };
     Some(format!("count(distinct {number})"))
 }

@@ -6,7 +6,7 @@ use super::rule::require_column;
 use super::{Change, Layout, Profile, Rule, Unstaged, enclosed, list};
 use crate::diagnostic::{Kind, Result};
 use crate::incremental::filter::{Filter, FilterKind};
-use crate::incremental::{self, Grain, GrainSource, Settings, Strategy};
+use crate::incremental::{self, Grain, GrainSource, OnSchemaChange, Settings, Strategy};
 use crate::project::NodeId;
 use crate::render::{Rendered, Renderer, Rendering};
 use crate::sql::{Dialect, expression};
@@ -24,11 +24,12 @@ pub struct Plan {
     pub time_column: Option<String>,
     /// What the user should know of it.
     pub notes: Vec<String>,
-    pub(super) filter: Filter,
+    pub filter: Filter,
     renderer: Renderer,
     model: NodeId,
-    pub(super) select: String,
-    pub(super) table: Table,
+    /// What gives the batch.
+    pub select: String,
+    pub table: Table,
 }
 
 impl Plan {
@@ -61,11 +62,21 @@ impl Plan {
             ))?;
         }
         let custom_macro = rendering.custom_strategy(settings.strategy.name());
-        let rule = if custom_macro.is_some() {
+        let mut rule = if custom_macro.is_some() {
             Rule::Append
         } else {
             Rule::of(node, &settings, &layout, period)?
         };
+        // dbt compares a key through `equals` only if it is given as one string.
+        if node.config.text("unique_key").is_some() && project.setup.matches_null_keys() {
+            rule.match_null_as_dbt_does();
+        }
+        let key = rule.keyed().into_iter().flat_map(|keyed| &keyed.key);
+        let key: Vec<_> = key
+            .filter_map(|part| expression::as_name(part, dialect))
+            .collect();
+        let syncs_types = settings.on_schema_change == OnSchemaChange::SyncAllColumns;
+        let select = layout.convert_batch(&rendered.sql, &key, syncs_types);
         // A stand-in's answers are the easiest to trace to the literals that they become.
         let offline = incremental::filter_offline(renderer, model)
             .ok()
@@ -99,7 +110,7 @@ impl Plan {
             table: table.clone(),
             renderer: renderer.clone(),
             model,
-            select: rendered.sql.clone(),
+            select,
             layout,
             rule,
             custom_macro,
@@ -117,6 +128,27 @@ impl Plan {
             &mut self.notes,
         )?;
         Ok(())
+    }
+
+    /// Leaves rows with a NULL in their key unmatched, as dbt does.
+    pub fn leave_null_keys_unmatched(&mut self) {
+        if let Rule::Keyed(keyed) = &mut self.rule {
+            keyed.nulls_match = false;
+        }
+        Grain::let_null_keys_repeat(&mut self.grains);
+    }
+
+    /// Whether the key is known to name one row, by a grain or a unique index.
+    pub fn key_names_rows(&self) -> bool {
+        let Some(keyed) = self.rule.keyed() else {
+            return false;
+        };
+        let key = Grain::of_key(keyed.key.clone(), GrainSource::UniqueKey, None);
+        let is_within_key = |grain: &Grain| {
+            grain.condition.is_none() && key.includes(&grain.columns, self.layout.dialect)
+        };
+        self.grains.iter().any(is_within_key)
+            || Search::needed(&key, &self.table, self.layout.dialect) != Search::Everything
     }
 
     /// Whether a unique index rules out duplicates of a grain in the stored rows.
@@ -184,12 +216,12 @@ impl Plan {
             _ => time_column.is_some(),
         };
         let keyed = self.rule.keyed().filter(|_| brings_stored_rows)?;
-        let volatile = &incremental::volatile_columns(&self.renderer, self.model, &self.select);
         RekeyQuery {
             change,
             keyed,
             time_column: time_column.map(String::as_str),
-            volatile,
+            derived: &incremental::derived_keys(&self.renderer, self.model),
+            volatile: &incremental::volatile_columns(&self.renderer, self.model, &self.select),
             unstaged,
         }
         .sql()

@@ -1,14 +1,33 @@
 //! The table's columns after `on_schema_change`, and how the batch fills them.
 
-use super::list;
+use super::{enclosed, list};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::incremental::OnSchemaChange;
-use crate::sql::data_type::{DataType, cast, cast_target};
+use crate::sql::data_type::{DataType, cast, cast_target, without_arguments};
 use crate::sql::{Dialect, Relation, expression};
-use crate::warehouse::Column;
+use crate::warehouse::{Column, ValueKind};
 
+/// The `code` of the refusal of a change of columns.
+pub const SCHEMA_CHANGE: &str = "schema-change";
 /// The length that dbt takes a string with no limit to have.
 const DBT_TEXT_LENGTH: u32 = 256;
+/// Types that share a `ValueKind` with others, and that dbt still tells apart by name.
+const OTHER_BUILT_IN_TYPES: [&str; 14] = [
+    "json",
+    "jsonb",
+    "xml",
+    "uuid",
+    "bytea",
+    "inet",
+    "cidr",
+    "macaddr",
+    "macaddr8",
+    "money",
+    "bit",
+    "bit varying",
+    "time without time zone",
+    "time with time zone",
+];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Alteration {
@@ -202,6 +221,50 @@ impl Layout {
         Ok(())
     }
 
+    /// The model's select, with the columns converted that the table would compare or store otherwise than the
+    /// batch holds them. `key` has the catalog names of the key's columns.
+    ///
+    /// ```sql
+    /// select cast(code as bpchar) as code, amount from (…) as _hw_model
+    /// ```
+    pub fn convert_batch(&mut self, select: &str, key: &[String], syncs_types: bool) -> String {
+        let dialect = self.dialect;
+        let mut items = Vec::new();
+        let mut is_converted = false;
+        for Slot { column, source } in &mut self.slots {
+            let Some(source) = source else { continue };
+            let name = dialect.quote(&column.name);
+            let mut value = name.clone();
+            // Keys that the table takes for equal must be equal in the batch too, or two would match one stored row.
+            if key.contains(&column.name) && source.kind == ValueKind::Text {
+                let is_padded = without_arguments(&column.data_type) == "character";
+                if is_padded && source.data_type.starts_with("character varying") {
+                    value = format!("cast({value} as bpchar)");
+                    source.data_type = "bpchar".into();
+                }
+                if let Some(collation) = &column.loose_collation {
+                    value = format!("{value} collate {collation}");
+                }
+            }
+            // Assigning a float to a numeric rounds it to 6 or 15 digits, where its text is exact.
+            if syncs_types && source.kind == ValueKind::Float && column.data_type == "numeric" {
+                value = format!("{value}::text::numeric");
+                source.data_type = "numeric".into();
+                source.kind = ValueKind::Decimal;
+            }
+            is_converted |= value != name;
+            items.push(format!("{value} as {name}"));
+        }
+        if !is_converted {
+            return select.to_owned();
+        }
+        format!(
+            "select {} from {} as _hw_model",
+            list(items),
+            enclosed(select)
+        )
+    }
+
     pub fn slot(&self, name: &str) -> Option<&Slot> {
         self.slots.iter().find(|slot| slot.column.name == name)
     }
@@ -310,7 +373,8 @@ impl Differences {
             _ => return Ok(()),
         };
         Err(Diagnostic::refused(problem)
-            .hint("set on_schema_change to `append_new_columns` or `sync_all_columns`, or run with --full-refresh"))
+            .hint("set on_schema_change to `append_new_columns` or `sync_all_columns`, or run with --full-refresh")
+.code(SCHEMA_CHANGE))
     }
 }
 
@@ -344,7 +408,13 @@ fn types_differ(stored: &Column, source: &Column) -> bool {
                 zoned: is_zoned, ..
             },
         ) => zoned != is_zoned,
-        (DataType::Other, _) | (_, DataType::Other) => stored.kind != source.kind,
+        (DataType::Other, _) | (_, DataType::Other) => {
+            let [old, new] = [stored, source].map(|column| without_arguments(&column.data_type));
+            let are_built_in = [&old, &new]
+                .iter()
+                .all(|name| OTHER_BUILT_IN_TYPES.contains(&name.as_str()));
+            stored.kind != source.kind || (are_built_in && old != new)
+        }
         (stored, source) => stored != source,
     }
 }
@@ -352,25 +422,28 @@ fn types_differ(stored: &Column, source: &Column) -> bool {
 /// The batch's type, unless that would cut or round what is stored.
 fn synced(stored: Column, source: &Column, dialect: Dialect) -> Column {
     let (old, new) = (type_of(&stored), type_of(source));
-    let data_type = if new.holds(old) {
-        source.data_type.clone()
-    } else if old.holds(new) {
-        return stored;
-    } else if old.is_number() && new.is_number() {
-        let unlimited = if dialect == Dialect::Postgres {
-            "numeric"
-        } else {
-            &stored.data_type
-        };
-        old.common_numeric(new, dialect)
-            .unwrap_or_else(|| unlimited.to_owned())
-    } else {
-        source.data_type.clone()
-    };
-    Column {
-        data_type,
+    let as_source = Column {
+        data_type: source.data_type.clone(),
         kind: source.kind,
-        ..stored
+        ..stored.clone()
+    };
+    if new.holds(old) {
+        return as_source;
+    }
+    if old.holds(new) {
+        return stored;
+    }
+    if !old.is_number() || !new.is_number() {
+        return as_source;
+    }
+    let unlimited = (dialect == Dialect::Postgres).then(|| "numeric".to_owned());
+    match old.common_numeric(new, dialect).or(unlimited) {
+        Some(data_type) => Column {
+            data_type,
+            kind: ValueKind::Decimal,
+            ..stored
+        },
+        None => stored,
     }
 }
 
@@ -381,7 +454,6 @@ fn type_of(column: &Column) -> DataType {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::warehouse::ValueKind;
 
     /// The type that a column ends with.
     fn after(mode: OnSchemaChange, stored: &str, batch: &str) -> Result<String> {
@@ -392,6 +464,7 @@ mod tests {
                 kind: ValueKind::Other,
                 has_default: false,
                 is_generated: false,
+                loose_collation: None,
             }]
         };
         let layout = Layout::reconcile(

@@ -7,10 +7,11 @@ mod change;
 pub mod contract;
 pub mod create;
 pub mod dedupe;
+pub mod displaced;
 pub mod drift;
 pub mod extent;
 mod forecast;
-mod hash;
+pub mod hash;
 pub mod health;
 mod increment;
 mod layout;
@@ -22,42 +23,75 @@ mod shortlist;
 mod survey;
 pub mod timeline;
 
+pub use apply::WRITTEN;
 pub use change::Change;
 pub use forecast::{Forecast, Unstaged};
 pub use increment::{Plan, readable_grains};
-pub use layout::{Alteration, Layout};
+pub use layout::{Alteration, Layout, SCHEMA_CHANGE};
 pub use profile::Profile;
 pub use rule::{Keyed, Rule, unknown_strategy};
 
 use crate::sql::Dialect;
 
-/// Our own statements are short, and hash a batch: compiling them costs more than it saves.
-pub const POSTGRES_TUNING: [&str; 2] = ["set local jit = off", "set local work_mem = '64MB'"];
+/// A Postgres setting and its value.
+pub type Setting = (&'static str, &'static str);
 
-/// `POSTGRES_TUNING`, on the warehouse that it is for.
+/// Our own statements are short, and hash a batch: compiling them costs more than it saves.
+const TUNING: [Setting; 2] = [("jit", "off"), ("work_mem", "'64MB'")];
+
+/// Stale statistics can make the stored rows of a window look like one row. Materializing those and comparing each
+/// with each row of the batch then seems cheap, and takes hours. The last setting rules that out.
+pub const WRITE_TUNING: [Setting; 3] = [TUNING[0], TUNING[1], ("enable_material", "off")];
+
+/// For joins that no index serves, where a wrong row estimate would make a nested loop quadratic.
+pub const NO_NESTED_LOOPS: Setting = ("enable_nestloop", "off");
+
+/// The settings for a query that only reads. They end with it.
 pub fn tuning(dialect: Dialect) -> impl Iterator<Item = String> {
-    POSTGRES_TUNING
-        .into_iter()
-        .filter(move |_| dialect == Dialect::Postgres)
-        .map(str::to_owned)
+    for_one_query(&TUNING, dialect).into_iter()
 }
 
-/// Stale statistics can make the stored rows of a window look like one. Holding those in memory and comparing each
-/// with each row of the batch then seems cheap, and takes hours. This rules it out where the batch leads a left join.
-pub const AVOID_RESCANS: &str = "set local enable_material to off";
-pub const ALLOW_RESCANS: &str = "set local enable_material to default";
+pub fn for_one_query(settings: &[Setting], dialect: Dialect) -> Vec<String> {
+    if dialect != Dialect::Postgres {
+        return Vec::new();
+    }
+    settings
+        .iter()
+        .map(|(name, value)| format!("set local {name} to {value}"))
+        .collect()
+}
+
+/// Makes settings, and remembers the values that they had, which may be the user's own.
+pub fn tune(settings: &[Setting], dialect: Dialect) -> Vec<String> {
+    let remember = copy_settings(settings, dialect, "", SAVED_SETTING);
+    remember
+        .into_iter()
+        .chain(for_one_query(settings, dialect))
+        .collect()
+}
+
+/// Gives settings the values that `tune` found.
+pub fn untune(settings: &[Setting], dialect: Dialect) -> Option<String> {
+    copy_settings(settings, dialect, SAVED_SETTING, "")
+}
+
+const SAVED_SETTING: &str = "highwater.saved_";
+
+fn copy_settings(settings: &[Setting], dialect: Dialect, from: &str, to: &str) -> Option<String> {
+    let copies = settings.iter().map(|(name, _)| {
+        format!("set_config('{to}{name}', current_setting('{from}{name}'), true)")
+    });
+    (dialect == Dialect::Postgres && !settings.is_empty())
+        .then(|| format!("select {}", list(copies)))
+}
 
 /// Postgres statements, between those that make some settings and those that take them back.
-pub fn under(settings: &[(&str, &str)], statements: Vec<String>) -> Vec<String> {
-    let set = settings
-        .iter()
-        .map(|(name, value)| format!("set local {name} to {value}"));
-    set.chain(statements)
-        .chain(
-            settings
-                .iter()
-                .map(|(name, _)| format!("set local {name} to default")),
-        )
+pub fn under(settings: &[Setting], statements: Vec<String>) -> Vec<String> {
+    let dialect = Dialect::Postgres;
+    tune(settings, dialect)
+        .into_iter()
+        .chain(statements)
+        .chain(untune(settings, dialect))
         .collect()
 }
 
@@ -113,7 +147,7 @@ fn materialized(dialect: Dialect) -> &'static str {
 }
 
 /// The condition that one of some expressions is NULL.
-fn any_null(expressions: &[String]) -> String {
+pub fn any_null(expressions: &[String]) -> String {
     joined(
         expressions.iter().map(|sql| format!("({sql}) is null")),
         " or ",

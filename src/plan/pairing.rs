@@ -1,7 +1,7 @@
 //! The quick way to write a batch into a plain Postgres table: pair the rows by their addresses in one pass,
 //! then touch only those that are new or differ.
 
-use super::census::Counts;
+use super::census::{Counts, FIGURES};
 use super::change::Matching;
 use super::hash::{self, is_hashable};
 use super::layout::Slot;
@@ -41,7 +41,7 @@ impl<'a> Pairing<'a> {
     /// The ways to try, the quickest first. With none, the rows must be matched by key instead. Groups are paired
     /// only if they are replaced and no foreign key points into them.
     pub fn ways(change: Change<'a>, table: &Table) -> Vec<Self> {
-        let has_addresses = table.is_plain && change.dialect() == Dialect::Postgres;
+        let has_addresses = table.is_plain && table.has_row_addresses;
         let Some(keyed) = change
             .rule
             .keyed()
@@ -56,8 +56,10 @@ impl<'a> Pairing<'a> {
         let hashes_key = key_names
             .filter_map(|name| change.layout.slot(&name))
             .all(|slot| is_hashable(&slot.column));
-        let can_pair_groups =
-            keyed.updates.is_none() && table.referenced_by.is_empty() && hashes_key;
+        let can_pair_groups = keyed.updates.is_none()
+            && table.referenced_by.is_empty()
+            && hashes_key
+            && !change.profile.is_too_wide_to_compare;
         let by_key = change.profile.has_unique_keys.then_some(By::Key);
         let by_content = [By::Content, By::NumberedContent]
             .into_iter()
@@ -86,13 +88,23 @@ impl<'a> Pairing<'a> {
             .shortlist
             .as_ref()
             .is_some_and(|shortlist| shortlist.is_complete);
-        let settings: &[_] = if is_listed {
-            &[AVOID_SORTS]
-        } else {
-            &[AVOID_SORTS, PREFER_PROBES]
-        };
+        let mut settings = Vec::new();
+        // Keys of two types, or of one with no hash function, can only be joined by sorting.
+        let can_hash = |slot: &Slot| slot.has_same_type() && is_hashable(&slot.column);
+        if self
+            .keyed
+            .key
+            .iter()
+            .filter_map(|part| self.change.layout.slot_of(part))
+            .all(can_hash)
+        {
+            settings.push(AVOID_SORTS);
+        }
+        if !is_listed {
+            settings.push(PREFER_PROBES);
+        }
         [
-            under(settings, [stage(&first), later].concat()),
+            under(&settings, [stage(&first), later].concat()),
             vec![self.count_query()],
         ]
         .concat()
@@ -118,10 +130,9 @@ impl<'a> Pairing<'a> {
             });
         let hash = |value: &dyn Fn(&Slot) -> String| {
             let hashed = layout.written().filter(|slot| is_hashable(&slot.column));
-            hash::of(
-                &hashed
-                    .map(|slot| (value(slot), &slot.column))
-                    .collect::<Vec<_>>(),
+            hash::content_hash(
+                hashed.map(|slot| (value(slot), &slot.column)),
+                Dialect::Postgres,
             )
         };
         let incoming_hash = hash(&|slot| layout.incoming(slot, BATCH));
@@ -218,7 +229,7 @@ impl<'a> Pairing<'a> {
             );
         }
         format!(
-            "select 0, {} from (\n  select sum(arriving) as _hw_arriving, sum(matched) as _hw_matched, \
+            "select 0, {}, (select count(incoming) + count(stored) from {PAIRS}) from (\n  select sum(arriving) as _hw_arriving, sum(matched) as _hw_matched, \
              sum(arriving) - least(sum(matched), 1) as _hw_unmatched,\n    {} as _hw_changed, \
              sum(arriving) = 1 and sum(matched) = 1 as _hw_is_single\n  from {PAIRS} group by {}) as _hw_keys",
             list(self.change.count_figures()),
@@ -227,11 +238,13 @@ impl<'a> Pairing<'a> {
         )
     }
 
-    /// `None` unless each row of the batch is in one pair, as this way took for granted.
-    pub fn read_counts(&self, reply: &Reply) -> Option<Counts> {
-        let rows = self.change.profile.rows;
+    /// The counts, and the rows that `writes` deletes and inserts if it replaces them. `None` unless each row of the batch
+    /// is in one pair, as this way took for granted.
+    pub fn read_counts(&self, reply: &Reply) -> Option<(Counts, u64)> {
+        let profile = self.change.profile;
         if !self.is_one_to_one() {
-            return Some(Counts::read(reply, 0)).filter(|counts| counts.batch_rows == rows);
+            let counts = Counts::read(reply, 0);
+            return (counts.batch_rows == profile.rows).then(|| (counts, reply.count(0, FIGURES)));
         }
         let [pairs, insert, update] = std::array::from_fn(|column| reply.count(0, column));
         let counts = Counts {
@@ -239,9 +252,10 @@ impl<'a> Pairing<'a> {
             insert,
             update,
             unchanged: pairs - insert - update,
+            null_keys: profile.null_keys,
             ..Counts::default()
         };
-        (pairs == rows).then_some(counts)
+        (pairs == profile.rows).then_some((counts, insert + 2 * update))
     }
 
     /// `in_place` updates rows that the rule would replace. Replacing is otherwise kept, since rows that trade

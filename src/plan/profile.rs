@@ -13,10 +13,15 @@ pub(super) const UNMEASURED_ROWS: &str = "(select _hw_rows from _hw_profile)";
 /// No key repeats, or holds a NULL.
 pub(super) const UNMEASURED_IS_SIMPLE: &str = "(select _hw_is_simple from _hw_profile)";
 
+/// A batch up to this size is joined within `work_mem`.
+const MAX_UNSPILLED_BYTES: u64 = 16 << 20;
+/// A join that spills writes both of its sides, and may sort them.
+const SPILLED_COPIES: u64 = 4;
+
 /// The default knows nothing, and assumes the worst.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Profile {
-    /// The batch is staged and analysed, and its statements run under `AVOID_RESCANS`.
+    /// The batch is staged and analysed, and its statements run under `WRITE_TUNING`.
     pub is_measured: bool,
     pub is_empty: bool,
     pub rows: u64,
@@ -30,6 +35,9 @@ pub struct Profile {
     pub null_keys: u64,
     /// The survey noted every stored row that the batch can match.
     pub is_surveyed: bool,
+    /// Joining whole rows would write more to disk than `temp_file_limit` allows, so matches are written uncompared,
+    /// as in dbt.
+    pub is_too_wide_to_compare: bool,
     pub shortlist: Option<Shortlist>,
     bounds: Vec<Bounds>,
 }
@@ -76,6 +84,9 @@ impl Profile {
             survey
                 .and_then(|survey| survey.covers.clone())
                 .unwrap_or_else(|| "false".into()),
+            format!(
+                "pg_size_bytes(current_setting('temp_file_limit')) between 0 and {SPILLED_COPIES} * pg_relation_size('{batch}') and pg_relation_size('{batch}') > {MAX_UNSPILLED_BYTES}"
+            ),
         ];
         figures.extend(
             keyed
@@ -149,7 +160,7 @@ impl Profile {
 
 impl ProfileQuery<'_> {
     pub fn read(&self, reply: &Reply) -> Profile {
-        const FIRST_PART: usize = 4;
+        const FIRST_PART: usize = 5;
         let keyed = self.plan.rule.keyed();
         let parts = keyed.map_or(0, |keyed| keyed.key.len());
         let bounds = self
@@ -176,7 +187,8 @@ impl ProfileQuery<'_> {
             });
         let [rows, null_keys, keys] = std::array::from_fn(|column| reply.count(0, column));
         // A lone NULL matches nothing, so it may repeat, but it has been counted as a key.
-        let repeated_nulls = if keyed.is_some_and(|keyed| keyed.nulls_match) {
+        let repeated_nulls = if keyed.is_some_and(|keyed| keyed.nulls_match || keyed.key.len() > 1)
+        {
             0
         } else {
             null_keys.saturating_sub(1)
@@ -192,6 +204,7 @@ impl ProfileQuery<'_> {
             has_unique_keys: keyed.is_some() && keys + repeated_nulls == rows,
             is_surveyed: holds(3) && self.survey.is_some_and(|survey| survey.covers.is_some()),
             never_null: (0..parts).filter(|part| holds(FIRST_PART + part)).collect(),
+            is_too_wide_to_compare: reply.flag(0, 4),
             shortlist: None,
             bounds: bounds.collect(),
         };

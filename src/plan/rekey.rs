@@ -21,6 +21,8 @@ pub struct RekeyQuery<'a> {
     pub keyed: &'a Keyed,
     /// The catalog name of the column that the window is on. Without one, the window is the whole table.
     pub time_column: Option<&'a str>,
+    /// The columns that are hashed or concatenated from others, each with its inputs.
+    pub derived: &'a [(String, Vec<String>)],
     /// The columns that the clock or chance makes, which tell no rows apart.
     pub volatile: &'a [String],
     pub unstaged: Option<&'a Unstaged>,
@@ -38,7 +40,8 @@ fn groupable(value: &str, slot: &Slot, dialect: Dialect) -> String {
 }
 
 impl RekeyQuery<'_> {
-    /// `None` when the rows have nothing but their key to be told apart by, or the clock is part of the key.
+    /// `None` unless a part of the key is derived, does not depend on the clock, and leaves other columns to tell rows
+    /// apart by.
     pub fn sql(&self) -> Option<String> {
         let (change, layout) = (&self.change, self.change.layout);
         let key_names: Vec<_> = self
@@ -47,23 +50,23 @@ impl RekeyQuery<'_> {
             .iter()
             .flat_map(|part| expression::names(part, layout.dialect))
             .collect();
-        // A time in the key says which row it is, and so does a number beside other parts, such as a year or a version.
-        let is_composite = self.keyed.key.len() > 1;
-        let identifies = |slot: &&Slot| {
-            slot.column.kind.is_instant()
-                || (is_composite && slot.column.kind == ValueKind::Integer)
+        let derived: Vec<_> = self
+            .derived
+            .iter()
+            .filter(|(name, _)| key_names.contains(name))
+            .collect();
+        let is_derived = |name: &String| derived.iter().any(|(part, _)| part == name);
+        let identifies = |name: &String| {
+            key_names.contains(name) || derived.iter().any(|(_, inputs)| inputs.contains(name))
         };
         let others: Vec<_> = layout
             .written()
-            .filter(|slot| !key_names.contains(&slot.column.name) || identifies(slot))
+            .filter(|slot| {
+                !is_derived(&slot.column.name) && !self.volatile.contains(&slot.column.name)
+            })
             .collect();
-        let has_plain_key = others.len() < layout.written().count();
-        let others: Vec<_> = others
-            .into_iter()
-            .filter(|slot| !self.volatile.contains(&slot.column.name))
-            .collect();
-        if others.is_empty()
-            || !has_plain_key
+        if derived.is_empty()
+            || others.is_empty()
             || key_names.iter().any(|name| self.volatile.contains(name))
         {
             return None;
@@ -92,7 +95,7 @@ impl RekeyQuery<'_> {
                 // One timestamp on the whole batch is the run's own, as from a scheduler's variable.
                 let may_be_clock = is_timestamp
                     && time.as_ref().is_some_and(|time| *time != name)
-                    && !key_names.contains(&slot.column.name);
+                    && !identifies(&slot.column.name);
                 let varies = format!("(select min({name}) < max({name}) from {})", change.batch);
                 if may_be_clock {
                     format!("case when {varies} then {text} end")

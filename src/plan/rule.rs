@@ -20,7 +20,10 @@ pub enum Rule {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Keyed {
     pub key: Vec<String>,
+    /// NULL in the batch's key matches NULL in a stored one.
     pub nulls_match: bool,
+    /// It does so in dbt too, or the key names a partition, so that NULL cannot be left unmatched.
+    pub nulls_must_match: bool,
     /// Conditions on a stored row alone.
     pub filters: Vec<String>,
     /// Conditions on a stored row and the batch's row together.
@@ -34,6 +37,7 @@ impl Keyed {
     pub fn replacing(key: Vec<String>) -> Self {
         Self {
             nulls_match: key.len() > 1,
+            nulls_must_match: false,
             key,
             filters: Vec::new(),
             predicates: Vec::new(),
@@ -71,6 +75,7 @@ impl Rule {
             Strategy::InsertOverwrite => match partition(node, dialect)? {
                 key if !key.is_empty() => Self::Keyed(Keyed {
                     nulls_match: true,
+                    nulls_must_match: true,
                     ..Keyed::replacing(key)
                 }),
                 _ if dialect == Dialect::Snowflake => Self::Sweep {
@@ -113,6 +118,16 @@ impl Rule {
         match self {
             Self::Keyed(keyed) => Some(keyed),
             _ => None,
+        }
+    }
+
+    /// Makes a merge on one column match NULL with NULL, as dbt's `equals` does under its flag.
+    pub fn match_null_as_dbt_does(&mut self) {
+        if let Self::Keyed(keyed) = self
+            && keyed.updates.is_some()
+        {
+            keyed.nulls_match = true;
+            keyed.nulls_must_match = true;
         }
     }
 

@@ -78,6 +78,7 @@ impl Plan {
         // Altering a column moves the rows.
         if !self.is_large()
             || !self.table.is_plain
+            || !self.table.has_row_addresses
             || self.leads_index(watermark)
             || !self.layout.alterations.is_empty()
         {

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use super::properties::Patch;
 use super::{
-    Assignment, Config, Constraint, Node, NodeKind, Reference, Setup, WrittenName, plain, python,
+    Assignment, Config, Constraint, GenericTest, Node, NodeKind, Reference, Setup, WrittenName,
+    plain, python,
 };
 use crate::diagnostic::{Diagnostic, Place, Result};
 use crate::sql::Relation;
@@ -25,6 +26,9 @@ pub trait Parser: Sync {
     /// The name of a built-in macro that dbt would call to build the model, if the project
     /// overrides one.
     fn overridden_step(&self, node: &Node) -> Option<&'static str>;
+
+    /// Whether the project gives a generic test a meaning of its own, in place of dbt's or a package's.
+    fn overrides_test(&self, package: &str, test: &GenericTest) -> bool;
 
     /// The package whose materialization of that name dbt would use.
     fn materialization(&self, name: &str) -> Option<Arc<str>>;
@@ -150,6 +154,9 @@ impl Draft {
         resolve_relation(node, setup, parser);
         if node.kind.is_referable() {
             scan_hooks(node, parser);
+        }
+        if let Some(test) = &mut node.test {
+            test.is_overridden = parser.overrides_test(&node.package, test);
         }
         if node.kind == NodeKind::Model {
             node.custom_materialization = parser.materialization(node.materialized());

@@ -103,6 +103,7 @@ fn draft(
         column: column_name,
         arguments,
         attached: None,
+        is_overridden: false,
     };
     let node_name = body
         .text_at("name")?

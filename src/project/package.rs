@@ -102,6 +102,13 @@ impl Setup {
             .with("project_name", self.root.name.clone())
     }
 
+    /// dbt's flag `enable_truthy_nulls_equals_macro`, under which `equals` takes NULL for equal to NULL.
+    pub fn matches_null_keys(&self) -> bool {
+        let flags = self.root.settings.get("flags");
+        flags.and_then(|flags| flags.flag_at("enable_truthy_nulls_equals_macro").ok()?)
+            == Some(true)
+    }
+
     /// The packages that `adapter.dispatch` searches for a namespace, if the project says.
     pub fn search_order(&self, namespace: &str) -> Option<Vec<String>> {
         let is_it =

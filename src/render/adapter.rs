@@ -6,7 +6,7 @@ use super::relation::{RelationClass, RelationValue};
 use super::rendering::{Access, Run};
 use super::statement;
 use crate::diagnostic::{Diagnostic, Result};
-use crate::jinja::{Args, Dict, Object, Value};
+use crate::jinja::{Args, Object, Value};
 use crate::sql::Relation;
 use crate::warehouse::{Session, Table};
 
@@ -37,7 +37,10 @@ impl Object for Adapter {
         Some(match name {
             "Relation" => RelationClass::value(&self.0),
             "Column" => column::class(self.0.dialect()),
-            "behavior" => Dict::default().into(),
+            "behavior" => {
+                let is_on = self.0.invocation.setup.matches_null_keys();
+                Value::dict([("enable_truthy_nulls_equals_macro", Value::from(is_on))])
+            }
             "config" => self.0.invocation.runtime_config(),
             _ => return None,
         })

@@ -119,6 +119,7 @@ impl NodeContext {
             "database" => self.this.database().into(),
             "schema" => self.this.schema().into(),
             "execute" => run.is_some().into(),
+            "_is_full_select" => run.is_some_and(|run| run.request.is_full_select).into(),
             "is_incremental" => self.function(|context, _| {
                 Ok(context
                     .run()

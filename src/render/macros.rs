@@ -256,6 +256,28 @@ impl Macros {
         self.own(package, name).is_some() || self.overrides_by_dispatch(name)
     }
 
+    /// Whether a package other than `namespace` has an implementation of its macro `name` to dispatch to.
+    pub fn is_dispatched_elsewhere(&self, name: &str, namespace: &str) -> bool {
+        let root = [self.setup.root.name.to_string()];
+        let configured = self
+            .setup
+            .search_order(namespace)
+            .filter(|order| !order.is_empty());
+        let order = configured.as_deref().unwrap_or(&root);
+        let implements = |package: &String| {
+            [self.setup.target.dialect.name(), "default"]
+                .iter()
+                .any(|prefix| {
+                    self.of_package(package, &format!("{prefix}__{name}"))
+                        .is_some()
+                })
+        };
+        order
+            .iter()
+            .take_while(|package| *package != namespace)
+            .any(implements)
+    }
+
     pub fn overrides_by_dispatch(&self, name: &str) -> bool {
         let root = &self.setup.root.name;
         let is_defined = |namespace: &Arc<Namespace>| {

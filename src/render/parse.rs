@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use super::context::{NodeContext, Phase};
 use super::invocation::Invocation;
+use super::macros::DBT;
 use super::{generic_test, manifest};
 use crate::diagnostic::{Diagnostic, Place, Result};
 use crate::jinja::{self, Args, Context, Dict, Value};
-use crate::project::{Calls, Node, Parser, WrittenName};
+use crate::project::{Calls, GenericTest, Node, Parser, WrittenName};
 
 /// The Jinja context of the parse pass. `model` is built only if a template uses it.
 struct Parsing<'a> {
@@ -155,6 +156,18 @@ impl Parser for Invocation {
 
     fn overridden_step(&self, node: &Node) -> Option<&'static str> {
         self.macros.overridden_step(node)
+    }
+
+    fn overrides_test(&self, package: &str, test: &GenericTest) -> bool {
+        let name = format!("test_{}", test.name);
+        let namespace = test.namespace.as_deref();
+        let is_built_in =
+            namespace.is_none() && generic_test::BUILT_IN.contains(&test.name.as_str());
+        if is_built_in && self.macros.own(package, &name).is_some() {
+            return true;
+        }
+        self.macros
+            .is_dispatched_elsewhere(&name, namespace.unwrap_or(DBT))
     }
 
     fn materialization(&self, name: &str) -> Option<Arc<str>> {

@@ -42,11 +42,25 @@ pub struct Request {
     pub incremental: bool,
     /// `flags.FULL_REFRESH`.
     pub full_refresh: bool,
+    /// `should_full_refresh()` is true, even where the model says `full_refresh: false`.
+    pub is_full_select: bool,
     /// For a microbatch model, the period that its `ref()`s and `source()`s are filtered to.
     pub batch: Option<TimeRange>,
     /// A scratch copy that stands in for the model's table.
     pub this: Option<Relation>,
     pub read_options: ReadOptions,
+}
+
+impl Request {
+    /// The model's full select, as `--full-refresh` renders it.
+    pub fn full_select(access: Access) -> Self {
+        Self {
+            access,
+            full_refresh: true,
+            is_full_select: true,
+            ..Self::default()
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -180,7 +194,7 @@ pub struct Rendering {
 
 struct ObservedContext<'a> {
     context: &'a NodeContext,
-    before_sending: &'a dyn Fn(&str) -> Result<()>,
+    before_sending: &'a dyn Fn(&str) -> Result<&str>,
 }
 
 impl Context for ObservedContext<'_> {
@@ -188,7 +202,7 @@ impl Context for ObservedContext<'_> {
         self.context.lookup(name)
     }
 
-    fn before_side_effect(&self, script: &str) -> Result<()> {
+    fn intercept<'s>(&self, script: &'s str) -> Result<&'s str> {
         (self.before_sending)(script)
     }
 }
@@ -286,14 +300,15 @@ impl Rendering {
 
     /// Renders any text in this node's context.
     pub fn text(&self, jinja: &str) -> Result<String> {
-        self.watched_text(jinja, &|_| Ok(()))
+        self.watched_text(jinja, &|script| Ok(script))
     }
 
-    /// Like `text`, but calls `before_sending` before each script that the macros send.
+    /// Like `text`, but calls `before_sending` with each script that the macros send. It returns the
+    /// part that is left to send.
     pub fn watched_text(
         &self,
         jinja: &str,
-        before_sending: &dyn Fn(&str) -> Result<()>,
+        before_sending: &dyn Fn(&str) -> Result<&str>,
     ) -> Result<String> {
         let hooks = [HookTime::Pre, HookTime::Post]
             .into_iter()

@@ -85,7 +85,7 @@ pub(super) fn execute(
     sql: &str,
     fetches: bool,
 ) -> Result<(Value, Value)> {
-    args.context.before_side_effect(sql)?;
+    let sql = args.context.intercept(sql)?;
     let dialect = context.dialect();
     let reply = context
         .run()

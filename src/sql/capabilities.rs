@@ -39,6 +39,8 @@ pub struct LexicalRules {
     pub backslash_escapes: bool,
     /// A dollar-quoted string may have a tag, as in `$body$ … $body$`.
     pub tagged_dollar_quotes: bool,
+    /// A script that starts with `declare`, or with a `begin` that opens no transaction, is one block.
+    pub scripting_blocks: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

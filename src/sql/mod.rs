@@ -12,5 +12,5 @@ pub mod token;
 
 pub use capabilities::{Capabilities, Case, DbtDefaults, DefaultStrategy, LexicalRules};
 pub use dialect::{Dialect, SqlDialect, is_reserved};
-pub use output::Output;
+pub use output::{Aggregate, AggregateFunction, Output};
 pub use relation::{Relation, RelationKind};

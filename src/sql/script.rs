@@ -3,9 +3,69 @@
 use super::Dialect;
 use super::token::{Token, code};
 
-/// The statements of a script, without their semicolons or the comments around them.
+/// The statements of a script, without their semicolons or the comments around them. The body of a
+/// routine, a rule or a scripting block is part of its statement.
 pub fn statements(script: &str, dialect: Dialect) -> Vec<&str> {
-    split(script, dialect, ";")
+    if is_scripting_block(script, dialect) {
+        return vec![script];
+    }
+    let mut statements = Vec::new();
+    let mut unfinished: Option<(usize, usize)> = None;
+    for part in split(script, dialect, ";") {
+        let offset = offset_in(script, part);
+        if unfinished.is_none() && !starts_with(part, dialect, "create") {
+            statements.push(part);
+            continue;
+        }
+        let (start, depth) = unfinished.unwrap_or((offset, 0));
+        let depth = body_depth(part, dialect, depth);
+        unfinished = (depth > 0).then_some((start, depth));
+        if depth == 0 {
+            statements.push(&script[start..offset + part.len()]);
+        }
+    }
+    statements.extend(unfinished.map(|(start, _)| &script[start..]));
+    statements
+}
+
+/// How many brackets and `begin atomic` bodies are open after `part`, given how many were before it.
+fn body_depth(part: &str, dialect: Dialect, mut depth: usize) -> usize {
+    let mut follows_begin = false;
+    for token in code(part, dialect) {
+        if token.is("(") || (follows_begin && token.is("atomic")) || (depth > 0 && token.is("case"))
+        {
+            depth += 1;
+        } else if token.is_any(&[")", "end"]) {
+            depth = depth.saturating_sub(1);
+        }
+        follows_begin = token.is("begin");
+    }
+    depth
+}
+
+/// Whether the script is a block such as `begin … end`, whose `begin` opens no transaction.
+fn is_scripting_block(script: &str, dialect: Dialect) -> bool {
+    if !dialect.capabilities().lexical.scripting_blocks {
+        return false;
+    }
+    let mut words = code(script, dialect);
+    match (words.next(), words.next()) {
+        (Some(first), Some(second)) if first.is("begin") => {
+            !second.is_any(&[";", "transaction", "work", "name"])
+        }
+        (first, _) => first.is_some_and(|first| first.is("declare")),
+    }
+}
+
+fn starts_with(statement: &str, dialect: Dialect, word: &str) -> bool {
+    code(statement, dialect)
+        .next()
+        .is_some_and(|first| first.is(word))
+}
+
+/// Where `part`, a slice of `script`, starts.
+fn offset_in(script: &str, part: &str) -> usize {
+    part.as_ptr().addr() - script.as_ptr().addr()
 }
 
 /// The items of a comma-separated list, such as `a, concat(b, c)`.
@@ -55,52 +115,95 @@ pub enum StatementKind {
     Dml,
     /// Changes a setting of the session.
     Setting,
-    /// Opens or ends a transaction.
-    Transaction,
+    /// Opens a transaction, or sets its mode.
+    Begin,
+    /// Commits the transaction.
+    Commit,
+    /// Rolls the whole transaction back.
+    Rollback,
+    /// Sets, releases or returns to a savepoint. The transaction goes on.
+    Savepoint,
     Other,
 }
 
 /// What one statement does, by its keywords.
 pub fn kind(statement: &str, dialect: Dialect) -> StatementKind {
-    let tokens: Vec<Token> = code(statement, dialect)
-        .skip_while(|token| token.is("("))
-        .collect();
-    let Some(first) = tokens.first() else {
+    let tokens = || code(statement, dialect).skip_while(|token| token.is("("));
+    let head: Vec<Token> = tokens().take(3).collect();
+    let Some(first) = head.first() else {
         return StatementKind::Other;
     };
-    let second_is = |words: &[&str]| tokens.get(1).is_some_and(|token| token.is_any(words));
+    if is_scripting_block(statement, dialect) {
+        return StatementKind::Other;
+    }
+    let second_is = |word| head.get(1).is_some_and(|token| token.is(word));
     match first.text.to_ascii_lowercase().as_str() {
-        "select" | "with" | "values" | "table" | "explain" => query_kind(&tokens),
+        "select" | "with" | "values" | "table" | "explain" => query_kind(tokens()),
         "show" | "describe" | "desc" => StatementKind::Query,
         "insert" | "update" | "delete" | "merge" => StatementKind::Dml,
-        "set" if second_is(&["transaction"]) => StatementKind::Transaction,
+        "set" if second_is("transaction") => StatementKind::Begin,
         "set" | "reset" | "unset" | "use" => StatementKind::Setting,
-        "alter" if second_is(&["session"]) => StatementKind::Setting,
-        "begin" | "start" | "commit" | "end" | "rollback" | "abort" => StatementKind::Transaction,
+        "alter" if second_is("session") => StatementKind::Setting,
+        "begin" | "start" => StatementKind::Begin,
+        "commit" | "end" => StatementKind::Commit,
+        "prepare" if second_is("transaction") => StatementKind::Commit,
+        "rollback" if head.iter().any(|token| token.is("to")) => StatementKind::Savepoint,
+        "rollback" | "abort" => StatementKind::Rollback,
+        "savepoint" | "release" => StatementKind::Savepoint,
         _ => StatementKind::Other,
     }
 }
 
+impl StatementKind {
+    /// Whether it is `begin`, `commit` or `rollback`.
+    pub fn bounds_transaction(self) -> bool {
+        matches!(self, Self::Begin | Self::Commit | Self::Rollback)
+    }
+
+    /// Whether the open transaction ends with it. Where DDL commits, any unknown statement may.
+    pub fn ends_transaction(self, dialect: Dialect) -> bool {
+        matches!(self, Self::Commit | Self::Rollback)
+            || (self == Self::Other && !dialect.has_transactional_ddl())
+    }
+}
+
+/// A script cut before its first statement that ends the transaction. `None` if it has none.
+pub fn split_at_transaction_end(script: &str, dialect: Dialect) -> Option<(&str, &str)> {
+    let ending = statements(script, dialect)
+        .into_iter()
+        .find(|statement| kind(statement, dialect).ends_transaction(dialect))?;
+    Some(script.split_at(offset_in(script, ending)))
+}
+
 /// A query can hold a write: in a CTE, after `explain analyze`, as `select … into`, as a procedure or piped on.
-fn query_kind(tokens: &[Token]) -> StatementKind {
-    for (at, token) in tokens.iter().enumerate().skip(1) {
-        let (before, rest) = (&tokens[at - 1], &tokens[at + 1..]);
-        let next_is = |word| rest.first().is_some_and(|next| next.is(word));
-        let is_update = token.is("update") && rest.iter().take(9).any(|later| later.is("set"));
-        let is_delete = token.is("delete")
-            && next_is("from")
-            && before.is_any(&["(", ")", "analyze", "verbose"]);
-        if is_update || is_delete || (token.is_any(&["insert", "merge"]) && next_is("into")) {
+fn query_kind<'a>(tokens: impl Iterator<Item = Token<'a>>) -> StatementKind {
+    /// How many tokens may stand between `update` and its `set`.
+    const MAX_TARGET_TOKENS: usize = 9;
+    // The last three tokens, the latest first. A long query is never held whole.
+    let mut previous: [Option<Token>; 3] = [None; 3];
+    let mut last_update = None;
+    for (at, token) in tokens.enumerate() {
+        let follows =
+            |back: usize, words: &[&str]| previous[back].is_some_and(|it| it.is_any(words));
+        let is_update =
+            token.is("set") && last_update.is_some_and(|update| at - update <= MAX_TARGET_TOKENS);
+        let is_delete = token.is("from")
+            && follows(0, &["delete"])
+            && follows(1, &["(", ")", "analyze", "verbose"]);
+        if is_update || is_delete || (token.is("into") && follows(0, &["insert", "merge"])) {
             return StatementKind::Dml;
         }
-        let is_piped = token.is(">") && at >= 2 && before.is(">") && tokens[at - 2].is("-");
-        let pipes_a_write = is_piped && rest.first().is_some_and(|next| next.is_any(PIPED_WRITES));
-        if (token.is("into") && !before.is_any(&[".", "as"]))
-            || (token.is("procedure") && before.is("as"))
-            || pipes_a_write
+        let is_piped = follows(0, &[">"]) && follows(1, &[">"]) && follows(2, &["-"]);
+        if (token.is("into") && !follows(0, &[".", "as"]))
+            || (token.is("procedure") && follows(0, &["as"]))
+            || (is_piped && token.is_any(PIPED_WRITES))
         {
             return StatementKind::Other;
         }
+        if token.is("update") {
+            last_update = Some(at);
+        }
+        previous = [Some(token), previous[0], previous[1]];
     }
     StatementKind::Query
 }
@@ -130,6 +233,41 @@ mod tests {
         assert_eq!(
             list_items("a, concat(b, ','), c ", Postgres),
             ["a", "concat(b, ',')", "c"]
+        );
+    }
+
+    #[test]
+    fn a_routine_or_rule_with_several_statements_stays_whole() {
+        let routine = "create function f() returns int begin atomic select case when true then 1 end; select 2; end";
+        let rule = "create rule r as on insert to t do also (select 1; select 2)";
+        assert_eq!(
+            statements(
+                &format!("{routine}; {rule};end; select (; drop table t"),
+                Postgres
+            ),
+            [routine, rule, "end", "select (", "drop table t"]
+        );
+    }
+
+    #[test]
+    fn only_a_statement_that_ends_the_transaction_cuts_a_script() {
+        let cut = |script, dialect| split_at_transaction_end(script, dialect).map(|(_, rest)| rest);
+        assert_eq!(
+            cut("analyze atomic.events; commit; vacuum", Postgres),
+            Some("commit; vacuum")
+        );
+        assert_eq!(
+            cut("savepoint a; rollback work to a; release a", Postgres),
+            None
+        );
+        assert_eq!(
+            cut("create procedure p() begin atomic select 1; end", Postgres),
+            None
+        );
+        assert_eq!(cut("begin; delete from t; drop table u", Postgres), None);
+        assert_eq!(
+            cut("begin; delete from t; drop table u", Snowflake),
+            Some("drop table u")
         );
     }
 

@@ -24,8 +24,10 @@ pub struct Table {
     /// As Postgres' planner last measured it.
     pub estimated_rows: Option<u64>,
     /// The table has no partitions, inheriting tables, triggers or rules, so a write has no side
-    /// effects. On Postgres, `ctid` then identifies a row.
+    /// effects.
     pub is_plain: bool,
+    /// A row can be found again by its `ctid`: the table is a local heap, and no other session writes to it.
+    pub has_row_addresses: bool,
     /// Foreign keys that point at this table.
     pub referenced_by: Vec<ForeignKey>,
 }
@@ -63,6 +65,9 @@ pub struct Column {
     pub has_default: bool,
     /// It is computed from other columns, and cannot be written.
     pub is_generated: bool,
+    /// Its collation as SQL, if that takes different texts for equal, as one that ignores case does.
+    #[serde(skip)]
+    pub loose_collation: Option<String>,
 }
 
 /// A valid index that covers every row.

@@ -19,6 +19,7 @@ pub static CAPABILITIES: Capabilities = Capabilities {
         nested_comments: true,
         backslash_escapes: false,
         tagged_dollar_quotes: true,
+        scripting_blocks: false,
     },
     unquoted_case: Case::Lower,
     transactional_ddl: true,

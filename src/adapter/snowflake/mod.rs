@@ -17,6 +17,7 @@ pub static CAPABILITIES: Capabilities = Capabilities {
         nested_comments: false,
         backslash_escapes: true,
         tagged_dollar_quotes: false,
+        scripting_blocks: true,
     },
     unquoted_case: Case::Upper,
     transactional_ddl: false,

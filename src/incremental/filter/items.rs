@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::outline::Outline;
 use crate::sql::token::TokenKind;
-use crate::sql::{Dialect, Output, Relation, expression};
+use crate::sql::{Aggregate, AggregateFunction, Dialect, Output, Relation, expression};
 
 #[rustfmt::skip]
 const VOLATILE_CALLS: [&str; 17] = [
@@ -76,6 +76,18 @@ impl Outline<'_> {
         self.is(at, functions) && self.is(at + 1, &["("])
     }
 
+    fn aggregate_in(&self, span: Range<usize>) -> Option<Aggregate> {
+        let function = span
+            .clone()
+            .filter(|at| self.is(at + 1, &["("]))
+            .find_map(|at| AggregateFunction::named(self.token(at)?.text))?;
+        let is_windowed = span.clone().any(|at| self.is(at, &["over"]));
+        Some(Aggregate {
+            function,
+            is_windowed,
+        })
+    }
+
     /// Whether a span names one of these columns.
     pub(super) fn mentions(&self, span: Range<usize>, columns: &[String]) -> bool {
         self.columns_in(span).any(|name| columns.contains(&name))
@@ -120,6 +132,7 @@ pub fn outputs(
             inputs: outline.columns_in(span.clone()).collect(),
             is_volatile: span.clone().any(is_volatile),
             is_made_like_a_key: span.clone().any(|at| outline.is(at, &KEY_MAKERS)),
+            aggregate: outline.aggregate_in(span.clone()),
         })
     };
     outline

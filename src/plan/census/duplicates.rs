@@ -169,7 +169,7 @@ pub(super) fn summary(tag: usize, grain: &Grain, tallies: &str, width: usize) ->
     let totals = ["in_batch > 1", "stored > 1", "after_run > 1", is_added]
         .map(|condition| format!("{} over ()", count_if(condition)));
     format!(
-        "select {tag}, t0, t1, t2, t3, in_batch, stored, after_run, place{texts} from (\n  \
+        "select {tag}, t0, t1, t2, t3, in_batch, stored, after_run, 0, place{texts} from (\n  \
          select *, {totals},\n    row_number() over (order by case when {is_added} then 0 else 1 end, {names}) as place\n  \
          from (\n    select {names}, max(in_batch) as in_batch, max(stored) as stored, max(stored) + sum(net) as after_run\n    \
          from ({tallies}) as tallies group by {names}) as held\n  \
@@ -254,9 +254,9 @@ impl Change<'_> {
             "_hw_arriving - _hw_matched"
         };
         let counted = if keyed.nulls_match {
-            "true"
+            "true".into()
         } else {
-            "_hw_k0 is not null"
+            format!("not ({})", any_null(&numbered("_hw_k", keyed.key.len())))
         };
         Some(format!(
             "select {}, _hw_arriving as in_batch, _hw_matched as stored, {net} as net from _hw_keys\n      \

@@ -8,12 +8,12 @@ use serde::Serialize;
 
 pub use duplicates::{DuplicateKey, Duplicates, Recount, Search, sample_query};
 
-use super::{Change, Rule, STORED, Unstaged, all, count_if, joined, list};
+use super::{Change, Rule, STORED, Unstaged, all, any_null, count_if, joined, list, numbered};
 use crate::incremental::Grain;
 use crate::warehouse::Reply;
 
 /// The numbers in each row of a census, after its tag.
-const FIGURES: usize = 8;
+pub(super) const FIGURES: usize = 9;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Counts {
@@ -28,6 +28,9 @@ pub struct Counts {
     /// Keys that the batch meets in more than one stored row.
     #[serde(skip)]
     pub groups: u64,
+    /// Rows of the batch with a NULL in their key.
+    #[serde(skip)]
+    pub null_keys: u64,
 }
 
 impl Counts {
@@ -41,6 +44,7 @@ impl Counts {
             delete,
             contested,
             groups,
+            null_keys,
         ] = std::array::from_fn(|figure| reply.count(row, 1 + figure));
         Self {
             batch_rows,
@@ -50,6 +54,7 @@ impl Counts {
             delete,
             contested,
             groups,
+            null_keys,
         }
     }
 
@@ -71,6 +76,7 @@ impl std::ops::AddAssign for Counts {
         self.delete += other.delete;
         self.contested += other.contested;
         self.groups += other.groups;
+        self.null_keys += other.null_keys;
     }
 }
 
@@ -213,6 +219,7 @@ impl Change<'_> {
                     swept,
                     zero(),
                     zero(),
+                    zero(),
                 ];
             }
         };
@@ -232,10 +239,11 @@ impl Change<'_> {
                 sum_unless_single("_hw_matched"),
             ],
         };
-        let (contested, groups) = (
-            count_if("_hw_matched > 0 and _hw_unmatched > 0"),
-            count_if("_hw_matched > 1"),
-        );
+        let mut contested = count_if("_hw_matched > 0 and _hw_unmatched > 0");
+        if let Some(query) = self.contested_by_predicates(keyed) {
+            contested = format!("greatest({contested}, ({query}))");
+        }
+        let has_null = any_null(&numbered("_hw_k", keyed.key.len()));
         [
             "sum(_hw_arriving)".into(),
             insert,
@@ -243,7 +251,8 @@ impl Change<'_> {
             unchanged,
             delete,
             contested,
-            groups,
+            count_if("_hw_matched > 1"),
+            format!("sum(case when {has_null} then _hw_arriving end)"),
         ]
     }
 }

@@ -48,4 +48,5 @@ pub(super) const COUNTS: [&str; FIGURES - 1] = [
     "0",
     "0",
     "0",
+    "0",
 ];

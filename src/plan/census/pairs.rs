@@ -1,5 +1,7 @@
 //! The rows that a change takes away and brings, as CTEs that need no temporary table.
 
+use std::collections::BTreeSet;
+
 use crate::incremental::Grain;
 use crate::plan::change::Matching;
 use crate::plan::layout::Slot;
@@ -7,7 +9,7 @@ use crate::plan::{
     BATCH, Change, Keyed, Rule, STORED, Unstaged, aliased, all, count_if, joined, list,
     materialized, numbered,
 };
-use crate::sql::expression;
+use crate::sql::{expression, token};
 
 impl Change<'_> {
     /// `with`, the batch if it is not staged, and `ctes`.
@@ -27,7 +29,9 @@ impl Change<'_> {
         grains: &[Grain],
         unstaged: Option<&Unstaged>,
     ) -> String {
-        let key = list(&keyed.key);
+        // Rows of one key that differ in what the predicates read may match different stored rows.
+        let read_by_predicates = self.batch_columns_in_predicates(keyed);
+        let key = list(keyed.key.iter().chain(&read_by_predicates));
         let is_ranked = !self.profile.has_unique_keys;
         let rank = if is_ranked {
             format!("row_number() over (partition by {key} order by {key})")
@@ -42,6 +46,10 @@ impl Change<'_> {
             format!("{is_match} as _hw_is_match"),
             format!("{is_match} and {} as _hw_differs", self.differs(keyed)),
         ];
+        let predicate_names = numbered("_hw_p", read_by_predicates.len());
+        let predicate_values = read_by_predicates.iter().zip(&predicate_names);
+        columns
+            .extend(predicate_values.map(|(column, name)| format!("{BATCH}.{column} as {name}")));
         for (position, slot) in self.slots_in(grains) {
             let (stored, incoming) = (
                 format!("{STORED}.{}", self.layout.name(slot)),
@@ -92,7 +100,8 @@ impl Change<'_> {
              _hw_pairs as {materialized}(\n{pairs}),\n\
              _hw_keys as (\n  select {names}, {matched} as _hw_matched, {unmatched} as _hw_unmatched, {changed} as _hw_changed,\n    \
              {unmatched} + least({matched}, 1) as _hw_arriving, {matched} = 1 and {unmatched} = 0 as _hw_is_single\n  \
-             from _hw_pairs group by {names})",
+             from _hw_pairs group by {groups})",
+            groups = list(names.iter().chain(&predicate_names)),
             recent = recent.as_deref().unwrap_or_default(),
             batch = self.batch,
             materialized = materialized(self.dialect()),
@@ -101,6 +110,43 @@ impl Change<'_> {
             changed = count_if("_hw_differs"),
         );
         self.with_batch(unstaged, &ctes)
+    }
+
+    /// The quoted columns that the predicates read from the batch.
+    fn batch_columns_in_predicates(&self, keyed: &Keyed) -> Vec<String> {
+        let mut names = BTreeSet::new();
+        for predicate in &keyed.predicates {
+            let tokens: Vec<_> = token::code(predicate, self.dialect()).collect();
+            let of_batch = tokens
+                .windows(3)
+                .filter(|it| it[0].is(BATCH) && it[1].is("."));
+            names.extend(
+                of_batch.filter_map(|it| Some(self.layout.name(self.layout.slot_of(it[2].text)?))),
+            );
+        }
+        names.into_iter().collect()
+    }
+
+    /// Counts the stored rows that several rows of the batch match, where the predicates read the batch, so that the
+    /// key alone cannot tell.
+    pub(super) fn contested_by_predicates(&self, keyed: &Keyed) -> Option<String> {
+        if self.profile.has_unique_keys || self.batch_columns_in_predicates(keyed).is_empty() {
+            return None;
+        }
+        let key = list(&keyed.key);
+        let Change { table, batch, .. } = self;
+        let counts = self.matchings(keyed, &self.key_of(keyed, BATCH)).into_iter().map(|matching| {
+        format!(
+            "select 1 as one from (select *, row_number() over (partition by {key} order by {key}) as _hw_nth from {table} as t) as {STORED}\n\
+             join {batch} as {BATCH} on {} group by {}, _hw_nth having count(*) > 1",
+            matching.condition,
+            list(self.key_of(keyed, STORED)),
+        )
+    });
+        Some(format!(
+            "select count(*) from ({}) as contested",
+            joined(counts, " union all ")
+        ))
     }
 
     /// Defines `_hw_candidates`: the recent rows, and the one older row of each key that is not among them.

@@ -12,7 +12,7 @@ use serde::Serialize;
 
 pub use mend::Mend;
 pub use sieve::Sieve;
-pub(super) use values::row_hash;
+pub(super) use values::comparable;
 
 use super::change::{Matching, Term, matchings};
 use super::layout::Slot;
@@ -245,7 +245,7 @@ impl Comparison {
         let (dialect, groups) = (self.dialect(), self.groups());
         let values: Vec<_> = self
             .compared()
-            .map(|slot| values::comparable(&slot.column, dialect))
+            .map(|slot| comparable(&self.layout.name(slot), &slot.column, dialect))
             .collect();
         let (keys, names) = (
             numbered("_hw_k", groups.len()),

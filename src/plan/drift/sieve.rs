@@ -5,7 +5,8 @@
 
 use jiff::Timestamp;
 
-use super::{Comparison, row_hash};
+use super::Comparison;
+use crate::plan::hash::columns_hash;
 use crate::plan::timeline::{Between, epoch};
 use crate::plan::{all, joined};
 use crate::sql::Dialect;
@@ -30,13 +31,14 @@ impl Sieve {
         if comparison.dialect() != Dialect::Postgres {
             return None;
         }
-        let hash = row_hash(
+        // The second hash keeps two rows from trading values unseen within a sum.
+        let hash = columns_hash(
             comparison.compared().map(|slot| &slot.column),
             Dialect::Postgres,
         );
         let side = |rows: &str, sign| {
             format!(
-                "select {} as cell, {sign} as side, {hash} as hash from {rows} as t",
+                "select {} as cell, {sign} as side, hashint8({hash}) as hash from {rows} as t",
                 cell(comparison)
             )
         };
@@ -90,7 +92,7 @@ fn cell(comparison: &Comparison) -> String {
         .iter()
         .filter_map(|part| comparison.layout.slot_of(part))
         .take(1);
-    let hash = row_hash(key.map(|slot| &slot.column), Dialect::Postgres);
+    let hash = columns_hash(key.map(|slot| &slot.column), Dialect::Postgres);
     match &comparison.time {
         Some(time) => format!(
             "coalesce(floor({} / 86400), 'infinity') * {CELLS_PER_DAY} + ({hash} & {})",

@@ -1,16 +1,13 @@
-//! Values of any type in a form that can be grouped, and their hashes.
+//! Values of any type in a form that can be grouped.
 
-use crate::plan::{joined, list};
 use crate::sql::Dialect;
 use crate::sql::data_type::is_shape;
 use crate::warehouse::{Column, ValueKind};
 
-/// A column's value, equal on two rows when they hold the same. Floats are cut to nine digits.
-pub fn comparable(column: &Column, dialect: Dialect) -> String {
-    let (name, data_type) = (
-        dialect.quote(&column.name),
-        column.data_type.to_ascii_uppercase(),
-    );
+/// A value of a column's type, equal on two rows when they hold the same. Floats are cut to nine digits.
+pub fn comparable(value: &str, column: &Column, dialect: Dialect) -> String {
+    let name = value.to_owned();
+    let data_type = column.data_type.to_ascii_uppercase();
     match (dialect, column.kind) {
         (Dialect::Postgres, ValueKind::Float) => format!(
             "case when abs({name}) < 'infinity' then to_char({name}::float8 + 0, '9.99999999EEEE') else {name}::text end"
@@ -41,33 +38,4 @@ pub fn value_hash(value: &str, dialect: Dialect) -> String {
         Dialect::Postgres => format!("coalesce(hashtext({value}::text), 0)"),
         Dialect::Snowflake => format!("mod(hash({value}), 4294967291)"),
     }
-}
-
-/// A number that differs between rows that differ, but for a chance of one in 2^32.
-pub fn row_hash<'a>(columns: impl IntoIterator<Item = &'a Column>, dialect: Dialect) -> String {
-    if dialect == Dialect::Snowflake {
-        let values = columns
-            .into_iter()
-            .map(|column| comparable(column, dialect));
-        return format!("hash({})", list(values.chain(["0".into()])));
-    }
-    // Each type's own function is several times as fast as printing the row. A seed for each column keeps two from
-    // trading values unseen, and the last hash keeps two rows from doing so within a sum.
-    let hashes = columns.into_iter().zip(1..).map(|(column, seed)| {
-        let name = dialect.quote(&column.name);
-        let hash = match column.kind {
-            ValueKind::Integer => format!("hashint8extended({name}::int8, {seed})"),
-            ValueKind::Float => format!("hashfloat8extended({name}::float8, {seed})"),
-            // This hash overlooks the sign.
-            ValueKind::Decimal => {
-                format!(
-                    "hash_numeric_extended({name}::numeric, case when {name}::numeric < 0 then -{seed} else {seed} end)"
-                )
-            }
-            kind if kind.is_instant() => format!("hashfloat8extended(date_part('epoch', {name}), {seed})"),
-            _ => format!("hashtextextended({name}::text collate \"C\", {seed})"),
-        };
-        format!("coalesce({hash}, {seed} * 7919000000)")
-    });
-    format!("hashint8({})", joined(hashes.chain(["0".into()]), " # "))
 }

@@ -24,7 +24,7 @@
 {% macro in_transaction(sql) %}{{ make_hook_config(sql, true) }}{% endmacro %}
 {% macro after_commit(sql) %}{{ make_hook_config(sql, false) }}{% endmacro %}
 
-{% macro should_full_refresh() %}{{ return(dbt._config_or('full_refresh', flags.FULL_REFRESH)) }}{% endmacro %}
+{% macro should_full_refresh() %}{{ return(_is_full_select or dbt._config_or('full_refresh', flags.FULL_REFRESH)) }}{% endmacro %}
 {% macro is_core_v2() %}{{ return(false) }}{% endmacro %}
 
 {% macro _config_or(name, flag) %}

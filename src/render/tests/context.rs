@@ -298,6 +298,7 @@ fn an_overridden_helper_makes_a_strategy_custom() {
         kind: ValueKind::Integer,
         has_default: false,
         is_generated: false,
+        loose_collation: None,
     }];
     assert_eq!(
         squeezed(

@@ -9,6 +9,9 @@ use crate::sql::Dialect::Postgres;
 use crate::sql::{Relation, RelationKind};
 use crate::warehouse::{Column, Field, ForeignKey, Index, Listed, Reply, Table, ValueKind};
 
+/// A setting of our own, on in a transaction that could not lock other writers out of its table.
+pub const HAS_OTHER_WRITERS: &str = "highwater.has_other_writers";
+
 const READABLE: &str = "('r', 'p', 'v', 'm', 'f')";
 
 pub fn kind_of_type(oid: u32) -> ValueKind {
@@ -97,6 +100,7 @@ pub fn described(fields: Vec<Field>, types: &Reply) -> Vec<Column> {
         kind: kind_in(types, row, 1),
         has_default: false,
         is_generated: false,
+        loose_collation: None,
     };
     fields.into_iter().enumerate().map(column).collect()
 }
@@ -152,10 +156,14 @@ pub fn table_script(relation: &Relation) -> String {
         "select c.relkind, c.relkind = 'r' and not c.relhasrules
     and not exists (select from pg_catalog.pg_inherits where inhparent = c.oid)
     and not exists (select from pg_catalog.pg_trigger where tgrelid = c.oid and not tgisinternal),
-    case when c.reltuples >= 0 then c.reltuples::int8 end
-from pg_catalog.pg_class c where c.oid = {oid} and c.relkind in {READABLE};
+    case when c.reltuples >= 0 then c.reltuples::int8 end,
+                c.relam in (0, (select oid from pg_catalog.pg_am where amname = 'heap'))
+                and not exists (select from pg_catalog.pg_extension where extname in ('citus', 'timescaledb'))
+                and current_setting('{HAS_OTHER_WRITERS}', true) is distinct from 'on'
+         from pg_catalog.pg_class c where c.oid = {oid} and c.relkind in {READABLE};
 select a.attname, format_type(a.atttypid, a.atttypmod), {KIND_COLUMNS},
-    a.atthasdef or a.attidentity <> '' or t.typdefault is not null, a.attgenerated <> ''
+    a.atthasdef or a.attidentity <> '' or t.typdefault is not null, a.attgenerated <> '',
+                (select oid::regcollation from pg_catalog.pg_collation where oid = a.attcollation and not collisdeterministic)
 from pg_catalog.pg_attribute a join pg_catalog.pg_type t on t.oid = a.atttypid
 where a.attrelid = {oid} and a.attnum > 0 and not a.attisdropped order by a.attnum;
 select c.relname, i.indisunique and i.indimmediate,
@@ -188,6 +196,7 @@ pub fn table(relation: &Relation, replies: &[Reply]) -> Option<Table> {
         relation: relation.clone(),
         kind: relation_kind(Some(found.cell(0, 0)?)),
         is_plain: found.flag(0, 1),
+        has_row_addresses: found.flag(0, 3),
         estimated_rows: found.cell(0, 2).and_then(|rows| rows.parse().ok()),
         columns: each_row(columns, |row| Column {
             name: text(columns, row, 0),
@@ -195,6 +204,7 @@ pub fn table(relation: &Relation, replies: &[Reply]) -> Option<Table> {
             kind: kind_in(columns, row, 2),
             has_default: columns.flag(row, 4),
             is_generated: columns.flag(row, 5),
+            loose_collation: columns.cell(row, 6).map(str::to_owned),
         }),
         indexes: each_row(indexes, |row| Index {
             name: text(indexes, row, 0),

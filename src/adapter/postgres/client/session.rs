@@ -83,7 +83,7 @@ impl Connection {
                 );
             }
             parts.push((statement, true));
-            needs_preamble = ends_transaction(statement);
+            needs_preamble = script::kind(statement, Postgres).ends_transaction(Postgres);
         }
         let outcome = self
             .link
@@ -179,40 +179,6 @@ impl Connection {
     }
 }
 
-fn ends_transaction(statement: &str) -> bool {
-    let mut words = token::code(statement, Postgres);
-    words
-        .next()
-        .is_some_and(|first| first.is_any(&["commit", "end", "rollback", "abort"]))
-        && !words.any(|word| word.is("to"))
-}
-
-/// Splits a script into statements, but not at semicolons inside a rule's parentheses or a `begin
-/// atomic` body.
-fn whole_statements(script: &str) -> Vec<&str> {
-    let mut whole = Vec::new();
-    let mut start = None;
-    let mut depth = 0_i32;
-    for part in script::statements(script, Postgres) {
-        let offset = part.as_ptr().addr() - script.as_ptr().addr();
-        let mut after_begin = false;
-        for token in token::code(part, Postgres) {
-            let opens = token.is("(")
-                || (after_begin && token.is("atomic"))
-                || (depth > 0 && token.is("case"));
-            depth += i32::from(opens) - i32::from(depth > 0 && token.is_any(&[")", "end"]));
-            after_begin = token.is("begin");
-        }
-        let from = *start.get_or_insert(offset);
-        if depth == 0 {
-            whole.push(&script[from..offset + part.len()]);
-            start = None;
-        }
-    }
-    whole.extend(start.map(|from| &script[from..]));
-    whole
-}
-
 impl Driver for Connection {
     fn set_cancel(&mut self, cancel: Cancel) {
         self.link.cancel = cancel;
@@ -227,7 +193,7 @@ impl Driver for Connection {
     }
 
     fn execute(&mut self, script: &str) -> Result<Vec<Reply>> {
-        let statements = whole_statements(script);
+        let statements = script::statements(script, Postgres);
         if statements.is_empty() {
             return Ok(Vec::new());
         }
@@ -353,20 +319,5 @@ impl Driver for Connection {
             Err(error) if error.kind == Kind::Connection => Ok(()),
             outcome => outcome,
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_routine_or_rule_with_several_statements_stays_whole() {
-        let routine = "create function f() returns int begin atomic select case when true then 1 end; select 2; end";
-        let rule = "create rule r as on insert to t do also (select 1; select 2)";
-        assert_eq!(
-            whole_statements(&format!("{routine}; {rule};end; select (")),
-            [routine, rule, "end", "select ("]
-        );
     }
 }

@@ -143,6 +143,9 @@ pub fn column(name: &str, data_type: &str) -> Column {
         kind,
         has_default: false,
         is_generated: false,
+        loose_collation: data_type
+            .split_once(" COLLATE ")
+            .map(|(_, collation)| collation.to_owned()),
     }
 }
 

@@ -13,7 +13,6 @@ use super::session_state::{Change, Temporaries, changes};
 use crate::diagnostic::{Diagnostic, Kind, Result};
 use crate::sql::Dialect::Snowflake;
 use crate::sql::script::{self, StatementKind};
-use crate::sql::token;
 use crate::sql::{Relation, RelationKind};
 use crate::warehouse::Log;
 use crate::warehouse::driver::Driver;
@@ -33,26 +32,6 @@ pub struct Connection {
     changes: BTreeSet<Change>,
     temporaries: Temporaries,
     log: Log,
-}
-
-/// Whether the script is a Snowflake Scripting block. Its `begin` opens no transaction, and it must
-/// not be split at semicolons.
-fn is_block(script: &str) -> bool {
-    let mut words = token::code(script, Snowflake);
-    match (words.next(), words.next()) {
-        (Some(first), Some(second)) if first.is("begin") => {
-            !second.is_any(&[";", "transaction", "work", "name"])
-        }
-        (first, _) => first.is_some_and(|first| first.is("declare")),
-    }
-}
-
-fn statements(script: &str) -> Vec<&str> {
-    if is_block(script) {
-        vec![script]
-    } else {
-        script::statements(script, Snowflake)
-    }
 }
 
 impl Connection {
@@ -86,28 +65,27 @@ impl Connection {
 
     fn run(&mut self, sql: &str) -> Result<Reply> {
         let kind = script::kind(sql, Snowflake);
-        let first = token::code(sql, Snowflake).next();
-        let starts_with = |verbs| first.is_some_and(|first| first.is_any(verbs));
-        let bounds_transaction = kind == StatementKind::Transaction && !is_block(sql);
-        if bounds_transaction
-            && starts_with(&["begin", "start"])
-            && self.transaction == Transaction::None
-        {
+        if kind == StatementKind::Begin && self.transaction == Transaction::None {
             // Set before sending, since the transaction may open even if the answer is lost.
             self.transaction = Transaction::Open;
         }
         self.changes.extend(changes(sql));
-        let is_repeatable =
-            bounds_transaction || matches!(kind, StatementKind::Query | StatementKind::Setting);
+        let is_repeatable = matches!(
+            kind,
+            StatementKind::Begin
+                | StatementKind::Rollback
+                | StatementKind::Query
+                | StatementKind::Setting
+        );
         let reply = self
             .send(&Statement {
                 sql,
-                is_repeatable: is_repeatable && !starts_with(&["commit"]),
+                is_repeatable,
                 ..Default::default()
             })?
             .reply;
         self.temporaries.note(sql);
-        if bounds_transaction && starts_with(&["commit", "rollback"]) {
+        if matches!(kind, StatementKind::Commit | StatementKind::Rollback) {
             self.transaction = Transaction::None;
         }
         Ok(reply)
@@ -231,7 +209,7 @@ impl Driver for Connection {
     }
 
     fn execute(&mut self, script: &str) -> Result<Vec<Reply>> {
-        statements(script)
+        script::statements(script, Snowflake)
             .into_iter()
             .map(|statement| self.run(statement))
             .collect()
@@ -277,6 +255,7 @@ impl Driver for Connection {
             indexes: Vec::new(),
             referenced_by: Vec::new(),
             is_plain: true,
+            has_row_addresses: false,
             estimated_rows: None,
         }))
     }
@@ -338,7 +317,13 @@ mod tests {
 
     #[test]
     fn a_scripting_block_is_one_statement_and_a_transaction_is_several() {
-        assert_eq!(statements("begin delete from t; return 1; end;").len(), 1);
-        assert_eq!(statements("begin; delete from t; commit;").len(), 3);
+        assert_eq!(
+            script::statements("begin delete from t; return 1; end;", Snowflake).len(),
+            1
+        );
+        assert_eq!(
+            script::statements("begin; delete from t; commit;", Snowflake).len(),
+            3
+        );
     }
 }

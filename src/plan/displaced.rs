@@ -1,0 +1,287 @@
+//! Stored rows that a batch would delete or overwrite without bringing them again, and whether the model's full
+//! select still gives them.
+
+use super::change::Matching;
+use super::hash::{content_hash, is_hashable};
+use super::layout::Slot;
+use super::{
+    BATCH, Change, Keyed, STORED, Unstaged, aliased, all, any_null, count_if, enclosed, joined,
+    list, materialized, numbered,
+};
+use crate::sql::Dialect;
+use crate::warehouse::Reply;
+
+/// Up to this many keys are handed to the full select as a list, which an index can serve.
+const MAX_LISTED_KEYS: u64 = 1_000;
+/// How many stored rows are sampled to tell whether a key names groups.
+const SAMPLED_ROWS: u64 = 10_000;
+/// With fewer rows than this, a sample without groups proves little.
+const MIN_CONCLUSIVE_ROWS: u64 = 1_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Keys {
+    All,
+    WithNull,
+}
+
+pub struct DisplacedQuery<'a> {
+    pub change: Change<'a>,
+    pub keyed: &'a Keyed,
+    pub unstaged: Option<&'a Unstaged>,
+    pub keys: Keys,
+    /// The catalog names of the columns that differ from run to run.
+    pub volatile: &'a [String],
+    /// The catalog name of a column of which the batch holds every row from a cutoff upwards. A stored row within the
+    /// batch's range of it has left the full select, or it would be in the batch.
+    pub filtered: Option<&'a str>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Displaced {
+    /// The stored rows that are not in the batch, and that the filter may have passed over.
+    pub rows: u64,
+    /// The keys of those rows.
+    pub keys: u64,
+    /// The stored rows that the batch brings again, unchanged.
+    pub returning: u64,
+    /// The keys that have more such rows than the batch brings for them.
+    pub shrinking_keys: u64,
+    /// The keys that the batch holds more than once.
+    pub repeated_keys: u64,
+}
+
+impl DisplacedQuery<'_> {
+    /// Reads only the table and the batch.
+    ///
+    /// ```sql
+    /// with _hw_versions as (…), _hw_by_key as (…) select sum(displaced), … from _hw_by_key
+    /// ```
+    pub fn sql(&self) -> String {
+        let figures = [
+            "sum(displaced)".into(),
+            count_if("displaced > 0"),
+            "sum(returning_rows)".into(),
+            count_if("displaced > arriving"),
+            count_if("arriving > 1"),
+        ];
+        format!(
+            "{}\nselect {} from _hw_by_key",
+            self.with_versions(),
+            list(figures)
+        )
+    }
+
+    pub fn read(reply: &Reply) -> Displaced {
+        let [rows, keys, returning, shrinking_keys, repeated_keys] =
+            std::array::from_fn(|column| reply.count(0, column));
+        Displaced {
+            rows,
+            keys,
+            returning,
+            shrinking_keys,
+            repeated_keys,
+        }
+    }
+
+    /// Counts the displaced rows that `full_select` still gives. A row that has also changed shows in its key's
+    /// count: the full select has more rows for that key than the batch.
+    pub fn lost_sql(&self, full_select: &str, displaced: Displaced) -> String {
+        let layout = self.change.layout;
+        let names = self.key_names();
+        let listed = if displaced.keys <= MAX_LISTED_KEYS {
+            self.among_suspects()
+        } else {
+            Vec::new()
+        };
+        let hash =
+            self.hash(|slot| layout.stored_as(&format!("{STORED}.{}", layout.name(slot)), slot));
+        let given = self.matchings().into_iter().map(|Matching { rows, condition, .. }| {
+            format!(
+                "select {}, {hash}, 0, 0, 1 from {} as {STORED}\njoin _hw_suspects as {BATCH} on {}\n\
+                 where exists (select 1 from _hw_suspects as {BATCH} where {rows})",
+                list(self.batch_key()),
+                enclosed(full_select),
+                all([condition].iter().chain(&listed)),
+            )
+        });
+        let lost = |stored: &str, given: &str, arriving: &str| {
+            format!("greatest(least({stored}, {given}) - {arriving}, 0)")
+        };
+        format!(
+            "{with},\n_hw_suspects as {materialized}(select {key} from _hw_by_key where displaced > 0),\n\
+             _hw_given as (\n  select {key}, sum(stored) as stored, sum(arriving) as arriving, sum(given) as given\n  \
+             from (select {key}, hash, stored, arriving, 0 as given from _hw_versions\nunion all {given}) as sides\n  \
+             group by {key}, hash)\n\
+             select sum(lost) from (select greatest(sum({by_row}), {by_key}) as lost from _hw_given group by {key}) as by_key",
+            with = self.with_versions(),
+            materialized = materialized(layout.dialect),
+            key = list(&names),
+            given = joined(given, "\nunion all "),
+            by_row = lost("stored", "given", "arriving"),
+            by_key = lost("sum(stored)", "sum(given)", "sum(arriving)"),
+        )
+    }
+
+    /// Defines `_hw_versions`, which counts each distinct row of the batch's keys on both sides, and `_hw_by_key`.
+    fn with_versions(&self) -> String {
+        let Change { layout, batch, .. } = self.change;
+        let key = list(self.key_names());
+        let arriving = format!(
+            "select {}, {} as hash, 0 as stored, 1 as arriving, 0 as is_suspect from {batch} as {BATCH} where {}",
+            aliased(&self.change.key_of(self.keyed, BATCH), &self.key_names()),
+            self.hash(|slot| layout.incoming(slot, BATCH)),
+            self.is_wanted(&self.change.key_of(self.keyed, BATCH)),
+        );
+        let is_suspect = match self
+            .filtered
+            .and_then(|name| layout.slot(name))
+            .filter(|slot| slot.has_same_type())
+        {
+            Some(slot) => {
+                let name = layout.name(slot);
+                format!(
+                    "case when {STORED}.{name} >= (select min({name}) from {batch}) then 0 else 1 end"
+                )
+            }
+            None => "1".into(),
+        };
+        let (keys, _) = self.change.distinct_keys(self.keyed);
+        let stored = self.matchings().into_iter().map(|matching| {
+            format!(
+                "select {}, {}, 1, 0, {is_suspect} from {keys}\njoin {} on {}",
+                list(self.batch_key()),
+                self.hash(|slot| format!("{STORED}.{}", layout.name(slot))),
+                self.change
+                    .candidates(self.keyed, &matching, "1 as _hw_one"),
+                matching.condition,
+            )
+        });
+        let ctes = format!(
+            "_hw_versions as {materialized}(\n  \
+             select {key}, hash, sum(stored) as stored, sum(arriving) as arriving, max(is_suspect) as is_suspect\n  \
+             from ({arriving}\nunion all {stored}) as sides group by {key}, hash),\n\
+             _hw_by_key as (\n  select {key}, sum(arriving) as arriving, sum(least(stored, arriving)) as returning_rows,\n    \
+             sum(greatest(stored - arriving, 0) * is_suspect) as displaced\n  from _hw_versions group by {key})",
+            materialized = materialized(layout.dialect),
+            stored = joined(stored, "\nunion all "),
+        );
+        self.change.with_batch(self.unstaged, &ctes)
+    }
+
+    /// How rows under `STORED` match a table of keys under `BATCH`.
+    fn matchings(&self) -> Vec<Matching> {
+        let by_key_alone = Keyed {
+            predicates: Vec::new(),
+            ..self.keyed.clone()
+        };
+        let mut matchings = self.change.matchings(&by_key_alone, &self.batch_key());
+        // Where there are two, the first is for keys with no NULL.
+        if self.keys == Keys::WithNull && matchings.len() > 1 {
+            matchings.remove(0);
+        }
+        for matching in &mut matchings {
+            matching.condition = all([&matching.condition, &self.is_wanted(&self.batch_key())]);
+        }
+        matchings
+    }
+
+    fn is_wanted(&self, key: &[String]) -> String {
+        match self.keys {
+            Keys::All => "true".into(),
+            Keys::WithNull => format!("({})", any_null(key)),
+        }
+    }
+
+    /// Conditions that Postgres can push down into the full select.
+    fn among_suspects(&self) -> Vec<String> {
+        let layout = self.change.layout;
+        let condition = |(part, name): (&String, String)| {
+            let slot = layout
+                .slot_of(part)
+                .filter(|slot| is_hashable(&slot.column))?;
+            let value = format!("{STORED}.{}", layout.name(slot));
+            let or_null = if self.keyed.nulls_match {
+                format!(" or {value} is null")
+            } else {
+                String::new()
+            };
+            Some(format!(
+                "({value} = any(array(select {name} from _hw_suspects)){or_null})"
+            ))
+        };
+        if layout.dialect != Dialect::Postgres {
+            return Vec::new();
+        }
+        self.keyed
+            .key
+            .iter()
+            .zip(self.key_names())
+            .filter_map(condition)
+            .collect()
+    }
+
+    fn hash(&self, value: impl Fn(&Slot) -> String) -> String {
+        let layout = self.change.layout;
+        let is_compared = |slot: &&Slot| {
+            let is_updated = self
+                .keyed
+                .updates
+                .as_ref()
+                .is_none_or(|updates| updates.contains(&slot.column.name));
+            is_updated && !self.volatile.contains(&slot.column.name)
+        };
+        content_hash(
+            layout
+                .written()
+                .filter(is_compared)
+                .map(|slot| (value(slot), &slot.column)),
+            layout.dialect,
+        )
+    }
+
+    fn key_names(&self) -> Vec<String> {
+        numbered("_hw_k", self.keyed.key.len())
+    }
+
+    fn batch_key(&self) -> Vec<String> {
+        self.key_names()
+            .iter()
+            .map(|name| format!("{BATCH}.{name}"))
+            .collect()
+    }
+}
+
+/// What a sample of the stored rows says that a key names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KeyNames {
+    Rows,
+    /// Each key names one row, but the table is small.
+    RowsSoFar,
+    Groups,
+}
+
+impl KeyNames {
+    /// ```sql
+    /// select sum(held), count(*) from (select count(*) as held from (select * from t limit 10000) … group by day) …
+    /// ```
+    pub fn query(table: &str, key: &[String]) -> String {
+        format!(
+            "select sum(held), count(*) from (\n  select count(*) as held from (select * from {table} as t limit {SAMPLED_ROWS}) as sampled\n  \
+             where not ({}) group by {}) as by_key",
+            any_null(key),
+            list(key)
+        )
+    }
+
+    /// A few stray duplicates make no groups.
+    pub fn read(reply: &Reply) -> Self {
+        let [rows, keys] = [0, 1].map(|column| reply.count(0, column));
+        if keys * 10 < rows * 9 {
+            Self::Groups
+        } else if rows < MIN_CONCLUSIVE_ROWS {
+            Self::RowsSoFar
+        } else {
+            Self::Rows
+        }
+    }
+}
