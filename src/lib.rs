@@ -33,6 +33,10 @@ pub mod incremental;
 
 pub mod plan;
 
+pub mod probe;
+
+pub mod compare;
+
 pub mod guard;
 
 pub mod doctor;

@@ -9,6 +9,7 @@ mod snowflake;
 use std::sync::Arc;
 
 use crate::diagnostic::Result;
+use crate::execute::WriteAdapter;
 use crate::profile::Credentials;
 use crate::render::DbtAdapter;
 use crate::sql::{Capabilities, Dialect, SqlDialect};
@@ -49,6 +50,13 @@ impl Dialect {
     }
 
     pub fn dbt_adapter(self) -> &'static dyn DbtAdapter {
+        match self {
+            Self::Postgres => &postgres::Postgres,
+            Self::Snowflake => &snowflake::Snowflake,
+        }
+    }
+
+    pub fn write_adapter(self) -> &'static dyn WriteAdapter {
         match self {
             Self::Postgres => &postgres::Postgres,
             Self::Snowflake => &snowflake::Snowflake,

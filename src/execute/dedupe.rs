@@ -4,10 +4,10 @@ use super::increment::as_refusal;
 use super::kept::Operation;
 use super::repair::{keep, refuse_cascade, unchanged_table};
 use super::{Job, Outcome, Phase, with_writer};
+use crate::compare::dedupe::{Dedupe, Survey};
 use crate::diagnostic::Result;
-use crate::plan::census::Counts;
-use crate::plan::dedupe::{Dedupe, Survey};
 use crate::plan::tuning;
+use crate::probe::census::Counts;
 use crate::sql::Dialect;
 use crate::words::{count, grouped};
 
@@ -20,9 +20,7 @@ pub fn dedupe(
     with_writer(job, |writer, existing| {
         let table = unchanged_table(existing, &dedupe.table)?;
         let is_postgres = job.dialect() == Dialect::Postgres;
-        if !is_postgres {
-            super::snowflake::require_plain_sight(job, job.relation())?;
-        }
+        writer.require_plain_sight(job.relation())?;
         job.enter(Phase::Checking);
         let tuning = tuning(job.dialect());
         let survey = Dedupe::read(&job.send(tuning.chain([dedupe.survey_query()]))?);

@@ -10,10 +10,10 @@ use crate::sql::script;
 use crate::sql::{Dialect, RelationKind, token};
 use crate::warehouse::Session;
 
-pub(super) const SKIPPED_HOOKS: &str =
+pub(crate) const SKIPPED_HOOKS: &str =
     "hooks with `transaction: false` were not run: dbt does not run them on Snowflake";
 
-pub(super) struct Finish<'a> {
+pub(crate) struct Finish<'a> {
     job: &'a Job<'a>,
     writer: &'a dyn Writer,
     hooks: Vec<Hook>,

@@ -5,16 +5,16 @@ use super::{Job, Outcome, Phase, Progress, Writer};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::guard;
 use crate::incremental::{Grain, Settings, Strategy, bracketed};
-use crate::plan::census::{Census, CensusQuery, Counts, Duplicates, Recount};
-use crate::plan::extent::ExtentQuery;
 use crate::plan::pairing::{PAIRS, Pairing};
-use crate::plan::rekey::RekeyQuery;
 use crate::plan::{Change, Keyed, Plan, Profile, Rule, WRITE_TUNING, tune, under, untune};
+use crate::probe::census::{Census, CensusQuery, Counts, Duplicates, Recount};
+use crate::probe::extent::ExtentQuery;
+use crate::probe::rekey::RekeyQuery;
 use crate::sql::Dialect;
 use crate::warehouse::{Column, ReadOptions, Table};
 use crate::words::{count, grouped};
 
-pub(super) struct Increment<'a> {
+pub(crate) struct Increment<'a> {
     job: &'a Job<'a>,
     writer: &'a dyn Writer,
     settings: &'a Settings,
@@ -480,7 +480,7 @@ impl<'a> Increment<'a> {
 }
 
 /// Refuses the duplicates that a write adds, unless they are allowed, and notes the others.
-pub(super) fn judge_duplicates(
+pub(crate) fn judge_duplicates(
     job: &Job,
     found: &[Duplicates],
     settings: &Settings,
@@ -498,7 +498,7 @@ pub(super) fn judge_duplicates(
 }
 
 /// A unique index stops duplicates by itself, and its error names the key.
-pub(super) fn as_refusal(error: Diagnostic) -> Diagnostic {
+pub(crate) fn as_refusal(error: Diagnostic) -> Diagnostic {
     if !is_unique_violation(&error) {
         return error;
     }
@@ -510,6 +510,6 @@ pub(super) fn as_refusal(error: Diagnostic) -> Diagnostic {
     refusal.hint("`highwater check` shows the rows")
 }
 
-pub(super) fn is_unique_violation(error: &Diagnostic) -> bool {
+pub(crate) fn is_unique_violation(error: &Diagnostic) -> bool {
     error.code.as_deref() == Some("23505")
 }

@@ -11,7 +11,7 @@ use crate::render::Renderer;
 use crate::sql::{Dialect, Relation};
 use crate::warehouse::{Cancel, Reply, Session};
 
-pub(super) const SAVEPOINT: &str = "savepoint _hw";
+pub(crate) const SAVEPOINT: &str = "savepoint _hw";
 const RELEASE: &str = "release savepoint _hw";
 
 pub struct Job<'a> {
@@ -97,7 +97,7 @@ impl Job<'_> {
     }
 
     /// Returns to the last `SAVEPOINT`, and gives the error that called for it.
-    pub(super) fn step_back<T>(&self, error: Diagnostic) -> Result<T> {
+    pub(crate) fn step_back<T>(&self, error: Diagnostic) -> Result<T> {
         if !matches!(error.kind, Kind::Connection | Kind::Cancelled) {
             self.send(["rollback to savepoint _hw", RELEASE])?;
         }

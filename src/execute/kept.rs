@@ -69,7 +69,7 @@ impl Record {
     }
 
     /// A new name for its copy, which holds nothing of the model's name, so that no pattern for the model finds it.
-    pub(super) fn copy_name(&self, dialect: Dialect) -> String {
+    pub(crate) fn copy_name(&self, dialect: Dialect) -> String {
         dialect.fold(&format!(
             "_hw_undo_{}_{}",
             fingerprint(&self.table),
@@ -77,7 +77,7 @@ impl Record {
         ))
     }
 
-    pub(super) fn comment_on(&self, copy: &Relation, dialect: Dialect) -> String {
+    pub(crate) fn comment_on(&self, copy: &Relation, dialect: Dialect) -> String {
         format!(
             "comment on table {copy} is {}",
             dialect.literal(&serde_json::json!(self).to_string())
@@ -86,7 +86,7 @@ impl Record {
 }
 
 /// Sixteen digits that stand for a table in the names of its helpers, which would otherwise grow too long.
-pub(super) fn fingerprint(table: &Relation) -> String {
+pub(crate) fn fingerprint(table: &Relation) -> String {
     use md5::Digest;
     hex::encode(&md5::Md5::digest(table.to_string())[..8])
 }
@@ -170,7 +170,7 @@ pub fn drop_expired<'a>(
 }
 
 /// Lets pass what the warehouse would not do, but not a lost connection or a cancel.
-pub(super) fn tolerate<T>(result: Result<T>) -> Result<Option<T>, Diagnostic> {
+pub(crate) fn tolerate<T>(result: Result<T>) -> Result<Option<T>, Diagnostic> {
     use crate::diagnostic::Kind;
     match result {
         Err(error) if matches!(error.kind, Kind::Database | Kind::Locked) => Ok(None),

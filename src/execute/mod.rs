@@ -3,19 +3,17 @@
 pub mod dedupe;
 mod finish;
 mod increment;
-mod job;
+pub(crate) mod job;
 pub mod kept;
 mod model;
-mod postgres;
 pub mod preflight;
 mod rebuild;
 mod rehearsal;
 pub mod repair;
 pub mod schemas;
 pub mod scratch;
-mod snowflake;
 pub mod undo;
-mod writer;
+pub(crate) mod writer;
 
 use std::time::Duration;
 
@@ -25,12 +23,12 @@ pub use finish::run_script;
 pub use job::Job;
 pub use model::{Mode, build, mode_of};
 pub use rehearsal::Rehearsal;
-pub use writer::{Writer, with_writer};
+pub use writer::{WriteAdapter, Writer, with_writer};
 
 use crate::guard::{self, Allowance};
 use crate::incremental::EventTimes;
-use crate::plan::census::Counts;
-use crate::plan::extent::Extent;
+use crate::probe::census::Counts;
+use crate::probe::extent::Extent;
 
 /// What the user asked of a write.
 #[derive(Clone, Debug, PartialEq)]

@@ -76,7 +76,7 @@ struct Build<'a> {
 }
 
 /// The model's select for one batch, and the context that it was rendered in.
-pub(super) struct Pass {
+pub(crate) struct Pass {
     pub rendering: Rendering,
     pub rendered: Rendered,
     pub period: Option<TimeRange>,
@@ -321,7 +321,7 @@ impl<'a> Build<'a> {
 }
 
 /// The model's contract, if it has one and keeps it. `columns` saves a look at the select.
-pub(super) fn verify_contract<'a>(
+pub(crate) fn verify_contract<'a>(
     job: &'a Job,
     select: &str,
     columns: Option<&[Column]>,

@@ -8,15 +8,15 @@ use super::{Job, Mode, Outcome, Phase, Progress, Writer};
 use crate::diagnostic::Result;
 use crate::guard;
 use crate::incremental::{self, Grain, Settings};
-use crate::plan::census::Recount;
 use crate::plan::contract::Contract;
-use crate::plan::extent::{Extent, ExtentQuery, distinct_keys_query};
 use crate::plan::{Layout, create, readable_grains};
+use crate::probe::census::Recount;
+use crate::probe::extent::{Extent, ExtentQuery, distinct_keys_query};
 use crate::sql::{Dialect, Relation};
 use crate::warehouse::{ReadOptions, Table};
 use crate::words::count;
 
-pub(super) struct Rebuild<'a> {
+pub(crate) struct Rebuild<'a> {
     job: &'a Job<'a>,
     writer: &'a dyn Writer,
     settings: &'a Settings,
@@ -255,7 +255,7 @@ impl<'a> Rebuild<'a> {
 
 /// Each side is its rows as SQL, with their extent. Keys are counted only when the rows alone would refuse, or when
 /// duplicates were let in, which could hide a loss.
-pub(super) fn judge_loss(
+pub(crate) fn judge_loss(
     job: &Job,
     old: (&str, Extent),
     new: (&str, Extent),

@@ -6,15 +6,15 @@ use super::finish::Finish;
 use super::increment::{as_refusal, judge_duplicates};
 use super::kept::{self, Kept, Operation, Record, tolerate};
 use super::{Job, Outcome, Phase, Progress, Writer, with_writer};
+use crate::compare::drift::{Comparison, Differences, Mend, Sieve};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::guard;
 use crate::incremental::{Grain, Settings, bracketed};
-use crate::plan::census::{Counts, Recount};
-use crate::plan::drift::{Comparison, Differences, Mend, Sieve};
-use crate::plan::extent::ExtentQuery;
-use crate::plan::rekey::{RekeyQuery, Rekeyed};
-use crate::plan::timeline::{Between, TimeColumn};
 use crate::plan::{Change, Keyed, Profile, Rule, tuning};
+use crate::probe::census::{Counts, Recount};
+use crate::probe::extent::ExtentQuery;
+use crate::probe::rekey::{RekeyQuery, Rekeyed};
+use crate::probe::timeline::{Between, TimeColumn};
 use crate::render::{Access, Request};
 use crate::sql::{Dialect, RelationKind};
 use crate::time::{TimeRange, parse_instant, short_instant};
@@ -373,14 +373,14 @@ impl Step<'_> {
 }
 
 /// The model's table, if it still has the columns that a plan was made for.
-pub(super) fn unchanged_table(existing: Option<Table>, planned: &Table) -> Result<Table> {
+pub(crate) fn unchanged_table(existing: Option<Table>, planned: &Table) -> Result<Table> {
     let table = existing.filter(|table| table.has_columns_of(planned));
     table.ok_or_else(|| {
         Diagnostic::refused("the table's columns changed after the plan was made").hint("try again")
     })
 }
 
-pub(super) fn refuse_cascade(job: &Job, table: &Table, deletes: bool) -> Result<()> {
+pub(crate) fn refuse_cascade(job: &Job, table: &Table, deletes: bool) -> Result<()> {
     let Some(key) = table
         .referenced_by
         .iter()
@@ -397,7 +397,7 @@ pub(super) fn refuse_cascade(job: &Job, table: &Table, deletes: bool) -> Result<
 }
 
 /// Copies the table for `undo`, unless that is not wanted.
-pub(super) fn keep(
+pub(crate) fn keep(
     job: &Job,
     writer: &dyn Writer,
     table: &Table,

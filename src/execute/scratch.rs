@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::increment::Increment;
 use super::model::Pass;
-use super::postgres::PostgresWriter;
+
 use super::writer::Blueprint;
 use super::{Job, Writer, with_writer};
 use crate::diagnostic::{Diagnostic, Result};
@@ -45,8 +45,8 @@ pub fn run_twice<T>(
         return with_writer(job, |writer, _| work(writer));
     }
     // The model is not claimed: its table is only read, and its runs need not wait.
-    let writer = PostgresWriter::new(job);
-    let result = job.session.begin().and_then(|()| work(&writer));
+    let writer = job.dialect().write_adapter().writer(job);
+    let result = job.session.begin().and_then(|()| work(writer.as_ref()));
     writer.release(None);
     result
 }

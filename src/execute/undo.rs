@@ -4,8 +4,8 @@ use super::kept::{Kept, Operation, Record};
 use super::writer::Blueprint;
 use super::{Job, Outcome, Phase, with_writer};
 use crate::diagnostic::Result;
-use crate::plan::extent::Extent;
-use crate::sql::{Dialect, RelationKind};
+use crate::probe::extent::Extent;
+use crate::sql::RelationKind;
 use crate::words::{count, grouped};
 
 /// The rows that it replaces are kept in their turn, so an undo can be undone.
@@ -23,9 +23,7 @@ pub fn restore(job: &Job, kept: &Kept) -> Result<Outcome> {
         let record = before
             .filter(|_| !job.options.no_undo)
             .map(|rows| Record::new(job, Operation::Undo, rows));
-        if job.dialect() == Dialect::Snowflake {
-            super::snowflake::require_plain_sight(job, &kept.copy)?;
-        }
+        writer.require_plain_sight(&kept.copy)?;
         let select = format!("select * from {}", kept.copy);
         let blueprint = Blueprint {
             select: &select,

@@ -2,14 +2,31 @@
 
 use super::Job;
 use super::kept::Record;
-use super::postgres::PostgresWriter;
-use super::snowflake::SnowflakeWriter;
+
 use crate::diagnostic::{Diagnostic, Result};
 use crate::plan::Alteration;
 use crate::plan::contract::Contract;
 use crate::plan::create::Grant;
-use crate::sql::{Dialect, Relation};
-use crate::warehouse::Table;
+use crate::sql::Relation;
+use crate::warehouse::{Session, Table};
+
+/// A warehouse's part in writes: its `Writer`, and what a rebuild will meet there.
+pub trait WriteAdapter: Sync {
+    fn writer<'a>(&self, job: &'a Job<'a>) -> Box<dyn Writer + 'a>;
+
+    /// The views, grants, indexes and the like that a rebuild of a table keeps.
+    fn attached_to(&self, session: &dyn Session, table: &Relation) -> Result<Vec<String>>;
+
+    /// Whether a view in the warehouse is another than `select` would make.
+    fn view_differs(&self, session: &dyn Session, view: &Relation, select: &str) -> Result<bool>;
+
+    /// The other relations that depend on a table, each with its label.
+    fn dependents(
+        &self,
+        session: &dyn Session,
+        table: &Relation,
+    ) -> Result<Vec<(Relation, String)>>;
+}
 
 pub trait Writer {
     /// Keeps other runs off the model until `release`, and gives what then stands under its name.
@@ -40,6 +57,11 @@ pub trait Writer {
 
     /// Changes columns, keeping the views and indexes on them.
     fn alter(&self, table: &Table, alterations: &[Alteration]) -> Result<()>;
+
+    /// Refuses a relation whose rows this session sees masked or filtered, since writing them back would lose data.
+    fn require_plain_sight(&self, _relation: &Relation) -> Result<()> {
+        Ok(())
+    }
 
     /// Copies the table's rows for `undo`.
     fn keep(&self, table: &Table, record: &Record) -> Result<()>;
@@ -84,10 +106,7 @@ pub fn with_writer<T>(
     job: &Job,
     work: impl FnOnce(&dyn Writer, Option<Table>) -> Result<T>,
 ) -> Result<T> {
-    let writer: Box<dyn Writer> = match job.dialect() {
-        Dialect::Postgres => Box::new(PostgresWriter::new(job)),
-        Dialect::Snowflake => Box::new(SnowflakeWriter::new(job)),
-    };
+    let writer = job.dialect().write_adapter().writer(job);
     job.enter(super::Phase::Locking);
     let mut result = writer
         .claim()

@@ -10,12 +10,12 @@ use crate::diagnostic::{Diagnostic, Kind, Result};
 use crate::execute::{Mode, Options, mode_of};
 use crate::guard;
 use crate::incremental::{Grain, GrainSource, Settings};
-use crate::plan::census::{Census, CensusQuery, Counts, Duplicates, sample_query};
-use crate::plan::rekey::RekeyQuery;
 use crate::plan::{
-    Change, Forecast, Layout, Plan, Profile, Rule, UNSTAGED_BATCH, Unstaged, enclosed,
-    readable_grains,
+    Change, Layout, Plan, Profile, Rule, UNSTAGED_BATCH, Unstaged, enclosed, readable_grains,
 };
+use crate::probe::census::{Census, CensusQuery, Counts, Duplicates, sample_query};
+use crate::probe::forecast::Forecast;
+use crate::probe::rekey::RekeyQuery;
 use crate::project::NodeId;
 use crate::render::HookTime;
 use crate::sql::{Dialect, RelationKind};

@@ -2,7 +2,7 @@
 
 use crate::diagnostic::{Diagnostic, Result};
 use crate::plan::list;
-use crate::plan::timeline::TimeColumn;
+use crate::probe::timeline::TimeColumn;
 use crate::sql::{Dialect, expression};
 use crate::warehouse::Column;
 

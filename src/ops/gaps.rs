@@ -14,7 +14,7 @@ use crate::diagnostic::{Diagnostic, Kind, Result};
 pub use crate::incremental::gaps::{GapKind, PeriodRows};
 use crate::incremental::{self, gaps};
 use crate::plan::enclosed;
-use crate::plan::timeline::{Between, TimeColumn, daily_counts_query, whole};
+use crate::probe::timeline::{Between, TimeColumn, daily_counts_query, whole};
 use crate::project::NodeId;
 use crate::time::{Period, short_instant};
 use crate::warehouse::{Cancel, Session};

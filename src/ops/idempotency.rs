@@ -6,12 +6,12 @@ use serde::Serialize;
 
 use super::drift::{self, ColumnDrift};
 use super::{Branch, Workspace};
+use crate::compare::drift::Comparison;
 use crate::diagnostic::{Diagnostic, Kind, Result};
 use crate::execute::{Job, Options, scratch};
 use crate::incremental::{Grain, Settings};
-use crate::plan::drift::Comparison;
-use crate::plan::timeline::Between;
 use crate::plan::{Layout, list};
+use crate::probe::timeline::Between;
 use crate::project::NodeId;
 use crate::render::HookTime;
 use crate::sql::{RelationKind, expression};

@@ -14,7 +14,7 @@ pub use crate::incremental::lateness::{Bar, Outage};
 use crate::incremental::lateness::{
     DAY, event_time, histogram, is_load_time, only_rises, window_for,
 };
-use crate::plan::timeline::{Between, TimeColumn, delays_query, whole};
+use crate::probe::timeline::{Between, TimeColumn, delays_query, whole};
 use crate::project::{Node, NodeId};
 use crate::sql::{Relation, expression, token};
 use crate::time::{Period, exact_span, parse_instant, short_span};

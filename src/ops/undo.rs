@@ -8,7 +8,7 @@ use crate::execute::kept::{self, Kept, Operation};
 use crate::execute::{self, Observer, Options};
 use crate::guard;
 use crate::incremental;
-use crate::plan::extent::{Extent, ExtentQuery};
+use crate::probe::extent::{Extent, ExtentQuery};
 use crate::project::NodeId;
 use crate::sql::Relation;
 use crate::time::short_instant;

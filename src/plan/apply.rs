@@ -105,7 +105,7 @@ impl Change<'_> {
     }
 
     /// The batch's keys, each once, as they can follow `from`, and their parts.
-    pub(super) fn distinct_keys(&self, keyed: &Keyed) -> (String, Vec<String>) {
+    pub(crate) fn distinct_keys(&self, keyed: &Keyed) -> (String, Vec<String>) {
         let names = numbered("_hw_k", keyed.key.len());
         let keys = format!(
             "(select distinct {} from {}) as {BATCH}",

@@ -10,11 +10,11 @@ use crate::warehouse::ValueKind;
 const BITS_PER_KEY: u64 = 32;
 const FEWEST_BITS: u64 = 1024;
 /// About what a processor's cache holds.
-pub(super) const MOST_BITS: u64 = 1 << 23;
+pub(crate) const MOST_BITS: u64 = 1 << 23;
 
 /// The condition that a row of `table` hashes like one of `batch` in the columns of `key`, which must have the same
 /// types in both. `keys` is how many the batch has, if that is known.
-pub(super) fn condition(key: &[&Slot], table: &str, batch: &str, keys: Option<u64>) -> String {
+pub(crate) fn condition(key: &[&Slot], table: &str, batch: &str, keys: Option<u64>) -> String {
     let wanted = keys.map_or(MOST_BITS / 2, |keys| keys.saturating_mul(BITS_PER_KEY));
     let bits = wanted.clamp(FEWEST_BITS, MOST_BITS).next_power_of_two();
     let place = |other_side: &str| {

@@ -19,7 +19,7 @@ pub struct Change<'a> {
 }
 
 /// One way for a row of the batch to match. Each row of the batch falls under exactly one.
-pub(super) struct Matching {
+pub(crate) struct Matching {
     /// Which rows of the batch it is for.
     pub rows: String,
     pub condition: String,
@@ -27,7 +27,7 @@ pub(super) struct Matching {
 }
 
 /// The two sides of one part of a key.
-pub(super) struct Term {
+pub(crate) struct Term {
     pub stored: String,
     pub incoming: String,
     pub may_be_null: bool,
@@ -38,11 +38,11 @@ pub(super) struct Term {
 }
 
 impl Change<'_> {
-    pub(super) fn dialect(&self) -> Dialect {
+    pub(crate) fn dialect(&self) -> Dialect {
         self.layout.dialect
     }
 
-    pub(super) fn key_of(&self, keyed: &Keyed, alias: &str) -> Vec<String> {
+    pub(crate) fn key_of(&self, keyed: &Keyed, alias: &str) -> Vec<String> {
         keyed
             .key
             .iter()
@@ -51,7 +51,7 @@ impl Change<'_> {
     }
 
     /// The ways to match by the key, whose parts in the batch are `incoming`.
-    pub(super) fn matchings(&self, keyed: &Keyed, incoming: &[String]) -> Vec<Matching> {
+    pub(crate) fn matchings(&self, keyed: &Keyed, incoming: &[String]) -> Vec<Matching> {
         let terms =
             keyed
                 .key
@@ -93,7 +93,7 @@ impl Change<'_> {
 
     /// How the batch matches the rows that are tried first, where there are such. Beside their own condition, the
     /// key's range would only make the planner expect too few.
-    pub(super) fn first_try(&self, keyed: &Keyed) -> Option<Matching> {
+    pub(crate) fn first_try(&self, keyed: &Keyed) -> Option<Matching> {
         let shortlist = self
             .profile
             .shortlist
@@ -114,7 +114,7 @@ impl Change<'_> {
     }
 
     /// The condition that `stored` lies within the batch's values of `expression`.
-    pub(super) fn range(&self, expression: &str, stored: &str) -> Option<String> {
+    pub(crate) fn range(&self, expression: &str, stored: &str) -> Option<String> {
         Some(
             self.profile
                 .bounds(&self.layout.slot_of(expression)?.column.name)?
@@ -144,7 +144,7 @@ impl Change<'_> {
     }
 
     /// The stored rows that a key may match, with `extra` beside their columns.
-    pub(super) fn candidates(&self, keyed: &Keyed, matching: &Matching, extra: &str) -> String {
+    pub(crate) fn candidates(&self, keyed: &Keyed, matching: &Matching, extra: &str) -> String {
         let select = format!(
             "select {extra}, * from {} as {STORED} where {}",
             self.table,
@@ -160,7 +160,7 @@ impl Change<'_> {
     }
 
     /// The columns that a match may give another value.
-    pub(super) fn overwritten<'a>(&'a self, keyed: &'a Keyed) -> impl Iterator<Item = &'a Slot> {
+    pub(crate) fn overwritten<'a>(&'a self, keyed: &'a Keyed) -> impl Iterator<Item = &'a Slot> {
         self.layout
             .slots
             .iter()
@@ -171,7 +171,7 @@ impl Change<'_> {
     }
 
     /// Whether writing the batch's row over the stored one would alter it, to the last byte.
-    pub(super) fn differs(&self, keyed: &Keyed) -> String {
+    pub(crate) fn differs(&self, keyed: &Keyed) -> String {
         let slots: Vec<_> = self.overwritten(keyed).collect();
         if slots.is_empty() {
             return "false".into();
@@ -218,7 +218,7 @@ impl Change<'_> {
     }
 
     /// `a = batch.a, …`, which gives a matched row the values that the rule leaves it with.
-    pub(super) fn assignments(&self, keyed: &Keyed) -> String {
+    pub(crate) fn assignments(&self, keyed: &Keyed) -> String {
         list(self.overwritten(keyed).map(|slot| {
             let name = self.layout.name(slot);
             if slot.source.is_some() {
@@ -230,7 +230,7 @@ impl Change<'_> {
     }
 
     /// Inserts the rows of the batch that meet a condition.
-    pub(super) fn insert(&self, condition: Option<String>) -> String {
+    pub(crate) fn insert(&self, condition: Option<String>) -> String {
         let columns = list(self.layout.written().map(|slot| self.layout.name(slot)));
         let condition = condition.map_or(String::new(), |condition| format!("\nwhere {condition}"));
         format!(
@@ -246,7 +246,7 @@ impl Change<'_> {
 /// The planner must not expect one stored row where there are thousands, or it compares each with the whole batch.
 /// So a match has one range at most, and for a batch that was not `measured`, the tests for NULL are put so that it
 /// takes them for even odds.
-pub(super) fn matchings(terms: &[Term], dialect: Dialect, is_measured: bool) -> Vec<Matching> {
+pub(crate) fn matchings(terms: &[Term], dialect: Dialect, is_measured: bool) -> Vec<Matching> {
     let equal = |term: &Term| format!("{} = {}", term.stored, term.incoming);
     let range = |has_value: fn(&&Term) -> bool| {
         terms

@@ -2,20 +2,20 @@
 
 use super::{joined, list};
 use crate::sql::Dialect;
-use crate::sql::data_type::DataType;
+use crate::sql::data_type::{DataType, is_shape};
 use crate::warehouse::{Column, ValueKind};
 
 /// A value as SQL, and a column of its type.
-pub(super) type Typed<'a> = (String, &'a Column);
+pub(crate) type Typed<'a> = (String, &'a Column);
 
 /// Whether values of this type that are equal also hash alike. That is not so for an interval or for jsonb.
-pub(super) fn is_hashable(column: &Column) -> bool {
+pub(crate) fn is_hashable(column: &Column) -> bool {
     DataType::parse(&column.data_type) != DataType::Other
         || ["boolean", "uuid", "bytea"].contains(&column.data_type.as_str())
 }
 
 /// Whether Postgres hashes the type without printing it first.
-pub(super) fn is_quick(column: &Column) -> bool {
+pub(crate) fn is_quick(column: &Column) -> bool {
     is_hashable(column) && !["boolean", "bytea"].contains(&column.data_type.as_str())
 }
 
@@ -24,7 +24,7 @@ pub(super) fn is_quick(column: &Column) -> bool {
 /// ```sql
 /// (coalesce(hashint8extended(id::int8, id::int8 # 1), …) # coalesce(hashtextextended(name, 2), …))
 /// ```
-pub(super) fn row_hash(values: &[Typed], dialect: Dialect) -> String {
+pub(crate) fn row_hash(values: &[Typed], dialect: Dialect) -> String {
     if dialect == Dialect::Snowflake {
         return format!(
             "hash({})",
@@ -58,13 +58,13 @@ pub(super) fn row_hash(values: &[Typed], dialect: Dialect) -> String {
 }
 
 /// A hash that differs when the content does, also under a collation that overlooks the change.
-pub(super) fn content_hash<'a>(
+pub(crate) fn content_hash<'a>(
     values: impl IntoIterator<Item = Typed<'a>>,
     dialect: Dialect,
 ) -> String {
     let exact = |(value, column): Typed<'a>| match (dialect, column.kind) {
         (Dialect::Postgres, ValueKind::Text) | (Dialect::Snowflake, _) => {
-            (super::drift::comparable(&value, column, dialect), column)
+            (comparable(&value, column, dialect), column)
         }
         _ => (value, column),
     };
@@ -83,7 +83,7 @@ pub fn columns_hash<'a>(columns: impl IntoIterator<Item = &'a Column>, dialect: 
 
 /// An aggregate that counts distinct values, NULL among them. Two that hash alike count as one, so it can show that
 /// there is no duplicate, but not that there is one.
-pub(super) fn count_distinct(values: &[Typed]) -> Option<String> {
+pub(crate) fn count_distinct(values: &[Typed]) -> Option<String> {
     let number = match values {
         // Keys that count up are nearly sorted already.
         [(only, column)] if matches!(DataType::parse(&column.data_type), DataType::Integer(_)) => {
@@ -95,4 +95,32 @@ pub(super) fn count_distinct(values: &[Typed]) -> Option<String> {
         _ => return None,
     };
     Some(format!("count(distinct {number})"))
+}
+
+/// A value of a column's type, equal on two rows when they hold the same. Floats are cut to nine digits.
+pub fn comparable(value: &str, column: &Column, dialect: Dialect) -> String {
+    let name = value.to_owned();
+    let data_type = column.data_type.to_ascii_uppercase();
+    match (dialect, column.kind) {
+        (Dialect::Postgres, ValueKind::Float) => format!(
+            "case when abs({name}) < 'infinity' then to_char({name}::float8 + 0, '9.99999999EEEE') else {name}::text end"
+        ),
+        (Dialect::Snowflake, ValueKind::Float) => format!(
+            "case when abs({name}) between 1e-29 and 1e38 \
+             then round({name}, cast(8 - floor(log(10, abs({name}))) as integer)) else {name} end"
+        ),
+        (_, ValueKind::Boolean | ValueKind::Integer | ValueKind::Decimal)
+            if data_type != "MONEY" =>
+        {
+            name
+        }
+        (_, kind) if kind.is_instant() => name,
+        // Json and geometric types have no equality, and that of a collation may overlook a change.
+        (Dialect::Postgres, _) => format!("{name}::text collate \"C\""),
+        (Dialect::Snowflake, _) if is_shape(&data_type, dialect) => format!("st_asewkt({name})"),
+        (Dialect::Snowflake, _) if data_type.contains(" COLLATE ") => {
+            format!("collate({name}, '')")
+        }
+        (Dialect::Snowflake, _) => name,
+    }
 }

@@ -1,12 +1,12 @@
 //! All that is decided about a batch before any of its rows is looked at. `check` and `run` both start from it.
 
-use super::census::Search;
-use super::rekey::RekeyQuery;
 use super::rule::require_column;
 use super::{Change, Layout, Profile, Rule, Unstaged, enclosed, list};
 use crate::diagnostic::{Kind, Result};
 use crate::incremental::filter::{Filter, FilterKind};
 use crate::incremental::{self, Grain, GrainSource, OnSchemaChange, Settings, Strategy};
+use crate::probe::census::Search;
+use crate::probe::rekey::RekeyQuery;
 use crate::project::NodeId;
 use crate::render::{Rendered, Renderer, Rendering};
 use crate::sql::{Dialect, expression};

@@ -2,34 +2,26 @@
 
 mod apply;
 mod bitmap;
-pub mod census;
-mod change;
+pub(crate) mod change;
 pub mod contract;
 pub mod create;
-pub mod dedupe;
-pub mod displaced;
-pub mod drift;
-pub mod extent;
-mod forecast;
 pub mod hash;
-pub mod health;
 mod increment;
-mod layout;
+pub(crate) mod layout;
 pub mod pairing;
-mod profile;
-pub mod rekey;
+pub(crate) mod profile;
 mod rule;
 mod shortlist;
-mod survey;
-pub mod timeline;
+pub(crate) mod survey;
+mod unstaged;
 
 pub use apply::WRITTEN;
 pub use change::Change;
-pub use forecast::{Forecast, Unstaged};
 pub use increment::{Plan, readable_grains};
 pub use layout::{Alteration, Layout, SCHEMA_CHANGE};
 pub use profile::Profile;
 pub use rule::{Keyed, Rule, unknown_strategy};
+pub use unstaged::Unstaged;
 
 use crate::sql::Dialect;
 
@@ -99,8 +91,8 @@ pub fn under(settings: &[Setting], statements: Vec<String>) -> Vec<String> {
 pub const UNSTAGED_BATCH: &str = "_hw_batch";
 
 /// dbt's aliases, which `incremental_predicates` use.
-const STORED: &str = "DBT_INTERNAL_DEST";
-const BATCH: &str = "DBT_INTERNAL_SOURCE";
+pub(crate) const STORED: &str = "DBT_INTERNAL_DEST";
+pub(crate) const BATCH: &str = "DBT_INTERNAL_SOURCE";
 
 /// The items with commas between them.
 pub fn list<T: AsRef<str>>(items: impl IntoIterator<Item = T>) -> String {
@@ -138,7 +130,7 @@ pub fn count_if(condition: &str) -> String {
 }
 
 /// What makes Postgres compute a CTE once. Snowflake has no such word.
-fn materialized(dialect: Dialect) -> &'static str {
+pub(crate) fn materialized(dialect: Dialect) -> &'static str {
     if dialect == Dialect::Postgres {
         "materialized "
     } else {
@@ -155,12 +147,12 @@ pub fn any_null(expressions: &[String]) -> String {
 }
 
 /// `prefix0`, `prefix1` and so on.
-fn numbered(prefix: &str, count: usize) -> Vec<String> {
+pub(crate) fn numbered(prefix: &str, count: usize) -> Vec<String> {
     (0..count).map(|index| format!("{prefix}{index}")).collect()
 }
 
 /// `a as x, b as y`.
-fn aliased(expressions: &[String], names: &[String]) -> String {
+pub(crate) fn aliased(expressions: &[String], names: &[String]) -> String {
     list(
         expressions
             .iter()

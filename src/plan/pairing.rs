@@ -1,11 +1,11 @@
 //! The quick way to write a batch into a plain Postgres table: pair the rows by their addresses in one pass,
 //! then touch only those that are new or differ.
 
-use super::census::{Counts, FIGURES};
 use super::change::Matching;
 use super::hash::{self, is_hashable};
 use super::layout::Slot;
 use super::{BATCH, Change, Keyed, STORED, aliased, count_if, joined, list, numbered, under};
+use crate::probe::census::{Counts, FIGURES};
 use crate::sql::{Dialect, expression};
 use crate::warehouse::{Reply, Table};
 

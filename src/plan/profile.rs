@@ -9,9 +9,9 @@ use crate::sql::Dialect;
 use crate::warehouse::{Reply, ValueKind};
 
 /// These stand for the facts of a batch that is not staged, in a query that has the CTE of `Profile::unmeasured`.
-pub(super) const UNMEASURED_ROWS: &str = "(select _hw_rows from _hw_profile)";
+pub(crate) const UNMEASURED_ROWS: &str = "(select _hw_rows from _hw_profile)";
 /// No key repeats, or holds a NULL.
-pub(super) const UNMEASURED_IS_SIMPLE: &str = "(select _hw_is_simple from _hw_profile)";
+pub(crate) const UNMEASURED_IS_SIMPLE: &str = "(select _hw_is_simple from _hw_profile)";
 
 /// A batch up to this size is joined within `work_mem`.
 const MAX_UNSPILLED_BYTES: u64 = 16 << 20;
@@ -64,7 +64,7 @@ pub struct ProfileQuery<'a> {
 
 impl Bounds {
     /// The condition that a value lies within them.
-    pub(super) fn hold(&self, value: &str) -> String {
+    pub(crate) fn hold(&self, value: &str) -> String {
         format!("{value} between {} and {}", self.low, self.high)
     }
 }
@@ -111,7 +111,7 @@ impl Profile {
     }
 
     /// For a batch that is not staged, whose facts are subqueries. Gives the CTE that they read, too.
-    pub(super) fn unmeasured(plan: &Plan, survey: Option<&Survey>) -> (Self, Option<String>) {
+    pub(crate) fn unmeasured(plan: &Plan, survey: Option<&Survey>) -> (Self, Option<String>) {
         let layout = &plan.layout;
         if layout.dialect != Dialect::Postgres {
             return (Self::default(), None);

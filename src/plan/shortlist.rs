@@ -34,12 +34,12 @@ pub struct Shortlist {
     /// The survey's pages, if those are all that need be read.
     pages: Option<String>,
     /// No other row can match. Otherwise a unique index holds the key, and is probed for each that is not found.
-    pub(super) is_complete: bool,
+    pub(crate) is_complete: bool,
 }
 
 impl Shortlist {
     /// Narrows a select from the table, which must end in its `where` clause.
-    pub(super) fn narrow(&self, select: &str) -> String {
+    pub(crate) fn narrow(&self, select: &str) -> String {
         let condition = &self.condition;
         let Some(pages) = &self.pages else {
             return format!("{select} and {condition}");
@@ -54,7 +54,7 @@ impl Shortlist {
 
 impl Plan {
     /// The expressions whose range in the batch narrows the look at the table.
-    pub(super) fn bounded_columns(&self) -> Vec<String> {
+    pub(crate) fn bounded_columns(&self) -> Vec<String> {
         let key = self.rule.keyed().into_iter().flat_map(|keyed| &keyed.key);
         let grains = self.grains.iter().flat_map(|grain| &grain.columns);
         let column = |sql: &String| {
@@ -114,7 +114,7 @@ impl Plan {
     }
 
     /// `None` leaves it to the key's range and the planner.
-    pub(super) fn shortlist(
+    pub(crate) fn shortlist(
         &self,
         batch: &str,
         profile: &Profile,

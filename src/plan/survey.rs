@@ -21,14 +21,14 @@ pub struct Survey {
     /// The model's select, which takes its watermark from them.
     pub select: String,
     /// The table or CTE of pages, each with the `_hw_first` and `_hw_last` address that was noted in it.
-    pub(super) pages: String,
+    pub(crate) pages: String,
     /// The condition that a stored row was noted.
-    pub(super) is_noted: String,
+    pub(crate) is_noted: String,
     /// An aggregate of the batch: whether every stored row that shares a key with it was noted.
-    pub(super) covers: Option<String>,
+    pub(crate) covers: Option<String>,
 }
 
-pub(super) struct Terrain<'a> {
+pub(crate) struct Terrain<'a> {
     pub table: &'a Relation,
     pub estimated_rows: u64,
     /// The quoted names of the watermark, and then of the key's columns that are to have a floor.
@@ -39,7 +39,7 @@ pub(super) struct Terrain<'a> {
 
 impl Survey {
     /// `prefix` turns a part's name into that of its table or CTE. `None` if the select has no bare `max()` to save.
-    pub(super) fn new(terrain: &Terrain, select: &str, prefix: &str) -> Option<Self> {
+    pub(crate) fn new(terrain: &Terrain, select: &str, prefix: &str) -> Option<Self> {
         let (table, mark) = (terrain.table, terrain.columns.first()?);
         let (floors, pages) = (format!("{prefix}floors"), format!("{prefix}pages"));
         let highest = format!(
@@ -101,7 +101,7 @@ impl Survey {
     }
 
     /// The same as CTEs.
-    pub(super) fn ctes(&self) -> impl Iterator<Item = String> {
+    pub(crate) fn ctes(&self) -> impl Iterator<Item = String> {
         self.parts
             .iter()
             .map(|(name, select)| format!("_hw_{name} as materialized ({select})"))

@@ -3,6 +3,7 @@
 mod client;
 mod dbt;
 mod sql;
+mod writer;
 
 pub use client::Client;
 

@@ -16,7 +16,7 @@ use super::hashed_key::HashedKey;
 use super::{Workspace, list};
 use crate::diagnostic::{Diagnostic, Kind, Place, Result};
 use crate::execute::Options;
-use crate::plan::health::Probe;
+use crate::probe::health::Probe;
 use crate::project::{Node, NodeId, NodeKind, reachable};
 use crate::time::short_span;
 use crate::warehouse::{Cancel, ReadOptions, Session};

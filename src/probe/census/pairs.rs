@@ -13,7 +13,7 @@ use crate::sql::{expression, token};
 
 impl Change<'_> {
     /// `with`, the batch if it is not staged, and `ctes`.
-    pub(in crate::plan) fn with_batch(&self, unstaged: Option<&Unstaged>, ctes: &str) -> String {
+    pub(crate) fn with_batch(&self, unstaged: Option<&Unstaged>, ctes: &str) -> String {
         let batch = unstaged
             .iter()
             .flat_map(|unstaged| &unstaged.ctes)
@@ -23,7 +23,7 @@ impl Change<'_> {
 
     /// Defines `_hw_pairs`, each row of the batch beside each stored row that it matches, and `_hw_keys`, their
     /// counts by key. Only a key's first row is matched, so that two groups never multiply.
-    pub(in crate::plan) fn with_pairs(
+    pub(crate) fn with_pairs(
         &self,
         keyed: &Keyed,
         grains: &[Grain],

@@ -1,10 +1,10 @@
 //! Stored rows that a batch would delete or overwrite without bringing them again, and whether the model's full
 //! select still gives them.
 
-use super::change::Matching;
-use super::hash::{content_hash, is_hashable};
-use super::layout::Slot;
-use super::{
+use crate::plan::change::Matching;
+use crate::plan::hash::{content_hash, is_hashable};
+use crate::plan::layout::Slot;
+use crate::plan::{
     BATCH, Change, Keyed, STORED, Unstaged, aliased, all, any_null, count_if, enclosed, joined,
     list, materialized, numbered,
 };

@@ -10,15 +10,17 @@ mod values;
 use jiff::Timestamp;
 use serde::Serialize;
 
+use crate::plan::hash::comparable;
 pub use mend::Mend;
 pub use sieve::Sieve;
-pub(super) use values::comparable;
 
-use super::change::{Matching, Term, matchings};
-use super::layout::Slot;
-use super::timeline::{Between, TimeColumn};
-use super::{BATCH, Layout, STORED, aliased, all, enclosed, joined, list, materialized, numbered};
 use crate::diagnostic::Result;
+use crate::plan::change::{Matching, Term, matchings};
+use crate::plan::layout::Slot;
+use crate::plan::{
+    BATCH, Layout, STORED, aliased, all, enclosed, joined, list, materialized, numbered,
+};
+use crate::probe::timeline::{Between, TimeColumn};
 use crate::sql::Dialect;
 use crate::sql::data_type::{DataType, cast_target};
 use crate::time::{Period, parse_instant};

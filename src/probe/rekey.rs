@@ -1,7 +1,7 @@
 //! Finds stored rows that a batch brings again under another key, as after a change to a hash.
 
-use super::layout::Slot;
-use super::{
+use crate::plan::layout::Slot;
+use crate::plan::{
     BATCH, Change, Keyed, STORED, Unstaged, aliased, all, count_if, joined, list, numbered,
 };
 use crate::sql::data_type::is_shape;

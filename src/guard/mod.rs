@@ -2,9 +2,9 @@
 
 use crate::diagnostic::{Diagnostic, Result};
 use crate::incremental::{GrainSource, Settings, Strategy, bracketed};
-use crate::plan::census::{Counts, DuplicateKey, Duplicates};
-use crate::plan::extent::Extent;
-use crate::plan::rekey::Rekeyed;
+use crate::probe::census::{Counts, DuplicateKey, Duplicates};
+use crate::probe::extent::Extent;
+use crate::probe::rekey::Rekeyed;
 use crate::time::{Period, short_instant};
 use crate::words::{count, grouped};
 

@@ -7,8 +7,8 @@ use jiff::Timestamp;
 
 use super::Comparison;
 use crate::plan::hash::columns_hash;
-use crate::plan::timeline::{Between, epoch};
 use crate::plan::{all, joined};
+use crate::probe::timeline::{Between, epoch};
 use crate::sql::Dialect;
 use crate::warehouse::Reply;
 

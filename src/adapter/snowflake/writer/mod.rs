@@ -7,13 +7,13 @@ mod lease;
 use std::cell::{Cell, RefCell};
 
 use attachments::Attachments;
-pub(super) use attachments::{attached_to, require_plain_sight, view_differs};
+
 use lease::Lease;
 
-use super::Job;
-use super::kept::{self, Record, tolerate};
-use super::writer::{Blueprint, Writer};
 use crate::diagnostic::{Diagnostic, Kind, Result};
+use crate::execute::Job;
+use crate::execute::kept::{self, Record, tolerate};
+use crate::execute::writer::{Blueprint, WriteAdapter, Writer};
 use crate::plan::create::{Grant, keyword};
 use crate::plan::{Alteration, enclosed, list};
 use crate::sql::{Dialect, Relation, RelationKind};
@@ -21,7 +21,7 @@ use crate::warehouse::{ReadOptions, Reply, Session, Table};
 
 const DIALECT: Dialect = Dialect::Snowflake;
 
-pub(super) struct SnowflakeWriter<'a> {
+pub struct SnowflakeWriter<'a> {
     job: &'a Job<'a>,
     /// Sets this write's lease and temporary tables apart.
     id: String,
@@ -192,7 +192,29 @@ impl<'a> SnowflakeWriter<'a> {
     }
 }
 
+impl WriteAdapter for super::Snowflake {
+    fn writer<'a>(&self, job: &'a Job<'a>) -> Box<dyn Writer + 'a> {
+        Box::new(SnowflakeWriter::new(job))
+    }
+
+    fn attached_to(&self, session: &dyn Session, table: &Relation) -> Result<Vec<String>> {
+        attachments::attached_to(session, table)
+    }
+
+    fn view_differs(&self, session: &dyn Session, view: &Relation, select: &str) -> Result<bool> {
+        attachments::view_differs(session, view, select)
+    }
+
+    /// Snowflake's catalog lists dependents only hours later.
+    fn dependents(&self, _: &dyn Session, _: &Relation) -> Result<Vec<(Relation, String)>> {
+        Ok(Vec::new())
+    }
+}
+
 impl Writer for SnowflakeWriter<'_> {
+    fn require_plain_sight(&self, relation: &Relation) -> Result<()> {
+        attachments::require_plain_sight(self.job, relation)
+    }
     /// Views and tables need no lease: each is made in one statement, from nothing of its own.
     fn claim(&self) -> Result<Option<Table>> {
         let job = self.job;

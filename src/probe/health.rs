@@ -2,9 +2,9 @@
 
 use jiff::Timestamp;
 
-use super::timeline::{day_literal, epoch};
-use super::{all, any_null, count_if, enclosed, list};
 use crate::incremental::Grain;
+use crate::plan::{all, any_null, count_if, enclosed, list};
+use crate::probe::timeline::{day_literal, epoch};
 use crate::sql::Dialect;
 
 /// How many of the watermark's last values its spacing is taken from.

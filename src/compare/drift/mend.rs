@@ -1,8 +1,8 @@
 //! The statements that give a table the rows that a comparison found it to lack.
 
 use super::{Comparison, Paired};
-use crate::plan::timeline::TimeColumn;
 use crate::plan::{BATCH, Change, Keyed, Profile, Rule, STORED, all, list};
+use crate::probe::timeline::TimeColumn;
 
 pub struct Mend<'a> {
     pub comparison: &'a Comparison,

@@ -3,8 +3,8 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{any_null, count_if, list};
 use crate::incremental::Grain;
+use crate::plan::{any_null, count_if, list};
 use crate::sql::Dialect;
 use crate::time::parse_instant;
 use crate::warehouse::{Column, Reply, ValueKind};

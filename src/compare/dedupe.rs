@@ -2,9 +2,9 @@
 
 use serde::Serialize;
 
-use super::hash::columns_hash;
-use super::{aliased, all, count_if, enclosed, list, numbered};
 use crate::incremental::Grain;
+use crate::plan::hash::columns_hash;
+use crate::plan::{aliased, all, count_if, enclosed, list, numbered};
 use crate::sql::Dialect;
 use crate::sql::data_type::cast_target;
 use crate::warehouse::{Column, Reply, Table};

@@ -12,10 +12,10 @@ use std::cell::{Cell, RefCell};
 
 use attachments::{Attachments, Part};
 
-use super::Job;
-use super::kept::{Record, fingerprint};
-use super::writer::{Blueprint, Writer};
 use crate::diagnostic::{Diagnostic, Kind, Result};
+use crate::execute::Job;
+use crate::execute::kept::{Record, fingerprint};
+use crate::execute::writer::{Blueprint, WriteAdapter, Writer};
 use crate::plan::create::Grant;
 use crate::plan::{Alteration, enclosed};
 use crate::sql::{Dialect, Relation, RelationKind};
@@ -24,7 +24,7 @@ use crate::warehouse::{Session, Table};
 const DIALECT: Dialect = Dialect::Postgres;
 const LONGEST_NAME: usize = 63;
 
-pub(super) struct PostgresWriter<'a> {
+pub struct PostgresWriter<'a> {
     job: &'a Job<'a>,
     /// What the old table had, to be made again before the commit unless a hook has done so.
     owed: RefCell<Vec<Part>>,
@@ -266,41 +266,48 @@ impl Writer for PostgresWriter<'_> {
     }
 }
 
-pub(super) fn attached_to(session: &dyn Session, relation: &Relation) -> Result<Vec<String>> {
-    Ok(attachments::inspect(session, relation, false)?.labels())
-}
+impl WriteAdapter for super::Postgres {
+    fn writer<'a>(&self, job: &'a Job<'a>) -> Box<dyn Writer + 'a> {
+        Box::new(PostgresWriter::new(job))
+    }
 
-pub(super) fn dependents(
-    session: &dyn Session,
-    relation: &Relation,
-) -> Result<Vec<(Relation, String)>> {
-    let found = attachments::inspect(session, relation, false)?;
-    let all = found
-        .views
-        .into_iter()
-        .chain(found.referrers)
-        .chain(found.obstacles);
-    Ok(all
-        .filter_map(|dependent| {
-            Some((
-                dependent.relation.filter(|other| other != relation)?,
-                dependent.label,
-            ))
-        })
-        .collect())
-}
+    fn attached_to(&self, session: &dyn Session, relation: &Relation) -> Result<Vec<String>> {
+        Ok(attachments::inspect(session, relation, false)?.labels())
+    }
 
-/// Only the server can say what a select would be stored as, so it is made a temporary view and taken back.
-pub(super) fn view_differs(session: &dyn Session, view: &Relation, select: &str) -> Result<bool> {
-    session.begin()?;
-    let reply = session.query(&format!(
-        "set local lock_timeout = 1000;\ncreate temporary view _hw_file as {};\n\
+    fn dependents(
+        &self,
+        session: &dyn Session,
+        relation: &Relation,
+    ) -> Result<Vec<(Relation, String)>> {
+        let found = attachments::inspect(session, relation, false)?;
+        let all = found
+            .views
+            .into_iter()
+            .chain(found.referrers)
+            .chain(found.obstacles);
+        Ok(all
+            .filter_map(|dependent| {
+                Some((
+                    dependent.relation.filter(|other| other != relation)?,
+                    dependent.label,
+                ))
+            })
+            .collect())
+    }
+
+    /// Only the server can say what a select would be stored as, so it is made a temporary view and taken back.
+    fn view_differs(&self, session: &dyn Session, view: &Relation, select: &str) -> Result<bool> {
+        session.begin()?;
+        let reply = session.query(&format!(
+            "set local lock_timeout = 1000;\ncreate temporary view _hw_file as {};\n\
          select pg_get_viewdef('pg_temp._hw_file'::regclass) <> pg_get_viewdef({})",
-        enclosed(select),
-        oid(view)
-    ));
-    session.rollback()?;
-    Ok(reply?.flag(0, 0))
+            enclosed(select),
+            oid(view)
+        ));
+        session.rollback()?;
+        Ok(reply?.flag(0, 0))
+    }
 }
 
 /// A relation's oid as SQL, NULL if there is none.

@@ -8,12 +8,14 @@ use serde::Serialize;
 
 pub use duplicates::{DuplicateKey, Duplicates, Recount, Search, sample_query};
 
-use super::{Change, Rule, STORED, Unstaged, all, any_null, count_if, joined, list, numbered};
 use crate::incremental::Grain;
+use crate::plan::{
+    Change, Rule, STORED, Unstaged, all, any_null, count_if, joined, list, numbered,
+};
 use crate::warehouse::Reply;
 
 /// The numbers in each row of a census, after its tag.
-pub(super) const FIGURES: usize = 9;
+pub(crate) const FIGURES: usize = 9;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Counts {
@@ -35,7 +37,7 @@ pub struct Counts {
 
 impl Counts {
     /// From a row that holds a tag, and then `count_figures`.
-    pub(super) fn read(reply: &Reply, row: usize) -> Self {
+    pub(crate) fn read(reply: &Reply, row: usize) -> Self {
         let [
             batch_rows,
             insert,
@@ -196,7 +198,7 @@ impl CensusQuery<'_> {
 
 impl Change<'_> {
     /// The fields of `Counts` in order, as aggregates of `_hw_keys`, or of the batch where there is no key.
-    pub(super) fn count_figures(&self) -> [String; FIGURES - 1] {
+    pub(crate) fn count_figures(&self) -> [String; FIGURES - 1] {
         let zero = || "0".to_owned();
         let keyed = match self.rule {
             Rule::Keyed(keyed) => keyed,

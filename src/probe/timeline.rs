@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::all;
+use crate::plan::all;
 use crate::sql::Dialect;
 use crate::time::{Period, parse_instant, short_instant};
 use crate::warehouse::{Column, Reply, ValueKind};
@@ -23,7 +23,7 @@ impl Between {
     /// `from 2026-03-01 up to 2026-03-04`.
     pub fn label(self) -> String {
         let ends = [("from", self.from), ("up to", self.to)];
-        super::joined(
+        crate::plan::joined(
             ends.iter()
                 .filter_map(|(word, at)| Some(format!("{word} {}", short_instant((*at)?)))),
             " ",
@@ -142,7 +142,7 @@ pub fn daily_counts_query(
         let day = format!("floor({} / 86400)", epoch(column, dialect));
         format!("select {position}, {day}, count(*) from {table} as t where {column} >= {since} group by 2")
     });
-    super::joined(selects, "\nunion all ")
+    crate::plan::joined(selects, "\nunion all ")
 }
 
 /// How long after their events the rows since `since` were loaded. Each row of the reply is one of: `0` and the

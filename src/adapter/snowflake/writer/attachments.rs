@@ -218,10 +218,7 @@ pub(super) fn grants(shown: &Reply, grantees: &str) -> Vec<Grant> {
     })
 }
 
-pub(in crate::execute) fn attached_to(
-    session: &dyn Session,
-    table: &Relation,
-) -> Result<Vec<String>> {
+pub fn attached_to(session: &dyn Session, table: &Relation) -> Result<Vec<String>> {
     let Attachments {
         mut policies,
         streams,
@@ -240,16 +237,12 @@ pub(in crate::execute) fn attached_to(
     Ok(policies)
 }
 
-pub(in crate::execute) fn view_differs(
-    session: &dyn Session,
-    view: &Relation,
-    select: &str,
-) -> Result<bool> {
+pub fn view_differs(session: &dyn Session, view: &Relation, select: &str) -> Result<bool> {
     Ok(Attachments::shown(session, view, RelationKind::View)?.is_defined_as(select) == Some(false))
 }
 
 /// Refuses to copy rows out of a table whose policies may hide or mask them: the copy would store what they show.
-pub(in crate::execute) fn require_plain_sight(job: &Job, source: &Relation) -> Result<()> {
+pub fn require_plain_sight(job: &Job, source: &Relation) -> Result<()> {
     let policies = Attachments::of(job.session.as_ref(), source, RelationKind::Table)?.policies;
     if policies.is_empty() || job.options.allow_loss.covers(&job.node().name) {
         return Ok(());
