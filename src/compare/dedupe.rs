@@ -23,7 +23,7 @@ pub struct Dedupe {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct Survey {
+pub struct DedupeCounts {
     pub rows: u64,
     /// The values that more than one row holds.
     pub repeated: u64,
@@ -119,7 +119,7 @@ impl Dedupe {
         )
     }
 
-    pub fn survey_query(&self) -> String {
+    pub fn counts_query(&self) -> String {
         let (key, new) = self.new_key().unwrap_or_else(|| ("0".into(), "0".into()));
         let columns = format!(
             "{key} as _hw_old, {new} as _hw_new,\n    rank() over {} = 1 and {content} <> first_value({content}) over {} as _hw_ties",
@@ -146,10 +146,10 @@ impl Dedupe {
         format!("select {}\nfrom {}", list(figures), self.ranked(&columns))
     }
 
-    pub fn read(reply: &Reply) -> Survey {
+    pub fn read(reply: &Reply) -> DedupeCounts {
         let [rows, repeated, remove, ties, rekey, clashes] =
             std::array::from_fn(|column| reply.count(0, column));
-        Survey {
+        DedupeCounts {
             rows,
             repeated,
             remove,

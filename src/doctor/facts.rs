@@ -6,7 +6,7 @@ use crate::diagnostic::Place;
 use crate::incremental::filter::Filter;
 use crate::incremental::filter::aggregate::Shape;
 use crate::incremental::{Grain, Settings, Strategy, bracketed};
-use crate::probe::census::Duplicates;
+use crate::probe::counts::Duplicates;
 use crate::project::{GenericTest, Node, NodeId, Project};
 use crate::sql::{Dialect, expression};
 use crate::warehouse::{Column, Table};

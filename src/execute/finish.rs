@@ -40,13 +40,13 @@ impl<'a> Finish<'a> {
         self.hooks.iter().any(|hook| hook.in_transaction)
     }
 
-    /// `judge` has the last word before the commit, which comes after the hooks or before the first that would
+    /// `check` has the last word before the commit, which comes after the hooks or before the first that would
     /// commit by itself.
     pub fn run(
         &self,
         rendering: &Rendering,
         kind: RelationKind,
-        judge: impl FnOnce() -> Result<()>,
+        check: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
         let job = self.job;
         // Where DDL commits it must come last. Elsewhere a hook has the last word, as in dbt.
@@ -54,12 +54,12 @@ impl<'a> Finish<'a> {
         if decorates_first {
             self.decorate(kind)?;
         }
-        let judge = Cell::new(Some(judge));
+        let check = Cell::new(Some(check));
         let settle = |is_last| {
-            let Some(judge) = judge.take() else {
+            let Some(check) = check.take() else {
                 return Ok(());
             };
-            judge()?;
+            check()?;
             job.enter(Phase::Committing);
             self.writer.commit(is_last)
         };
@@ -79,12 +79,12 @@ impl<'a> Finish<'a> {
             self.hooks.iter().partition(|hook| hook.in_transaction);
         inside.iter().try_for_each(run)?;
         // A hook that committed may have begun another transaction, which dbt would commit here.
-        let pending = judge.take();
+        let pending = check.take();
         if pending.is_none() && decorates_first {
             job.send(["commit"])?;
         }
         let is_last = outside.is_empty() && pending.is_some();
-        judge.set(pending);
+        check.set(pending);
         settle(is_last)?;
         outside.iter().try_for_each(run)?;
         self.writer.after_hooks()?;

@@ -5,11 +5,11 @@ use super::{Job, Outcome, Phase, Progress, Writer};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::guard;
 use crate::incremental::{Grain, Settings, Strategy, bracketed};
-use crate::plan::pairing::{PAIRS, Pairing};
-use crate::plan::{Change, Keyed, Plan, Profile, Rule, WRITE_TUNING, tune, under, untune};
-use crate::probe::census::{Census, CensusQuery, Counts, Duplicates, Recount};
-use crate::probe::extent::ExtentQuery;
+use crate::plan::ctid_diff::{CtidDiff, PAIRS};
+use crate::plan::{BatchStats, Change, Keyed, Plan, Rule, WRITE_TUNING, tune, under, untune};
+use crate::probe::counts::{ChangeCounts, Counts, CountsQuery, Duplicates, Recount};
 use crate::probe::rekey::RekeyQuery;
+use crate::probe::summary::SummaryQuery;
 use crate::sql::Dialect;
 use crate::warehouse::{Column, ReadOptions, Table};
 use crate::words::{count, grouped};
@@ -56,7 +56,7 @@ impl<'a> Increment<'a> {
         }
     }
 
-    /// `has_hooks` says that post-hooks will run before `judge`.
+    /// `has_hooks` says that post-hooks will run before `check`.
     pub fn write(&mut self, pass: &Pass, has_hooks: bool) -> Result<()> {
         let (job, dialect) = (self.job, self.job.dialect());
         job.enter(Phase::Selecting);
@@ -78,7 +78,7 @@ impl<'a> Increment<'a> {
         if !self.is_guarded {
             plan.grains.clear();
         }
-        let (batch, profile) = self.stage(&plan, columns)?;
+        let (batch, stats) = self.stage(&plan, columns)?;
 
         // Where DDL commits, the guards must have spoken before it, so they see the table as if it were altered.
         if dialect.has_transactional_ddl() {
@@ -95,24 +95,22 @@ impl<'a> Increment<'a> {
             rule: &plan.rule,
             table: &stored,
             batch: &batch,
-            profile: &profile,
+            stats: &stats,
         };
         job.enter(Phase::Checking);
         let is_foreseeable = !has_hooks && self.table.is_plain && plan.custom_macro.is_none();
-        let (pairing, paired) = self.pair(probe)?.unzip();
-        let at_risk = plan.grains_at_risk(
-            &profile,
-            pairing.is_some_and(|pairing| pairing.is_one_to_one()),
-        );
+        let (diff, paired) = self.pair(probe)?.unzip();
+        let at_risk = plan.grains_at_risk(&stats, diff.is_some_and(|diff| diff.is_one_to_one()));
         // A unique index stops duplicates by itself, so its grain is counted only to explain that it did.
-        let can_write = pairing.is_some() || plan.rule == Rule::Append;
+        let can_write = diff.is_some() || plan.rule == Rule::Append;
         let (indexed, open): (Vec<_>, Vec<_>) = at_risk
             .iter()
             .cloned()
             .partition(|grain| can_write && plan.is_proven(grain));
-        let census = self.census(probe, if is_foreseeable { &open } else { &[] }, paired)?;
+        let counted =
+            self.count_changes(probe, if is_foreseeable { &open } else { &[] }, paired)?;
         if plan.custom_macro.is_none() {
-            self.judge_plan(&plan, probe, &census)?;
+            self.check_plan(&plan, probe, &counted)?;
         }
         if !is_foreseeable {
             self.prepare_recounts(
@@ -137,12 +135,12 @@ impl<'a> Increment<'a> {
         let (code, affected) = match plan.custom_macro {
             Some(_) => self.write_by_macro(pass, &plan, &batch)?,
             None => self
-                .write_by_rule(&plan, change, census.counts, pairing)
+                .write_by_rule(&plan, change, counted.counts, diff)
                 .or_else(|error| {
                     if is_unique_violation(&error) {
-                        judge_duplicates(
+                        check_duplicates(
                             job,
-                            &self.census(probe, &indexed, paired)?.duplicates,
+                            &self.count_changes(probe, &indexed, paired)?.duplicates,
                             self.settings,
                             false,
                         )?;
@@ -156,7 +154,7 @@ impl<'a> Increment<'a> {
     }
 
     /// Judges what could not be foreseen, now that the write and the hooks are done.
-    pub fn judge(&mut self) -> Result<()> {
+    pub fn check(&mut self) -> Result<()> {
         let (grains, queries): (Vec<_>, Vec<_>) =
             std::mem::take(&mut self.recounts).into_iter().unzip();
         if self.job.dialect() == Dialect::Postgres && !queries.is_empty() {
@@ -169,7 +167,7 @@ impl<'a> Increment<'a> {
             .zip(&replies)
             .map(|(grain, reply)| Recount { grain }.read(reply))
             .collect();
-        judge_duplicates(self.job, &found, self.settings, false)
+        check_duplicates(self.job, &found, self.settings, false)
     }
 
     pub fn outcome(&self) -> Outcome {
@@ -207,36 +205,36 @@ impl<'a> Increment<'a> {
     }
 
     /// Gives the staged batch's name, and what is known of it.
-    fn stage(&mut self, plan: &Plan, columns: Vec<Column>) -> Result<(String, Profile)> {
+    fn stage(&mut self, plan: &Plan, columns: Vec<Column>) -> Result<(String, BatchStats)> {
         let job = self.job;
-        let survey = plan.survey(true);
+        let watermark_scan = plan.watermark_scan(true);
         let stage = |name: &str, select: &str| self.writer.stage(name, select, false).1;
-        let mut statements = survey
+        let mut statements = watermark_scan
             .as_ref()
-            .map(|survey| survey.statements(stage))
+            .map(|watermark_scan| watermark_scan.statements(stage))
             .unwrap_or_default();
-        let select = survey
+        let select = watermark_scan
             .as_ref()
-            .map_or(&plan.select, |survey| &survey.select);
+            .map_or(&plan.select, |watermark_scan| &watermark_scan.select);
         let (batch, staging) =
             self.writer
                 .stage("batch", select, self.staged.as_ref() == Some(&columns));
         statements.extend(staging);
         self.staged = Some(columns);
         let unmatchable = plan.rule.keyed().filter(|keyed| !keyed.nulls_match);
-        let (profile, null_keys) = if job.dialect() == Dialect::Postgres {
-            let query = Profile::query(plan, &batch, survey.as_ref());
+        let (stats, null_keys) = if job.dialect() == Dialect::Postgres {
+            let query = BatchStats::query(plan, &batch, watermark_scan.as_ref());
             statements.extend(tune(&WRITE_TUNING, job.dialect()));
             statements.extend(query.statements.iter().cloned());
-            let profile = query.read(&job.send(statements)?);
-            job.report(Progress::Rows(profile.rows));
-            let null_keys = profile.null_keys;
-            (profile, null_keys)
+            let stats = query.read(&job.send(statements)?);
+            job.report(Progress::Rows(stats.rows));
+            let null_keys = stats.null_keys;
+            (stats, null_keys)
         } else {
             let key = unmatchable.and_then(|keyed| keyed.key.first());
             statements
                 .extend(key.map(|key| format!("select count(*) - count({key}) from {batch}")));
-            (Profile::default(), job.send(statements)?.count(0, 0))
+            (BatchStats::default(), job.send(statements)?.count(0, 0))
         };
         if let Some(keyed) = unmatchable.filter(|_| null_keys > 0) {
             let (rows, key) = (count(null_keys, "row"), bracketed(&keyed.key));
@@ -244,7 +242,7 @@ impl<'a> Increment<'a> {
                 "{key} is NULL in {rows} of the batch; NULL matches nothing, so each run adds them again, as in dbt"
             ));
         }
-        Ok((batch, profile))
+        Ok((batch, stats))
     }
 
     fn alter(&mut self, plan: &Plan) -> Result<()> {
@@ -253,18 +251,18 @@ impl<'a> Increment<'a> {
             self.writer.alter(&self.table, alterations)?;
             self.table.columns = plan
                 .layout
-                .slots
+                .columns
                 .iter()
-                .map(|slot| slot.column.clone())
+                .map(|mapped| mapped.column.clone())
                 .collect();
         }
         Ok(())
     }
 
     /// Pairs the rows by address in the first way that works, and gives that with the counts.
-    fn pair<'c>(&mut self, change: Change<'c>) -> Result<Option<(Pairing<'c>, Counts)>> {
-        for pairing in Pairing::ways(change, &self.table) {
-            let is_one_to_one = pairing.is_one_to_one();
+    fn pair<'c>(&mut self, change: Change<'c>) -> Result<Option<(CtidDiff<'c>, Counts)>> {
+        for diff in CtidDiff::ways(change, &self.table) {
+            let is_one_to_one = diff.is_one_to_one();
             let has_same_columns =
                 self.paired_one_to_one.replace(is_one_to_one) == Some(is_one_to_one);
             let stage = |select: &str| {
@@ -276,45 +274,50 @@ impl<'a> Increment<'a> {
                     )
                     .1
             };
-            let reply = self.job.send(pairing.statements(stage))?;
-            if let Some((counts, _)) = pairing.read_counts(&reply) {
-                return Ok(Some((pairing, counts)));
+            let reply = self.job.send(diff.statements(stage))?;
+            if let Some((counts, _)) = diff.read_counts(&reply) {
+                return Ok(Some((diff, counts)));
             }
         }
         Ok(None)
     }
 
-    fn census(&self, change: Change, grains: &[Grain], paired: Option<Counts>) -> Result<Census> {
+    fn count_changes(
+        &self,
+        change: Change,
+        grains: &[Grain],
+        paired: Option<Counts>,
+    ) -> Result<ChangeCounts> {
         let is_counted_append =
             *change.rule == Rule::Append && self.job.dialect() == Dialect::Postgres;
-        let known = paired.or(is_counted_append.then(|| Counts::appending(change.profile.rows)));
+        let known = paired.or(is_counted_append.then(|| Counts::appending(change.stats.rows)));
         if let Some(counts) = known.filter(|_| grains.is_empty()) {
-            return Ok(Census {
+            return Ok(ChangeCounts {
                 counts,
-                ..Census::default()
+                ..ChangeCounts::default()
             });
         }
-        let query = CensusQuery {
+        let query = CountsQuery {
             change,
             grains,
             unstaged: None,
             whole_table: None,
             tries_one_to_one: false,
         };
-        let census = query.read(&self.job.send([query.sql()])?);
-        self.job.report(Progress::Rows(census.counts.batch_rows));
-        Ok(census)
+        let counted = query.read(&self.job.send([query.sql()])?);
+        self.job.report(Progress::Rows(counted.counts.batch_rows));
+        Ok(counted)
     }
 
     /// The guards that can speak before anything is written.
-    fn judge_plan(&self, plan: &Plan, change: Change, census: &Census) -> Result<()> {
-        let (job, counts, name) = (self.job, &census.counts, &self.job.node().name);
+    fn check_plan(&self, plan: &Plan, change: Change, counted: &ChangeCounts) -> Result<()> {
+        let (job, counts, name) = (self.job, &counted.counts, &self.job.node().name);
         if let Some(keyed) = plan.rule.keyed() {
             if keyed.updates.is_some() && counts.contested > 0 {
                 // The grains may have been left for after the hooks, which this write will never reach.
                 guard::contested(
                     counts,
-                    &self.census(change, &plan.grains, None)?.duplicates,
+                    &self.count_changes(change, &plan.grains, None)?.duplicates,
                     self.settings,
                 )?;
             } else if counts.contested > 0
@@ -330,21 +333,21 @@ impl<'a> Increment<'a> {
         if !self.is_guarded {
             return Ok(());
         }
-        judge_duplicates(job, &census.duplicates, self.settings, false)?;
+        check_duplicates(job, &counted.duplicates, self.settings, false)?;
         if guard::may_be_rekeyed(counts) && !job.options.allow_duplicates.covers(name) {
             let query = plan.rekey_query(change, None);
             guard::rekeyed(RekeyQuery::read(&job.send(query)?), name, self.settings)?;
         }
         if plan.rule.replaces_table() && !job.options.allow_loss.covers(name) {
             let [old, new] = [change.table, change.batch].map(|rows| {
-                ExtentQuery::new(
+                SummaryQuery::new(
                     rows,
                     &self.table.columns,
                     plan.time_column.as_deref(),
                     job.dialect(),
                 )
             });
-            super::rebuild::judge_loss(
+            super::rebuild::check_loss(
                 job,
                 (change.table, old.read(&job.send([&old.sql])?)),
                 (change.batch, new.read(&job.send([&new.sql])?)),
@@ -393,7 +396,7 @@ impl<'a> Increment<'a> {
         plan: &Plan,
         change: Change,
         counts: Counts,
-        pairing: Option<Pairing>,
+        diff: Option<CtidDiff>,
     ) -> Result<(&'static str, u64)> {
         let job = self.job;
         let is_referenced = !self.table.referenced_by.is_empty();
@@ -409,10 +412,10 @@ impl<'a> Increment<'a> {
         }
         let skips_unchanged = self.table.is_plain;
         let changes_nothing =
-            counts.insert + counts.update + counts.delete == 0 && !job.is_rehearsal;
-        let mut statements = match (pairing, change.rule.keyed()) {
+            counts.insert + counts.update + counts.delete == 0 && !job.is_recording;
+        let mut statements = match (diff, change.rule.keyed()) {
             (Some(_), _) if changes_nothing => Vec::new(),
-            (Some(pairing), _) => pairing.writes(is_referenced),
+            (Some(diff), _) => diff.writes(is_referenced),
             (None, Some(keyed)) if is_referenced && counts.delete == 0 => {
                 vec![change.merge(keyed, skips_unchanged)]
             }
@@ -425,8 +428,8 @@ impl<'a> Increment<'a> {
         };
         let is_postgres = job.dialect() == Dialect::Postgres;
         // The table may lead the joins of a write by key, so loops are ruled out where no index can serve them.
-        let is_by_key = pairing.is_none() && change.rule.keyed().is_some();
-        if is_postgres && is_by_key && (change.profile.null_keys > 0 || !plan.has_indexed_key()) {
+        let is_by_key = diff.is_none() && change.rule.keyed().is_some();
+        if is_postgres && is_by_key && (change.stats.null_keys > 0 || !plan.has_indexed_key()) {
             statements = under(&[("enable_nestloop", "off")], statements);
         }
         self.writer.begin_writes()?;
@@ -458,7 +461,7 @@ impl<'a> Increment<'a> {
         let columns: Vec<_> = plan
             .layout
             .written()
-            .map(|slot| slot.column.clone())
+            .map(|mapped| mapped.column.clone())
             .collect();
         let script = pass
             .rendering
@@ -480,7 +483,7 @@ impl<'a> Increment<'a> {
 }
 
 /// Refuses the duplicates that a write adds, unless they are allowed, and notes the others.
-pub(crate) fn judge_duplicates(
+pub(crate) fn check_duplicates(
     job: &Job,
     found: &[Duplicates],
     settings: &Settings,

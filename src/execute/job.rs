@@ -24,7 +24,7 @@ pub struct Job<'a> {
     /// Names the operation that this write is part of, for `history` and `undo`.
     pub operation_id: &'a str,
     /// The session only records what would be sent, so rendering may only read.
-    pub is_rehearsal: bool,
+    pub is_recording: bool,
     /// What the user should know of the write.
     pub notes: RefCell<Vec<String>>,
 }

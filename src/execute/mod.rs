@@ -1,14 +1,14 @@
 //! The only code that writes to a warehouse: claim the model, stage, probe, guard, apply, commit.
 
+pub mod backup;
 pub mod dedupe;
 mod finish;
 mod increment;
 pub(crate) mod job;
-pub mod kept;
 mod model;
 pub mod preflight;
 mod rebuild;
-mod rehearsal;
+mod recording;
 pub mod repair;
 pub mod schemas;
 pub mod scratch;
@@ -22,13 +22,13 @@ use serde::Serialize;
 pub use finish::run_script;
 pub use job::Job;
 pub use model::{Mode, build, mode_of};
-pub use rehearsal::Rehearsal;
+pub use recording::RecordingSession;
 pub use writer::{WriteAdapter, Writer, with_writer};
 
 use crate::guard::{self, Allowance};
 use crate::incremental::EventTimes;
-use crate::probe::census::Counts;
-use crate::probe::extent::Extent;
+use crate::probe::counts::Counts;
+use crate::probe::summary::TableSummary;
 
 /// What the user asked of a write.
 #[derive(Clone, Debug, PartialEq)]
@@ -133,9 +133,9 @@ pub struct Outcome {
     pub counts: Option<Counts>,
     /// The table that a full refresh replaced, and the one that it left.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub before: Option<Extent>,
+    pub before: Option<TableSummary>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub after: Option<Extent>,
+    pub after: Option<TableSummary>,
     /// The whole table was made from the model's full select.
     pub is_full_build: bool,
     /// The old rows were kept for `undo`.
@@ -152,7 +152,7 @@ impl Outcome {
         if before.first.is_some() || after.first.is_some() {
             lines.extend(
                 [("before:", before), ("after: ", after)]
-                    .map(|(when, extent)| format!("{when} {}", guard::describe(extent))),
+                    .map(|(when, summary)| format!("{when} {}", guard::describe(summary))),
             );
         }
         for (column, new) in &after.sums {

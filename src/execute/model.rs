@@ -166,12 +166,12 @@ impl<'a> Build<'a> {
                         of: periods.len(),
                     });
                     increment.write(&pass, false)?;
-                    increment.judge()?;
+                    increment.check()?;
                     self.end_batch()?;
                     pass = self.render(Some(period), true, None)?;
                 }
                 increment.write(&pass, has_hooks)?;
-                finish.run(&pass.rendering, RelationKind::Table, || increment.judge())?;
+                finish.run(&pass.rendering, RelationKind::Table, || increment.check())?;
                 Ok(increment.outcome())
             }
             (Mode::Increment, None) => {
@@ -190,7 +190,7 @@ impl<'a> Build<'a> {
                     .map_or(first, with_own_table);
                 rebuild.install(&built, &last, existing.as_ref())?;
                 finish.run(&last.rendering, RelationKind::Table, || {
-                    rebuild.judge_installed()
+                    rebuild.check_installed()
                 })?;
                 Ok(rebuild.outcome())
             }
@@ -254,7 +254,7 @@ impl<'a> Build<'a> {
         let job = self.job;
         let session = Arc::clone(&job.session);
         let request = Request {
-            access: if job.is_rehearsal {
+            access: if job.is_recording {
                 Access::Read(session)
             } else {
                 Access::Write(session)

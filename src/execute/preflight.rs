@@ -1,6 +1,6 @@
 //! What a rebuild will meet, looked up before it is confirmed. Nothing here outlasts its call.
 
-use super::kept::tolerate;
+use super::backup::tolerate;
 
 use crate::diagnostic::Result;
 use crate::sql::Relation;

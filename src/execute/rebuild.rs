@@ -1,17 +1,17 @@
 //! Makes a model's table anew: a `table` model, a first build or a full refresh.
 
-use super::increment::{as_refusal, is_unique_violation, judge_duplicates};
-use super::kept::{Operation, Record};
+use super::backup::{Operation, Record};
+use super::increment::{as_refusal, check_duplicates, is_unique_violation};
 use super::model::{Pass, verify_contract};
-use super::writer::Blueprint;
+use super::writer::TableSpec;
 use super::{Job, Mode, Outcome, Phase, Progress, Writer};
 use crate::diagnostic::Result;
 use crate::guard;
 use crate::incremental::{self, Grain, Settings};
 use crate::plan::contract::Contract;
 use crate::plan::{Layout, create, readable_grains};
-use crate::probe::census::Recount;
-use crate::probe::extent::{Extent, ExtentQuery, distinct_keys_query};
+use crate::probe::counts::Recount;
+use crate::probe::summary::{SummaryQuery, TableSummary, distinct_keys_query};
 use crate::sql::{Dialect, Relation};
 use crate::warehouse::{ReadOptions, Table};
 use crate::words::count;
@@ -65,9 +65,9 @@ impl<'a> Rebuild<'a> {
         let Some(old) = old.filter(|_| self.mode == Mode::FullRefresh) else {
             return Ok(());
         };
-        let mut extent = self.measure(old)?;
-        extent.keys = count_keys(self.job, &old.relation.to_string(), &self.grains)?;
-        self.outcome.before = Some(extent);
+        let mut summary = self.measure(old)?;
+        summary.keys = count_keys(self.job, &old.relation.to_string(), &self.grains)?;
+        self.outcome.before = Some(summary);
         Ok(())
     }
 
@@ -77,11 +77,11 @@ impl<'a> Rebuild<'a> {
         job.enter(Phase::Selecting);
         let contract = verify_contract(job, &pass.rendered.sql, None)?;
         let is_provisional = has_more || self.mode == Mode::FullRefresh || !self.grains.is_empty();
-        let blueprint = Blueprint {
+        let spec = TableSpec {
             is_provisional,
-            ..self.blueprint(pass, contract)
+            ..self.spec(pass, contract)
         };
-        let (built, rows) = self.writer.build(&blueprint, old).map_err(as_refusal)?;
+        let (built, rows) = self.writer.build(&spec, old).map_err(as_refusal)?;
         job.report(Progress::Rows(rows));
         self.outcome.rows_affected = rows;
         if job.dialect() == Dialect::Postgres {
@@ -102,7 +102,7 @@ impl<'a> Rebuild<'a> {
             self.outcome.before = Some(self.measure(old)?);
         }
         if !self.waits_for_hooks() {
-            self.judge(built)?;
+            self.check(built)?;
         }
         // A model that its own config refreshes on every run would pile up copies.
         let was_asked =
@@ -116,7 +116,7 @@ impl<'a> Rebuild<'a> {
         job.enter(Phase::Swapping);
         self.writer.install(
             built,
-            &self.blueprint(pass, Contract::of(job.node(), job.dialect())),
+            &self.spec(pass, Contract::of(job.node(), job.dialect())),
             old,
             record.as_ref(),
         )?;
@@ -126,9 +126,9 @@ impl<'a> Rebuild<'a> {
         Ok(())
     }
 
-    pub fn judge_installed(&mut self) -> Result<()> {
+    pub fn check_installed(&mut self) -> Result<()> {
         if self.waits_for_hooks() {
-            self.judge(self.job.relation())
+            self.check(self.job.relation())
         } else {
             Ok(())
         }
@@ -160,8 +160,8 @@ impl<'a> Rebuild<'a> {
         self.has_hooks && self.job.dialect().has_transactional_ddl()
     }
 
-    fn blueprint<'b>(&self, pass: &'b Pass, contract: Option<Contract<'b>>) -> Blueprint<'b> {
-        Blueprint {
+    fn spec<'b>(&self, pass: &'b Pass, contract: Option<Contract<'b>>) -> TableSpec<'b> {
+        TableSpec {
             select: &pass.rendered.sql,
             contract,
             is_provisional: false,
@@ -184,13 +184,13 @@ impl<'a> Rebuild<'a> {
             self.job
                 .session
                 .table(built)?
-                .map(|table| self.judge_grains(&table))
+                .map(|table| self.check_grains(&table))
                 .transpose()?;
         }
         Err(as_refusal(error).at(self.job.node().place_of_config("indexes")))
     }
 
-    fn judge(&mut self, relation: &Relation) -> Result<()> {
+    fn check(&mut self, relation: &Relation) -> Result<()> {
         let job = self.job;
         if self.grains.is_empty() && self.outcome.before.is_none() {
             return Ok(());
@@ -199,7 +199,7 @@ impl<'a> Rebuild<'a> {
         let Some(table) = job.session.table(relation)? else {
             return Ok(());
         };
-        self.judge_grains(&table)?;
+        self.check_grains(&table)?;
         let Some(before) = self.outcome.before.clone() else {
             return Ok(());
         };
@@ -207,7 +207,7 @@ impl<'a> Rebuild<'a> {
         if job.options.allow_loss.covers(&job.node().name) {
             return Ok(());
         }
-        judge_loss(
+        check_loss(
             job,
             (&job.relation().to_string(), before),
             (&relation.to_string(), after),
@@ -215,7 +215,7 @@ impl<'a> Rebuild<'a> {
         )
     }
 
-    fn judge_grains(&mut self, table: &Table) -> Result<()> {
+    fn check_grains(&mut self, table: &Table) -> Result<()> {
         let (job, dialect) = (self.job, self.job.dialect());
         let describe = |select: &str| job.session.describe(select, &ReadOptions::default());
         let layout = Layout::of(&table.columns, dialect);
@@ -239,11 +239,11 @@ impl<'a> Rebuild<'a> {
             .zip(&replies)
             .map(|(recount, reply)| recount.read(reply))
             .collect();
-        judge_duplicates(job, &found, self.settings, true)
+        check_duplicates(job, &found, self.settings, true)
     }
 
-    fn measure(&self, table: &Table) -> Result<Extent> {
-        let query = ExtentQuery::new(
+    fn measure(&self, table: &Table) -> Result<TableSummary> {
+        let query = SummaryQuery::new(
             &table.relation.to_string(),
             &table.columns,
             self.time_column.as_deref(),
@@ -255,10 +255,10 @@ impl<'a> Rebuild<'a> {
 
 /// Each side is its rows as SQL, with their extent. Keys are counted only when the rows alone would refuse, or when
 /// duplicates were let in, which could hide a loss.
-pub(crate) fn judge_loss(
+pub(crate) fn check_loss(
     job: &Job,
-    old: (&str, Extent),
-    new: (&str, Extent),
+    old: (&str, TableSummary),
+    new: (&str, TableSummary),
     grains: &[Grain],
 ) -> Result<()> {
     let ((old_rows, mut old), (new_rows, mut new)) = (old, new);

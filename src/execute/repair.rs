@@ -2,18 +2,18 @@
 
 use std::sync::Arc;
 
+use super::backup::{self, Backup, Operation, Record, tolerate};
 use super::finish::Finish;
-use super::increment::{as_refusal, judge_duplicates};
-use super::kept::{self, Kept, Operation, Record, tolerate};
+use super::increment::{as_refusal, check_duplicates};
 use super::{Job, Outcome, Phase, Progress, Writer, with_writer};
-use crate::compare::drift::{Comparison, Differences, Mend, Sieve};
+use crate::compare::drift::{BucketChecksums, Comparison, Differences, RepairSql};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::guard;
 use crate::incremental::{Grain, Settings, bracketed};
-use crate::plan::{Change, Keyed, Profile, Rule, tuning};
-use crate::probe::census::{Counts, Recount};
-use crate::probe::extent::ExtentQuery;
+use crate::plan::{BatchStats, Change, Keyed, Rule, tuning};
+use crate::probe::counts::{Counts, Recount};
 use crate::probe::rekey::{RekeyQuery, Rekeyed};
+use crate::probe::summary::SummaryQuery;
 use crate::probe::timeline::{Between, TimeColumn};
 use crate::render::{Access, Request};
 use crate::sql::{Dialect, RelationKind};
@@ -85,7 +85,7 @@ pub fn repair(job: &Job, repair: &Repair) -> Result<Outcome> {
             )),
         })?;
     }
-    if let Some(Kept { record, copy, .. }) = unfinished(job)? {
+    if let Some(Backup { record, copy, .. }) = unfinished(job)? {
         tolerate(
             job.send([Record {
                 is_partial: false,
@@ -126,8 +126,8 @@ pub fn left_note(rows: u64) -> String {
 }
 
 /// The copy from before a repair that has steps left, unless a later operation has kept another.
-fn unfinished(job: &Job) -> Result<Option<Kept>> {
-    let copies = kept::list(job.session.as_ref(), [job.relation()])?;
+fn unfinished(job: &Job) -> Result<Option<Backup>> {
+    let copies = backup::list(job.session.as_ref(), [job.relation()])?;
     Ok(copies
         .into_iter()
         .find(|kept| kept.record.table == *job.relation())
@@ -176,11 +176,14 @@ impl Step<'_> {
             format!("select * from {} as t", comparison.in_range(&fresh)),
         )?;
         job.enter(Phase::Checking);
-        let sieve = Sieve::query(comparison, &near)
+        let checksums = BucketChecksums::query(comparison, &near)
             .map(|query| job.send([query]))
             .transpose()?;
-        let sieve = sieve.as_ref().map(Sieve::read).unwrap_or_default();
-        let paired = comparison.pair(&fresh, &near, &sieve, &mut |name, select| {
+        let checksums = checksums
+            .as_ref()
+            .map(BucketChecksums::read)
+            .unwrap_or_default();
+        let paired = comparison.pair(&fresh, &near, &checksums, &mut |name, select| {
             self.stage(name, select)
         })?;
         let found = Differences::of(
@@ -189,14 +192,14 @@ impl Step<'_> {
                 .0,
         );
         let deletes = comparison.key.is_empty() || job.options.allow_loss.covers(&job.node().name);
-        let mend = Mend {
+        let repair_sql = RepairSql {
             comparison,
             paired: &paired,
             deletes,
             preserved: &repair.preserved,
         };
-        let batch = self.stage("batch", mend.batch_select())?;
-        let reply = job.send([mend.count_query(&batch)])?;
+        let batch = self.stage("batch", repair_sql.batch_select())?;
+        let reply = job.send([repair_sql.count_query(&batch)])?;
         let [insert, update, delete, repeated] =
             std::array::from_fn(|column| reply.count(0, column));
         tally.left +=
@@ -206,22 +209,22 @@ impl Step<'_> {
         }
 
         let in_place = repeated == 0 && !comparison.key.is_empty();
-        let profile = Profile::default();
+        let stats = BatchStats::default();
         let (layout, stored) = (&comparison.layout, &comparison.table);
         let change = Change {
             layout,
             rule: &Rule::Append,
             table: stored,
             batch: &batch,
-            profile: &profile,
+            stats: &stats,
         };
         refuse_cascade(job, &table, delete > 0 || (!in_place && update > 0))?;
         if !job.options.allow_loss.covers(&job.node().name) {
-            self.judge_loss(&near)?;
-            self.judge_watermark(&mend, &batch, &fresh)?;
+            self.check_loss(&near)?;
+            self.check_watermark(&repair_sql, &batch, &fresh)?;
         }
         if !deletes && found.extra > 0 && !job.options.allow_duplicates.covers(&job.node().name) {
-            self.judge_keys(change, insert)?;
+            self.check_keys(change, insert)?;
         }
         let mut recounts = Vec::new();
         for (index, grain) in repair.grains.iter().enumerate() {
@@ -242,7 +245,7 @@ impl Step<'_> {
             kept => kept.clone(),
         };
         writer.begin_writes()?;
-        job.send(mend.statements(&batch, in_place))
+        job.send(repair_sql.statements(&batch, in_place))
             .map_err(as_refusal)?;
         // Post-hooks follow as they do a run, since they may be what removes or masks rows.
         let rendering = open(true);
@@ -254,7 +257,7 @@ impl Step<'_> {
                 .zip(&replies)
                 .map(|((_, recount), reply)| recount.read(reply))
                 .collect();
-            judge_duplicates(job, &found, &Settings::of(job.node(), job.dialect()), false)
+            check_duplicates(job, &found, &Settings::of(job.node(), job.dialect()), false)
         })?;
         tally.counts += Counts {
             batch_rows: insert + update,
@@ -276,7 +279,7 @@ impl Step<'_> {
     }
 
     /// With no key the range is replaced, which must not empty it.
-    fn judge_loss(&self, near: &str) -> Result<()> {
+    fn check_loss(&self, near: &str) -> Result<()> {
         let Self {
             job, comparison, ..
         } = self;
@@ -294,7 +297,7 @@ impl Step<'_> {
             .map(std::slice::from_ref)
             .unwrap_or_default();
         let measure = |rows: &str| {
-            let query = ExtentQuery::new(rows, columns, Some(&time.name), job.dialect());
+            let query = SummaryQuery::new(rows, columns, Some(&time.name), job.dialect());
             job.send([&query.sql]).map(|reply| query.read(&reply))
         };
         guard::loss(&measure(&comparison.in_range(&comparison.stored()))?, &measure(near)?).map_err(|mut refusal| {
@@ -304,7 +307,7 @@ impl Step<'_> {
     }
 
     /// Rows that are new to the table raise its watermark, and the next run would skip what lies below.
-    fn judge_watermark(&self, mend: &Mend, batch: &str, fresh: &str) -> Result<()> {
+    fn check_watermark(&self, repair_sql: &RepairSql, batch: &str, fresh: &str) -> Result<()> {
         let (job, whole) = (self.job, &self.repair.comparison);
         let watermark = self
             .repair
@@ -314,7 +317,7 @@ impl Step<'_> {
         let Some((column, window)) = watermark else {
             return Ok(());
         };
-        let reply = job.send([mend.overtakes_query(batch, column)])?;
+        let reply = job.send([repair_sql.overtakes_query(batch, column)])?;
         let [new, old] = [0, 1].map(|at| reply.cell(0, at).and_then(parse_instant));
         let cutoff = new.and_then(|new| {
             new.checked_sub(jiff::SignedDuration::from_secs(*window))
@@ -338,7 +341,7 @@ impl Step<'_> {
     }
 
     /// After a change to a hashed key, stored rows look both extra and missing.
-    fn judge_keys(&self, change: Change, missing: u64) -> Result<()> {
+    fn check_keys(&self, change: Change, missing: u64) -> Result<()> {
         let (job, key) = (self.job, &self.comparison.key);
         let time_column = self.comparison.time.as_ref().map(|time| time.name.as_str());
         let query = RekeyQuery {

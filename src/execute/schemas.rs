@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::kept::{self, tolerate};
+use super::backup::{self, tolerate};
 use crate::diagnostic::Result;
 use crate::sql::{Dialect, Relation};
 use crate::warehouse::Session;
@@ -32,7 +32,7 @@ pub fn prepare(session: &dyn Session, tables: &[&Relation], keeps_copies: bool) 
                 session.execute(&create(schema))?;
             }
         }
-        let own = kept::schema(dialect);
+        let own = backup::schema(dialect);
         if keeps_copies && !existing.contains(&own) {
             // The copies themselves carry no grants. This lets a teammate who may act as their owner find them.
             let share = if dialect == Dialect::Postgres {
@@ -43,7 +43,7 @@ pub fn prepare(session: &dyn Session, tables: &[&Relation], keeps_copies: bool) 
             tolerate(session.execute(&(create(&own) + &share)))?;
         }
     }
-    kept::drop_expired(session, tables.iter().copied())
+    backup::drop_expired(session, tables.iter().copied())
 }
 
 fn existing(session: &dyn Session, database: &str) -> Result<BTreeSet<String>> {

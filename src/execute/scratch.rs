@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::increment::Increment;
 use super::model::Pass;
 
-use super::writer::Blueprint;
+use super::writer::TableSpec;
 use super::{Job, Writer, with_writer};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::incremental::Settings;
@@ -60,14 +60,14 @@ struct Scratch<'a> {
 impl Scratch<'_> {
     fn copy(&self, select: &str) -> Result<Relation> {
         if self.job.dialect() == Dialect::Snowflake {
-            let blueprint = Blueprint {
+            let spec = TableSpec {
                 select,
                 contract: None,
                 is_provisional: true,
                 has_hooks: false,
                 is_restoration: false,
             };
-            return Ok(self.writer.build(&blueprint, None)?.0);
+            return Ok(self.writer.build(&spec, None)?.0);
         }
         let (name, staging) = self.writer.stage("copy", select, false);
         self.job

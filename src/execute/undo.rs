@@ -1,15 +1,15 @@
 //! Puts a kept copy's rows back in a model's table.
 
-use super::kept::{Kept, Operation, Record};
-use super::writer::Blueprint;
+use super::backup::{Backup, Operation, Record};
+use super::writer::TableSpec;
 use super::{Job, Outcome, Phase, with_writer};
 use crate::diagnostic::Result;
-use crate::probe::extent::Extent;
+use crate::probe::summary::TableSummary;
 use crate::sql::RelationKind;
 use crate::words::{count, grouped};
 
 /// The rows that it replaces are kept in their turn, so an undo can be undone.
-pub fn restore(job: &Job, kept: &Kept) -> Result<Outcome> {
+pub fn restore(job: &Job, kept: &Backup) -> Result<Outcome> {
     with_writer(job, |writer, current| {
         let count_rows = |table| {
             job.send([format!("select count(*) from {table}")])
@@ -25,7 +25,7 @@ pub fn restore(job: &Job, kept: &Kept) -> Result<Outcome> {
             .map(|rows| Record::new(job, Operation::Undo, rows));
         writer.require_plain_sight(&kept.copy)?;
         let select = format!("select * from {}", kept.copy);
-        let blueprint = Blueprint {
+        let spec = TableSpec {
             select: &select,
             contract: None,
             is_provisional: true,
@@ -33,9 +33,9 @@ pub fn restore(job: &Job, kept: &Kept) -> Result<Outcome> {
             is_restoration: true,
         };
         job.enter(Phase::Selecting);
-        let (built, rows) = writer.build(&blueprint, current.as_ref())?;
+        let (built, rows) = writer.build(&spec, current.as_ref())?;
         job.enter(Phase::Swapping);
-        writer.install(&built, &blueprint, current.as_ref(), record.as_ref())?;
+        writer.install(&built, &spec, current.as_ref(), record.as_ref())?;
         job.enter(Phase::Committing);
         let discard = [format!("drop table {}", kept.copy)];
         if job.dialect().has_transactional_ddl() {
@@ -45,9 +45,9 @@ pub fn restore(job: &Job, kept: &Kept) -> Result<Outcome> {
             writer.commit(false)?;
             job.send(discard)?;
         }
-        let extent = |rows| Extent {
+        let summary = |rows| TableSummary {
             rows,
-            ..Extent::default()
+            ..TableSummary::default()
         };
         Ok(Outcome {
             message: format!(
@@ -57,8 +57,8 @@ pub fn restore(job: &Job, kept: &Kept) -> Result<Outcome> {
                 grouped(before.unwrap_or(0))
             ),
             rows_affected: rows,
-            before: before.map(extent),
-            after: Some(extent(rows)),
+            before: before.map(summary),
+            after: Some(summary(rows)),
             can_undo: record.is_some(),
             ..Outcome::default()
         })

@@ -1,7 +1,7 @@
 //! The steps of a write that differ by warehouse. The order of the steps is the same on both.
 
 use super::Job;
-use super::kept::Record;
+use super::backup::Record;
 
 use crate::diagnostic::{Diagnostic, Result};
 use crate::plan::Alteration;
@@ -42,13 +42,13 @@ pub trait Writer {
 
     /// Makes a table of a select, and gives it with its row count. It is out of readers' sight until `install`,
     /// unless the blueprint needs no look at it.
-    fn build(&self, blueprint: &Blueprint, old: Option<&Table>) -> Result<(Relation, u64)>;
+    fn build(&self, spec: &TableSpec, old: Option<&Table>) -> Result<(Relation, u64)>;
 
     /// Puts a built table in the model's place, keeping what is attached to the old one, and the old rows under `record`.
     fn install(
         &self,
         built: &Relation,
-        blueprint: &Blueprint,
+        spec: &TableSpec,
         old: Option<&Table>,
         record: Option<&Record>,
     ) -> Result<()>;
@@ -90,7 +90,7 @@ pub trait Writer {
 }
 
 /// What a new table is made from.
-pub struct Blueprint<'a> {
+pub struct TableSpec<'a> {
     pub select: &'a str,
     pub contract: Option<Contract<'a>>,
     /// Guards or further batches follow, so it must not replace anything yet.

@@ -2,16 +2,16 @@
 
 use crate::diagnostic::{Diagnostic, Result};
 use crate::incremental::{GrainSource, Settings, Strategy, bracketed};
-use crate::probe::census::{Counts, DuplicateKey, Duplicates};
-use crate::probe::extent::Extent;
+use crate::probe::counts::{Counts, DuplicateKey, Duplicates};
 use crate::probe::rekey::Rekeyed;
+use crate::probe::summary::TableSummary;
 use crate::time::{Period, short_instant};
 use crate::words::{count, grouped};
 
 /// The share of its rows, in percent, that a rebuilt table must keep.
 const KEPT_PERCENT: u64 = 90;
 /// Fewer rows than this may look alike by chance.
-const LEAST_REKEYED: u64 = 20;
+const MIN_REKEYED: u64 = 20;
 
 /// Which models an `--allow-…` flag covers.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -155,12 +155,11 @@ pub fn duplicates_warning(found: &Duplicates) -> Option<String> {
 
 /// Whether a batch's counts leave room for a changed key, so that it is worth a look.
 pub fn may_be_rekeyed(counts: &Counts) -> bool {
-    counts.insert >= LEAST_REKEYED
-        && counts.insert > counts.update + counts.unchanged + counts.delete
+    counts.insert >= MIN_REKEYED && counts.insert > counts.update + counts.unchanged + counts.delete
 }
 
 pub fn rekeyed(found: Rekeyed, model: &str, settings: &Settings) -> Result<()> {
-    if found.returning < LEAST_REKEYED || found.returning * 2 <= found.stored {
+    if found.returning < MIN_REKEYED || found.returning * 2 <= found.stored {
         return Ok(());
     }
     let (returning, stored, key) = (
@@ -180,12 +179,12 @@ pub fn rekeyed(found: Rekeyed, model: &str, settings: &Settings) -> Result<()> {
 }
 
 /// Refuses a table that holds too little of the one that it replaces. Keys are compared where both were counted.
-pub fn loss(old: &Extent, new: &Extent) -> Result<()> {
+pub fn loss(old: &TableSummary, new: &TableSummary) -> Result<()> {
     let (before, after, unit) = match (old.keys, new.keys) {
         (Some(before), Some(after)) => (before, after, "key"),
         _ => (old.rows, new.rows, "row"),
     };
-    let day = |extent: &Extent| extent.first.map(|first| Period::Day.floor(first));
+    let day = |summary: &TableSummary| summary.first.map(|first| Period::Day.floor(first));
     let loses_first_day =
         after < before && day(old).zip(day(new)).is_some_and(|(old, new)| new > old);
     if u128::from(after) * 100 >= u128::from(before) * u128::from(KEPT_PERCENT) && !loses_first_day
@@ -222,12 +221,12 @@ pub fn overtakes(rows: u64, model: &str) -> Diagnostic {
 }
 
 /// `120,000 rows, 2026-01-08 to 2026-03-09`.
-pub fn describe(extent: &Extent) -> String {
-    let span = extent
+pub fn describe(summary: &TableSummary) -> String {
+    let span = summary
         .first
-        .zip(extent.last)
+        .zip(summary.last)
         .map(|(first, last)| format!(", {} to {}", short_instant(first), short_instant(last)));
-    count(extent.rows, "row") + &span.unwrap_or_default()
+    count(summary.rows, "row") + &span.unwrap_or_default()
 }
 
 #[cfg(test)]
@@ -235,28 +234,28 @@ mod tests {
     use super::*;
     use crate::time::parse_instant;
 
-    fn extent(rows: u64, first: &str) -> Extent {
-        Extent {
+    fn summary(rows: u64, first: &str) -> TableSummary {
+        TableSummary {
             rows,
             first: parse_instant(first),
             last: parse_instant("2026-04-01"),
-            ..Extent::default()
+            ..TableSummary::default()
         }
     }
 
     #[test]
     fn a_loss_is_a_tenth_of_the_rows_or_the_first_day() {
-        let old = extent(100, "2026-03-01 08:00");
-        assert!(loss(&old, &extent(90, "2026-03-01 23:00")).is_ok());
-        assert!(loss(&old, &extent(100, "2026-03-05")).is_ok());
+        let old = summary(100, "2026-03-01 08:00");
+        assert!(loss(&old, &summary(90, "2026-03-01 23:00")).is_ok());
+        assert!(loss(&old, &summary(100, "2026-03-05")).is_ok());
         assert!(
-            loss(&old, &extent(89, "2026-03-01"))
+            loss(&old, &summary(89, "2026-03-01"))
                 .unwrap_err()
                 .message
                 .contains("89 rows where the old one has 100")
         );
         assert!(
-            loss(&old, &extent(99, "2026-03-02"))
+            loss(&old, &summary(99, "2026-03-02"))
                 .unwrap_err()
                 .message
                 .contains("first day")
@@ -265,9 +264,9 @@ mod tests {
 
     #[test]
     fn dropping_duplicates_is_no_loss() {
-        let with_keys = |rows, keys| Extent {
+        let with_keys = |rows, keys| TableSummary {
             keys: Some(keys),
-            ..extent(rows, "2026-03-01")
+            ..summary(rows, "2026-03-01")
         };
         assert!(loss(&with_keys(200, 100), &with_keys(100, 100)).is_ok());
     }

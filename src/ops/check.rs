@@ -4,17 +4,17 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::subject::tuned;
+use super::built_model::tuned;
 use super::{Branch, Preview, Workspace};
 use crate::diagnostic::{Diagnostic, Kind, Result};
 use crate::execute::{Mode, Options, mode_of};
 use crate::guard;
 use crate::incremental::{Grain, GrainSource, Settings};
 use crate::plan::{
-    Change, Layout, Plan, Profile, Rule, UNSTAGED_BATCH, Unstaged, enclosed, readable_grains,
+    BatchStats, Change, Layout, Plan, Rule, UNSTAGED_BATCH, Unstaged, enclosed, readable_grains,
 };
-use crate::probe::census::{Census, CensusQuery, Counts, Duplicates, sample_query};
-use crate::probe::forecast::Forecast;
+use crate::probe::counts::{ChangeCounts, Counts, CountsQuery, Duplicates, sample_query};
+use crate::probe::dry_run::DryRun;
 use crate::probe::rekey::RekeyQuery;
 use crate::project::NodeId;
 use crate::render::HookTime;
@@ -183,7 +183,7 @@ pub fn check(
         error: None,
         query: None,
     };
-    if let Err(error) = DryRun::start(workspace, session, id, request)
+    if let Err(error) = ModelCheck::start(workspace, session, id, request)
         .and_then(|dry_run| dry_run.fill(&mut checked))
     {
         (checked.verdict, checked.error) =
@@ -192,7 +192,7 @@ pub fn check(
     checked
 }
 
-struct DryRun<'a> {
+struct ModelCheck<'a> {
     workspace: &'a Workspace,
     session: &'a dyn Session,
     id: NodeId,
@@ -204,7 +204,7 @@ struct DryRun<'a> {
     options: ReadOptions,
 }
 
-impl<'a> DryRun<'a> {
+impl<'a> ModelCheck<'a> {
     fn start(
         workspace: &'a Workspace,
         session: &'a Arc<dyn Session>,
@@ -291,15 +291,15 @@ impl<'a> DryRun<'a> {
         plan.grains = self.asked_grain().map_or(plan.grains, |grain| vec![grain]);
         plan.keep_grains(|select| self.describe(select))?;
         checked.notes.append(&mut plan.notes);
-        let forecast = Forecast::new(&plan);
-        let census = self.census(&forecast.census(true), checked)?;
+        let dry_run = DryRun::new(&plan);
+        let counted = self.count_changes(&dry_run.count_changes(true), checked)?;
         if let Some(name) = &plan.custom_macro {
             checked.notes.push(format!(
                 "the macro `{name}` writes this model, so what it inserts and updates cannot be foreseen"
             ));
             (checked.counts, checked.rows_after) = (None, None);
-        } else if guard::may_be_rekeyed(&census.counts)
-            && let Some(query) = forecast.rekey_query()
+        } else if guard::may_be_rekeyed(&counted.counts)
+            && let Some(query) = dry_run.rekey_query()
         {
             checked.refusal = guard::rekeyed(
                 RekeyQuery::read(&self.read(&query)?),
@@ -330,17 +330,17 @@ impl<'a> DryRun<'a> {
             rule: &Rule::Append,
             table: &nothing,
             batch: UNSTAGED_BATCH,
-            profile: &Profile::default(),
+            stats: &BatchStats::default(),
         };
         let unstaged = Unstaged::new(&self.preview.rendered.sql, layout.dialect);
-        let query = CensusQuery {
+        let query = CountsQuery {
             change,
             grains: &grains,
             unstaged: Some(&unstaged),
             whole_table: None,
             tries_one_to_one: false,
         };
-        let counts = self.census(&query, checked)?.counts;
+        let counts = self.count_changes(&query, checked)?.counts;
         if let Some(table) = &self.table {
             let delete = self
                 .read(&format!("select count(*) from {}", table.relation))?
@@ -350,14 +350,15 @@ impl<'a> DryRun<'a> {
         Ok(())
     }
 
-    fn census(&self, query: &CensusQuery, checked: &mut Checked) -> Result<Census> {
+    fn count_changes(&self, query: &CountsQuery, checked: &mut Checked) -> Result<ChangeCounts> {
         let sql = checked.query.insert(query.sql());
         checked.bytes_to_scan = self.session.scan_estimate(&self.preview.rendered.sql)?;
-        let census = query.read(&self.read(sql)?);
-        checked.counts = Some(census.counts);
-        checked.rows_after =
-            Some((census.stored_rows + census.counts.insert).saturating_sub(census.counts.delete));
-        for duplicates in &census.duplicates {
+        let counted = query.read(&self.read(sql)?);
+        checked.counts = Some(counted.counts);
+        checked.rows_after = Some(
+            (counted.stored_rows + counted.counts.insert).saturating_sub(counted.counts.delete),
+        );
+        for duplicates in &counted.duplicates {
             let keys = &mut checked.duplicate_keys;
             keys.in_batch = keys.in_batch.max(duplicates.in_batch);
             keys.in_table = keys.in_table.max(duplicates.in_table);
@@ -379,7 +380,7 @@ impl<'a> DryRun<'a> {
                 .notes
                 .push("no merge key or unique test says what must be unique; --by COLS tries some columns".into());
         }
-        Ok(census)
+        Ok(counted)
     }
 
     fn sample(&self, duplicates: &Duplicates) -> Result<Option<Sample>> {

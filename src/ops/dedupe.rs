@@ -2,14 +2,14 @@
 
 use serde::Serialize;
 
+use super::built_model::BuiltModel;
 use super::columns::{as_written, column_named, typed_sql};
 use super::relatives::incremental_descendants;
 use super::run::{Listener, RunReport};
-use super::subject::Subject;
 use super::{Branch, Workspace, Writing};
-use crate::compare::dedupe::{Dedupe, Survey};
+use crate::compare::dedupe::{Dedupe, DedupeCounts};
 use crate::diagnostic::{Diagnostic, Result};
-use crate::execute::kept::Operation;
+use crate::execute::backup::Operation;
 use crate::execute::{self, Options};
 use crate::incremental::{Grain, GrainSource, bracketed};
 use crate::plan::{enclosed, list};
@@ -50,7 +50,7 @@ pub struct DedupePlan {
     pub request: Request,
     pub name: String,
     #[serde(flatten)]
-    pub survey: Survey,
+    pub counts: DedupeCounts,
     pub notes: Vec<String>,
     #[serde(skip)]
     dedupe: Dedupe,
@@ -59,13 +59,13 @@ pub struct DedupePlan {
 impl DedupePlan {
     /// There is nothing to confirm.
     pub fn is_empty(&self) -> bool {
-        self.survey.remove + self.survey.rekey == 0
+        self.counts.remove + self.counts.rekey == 0
     }
 
     /// The plan in sentences.
     pub fn lines(&self) -> Vec<String> {
         let (
-            survey,
+            counts,
             Dedupe {
                 grain,
                 keep,
@@ -73,26 +73,26 @@ impl DedupePlan {
                 dialect,
                 ..
             },
-        ) = (&self.survey, &self.dedupe);
-        let (values, rows) = (count(survey.repeated, "value"), count(survey.rows, "row"));
+        ) = (&self.counts, &self.dedupe);
+        let (values, rows) = (count(counts.repeated, "value"), count(counts.rows, "row"));
         let mut lines = vec![format!(
             "Dedupes {}: {values} of {} in more than one of its {rows}.",
             self.name,
             grain.label()
         )];
-        if survey.remove > 0 {
+        if counts.remove > 0 {
             let stays = keep.as_ref().map_or("one copy".into(), |keep| {
                 format!("the row with the highest {keep}")
             });
             lines.push(format!(
                 "  DELETE  {}; of each value, {stays} stays",
-                count(survey.remove, "row")
+                count(counts.remove, "row")
             ));
         }
         if let Some((column, expression)) = rekey {
             lines.push(format!(
                 "  update  {}: {} = {expression}",
-                count(survey.rekey, "row"),
+                count(counts.rekey, "row"),
                 dialect.display_name(&column.name)
             ));
         }
@@ -106,13 +106,13 @@ impl DedupePlan {
 
 pub fn plan(workspace: &Workspace, request: &Request, cancel: &Cancel) -> Result<DedupePlan> {
     let (project, session) = (workspace.project(), workspace.session(cancel)?);
-    let subject = Subject::open(workspace, &session, request.model, None)?;
-    let (dialect, columns, name) = (subject.dialect, &subject.table.columns, &subject.node.name);
+    let built = BuiltModel::open(workspace, &session, request.model, None)?;
+    let (dialect, columns, name) = (built.dialect, &built.table.columns, &built.node.name);
     let typed = |written: &String| typed_sql(columns, written, dialect);
     let rekey = request
         .rekey
         .as_ref()
-        .map(|sql| Ok((key_column(&subject)?, typed(sql)?)))
+        .map(|sql| Ok((key_column(&built)?, typed(sql)?)))
         .transpose()?;
     let by = request.by.iter().map(typed).collect::<Result<Vec<_>>>()?;
     let asked = Some(by)
@@ -120,22 +120,21 @@ pub fn plan(workspace: &Workspace, request: &Request, cancel: &Cancel) -> Result
         .or_else(|| Some(vec![rekey.as_ref()?.1.clone()]));
     let known = asked
         .map(|by| Grain::of_key(by, GrainSource::Request, None))
-        .or_else(|| subject.grains().into_iter().next());
+        .or_else(|| built.grains().into_iter().next());
     let is_untested = known.is_none();
-    let grain = known.unwrap_or_else(|| {
-        Grain::of_key(subject.settings.key.clone(), GrainSource::UniqueKey, None)
-    });
+    let grain = known
+        .unwrap_or_else(|| Grain::of_key(built.settings.key.clone(), GrainSource::UniqueKey, None));
     if grain.columns.is_empty() {
         return Err(
             Diagnostic::usage(format!("no key or unique test names the rows of {name}"))
                 .hint("pass --by COLS"),
         );
     }
-    let watermark = subject
+    let watermark = built
         .filter
         .watermark
         .as_ref()
-        .filter(|name| subject.table.column(name).is_some());
+        .filter(|name| built.table.column(name).is_some());
     let keep = request
         .keep
         .as_ref()
@@ -143,32 +142,32 @@ pub fn plan(workspace: &Workspace, request: &Request, cancel: &Cancel) -> Result
         .transpose()?
         .or(watermark.map(|name| as_written(name, dialect)));
     let dedupe = Dedupe {
-        table: subject.table.clone(),
+        table: built.table.clone(),
         dialect,
         grain,
         keep,
         rekey,
     };
-    let survey = Dedupe::read(&subject.read(&dedupe.survey_query())?);
-    if is_untested && survey.remove > 0 && may_name_groups(&subject, &dedupe.grain, &survey) {
+    let counts = Dedupe::read(&built.read(&dedupe.counts_query())?);
+    if is_untested && counts.remove > 0 && may_name_groups(&built, &dedupe.grain, &counts) {
         let key = dedupe.grain.label();
         return Err(Diagnostic::usage(format!(
             "under {}, {key} may name a group of rows, and no test says that it is unique",
-            subject.settings.strategy
+            built.settings.strategy
         ))
         .hint("pass --by with the columns that name one row"));
     }
-    judge(&dedupe, &survey)?;
+    check(&dedupe, &counts)?;
 
     let mut notes = Vec::new();
-    if let Some(keep) = dedupe.keep.as_ref().filter(|_| survey.ties > 0) {
-        let rows = grouped(survey.ties);
+    if let Some(keep) = dedupe.keep.as_ref().filter(|_| counts.ties > 0) {
+        let rows = grouped(counts.ties);
         notes.push(format!(
             "{rows} of the rows to delete differ from the one that stays, and tie with it on {keep}; --keep COL chooses"
         ));
     }
     let children = incremental_descendants(project, request.model);
-    if survey.remove > 0 && !children.is_empty() {
+    if counts.remove > 0 && !children.is_empty() {
         let names = list(children.iter().map(|&id| &project[id].name));
         notes.push(format!(
             "{names} may have counted the duplicates; `highwater drift -s {name}+` tells"
@@ -177,19 +176,19 @@ pub fn plan(workspace: &Workspace, request: &Request, cancel: &Cancel) -> Result
     Ok(DedupePlan {
         request: request.clone(),
         name: name.clone(),
-        survey,
+        counts,
         notes,
         dedupe,
     })
 }
 
-fn key_column(subject: &Subject) -> Result<Column> {
-    let grains = subject.grains().into_iter().map(|grain| grain.columns);
-    let key = Some(subject.settings.key.clone())
+fn key_column(built: &BuiltModel) -> Result<Column> {
+    let grains = built.grains().into_iter().map(|grain| grain.columns);
+    let key = Some(built.settings.key.clone())
         .filter(|key| !key.is_empty())
         .or_else(|| grains.into_iter().next());
     match key.unwrap_or_default().as_slice() {
-        [only] => column_named(&subject.table.columns, only, subject.dialect).cloned(),
+        [only] => column_named(&built.table.columns, only, built.dialect).cloned(),
         key => {
             let has = if key.is_empty() {
                 "none".into()
@@ -198,43 +197,43 @@ fn key_column(subject: &Subject) -> Result<Column> {
             };
             Err(Diagnostic::usage(format!(
                 "--rekey needs a unique_key of one column, and {} has {has}",
-                subject.node.name
+                built.node.name
             )))
         }
     }
 }
 
 /// A key names groups if the model's own select repeats it. Where the select cannot say, losing most rows is the sign.
-fn may_name_groups(subject: &Subject, key: &Grain, survey: &Survey) -> bool {
-    let in_select = subject
+fn may_name_groups(built: &BuiltModel, key: &Grain, counts: &DedupeCounts) -> bool {
+    let in_select = built
         .preview(Branch::Full, Between::default())
         .and_then(|preview| {
             let probe = Probe {
                 table: enclosed(&preview.rendered.sql),
                 time: None,
                 since: None,
-                dialect: subject.dialect,
+                dialect: built.dialect,
             };
-            subject.read_with(&preview, &format!("select {}", probe.is_unique(key)))
+            built.read_with(&preview, &format!("select {}", probe.is_unique(key)))
         });
     match in_select {
         Ok(reply) if reply.cell(0, 0).is_some() => !reply.flag(0, 0),
-        _ => survey.remove * 2 > survey.rows,
+        _ => counts.remove * 2 > counts.rows,
     }
 }
 
-fn judge(dedupe: &Dedupe, survey: &Survey) -> Result<()> {
-    if dedupe.keep.is_none() && survey.ties > 0 {
+fn check(dedupe: &Dedupe, counts: &DedupeCounts) -> Result<()> {
+    if dedupe.keep.is_none() && counts.ties > 0 {
         return Err(Diagnostic::usage(format!(
             "the rows of one {} differ, and there is no watermark to choose by",
             dedupe.grain.label()
         ))
         .hint("pass --keep COL: the row in which it is highest stays"));
     }
-    if survey.clashes > 0 {
+    if counts.clashes > 0 {
         return Err(Diagnostic::refused(format!(
             "--rekey would give {} a NULL key or another row's",
-            count(survey.clashes, "row")
+            count(counts.clashes, "row")
         ))
         .hint("the expression must use all of the --by columns"));
     }
@@ -252,7 +251,7 @@ pub fn dedupe(
     let writing = Writing::start(workspace, &[*model], true, options, listener, cancel)?;
     listener.started(&plan.name);
     let report = writing.write(*model, Operation::Dedupe, |job| {
-        execute::dedupe::dedupe(job, &plan.dedupe, |survey| judge(&plan.dedupe, survey))
+        execute::dedupe::dedupe(job, &plan.dedupe, |counts| check(&plan.dedupe, counts))
     });
     listener.finished(&report);
     Ok(RunReport {

@@ -4,15 +4,17 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
+use super::built_model::BuiltModel;
 use super::columns::{column_named, typed_sql};
 use super::fix::{Action, Fix};
 use super::relatives::incremental_descendants;
-use super::subject::Subject;
 use super::{Branch, Preview, Report, Scope, Status, Workspace, history, repair};
+use crate::compare::drift::{
+    BucketChecksums, Comparison, Differences, unaltered_layout, widen_numbers,
+};
 pub use crate::compare::drift::{ColumnDrift, PeriodDrift};
-use crate::compare::drift::{Comparison, Differences, Sieve, unaltered_layout, widen_numbers};
 use crate::diagnostic::{Diagnostic, Result};
-use crate::execute::kept::Operation;
+use crate::execute::backup::Operation;
 use crate::incremental::{self, Strategy, bracketed};
 use crate::plan::{Rule, list};
 use crate::probe::timeline::Between;
@@ -127,15 +129,15 @@ pub fn drift(
 ) -> Drift {
     let node = &workspace.project()[id];
     let measure = || {
-        let subject = Subject::open(workspace, session, id, None)?;
-        let compared = Compared::new(&subject, request)?;
-        let mut drift = compared.measure(&subject)?;
+        let built = BuiltModel::open(workspace, session, id, None)?;
+        let compared = Compared::new(&built, request)?;
+        let mut drift = compared.measure(&built)?;
         if !compared.preview.rendering.hooks(HookTime::Post)?.is_empty() && !drift.is_clean() {
             drift
                 .notes
                 .push("its post-hooks were not run, and may account for this".into());
         }
-        drift.fix = fix(&subject, request, &compared.comparison, &drift);
+        drift.fix = fix(&built, request, &compared.comparison, &drift);
         if drift.extra > 0 {
             drift.notes.push(
                 "the extra rows may be the only copy of their history; `repair` deletes them only with --allow-loss"
@@ -159,7 +161,7 @@ pub fn drift(
 }
 
 fn fix(
-    subject: &Subject,
+    built: &BuiltModel,
     request: &Request,
     comparison: &Comparison,
     drift: &Drift,
@@ -181,16 +183,16 @@ fn fix(
             ),
         );
     }
-    let downstream = !incremental_descendants(subject.workspace.project(), subject.id).is_empty();
+    let downstream = !incremental_descendants(built.workspace.project(), built.id).is_empty();
     let action = Action::Repair(repair::Request {
         compare,
         downstream,
-        ..repair::Request::new(subject.id)
+        ..repair::Request::new(built.id)
     });
     let rows = drift.missing + drift.changed;
     (rows > 0).then(|| {
         Fix::new(
-            subject.workspace,
+            built.workspace,
             format!("mend the {}", count(rows, "row")),
             action,
         )
@@ -209,24 +211,27 @@ pub(super) struct Compared {
 }
 
 impl Compared {
-    pub fn new(subject: &Subject, request: &Request) -> Result<Self> {
-        let (dialect, stored, scope) = (subject.dialect, &subject.table.columns, &request.scope);
+    pub fn new(built: &BuiltModel, request: &Request) -> Result<Self> {
+        let (dialect, stored, scope) = (built.dialect, &built.table.columns, &request.scope);
         // Only a range on its own event time says which of its batches a microbatch model needs.
         let batches = if scope.column.is_none() {
             scope.between()
         } else {
             Between::default()
         };
-        let preview = subject.preview(Branch::Full, batches)?;
-        let mut layout = unaltered_layout(stored, &subject.describe(&preview)?, dialect);
+        let preview = built.preview(Branch::Full, batches)?;
+        let mut layout = unaltered_layout(stored, &built.describe(&preview)?, dialect);
         // A contract's types are what a rebuild would store too.
-        let widened = if subject.node.has_enforced_contract() {
+        let widened = if built.node.has_enforced_contract() {
             Vec::new()
         } else {
             widen_numbers(&mut layout)
         };
-        let shared: Vec<Column> = layout.written().map(|slot| slot.column.clone()).collect();
-        let mut volatile = subject.volatile_columns(&preview.rendered.sql);
+        let shared: Vec<Column> = layout
+            .written()
+            .map(|mapped| mapped.column.clone())
+            .collect();
+        let mut volatile = built.volatile_columns(&preview.rendered.sql);
         volatile.retain(|name| shared.iter().any(|column| column.name == *name));
         let labels = |names: &[String]| list(names.iter().map(|name| dialect.display_name(name)));
 
@@ -240,22 +245,22 @@ impl Compared {
         note(labels(&volatile), "made from the clock or from chance");
         note(list(&layout.ignored), "not in the table");
         let gone = layout
-            .slots
+            .columns
             .iter()
-            .filter(|slot| slot.source.is_none() && !slot.column.is_generated);
+            .filter(|mapped| mapped.source.is_none() && !mapped.column.is_generated);
         note(
             labels(
                 &gone
-                    .map(|slot| slot.column.name.clone())
+                    .map(|mapped| mapped.column.name.clone())
                     .collect::<Vec<_>>(),
             ),
             "no longer in the model",
         );
-        let rule = Rule::of(subject.node, &subject.settings, &layout, None).ok();
+        let rule = Rule::of(built.node, &built.settings, &layout, None).ok();
         let updates = rule
             .as_ref()
             .and_then(|rule| rule.keyed()?.updates.as_ref());
-        let in_key: Vec<_> = subject
+        let in_key: Vec<_> = built
             .settings
             .key
             .iter()
@@ -280,7 +285,7 @@ impl Compared {
             names.iter().any(is_shared) && !names.iter().any(|name| volatile.contains(name))
         };
         let (key, is_grain) = match &request.by[..] {
-            [] => identity(subject, &is_usable),
+            [] => identity(built, &is_usable),
             by => (
                 by.iter()
                     .map(|part| typed_sql(&shared, part, dialect))
@@ -291,12 +296,12 @@ impl Compared {
         if key.is_empty() {
             notes.push("no key or unique test names its rows, so one that changed counts as missing and as extra; --by COLS names a key".into());
         }
-        let time = subject.time_column(scope.column.as_deref())?;
+        let time = built.time_column(scope.column.as_deref())?;
         let time = time.filter(|time| {
             is_usable(&time.sql()) || (scope.column.is_some() && volatile.contains(&time.name))
         });
         if time.is_none() && (!scope.between().is_everything() || scope.column.is_some()) {
-            return Err(subject.needs_time_column());
+            return Err(built.needs_time_column());
         }
         if shared.is_empty() {
             return Err(
@@ -305,7 +310,7 @@ impl Compared {
             );
         }
         let comparison = Comparison {
-            table: subject.relation(),
+            table: built.relation(),
             ignored: [volatile.clone(), preserved.clone()].concat(),
             period: scope.period.unwrap_or(Period::Day),
             between: scope.between(),
@@ -323,11 +328,11 @@ impl Compared {
         })
     }
 
-    pub fn measure(&self, subject: &Subject) -> Result<Drift> {
-        let read = |query: &str| subject.read_with(&self.preview, query);
+    pub fn measure(&self, built: &BuiltModel) -> Result<Drift> {
+        let read = |query: &str| built.read_with(&self.preview, query);
         let drift = measure(&self.comparison, &self.preview.rendered.sql, &read)?;
         Ok(Drift {
-            name: subject.node.name.clone(),
+            name: built.node.name.clone(),
             notes: self.notes.clone(),
             ..drift
         })
@@ -352,17 +357,17 @@ impl Compared {
 }
 
 /// What tells a model's rows apart, and whether it is known to name one row: a grain, else its key or partition.
-fn identity(subject: &Subject, is_usable: &dyn Fn(&String) -> bool) -> (Vec<String>, bool) {
-    let grains = subject
+fn identity(built: &BuiltModel, is_usable: &dyn Fn(&String) -> bool) -> (Vec<String>, bool) {
+    let grains = built
         .grains()
         .into_iter()
         .filter(|grain| grain.condition.is_none())
         .map(|grain| (grain.columns, true));
-    let is_overwritten = subject.settings.strategy == Strategy::InsertOverwrite;
-    let partition = incremental::partition(subject.node, subject.dialect)
+    let is_overwritten = built.settings.strategy == Strategy::InsertOverwrite;
+    let partition = incremental::partition(built.node, built.dialect)
         .ok()
         .filter(|_| is_overwritten);
-    let keys = [subject.settings.key.clone()]
+    let keys = [built.settings.key.clone()]
         .into_iter()
         .chain(partition)
         .map(|key| (key, false));
@@ -377,18 +382,22 @@ pub(super) fn measure(
     select: &str,
     read: &dyn Fn(&str) -> Result<crate::warehouse::Reply>,
 ) -> Result<Drift> {
-    let sieve = Sieve::query(comparison, &comparison.in_range(&comparison.fresh(select)))
-        .map(|query| read(&query))
-        .transpose()?;
-    let sieve = sieve.as_ref().map(Sieve::read).unwrap_or_default();
-    let rows = match sieve.stored_rows {
+    let checksums =
+        BucketChecksums::query(comparison, &comparison.in_range(&comparison.fresh(select)))
+            .map(|query| read(&query))
+            .transpose()?;
+    let checksums = checksums
+        .as_ref()
+        .map(BucketChecksums::read)
+        .unwrap_or_default();
+    let rows = match checksums.stored_rows {
         Some(rows) => rows,
         None => read(&comparison.count_query())?.count(0, 0),
     };
-    let (periods, columns) = if sieve.is_clean() {
+    let (periods, columns) = if checksums.is_clean() {
         Default::default()
     } else {
-        comparison.read(&read(&comparison.query(select, &sieve)?)?)
+        comparison.read(&read(&comparison.query(select, &checksums)?)?)
     };
     let Differences {
         missing,
@@ -404,7 +413,7 @@ pub(super) fn measure(
         column: comparison.time.as_ref().map(|time| time.label()),
         periods,
         columns,
-        query: Some(comparison.query(select, &Sieve::default())?),
+        query: Some(comparison.query(select, &BucketChecksums::default())?),
         ..Drift::default()
     })
 }

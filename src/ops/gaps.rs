@@ -6,9 +6,9 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::Serialize;
 
+use super::built_model::BuiltModel;
 use super::fix::{Action, Fix};
 use super::relatives::incremental_descendants;
-use super::subject::Subject;
 use super::{Branch, Scope, Workspace, drift, list, repair};
 use crate::diagnostic::{Diagnostic, Kind, Result};
 pub use crate::incremental::gaps::{GapKind, PeriodRows};
@@ -22,7 +22,7 @@ use crate::words::{count, grouped};
 
 /// How many periods are looked at when no start is given, and at most.
 const USUAL_PERIODS: i64 = 400;
-const MOST_PERIODS: usize = 100_000;
+const MAX_PERIODS: usize = 100_000;
 /// How many marked periods `lines` names.
 const NAMED: usize = 12;
 
@@ -125,33 +125,33 @@ pub fn gaps(
         error: None,
         query: None,
     };
-    let found = Subject::open(workspace, session, id, None)
-        .and_then(|subject| fill(&mut gaps, &subject, request));
+    let found = BuiltModel::open(workspace, session, id, None)
+        .and_then(|built| fill(&mut gaps, &built, request));
     Gaps {
         error: found.err().map(|error| error.at(node.place.clone())),
         ..gaps
     }
 }
 
-fn fill(gaps: &mut Gaps, subject: &Subject, request: &Request) -> Result<()> {
+fn fill(gaps: &mut Gaps, built: &BuiltModel, request: &Request) -> Result<()> {
     let scope = &request.scope;
-    let time = subject
+    let time = built
         .time_column(scope.column.as_deref())?
-        .ok_or_else(|| subject.needs_time_column())?;
+        .ok_or_else(|| built.needs_time_column())?;
     gaps.column = Some(time.label());
     // A stray date in the future would bring thousands of empty periods.
     let to = scope.to.or(Some(
         gaps.period.add(gaps.period.floor(Timestamp::now()), 2),
     ));
     let query = gaps.query.insert(time.counts_query(
-        &subject.relation(),
+        &built.relation(),
         gaps.period,
         Between {
             from: scope.from,
             to,
         },
     ));
-    let counts = TimeColumn::read_counts(&subject.read(query)?);
+    let counts = TimeColumn::read_counts(&built.read(query)?);
     if let Some(period) = coarser_period(&counts).filter(|_| scope.period.is_none()) {
         gaps.notes.push(format!(
             "{} holds whole {}s, so those are the periods; --period day overrides that",
@@ -170,7 +170,7 @@ fn fill(gaps: &mut Gaps, subject: &Subject, request: &Request) -> Result<()> {
             .collect()
     };
     (gaps.missing, gaps.thin) = (starts(GapKind::Empty), starts(GapKind::Thin));
-    match add_rebuilt(gaps, subject, request, &time) {
+    match add_rebuilt(gaps, built, request, &time) {
         Err(error) if !matches!(error.kind, Kind::Connection | Kind::Cancelled) => {
             gaps.notes.push(format!(
                 "what the input holds now was not counted: {}",
@@ -179,7 +179,7 @@ fn fill(gaps: &mut Gaps, subject: &Subject, request: &Request) -> Result<()> {
         }
         outcome => outcome?,
     }
-    gaps.fix = fix(gaps, subject, scope);
+    gaps.fix = fix(gaps, built, scope);
     Ok(())
 }
 
@@ -227,13 +227,13 @@ fn every_period(
     };
     let periods: Vec<_> = starts
         .take_while(|start| *start < end)
-        .take(MOST_PERIODS + 1)
+        .take(MAX_PERIODS + 1)
         .map(of)
         .collect();
-    if periods.len() > MOST_PERIODS {
+    if periods.len() > MAX_PERIODS {
         return Err(Diagnostic::usage(format!(
             "that is over {} periods",
-            grouped(MOST_PERIODS as u64)
+            grouped(MAX_PERIODS as u64)
         ))
         .hint("narrow the range, or pass a longer --period"));
     }
@@ -255,7 +255,7 @@ fn range_of(gaps: &Gaps, scope: &Scope, wanted: impl Fn(&&PeriodRows) -> bool) -
 
 fn add_rebuilt(
     gaps: &mut Gaps,
-    subject: &Subject,
+    built: &BuiltModel,
     request: &Request,
     time: &TimeColumn,
 ) -> Result<()> {
@@ -264,9 +264,9 @@ fn add_rebuilt(
     }) else {
         return Ok(());
     };
-    let preview = subject.preview(Branch::Full, Between::default())?;
+    let preview = built.preview(Branch::Full, Between::default())?;
     let query = time.counts_query(&enclosed(&preview.rendered.sql), gaps.period, range);
-    let rebuilt: BTreeMap<_, _> = TimeColumn::read_counts(&subject.read_with(&preview, &query)?)
+    let rebuilt: BTreeMap<_, _> = TimeColumn::read_counts(&built.read_with(&preview, &query)?)
         .into_iter()
         .collect();
     let first = range.from.map(|from| gaps.period.floor(from));
@@ -280,7 +280,7 @@ fn add_rebuilt(
     Ok(())
 }
 
-fn fix(gaps: &Gaps, subject: &Subject, scope: &Scope) -> Option<Fix> {
+fn fix(gaps: &Gaps, built: &BuiltModel, scope: &Scope) -> Option<Fix> {
     let can_be_filled =
         |period: &&PeriodRows| period.mark.is_some() && period.rebuilt > Some(period.rows);
     let Between { from, to } = range_of(gaps, scope, can_be_filled)?;
@@ -293,7 +293,7 @@ fn fix(gaps: &Gaps, subject: &Subject, scope: &Scope) -> Option<Fix> {
         },
         ..Default::default()
     };
-    let downstream = !incremental_descendants(subject.workspace.project(), subject.id).is_empty();
+    let downstream = !incremental_descendants(built.workspace.project(), built.id).is_empty();
     let periods = count(
         gaps.periods.iter().filter(can_be_filled).count() as u64,
         gaps.period.name(),
@@ -301,10 +301,10 @@ fn fix(gaps: &Gaps, subject: &Subject, scope: &Scope) -> Option<Fix> {
     let action = Action::Repair(repair::Request {
         compare,
         downstream,
-        ..repair::Request::new(subject.id)
+        ..repair::Request::new(built.id)
     });
     Some(Fix::new(
-        subject.workspace,
+        built.workspace,
         format!("fill the {periods}"),
         action,
     ))
@@ -343,12 +343,12 @@ pub fn recent(
             for row in 0..reply.rows.len() {
                 let day = whole(&reply, row, 1)
                     .and_then(|day| usize::try_from(day - since.as_second() / 86_400).ok());
-                if let Some(slot) = counts
+                if let Some(mapped) = counts
                     .get_mut(reply.count(row, 0) as usize)
                     .zip(day)
                     .and_then(|(counts, day)| counts.get_mut(day))
                 {
-                    *slot = reply.count(row, 2);
+                    *mapped = reply.count(row, 2);
                 }
             }
             Ok(counts)

@@ -12,7 +12,7 @@ use crate::project::NodeId;
 use crate::time::short_instant;
 
 const FORMAT: &str = "--format=%h%x00%ct%x00%an%x00%s";
-const MOST_COMMITS: &str = "--max-count=50";
+const MAX_COMMITS: &str = "--max-count=50";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Commit {
@@ -44,7 +44,7 @@ pub fn commits(workspace: &Workspace, model: NodeId) -> Vec<Commit> {
         .map(|id| &*project[id].place.file);
     log(
         &project.root,
-        &[MOST_COMMITS, "--"]
+        &[MAX_COMMITS, "--"]
             .into_iter()
             .chain(files)
             .collect::<Vec<_>>(),

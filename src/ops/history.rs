@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Report, Status, Workspace};
 use crate::diagnostic::{Diagnostic, Place, Result};
-use crate::execute::kept::{self, Kept, Operation};
+use crate::execute::backup::{self, Backup, Operation};
 use crate::project::{Node, NodeId};
 use crate::warehouse::Cancel;
 use crate::words::count;
@@ -45,7 +45,7 @@ pub struct Past {
     #[serde(flatten)]
     pub entry: Entry,
     /// The rows from before it, while they are kept.
-    pub undo: Option<Kept>,
+    pub undo: Option<Backup>,
 }
 
 pub fn history(
@@ -54,7 +54,7 @@ pub fn history(
     cancel: &Cancel,
 ) -> Result<Vec<ModelHistory>> {
     let nodes: Vec<_> = models.iter().map(|&id| &workspace.project()[id]).collect();
-    let copies = kept::list(
+    let copies = backup::list(
         workspace.session(cancel)?.as_ref(),
         nodes.iter().map(|node| &node.relation),
     )?;
@@ -190,7 +190,7 @@ fn path(workspace: &Workspace, node: &Node) -> Option<PathBuf> {
 
 impl Entry {
     /// An operation made from another machine.
-    fn of_copy(kept: &Kept) -> Self {
+    fn of_copy(kept: &Backup) -> Self {
         let record = &kept.record;
         Self {
             version: FORMAT_VERSION,

@@ -112,7 +112,7 @@ fn try_twice(workspace: &Workspace, id: NodeId, cancel: &Cancel) -> Result<Idemp
         options: &Options::default(),
         observer: &(),
         operation_id: "",
-        is_rehearsal: false,
+        is_recording: false,
         notes: RefCell::default(),
     };
     let found = scratch::run_twice(&job, is_built, preview.period, |table, first| {

@@ -6,9 +6,9 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::Workspace;
+use super::built_model::BuiltModel;
 use super::columns::{time_choices, time_named};
 use super::relatives::ancestors;
-use super::subject::Subject;
 use crate::diagnostic::{Diagnostic, Kind, Result};
 pub use crate::incremental::lateness::{Bar, Outage};
 use crate::incremental::lateness::{
@@ -24,7 +24,7 @@ use crate::words::count;
 /// The delays are those of this many days before the watermark.
 const DAYS: i64 = 30;
 /// How many relations above a model are tried for the two columns.
-const MOST_INPUTS: usize = 8;
+const MAX_INPUTS: usize = 8;
 
 /// Both are found by themselves unless they are given.
 #[derive(Clone, Debug, Default)]
@@ -121,8 +121,8 @@ pub fn lateness(
     request: &Request,
 ) -> Lateness {
     let node = &workspace.project()[id];
-    let measured = Subject::open(workspace, session, id, None)
-        .and_then(|subject| measure(&subject, &inputs(&subject)?, request));
+    let measured = BuiltModel::open(workspace, session, id, None)
+        .and_then(|built| measure(&built, &inputs(&built)?, request));
     let failed = |error: Diagnostic| Lateness {
         error: Some(error.at(node.place.clone())),
         ..Lateness::default()
@@ -146,12 +146,12 @@ pub(super) struct Input<'a> {
 
 impl Input<'_> {
     /// Its source's `loaded_at_field`, else the filtered column if that is a load time, else the only one named so.
-    pub fn load_time(&self, subject: &Subject) -> Option<TimeColumn> {
-        let times = self.times(subject);
+    pub fn load_time(&self, built: &BuiltModel) -> Option<TimeColumn> {
+        let times = self.times(built);
         let declared = self
             .node
             .and_then(|node| node.config.text("loaded_at_field"))
-            .map(|sql| expression::names(sql, subject.dialect));
+            .map(|sql| expression::names(sql, built.dialect));
         let named: Vec<_> = times
             .iter()
             .filter(|time| is_load_time(&time.name))
@@ -165,20 +165,19 @@ impl Input<'_> {
             named
                 .iter()
                 .copied()
-                .find(|time| Some(&time.name) == subject.filter.input_column.as_ref())
+                .find(|time| Some(&time.name) == built.filter.input_column.as_ref())
         })
         .or(named.first().copied().filter(|_| named.len() == 1));
         found.cloned()
     }
 
-    fn event_time(&self, subject: &Subject, load: &TimeColumn) -> Option<TimeColumn> {
-        let mut times = self.times(subject);
+    fn event_time(&self, built: &BuiltModel, load: &TimeColumn) -> Option<TimeColumn> {
+        let mut times = self.times(built);
         times.retain(|time| time != load);
-        let configs = self.node.into_iter().chain([subject.node]);
-        let declared = configs.filter_map(|node| {
-            expression::as_name(node.config.text("event_time")?, subject.dialect)
-        });
-        let filtered = subject
+        let configs = self.node.into_iter().chain([built.node]);
+        let declared = configs
+            .filter_map(|node| expression::as_name(node.config.text("event_time")?, built.dialect));
+        let filtered = built
             .filter
             .input_column
             .clone()
@@ -200,19 +199,19 @@ impl Input<'_> {
         names.find_map(|name| times.iter().find(|time| time.name == name).cloned())
     }
 
-    fn times(&self, subject: &Subject) -> Vec<TimeColumn> {
+    fn times(&self, built: &BuiltModel) -> Vec<TimeColumn> {
         self.columns
             .iter()
-            .filter_map(|column| TimeColumn::of(column, subject.dialect))
+            .filter_map(|column| TimeColumn::of(column, built.dialect))
             .collect()
     }
 }
 
 /// The filtered relation and those above it, nearest first. Incremental tables lack the very rows that came too
 /// late, so they go last.
-pub(super) fn inputs<'a>(subject: &Subject<'a>) -> Result<Vec<Input<'a>>> {
-    let (project, dialect) = (subject.workspace.project(), subject.dialect);
-    let written = subject.filter.input_relation.as_ref();
+pub(super) fn inputs<'a>(built: &BuiltModel<'a>) -> Result<Vec<Input<'a>>> {
+    let (project, dialect) = (built.workspace.project(), built.dialect);
+    let written = built.filter.input_relation.as_ref();
     let parts: Vec<_> = written
         .iter()
         .flat_map(|sql| token::code(sql, dialect))
@@ -230,17 +229,17 @@ pub(super) fn inputs<'a>(subject: &Subject<'a>) -> Result<Vec<Input<'a>>> {
                 .zip([name, schema, database])
                 .all(|(part, name)| dialect.stored_name(part.text) == *name)
     };
-    let filtered = ancestors(project, subject.id).find(|&id| is_filtered(&project[id].relation));
+    let filtered = ancestors(project, built.id).find(|&id| is_filtered(&project[id].relation));
     // A join leaves it open whose rows these are, so the trail ends there.
     let only_parent = |id: &NodeId| {
         <[NodeId; 1]>::try_from(project[*id].parents.as_slice())
             .ok()
             .map(|[only]| only)
     };
-    let start = filtered.or_else(|| only_parent(&subject.id).filter(|_| written.is_none()));
+    let start = filtered.or_else(|| only_parent(&built.id).filter(|_| written.is_none()));
     let trail = std::iter::successors(start, only_parent)
         .filter(|&id| !project[id].is_ephemeral())
-        .take(MOST_INPUTS);
+        .take(MAX_INPUTS);
     let (stored, read): (Vec<_>, Vec<_>) = trail
         .map(|id| &project[id])
         .partition(|node| node.is_incremental());
@@ -260,10 +259,10 @@ pub(super) fn inputs<'a>(subject: &Subject<'a>) -> Result<Vec<Input<'a>>> {
         .chain(read.into_iter().chain(stored).map(named))
     {
         let is_filtered = node.is_none_or(|node| is_filtered(&node.relation));
-        match subject.session.describe(
+        match built.session.describe(
             &format!("select * from {sql}"),
             &ReadOptions {
-                timeout: subject.timeout,
+                timeout: built.timeout,
                 ..Default::default()
             },
         ) {
@@ -278,34 +277,34 @@ pub(super) fn inputs<'a>(subject: &Subject<'a>) -> Result<Vec<Input<'a>>> {
             Err(error) => return Err(error),
         }
     }
-    let (sql, label, node) = named(subject.node);
+    let (sql, label, node) = named(built.node);
     inputs.push(Input {
         sql,
         label,
         node,
-        columns: subject.table.columns.clone(),
+        columns: built.table.columns.clone(),
         is_filtered: false,
     });
     Ok(inputs)
 }
 
-pub(super) fn measure(subject: &Subject, inputs: &[Input], request: &Request) -> Result<Lateness> {
+pub(super) fn measure(built: &BuiltModel, inputs: &[Input], request: &Request) -> Result<Lateness> {
     let tries = inputs
         .iter()
-        .map(|input| columns_of(subject, input, request).map(|columns| (input, columns)));
+        .map(|input| columns_of(built, input, request).map(|columns| (input, columns)));
     let first = tries.reduce(|first, other| first.or_else(|error| other.map_err(|_| error)));
-    let (input, (event, load)) = first.ok_or_else(|| subject.needs_time_column())??;
+    let (input, (event, load)) = first.ok_or_else(|| built.needs_time_column())??;
 
     let until_now = Between {
         from: None,
         to: Some(Period::Day.add(Timestamp::now(), 1)),
     };
-    let (table, time) = subject
+    let (table, time) = built
         .watermark()
         .map_or((input.sql.clone(), load.clone()), |time| {
-            (subject.relation(), time)
+            (built.relation(), time)
         });
-    let newest = subject.read(&format!(
+    let newest = built.read(&format!(
         "select max({}) from {table} as t where {}",
         time.sql(),
         time.within(until_now)
@@ -315,7 +314,7 @@ pub(super) fn measure(subject: &Subject, inputs: &[Input], request: &Request) ->
         .and_then(parse_instant)
         .map(|newest| Period::Day.add(newest, -DAYS));
     let query = delays_query(&input.sql, &event, &load, since);
-    let reply = subject.read(&query)?;
+    let reply = built.read(&query)?;
 
     let tagged = |tag| {
         (0..reply.rows.len())
@@ -336,7 +335,7 @@ pub(super) fn measure(subject: &Subject, inputs: &[Input], request: &Request) ->
         .collect();
     by_day.sort();
     Ok(Lateness {
-        name: subject.node.name.clone(),
+        name: built.node.name.clone(),
         relation: Some(input.label.clone()),
         event_column: Some(event.label()),
         load_column: Some(load.label()),
@@ -345,10 +344,10 @@ pub(super) fn measure(subject: &Subject, inputs: &[Input], request: &Request) ->
         p99_seconds,
         max_seconds,
         recommended_window_seconds: p99_seconds.map(window_for),
-        window_seconds: subject.filter.window.seconds,
+        window_seconds: built.filter.window.seconds,
         histogram: histogram(&by_hour),
         outage: p99_seconds.and_then(|p99| Outage::find(&by_day, p99)),
-        filters_on_load_time: subject
+        filters_on_load_time: built
             .filter
             .input_column
             .as_ref()
@@ -360,7 +359,7 @@ pub(super) fn measure(subject: &Subject, inputs: &[Input], request: &Request) ->
 
 /// An input's event time and load time.
 fn columns_of(
-    subject: &Subject,
+    built: &BuiltModel,
     input: &Input,
     request: &Request,
 ) -> Result<(TimeColumn, TimeColumn)> {
@@ -368,7 +367,7 @@ fn columns_of(
                   flag: &str,
                   what: &str,
                   found: &dyn Fn() -> Option<TimeColumn>| match asked {
-        Some(written) => time_named(&input.columns, written, flag, subject.dialect),
+        Some(written) => time_named(&input.columns, written, flag, built.dialect),
         None => found().ok_or_else(|| {
             Diagnostic::usage(format!(
                 "no column of {} is clearly the time {what}",
@@ -376,7 +375,7 @@ fn columns_of(
             ))
             .hint(format!(
                 "pass {flag}; {}",
-                time_choices(&input.columns, subject.dialect)
+                time_choices(&input.columns, built.dialect)
             ))
         }),
     };
@@ -384,13 +383,13 @@ fn columns_of(
         &request.load_column,
         "--load-column",
         "when a row was loaded",
-        &|| input.load_time(subject),
+        &|| input.load_time(built),
     )?;
     let event = choose(
         &request.event_column,
         "--event-column",
         "when a row's event happened",
-        &|| input.event_time(subject, &load),
+        &|| input.event_time(built, &load),
     )?;
     Ok((event, load))
 }

@@ -20,7 +20,7 @@ use crate::time::{Period, exact_span, parse_instant, short_instant};
 use crate::warehouse::{Cancel, Field, Listed, ReadOptions, Session};
 
 /// The database time that one model may cost. What takes longer stays unknown.
-pub const GLANCE: Duration = Duration::from_secs(1);
+pub const QUERY_BUDGET: Duration = Duration::from_secs(1);
 /// Snowflake may first have to wake a warehouse.
 const SNOWFLAKE_GLANCE: Duration = Duration::from_secs(30);
 const WATERMARKS_PER_QUERY: usize = 50;
@@ -133,7 +133,7 @@ pub(super) fn glance(dialect: Dialect, is_patient: bool) -> ReadOptions {
     let limit = if dialect == Dialect::Snowflake {
         SNOWFLAKE_GLANCE
     } else {
-        GLANCE
+        QUERY_BUDGET
     };
     ReadOptions {
         settings: Vec::new(),

@@ -1,5 +1,6 @@
 //! Everything that a user can ask for, a file for each. Nothing here prints or asks: a front end does.
 
+mod built_model;
 pub mod check;
 pub mod checkout;
 mod columns;
@@ -24,13 +25,12 @@ pub mod repair;
 pub mod run;
 pub mod sql;
 pub mod status;
-mod subject;
 pub mod test;
 pub mod timeline;
 pub mod undo;
 mod workspace;
 mod write;
 
-pub use subject::Scope;
+pub use built_model::Scope;
 pub use workspace::{Branch, Preview, STACK_BYTES, StatementLog, Workspace, may_be_incremental};
 pub use write::{Report, Status, Writing};

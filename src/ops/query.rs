@@ -15,7 +15,7 @@ use crate::warehouse::{Cancel, ReadOptions, Reply};
 use crate::words::count;
 
 /// No more than these leave the warehouse.
-pub const MOST_ROWS: usize = 500;
+pub const MAX_ROWS: usize = 500;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Rows {
@@ -46,8 +46,8 @@ pub fn query(workspace: &Workspace, model: NodeId, text: &str, cancel: &Cancel) 
     };
     let sql = workspace.renderer.open(model, request).query(text)?;
     let mut reply = session.read(&limited(&sql, workspace.dialect()), &ReadOptions::default())?;
-    let is_cut = reply.rows.len() > MOST_ROWS;
-    reply.rows.truncate(MOST_ROWS);
+    let is_cut = reply.rows.len() > MAX_ROWS;
+    reply.rows.truncate(MAX_ROWS);
     Ok(Rows {
         reply,
         is_cut,
@@ -57,7 +57,7 @@ pub fn query(workspace: &Workspace, model: NodeId, text: &str, cancel: &Cancel) 
 
 /// The limit is added to the query where it can be, since Snowflake keeps no order through a subquery.
 fn limited(sql: &str, dialect: Dialect) -> String {
-    let (sql, most) = (without_closing_semicolon(sql, dialect), MOST_ROWS + 1);
+    let (sql, most) = (without_closing_semicolon(sql, dialect), MAX_ROWS + 1);
     let mut depth = 0;
     let is_outermost = |token: &token::Token| {
         depth += i32::from(token.is("(")) - i32::from(token.is(")"));

@@ -2,13 +2,13 @@
 
 use serde::Serialize;
 
+use super::built_model::BuiltModel;
 use super::drift::{self, Compared, Drift, PeriodDrift};
 use super::relatives::{ancestors, incremental_descendants};
 use super::run::{Listener, RunReport};
-use super::subject::Subject;
 use super::{Branch, Report, Scope, Status, Workspace, Writing};
 use crate::diagnostic::{Diagnostic, Kind, Result};
-use crate::execute::kept::Operation;
+use crate::execute::backup::Operation;
 use crate::execute::repair::Repair;
 use crate::execute::{self, Job, Options, Outcome};
 use crate::guard;
@@ -22,7 +22,7 @@ use crate::words::count;
 
 /// Each step runs the model's select for its range, so steps are large and few.
 const ROWS_PER_STEP: u64 = 250_000;
-const MOST_STEPS: u64 = 20;
+const MAX_STEPS: u64 = 20;
 
 #[derive(Clone, Debug)]
 pub struct Request {
@@ -136,23 +136,23 @@ impl RepairPlan {
 
 pub fn plan(workspace: &Workspace, request: &Request, cancel: &Cancel) -> Result<RepairPlan> {
     let (project, session) = (workspace.project(), workspace.session(cancel)?);
-    let subject = Subject::open(workspace, &session, request.model, None)?;
-    let at_model = |error: Diagnostic| error.at(subject.node.place.clone());
-    if let Some(reason) = subject.node.not_native() {
+    let built = BuiltModel::open(workspace, &session, request.model, None)?;
+    let at_model = |error: Diagnostic| error.at(built.node.place.clone());
+    if let Some(reason) = built.node.not_native() {
         return Err(at_model(Diagnostic::new(
             Kind::NotNative,
             format!("only dbt can write this model: {reason}"),
         )));
     }
-    let compared = Compared::new(&subject, &request.compare).map_err(at_model)?;
+    let compared = Compared::new(&built, &request.compare).map_err(at_model)?;
     if compared.comparison.key.is_empty() && compared.comparison.between.is_everything() {
         return Err(at_model(Diagnostic::usage(format!(
             "no key or unique test names the rows of {}",
-            subject.node.name
+            built.node.name
         )))
         .hint("pass --by COLS, or --from and --to to replace a range"));
     }
-    let drift = compared.measure(&subject).map_err(at_model)?;
+    let drift = compared.measure(&built).map_err(at_model)?;
     let (label, mut notes) = (compared.label(), drift.notes.clone());
     let Compared {
         comparison,
@@ -165,16 +165,16 @@ pub fn plan(workspace: &Workspace, request: &Request, cancel: &Cancel) -> Result
     if !preview.rendering.hooks(HookTime::Pre)?.is_empty() {
         notes.push("its pre-hooks are not run".into());
     }
-    let (stamped, watermark): (Vec<_>, Vec<_>) = subject
+    let (stamped, watermark): (Vec<_>, Vec<_>) = built
         .watermark()
         .into_iter()
         .partition(|time| volatile.contains(&time.name));
     let is_partial = !comparison.between.is_everything() && drift.missing + drift.changed > 0;
     if let Some(stamp) = stamped
         .first()
-        .filter(|_| is_partial && !request.options.allow_loss.covers(&subject.node.name))
+        .filter(|_| is_partial && !request.options.allow_loss.covers(&built.node.name))
     {
-        refuse_while_rows_wait(&subject, stamp).map_err(at_model)?;
+        refuse_while_rows_wait(&built, stamp).map_err(at_model)?;
     }
 
     let below = incremental_descendants(project, request.model);
@@ -212,13 +212,13 @@ pub fn plan(workspace: &Workspace, request: &Request, cancel: &Cancel) -> Result
             comparison.between,
             request.compare.scope.period.is_some(),
         ),
-        grains: readable_grains(subject.grains(), &comparison.layout, describe, &mut notes)?,
+        grains: readable_grains(built.grains(), &comparison.layout, describe, &mut notes)?,
         watermark: watermark
             .into_iter()
             .next()
-            .map(|time| (time, subject.filter.window.seconds.unwrap_or(0))),
+            .map(|time| (time, built.filter.window.seconds.unwrap_or(0))),
         batch: preview.period,
-        table: subject.table.clone(),
+        table: built.table.clone(),
         comparison,
         preserved,
     };
@@ -238,17 +238,17 @@ pub fn plan(workspace: &Workspace, request: &Request, cancel: &Cancel) -> Result
 }
 
 /// Where the clock sets the watermark, any row that is written moves it to now.
-fn refuse_while_rows_wait(subject: &Subject, stamp: &TimeColumn) -> Result<()> {
-    let counts = subject
+fn refuse_while_rows_wait(built: &BuiltModel, stamp: &TimeColumn) -> Result<()> {
+    let counts = built
         .next_run(
-            &subject.preview(Branch::Incremental, Between::default())?,
+            &built.preview(Branch::Incremental, Between::default())?,
             false,
         )?
-        .census
+        .counted
         .counts;
     match counts.insert.saturating_sub(counts.delete) {
         0 => Ok(()),
-        rows => Err(guard::overtakes(rows, &subject.node.name)
+        rows => Err(guard::overtakes(rows, &built.node.name)
             .note(format!("{} is made from the clock", stamp.label()))),
     }
 }
@@ -259,7 +259,7 @@ fn steps(periods: &[PeriodDrift], range: Between, by_period: bool) -> Vec<Betwee
     let least = if by_period {
         1
     } else {
-        ROWS_PER_STEP.max(periods.iter().map(size).sum::<u64>() / MOST_STEPS)
+        ROWS_PER_STEP.max(periods.iter().map(size).sum::<u64>() / MAX_STEPS)
     };
     let (mut steps, mut from, mut rows) = (Vec::new(), range.from, 0);
     for period in periods
@@ -315,7 +315,7 @@ pub fn repair(
             };
             match planned {
                 Ok(plan) => writing.write(id, Operation::Repair, |job| write(job, &plan)),
-                Err(error) if error.code.as_deref() == Some(super::subject::NOT_BUILT) => {
+                Err(error) if error.code.as_deref() == Some(super::built_model::NOT_BUILT) => {
                     Report::new(&node.name, node.kind, Status::Skipped, "it is not built")
                 }
                 Err(error) => Report::timed(node, |_| Err(error)),
@@ -389,7 +389,7 @@ mod tests {
             let periods: Vec<_> = sizes.iter().zip(1..).map(|(&missing, at)| PeriodDrift { start: day(at), missing, extra: 0, changed: 0 }).collect();
             let range = Between { from: day(0), to: None };
             let steps = steps(&periods, range, false);
-            prop_assert!(steps.len() as u64 <= MOST_STEPS + 1);
+            prop_assert!(steps.len() as u64 <= MAX_STEPS + 1);
             prop_assert_eq!((steps[0].from, steps[steps.len() - 1].to), (range.from, range.to));
             prop_assert!(steps.windows(2).all(|pair| pair[0].to == pair[1].from && pair[0].from < pair[1].from));
         }

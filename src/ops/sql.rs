@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{Branch, Workspace};
 use crate::diagnostic::Result;
-use crate::execute::{self, Job, Mode, Options, Rehearsal, mode_of};
+use crate::execute::{self, Job, Mode, Options, RecordingSession, mode_of};
 use crate::project::NodeId;
 use crate::warehouse::{Cancel, Reply, Session};
 
@@ -59,7 +59,7 @@ pub fn statements(
     options: &Options,
     cancel: &Cancel,
 ) -> Result<Vec<String>> {
-    let rehearsal = Arc::new(Rehearsal::new(workspace.session(cancel)?));
+    let rehearsal = Arc::new(RecordingSession::new(workspace.session(cancel)?));
     execute::build(&Job {
         renderer: &workspace.renderer,
         model: id,
@@ -68,7 +68,7 @@ pub fn statements(
         options,
         observer: &(),
         operation_id: "preview",
-        is_rehearsal: true,
+        is_recording: true,
         notes: RefCell::default(),
     })?;
     Ok(rehearsal.take_statements())

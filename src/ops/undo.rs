@@ -4,11 +4,11 @@ use serde::Serialize;
 
 use super::{Report, Status, Workspace, Writing, history};
 use crate::diagnostic::{Diagnostic, Result};
-use crate::execute::kept::{self, Kept, Operation};
+use crate::execute::backup::{self, Backup, Operation};
 use crate::execute::{self, Observer, Options};
 use crate::guard;
 use crate::incremental;
-use crate::probe::extent::{Extent, ExtentQuery};
+use crate::probe::summary::{SummaryQuery, TableSummary};
 use crate::project::NodeId;
 use crate::sql::Relation;
 use crate::time::short_instant;
@@ -21,10 +21,10 @@ pub struct UndoPlan {
     #[serde(skip)]
     pub model: NodeId,
     pub name: String,
-    pub kept: Kept,
+    pub kept: Backup,
     /// The table as it is, if there is one, and as it would be.
-    pub now: Option<Extent>,
-    pub restored: Extent,
+    pub now: Option<TableSummary>,
+    pub restored: TableSummary,
     /// What was written since, from this machine.
     pub later: Vec<history::Entry>,
     /// The other models that the same command replaced, and that can be taken back with it.
@@ -77,11 +77,11 @@ pub fn plan(
     let tables = project.nodes.iter().filter(|other| {
         other.is_incremental() && other.relation.database == node.relation.database
     });
-    let copies = kept::list(
+    let copies = backup::list(
         session.as_ref(),
         tables.map(|other| &other.relation).chain([&node.relation]),
     )?;
-    let is_wanted = |kept: &&Kept| {
+    let is_wanted = |kept: &&Backup| {
         kept.record.table == node.relation
             && operation_id.is_none_or(|id| kept.record.operation_id == id)
     };
@@ -91,11 +91,11 @@ pub fn plan(
     })?;
     let filter = incremental::filter_offline(&workspace.renderer, model).ok();
     let time_column = incremental::time_column(node, filter.as_ref(), dialect);
-    let measure = |relation: &Relation| -> Result<Option<Extent>> {
+    let measure = |relation: &Relation| -> Result<Option<TableSummary>> {
         let Some(table) = session.table(relation)? else {
             return Ok(None);
         };
-        let query = ExtentQuery::new(
+        let query = SummaryQuery::new(
             &relation.to_string(),
             &table.columns,
             time_column.as_deref(),
@@ -110,7 +110,7 @@ pub fn plan(
             && entry.operation != Operation::Drift
             && entry.status == Status::Success
     };
-    let is_latest = |other: &&Kept| {
+    let is_latest = |other: &&Backup| {
         copies
             .iter()
             .find(|newest| newest.record.table == other.record.table)

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Workspace, history};
 use crate::diagnostic::{Diagnostic, Result};
-use crate::execute::kept::Operation;
+use crate::execute::backup::Operation;
 use crate::execute::{Job, Observer, Options, Outcome, schemas};
 use crate::project::{Node, NodeId, NodeKind};
 use crate::warehouse::Cancel;
@@ -170,7 +170,7 @@ impl<'a> Writing<'a> {
                 options,
                 observer,
                 operation_id: &self.id,
-                is_rehearsal: false,
+                is_recording: false,
                 notes,
             };
             let outcome = work(&job);

@@ -44,7 +44,7 @@ impl Change<'_> {
             let names: Vec<_> = self
                 .layout
                 .written()
-                .map(|slot| self.layout.name(slot))
+                .map(|mapped| self.layout.name(mapped))
                 .collect();
             let update = format!("\nwhen matched and {differs} then update set {assignments}");
             return format!(

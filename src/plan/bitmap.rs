@@ -2,7 +2,7 @@
 //! join a temporary table or a CTE.
 
 use super::hash::{self, Typed};
-use super::layout::Slot;
+use super::layout::MappedColumn;
 use crate::sql::Dialect;
 use crate::warehouse::ValueKind;
 
@@ -10,25 +10,33 @@ use crate::warehouse::ValueKind;
 const BITS_PER_KEY: u64 = 32;
 const FEWEST_BITS: u64 = 1024;
 /// About what a processor's cache holds.
-pub(crate) const MOST_BITS: u64 = 1 << 23;
+pub(crate) const MAX_BITS: u64 = 1 << 23;
 
 /// The condition that a row of `table` hashes like one of `batch` in the columns of `key`, which must have the same
 /// types in both. `keys` is how many the batch has, if that is known.
-pub(crate) fn condition(key: &[&Slot], table: &str, batch: &str, keys: Option<u64>) -> String {
-    let wanted = keys.map_or(MOST_BITS / 2, |keys| keys.saturating_mul(BITS_PER_KEY));
-    let bits = wanted.clamp(FEWEST_BITS, MOST_BITS).next_power_of_two();
+pub(crate) fn condition(
+    key: &[&MappedColumn],
+    table: &str,
+    batch: &str,
+    keys: Option<u64>,
+) -> String {
+    let wanted = keys.map_or(MAX_BITS / 2, |keys| keys.saturating_mul(BITS_PER_KEY));
+    let bits = wanted.clamp(FEWEST_BITS, MAX_BITS).next_power_of_two();
     let place = |other_side: &str| {
-        let value = |slot: &&Slot| {
-            let name = Dialect::Postgres.quote(&slot.column.name);
+        let value = |mapped: &&MappedColumn| {
+            let name = Dialect::Postgres.quote(&mapped.column.name);
             // Text is hashed by its collation, so each side takes on the other's, as it does when they are compared.
-            match slot.column.kind {
+            match mapped.column.kind {
                 ValueKind::Text => {
                     format!("coalesce({name}, (select {name} from {other_side} where false))")
                 }
                 _ => name,
             }
         };
-        let values: Vec<Typed> = key.iter().map(|slot| (value(slot), &slot.column)).collect();
+        let values: Vec<Typed> = key
+            .iter()
+            .map(|mapped| (value(mapped), &mapped.column))
+            .collect();
         format!(
             "{} & {}",
             hash::row_hash(&values, Dialect::Postgres),

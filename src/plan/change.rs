@@ -1,8 +1,8 @@
 //! A batch against a table: how their rows match, and when a match changes something.
 
-use super::layout::Slot;
-use super::shortlist::Shortlist;
-use super::{BATCH, Keyed, Layout, Profile, Rule, STORED, all, joined, list};
+use super::candidate_filter::CandidateFilter;
+use super::layout::MappedColumn;
+use super::{BATCH, BatchStats, Keyed, Layout, Rule, STORED, all, joined, list};
 use crate::sql::data_type::{DataType, cast_target};
 use crate::sql::{Dialect, expression};
 use crate::warehouse::{Column, ValueKind};
@@ -15,7 +15,7 @@ pub struct Change<'a> {
     pub table: &'a str,
     /// The name of the staged batch, or of its CTE.
     pub batch: &'a str,
-    pub profile: &'a Profile,
+    pub stats: &'a BatchStats,
 }
 
 /// One way for a row of the batch to match. Each row of the batch falls under exactly one.
@@ -23,7 +23,7 @@ pub(crate) struct Matching {
     /// Which rows of the batch it is for.
     pub rows: String,
     pub condition: String,
-    pub among: Option<Shortlist>,
+    pub among: Option<CandidateFilter>,
 }
 
 /// The two sides of one part of a key.
@@ -62,8 +62,8 @@ impl Change<'_> {
                     let stored = self.layout.qualify(part, STORED);
                     let differing = self
                         .layout
-                        .slot_of(part)
-                        .filter(|slot| slot.source.is_some() && !slot.has_same_type());
+                        .column_of(part)
+                        .filter(|mapped| mapped.source.is_some() && !mapped.has_same_type());
                     Term {
                         range: self
                             .range(part, &stored)
@@ -71,34 +71,34 @@ impl Change<'_> {
                         stored,
                         incoming: incoming.clone(),
                         may_be_null: keyed.nulls_match
-                            && !self.profile.never_null.contains(&position),
-                        common_type: differing.map(|slot| cast_target(&slot.column.data_type)),
+                            && !self.stats.never_null.contains(&position),
+                        common_type: differing.map(|mapped| cast_target(&mapped.column.data_type)),
                     }
                 });
         let mut matchings = matchings(
             &terms.collect::<Vec<_>>(),
             self.dialect(),
-            self.profile.is_measured,
+            self.stats.is_measured,
         );
         for matching in &mut matchings {
             matching.condition = all(std::iter::once(&matching.condition).chain(&keyed.predicates));
         }
         matchings[0].among = self
-            .profile
-            .shortlist
+            .stats
+            .candidate_filter
             .clone()
-            .filter(|shortlist| shortlist.is_complete);
+            .filter(|candidate_filter| candidate_filter.is_complete);
         matchings
     }
 
     /// How the batch matches the rows that are tried first, where there are such. Beside their own condition, the
     /// key's range would only make the planner expect too few.
     pub(crate) fn first_try(&self, keyed: &Keyed) -> Option<Matching> {
-        let shortlist = self
-            .profile
-            .shortlist
+        let candidate_filter = self
+            .stats
+            .candidate_filter
             .as_ref()
-            .filter(|shortlist| !shortlist.is_complete)?;
+            .filter(|candidate_filter| !candidate_filter.is_complete)?;
         let sides = self
             .key_of(keyed, STORED)
             .into_iter()
@@ -109,15 +109,15 @@ impl Change<'_> {
         Some(Matching {
             rows: "true".into(),
             condition,
-            among: Some(shortlist.clone()),
+            among: Some(candidate_filter.clone()),
         })
     }
 
     /// The condition that `stored` lies within the batch's values of `expression`.
     pub(crate) fn range(&self, expression: &str, stored: &str) -> Option<String> {
         Some(
-            self.profile
-                .bounds(&self.layout.slot_of(expression)?.column.name)?
+            self.stats
+                .bounds(&self.layout.column_of(expression)?.column.name)?
                 .hold(stored),
         )
     }
@@ -127,8 +127,8 @@ impl Change<'_> {
         let (period, column) = expression::as_truncation(expression, self.dialect())?;
         let (period, bounds) = (
             period.name(),
-            self.profile
-                .bounds(&self.layout.slot_of(column)?.column.name)?,
+            self.stats
+                .bounds(&self.layout.column_of(column)?.column.name)?,
         );
         // An hour more each way, so that no change of the clocks can cut a partition.
         let (stored, slack) = (
@@ -160,56 +160,69 @@ impl Change<'_> {
     }
 
     /// The columns that a match may give another value.
-    pub(crate) fn overwritten<'a>(&'a self, keyed: &'a Keyed) -> impl Iterator<Item = &'a Slot> {
+    pub(crate) fn overwritten<'a>(
+        &'a self,
+        keyed: &'a Keyed,
+    ) -> impl Iterator<Item = &'a MappedColumn> {
         self.layout
-            .slots
+            .columns
             .iter()
-            .filter(|slot| match &keyed.updates {
-                Some(updates) => updates.contains(&slot.column.name),
-                None => !slot.column.is_generated,
+            .filter(|mapped| match &keyed.updates {
+                Some(updates) => updates.contains(&mapped.column.name),
+                None => !mapped.column.is_generated,
             })
     }
 
     /// Whether writing the batch's row over the stored one would alter it, to the last byte.
     pub(crate) fn differs(&self, keyed: &Keyed) -> String {
-        let slots: Vec<_> = self.overwritten(keyed).collect();
-        if slots.is_empty() {
+        let columns: Vec<_> = self.overwritten(keyed).collect();
+        if columns.is_empty() {
             return "false".into();
         }
-        let takes_default = |slot: &&Slot| slot.source.is_none() && slot.column.has_default;
-        if self.profile.is_too_wide_to_compare || slots.iter().any(takes_default) {
+        let takes_default =
+            |mapped: &&MappedColumn| mapped.source.is_none() && mapped.column.has_default;
+        if self.stats.is_too_wide_to_compare || columns.iter().any(takes_default) {
             return "true".into();
         }
-        let stored = |slot: &Slot| format!("{STORED}.{}", self.layout.name(slot));
+        let stored = |mapped: &MappedColumn| format!("{STORED}.{}", self.layout.name(mapped));
         if self.dialect() == Dialect::Snowflake {
-            let same = slots.iter().map(|slot| {
-                snowflake_same(slot, &stored(slot), &self.layout.incoming(slot, BATCH))
+            let same = columns.iter().map(|mapped| {
+                snowflake_same(
+                    mapped,
+                    &stored(mapped),
+                    &self.layout.incoming(mapped, BATCH),
+                )
             });
             return format!("not ({})", all(same));
         }
-        let (equatable, others): (Vec<_>, Vec<_>) = slots
+        let (equatable, others): (Vec<_>, Vec<_>) = columns
             .into_iter()
-            .partition(|slot| equals_exactly(&slot.column));
-        let typed = |slot: &Slot, value: String| {
-            let collation = if slot.column.kind == ValueKind::Text && equals_exactly(&slot.column) {
-                " collate \"C\""
-            } else {
-                ""
-            };
+            .partition(|mapped| equals_exactly(&mapped.column));
+        let typed = |mapped: &MappedColumn, value: String| {
+            let collation =
+                if mapped.column.kind == ValueKind::Text && equals_exactly(&mapped.column) {
+                    " collate \"C\""
+                } else {
+                    ""
+                };
             format!(
                 "{value}::{}{collation}",
-                cast_target(&slot.column.data_type)
+                cast_target(&mapped.column.data_type)
             )
         };
-        let sides = |slots: &[&Slot]| {
-            let row = |value: &dyn Fn(&Slot) -> String| {
+        let sides = |columns: &[&MappedColumn]| {
+            let row = |value: &dyn Fn(&MappedColumn) -> String| {
                 format!(
                     "row({})",
-                    list(slots.iter().map(|slot| typed(slot, value(slot))))
+                    list(columns.iter().map(|mapped| typed(mapped, value(mapped))))
                 )
             };
-            (!slots.is_empty())
-                .then(|| (row(&stored), row(&|slot| self.layout.incoming(slot, BATCH))))
+            (!columns.is_empty()).then(|| {
+                (
+                    row(&stored),
+                    row(&|mapped| self.layout.incoming(mapped, BATCH)),
+                )
+            })
         };
         let by_value = sides(&equatable).map(|(old, new)| format!("{old} is distinct from {new}"));
         // Comparing images is slower, but takes json, and tells 1.0 from 1.00. It needs the very same types on both sides.
@@ -219,9 +232,9 @@ impl Change<'_> {
 
     /// `a = batch.a, …`, which gives a matched row the values that the rule leaves it with.
     pub(crate) fn assignments(&self, keyed: &Keyed) -> String {
-        list(self.overwritten(keyed).map(|slot| {
-            let name = self.layout.name(slot);
-            if slot.source.is_some() {
+        list(self.overwritten(keyed).map(|mapped| {
+            let name = self.layout.name(mapped);
+            if mapped.source.is_some() {
                 format!("{name} = {BATCH}.{name}")
             } else {
                 format!("{name} = default")
@@ -231,7 +244,7 @@ impl Change<'_> {
 
     /// Inserts the rows of the batch that meet a condition.
     pub(crate) fn insert(&self, condition: Option<String>) -> String {
-        let columns = list(self.layout.written().map(|slot| self.layout.name(slot)));
+        let columns = list(self.layout.written().map(|mapped| self.layout.name(mapped)));
         let condition = condition.map_or(String::new(), |condition| format!("\nwhere {condition}"));
         format!(
             "insert into {} ({columns})\nselect {columns} from {} as {BATCH}{condition}",
@@ -334,8 +347,8 @@ fn equals_exactly(column: &Column) -> bool {
 }
 
 /// Snowflake's equality overlooks a collation's differences and a timestamp's offset, and some types have none.
-fn snowflake_same(slot: &Slot, stored: &str, incoming: &str) -> String {
-    let data_type = slot.column.data_type.to_ascii_uppercase();
+fn snowflake_same(mapped: &MappedColumn, stored: &str, incoming: &str) -> String {
+    let data_type = mapped.column.data_type.to_ascii_uppercase();
     let equal =
         |wrap: &dyn Fn(&str) -> String| format!("equal_null({}, {})", wrap(stored), wrap(incoming));
     let plain = equal(&str::to_owned);
@@ -343,7 +356,7 @@ fn snowflake_same(slot: &Slot, stored: &str, incoming: &str) -> String {
         equal(&|value| format!("collate({value}, '')"))
     } else if data_type.starts_with("TIMESTAMP_TZ") {
         all([plain, equal(&|value| format!("to_char({value}, 'TZHTZM')"))])
-    } else if slot.column.kind == ValueKind::Other
+    } else if mapped.column.kind == ValueKind::Other
         && DataType::parse(&data_type) == DataType::Other
         && !data_type.starts_with("BINARY")
     {

@@ -1,11 +1,11 @@
 //! All that is decided about a batch before any of its rows is looked at. `check` and `run` both start from it.
 
 use super::rule::require_column;
-use super::{Change, Layout, Profile, Rule, Unstaged, enclosed, list};
+use super::{BatchStats, Change, Layout, Rule, Unstaged, enclosed, list};
 use crate::diagnostic::{Kind, Result};
 use crate::incremental::filter::{Filter, FilterKind};
 use crate::incremental::{self, Grain, GrainSource, OnSchemaChange, Settings, Strategy};
-use crate::probe::census::Search;
+use crate::probe::counts::Search;
 use crate::probe::rekey::RekeyQuery;
 use crate::project::NodeId;
 use crate::render::{Rendered, Renderer, Rendering};
@@ -166,7 +166,7 @@ impl Plan {
 
     /// The grains that a run could add duplicates to. When the batch pairs one to one with the table by its key,
     /// each of its keys ends in one row, and so does each value of a grain that includes the key.
-    pub fn grains_at_risk(&self, profile: &Profile, is_one_to_one: bool) -> Vec<Grain> {
+    pub fn grains_at_risk(&self, stats: &BatchStats, is_one_to_one: bool) -> Vec<Grain> {
         let sees_every_match = |keyed: &&super::Keyed| {
             // A key that is rounded on its way in is stored under another value than it was matched by.
             let names = keyed
@@ -174,12 +174,12 @@ impl Plan {
                 .iter()
                 .flat_map(|part| expression::names(part, self.layout.dialect));
             let is_exact = names
-                .filter_map(|name| self.layout.slot(&name))
-                .all(|slot| slot.is_exact());
+                .filter_map(|name| self.layout.column(&name))
+                .all(|mapped| mapped.is_exact());
             is_exact
                 && keyed.filters.is_empty()
                 && keyed.predicates.is_empty()
-                && (keyed.nulls_match || profile.null_keys == 0)
+                && (keyed.nulls_match || stats.null_keys == 0)
         };
         let key = self
             .rule
@@ -202,14 +202,14 @@ impl Plan {
         let input = filter
             .input_column
             .as_ref()
-            .and_then(|column| self.layout.slot_of(column))
-            .map(|slot| &slot.column.name);
+            .and_then(|column| self.layout.column_of(column))
+            .map(|mapped| &mapped.column.name);
         let time_column = filter
             .watermark
             .as_ref()
             .or(self.time_column.as_ref())
             .or(input)
-            .filter(|name| self.layout.slot(name).is_some());
+            .filter(|name| self.layout.column(name).is_some());
         let brings_stored_rows = match filter.kind {
             FilterKind::None | FilterKind::AntiJoin => true,
             FilterKind::Watermark if filter.window.seconds == Some(0) && !filter.inclusive => false,
@@ -246,13 +246,13 @@ pub fn readable_grains(
                 || grain
                     .columns
                     .iter()
-                    .any(|column| layout.slot_of(column).is_none()))
+                    .any(|column| layout.column_of(column).is_none()))
         {
-            let nulls = layout.slots.iter().map(|slot| {
+            let nulls = layout.columns.iter().map(|mapped| {
                 format!(
                     "{} as {}",
-                    layout.stored_as("null", slot),
-                    layout.name(slot)
+                    layout.stored_as("null", mapped),
+                    layout.name(mapped)
                 )
             });
             let condition = grain.condition.as_deref().map_or("true".into(), enclosed);

@@ -75,13 +75,13 @@ impl Alteration {
 
 /// A column of the table as the run leaves it.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Slot {
+pub struct MappedColumn {
     pub column: Column,
     /// The batch's column of that name, if the run writes it.
     pub source: Option<Column>,
 }
 
-impl Slot {
+impl MappedColumn {
     /// Whether storing the batch's value keeps it as it is.
     pub fn is_exact(&self) -> bool {
         self.has_same_type()
@@ -102,7 +102,7 @@ impl Slot {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Layout {
     pub dialect: Dialect,
-    pub slots: Vec<Slot>,
+    pub columns: Vec<MappedColumn>,
     pub alterations: Vec<Alteration>,
     /// The batch's columns that the table does not take.
     pub ignored: Vec<String>,
@@ -111,16 +111,16 @@ pub struct Layout {
 impl Layout {
     /// The layout of a table that is made from the batch.
     pub fn of(columns: &[Column], dialect: Dialect) -> Self {
-        let slots = columns
+        let columns = columns
             .iter()
-            .map(|column| Slot {
+            .map(|column| MappedColumn {
                 column: column.clone(),
                 source: Some(column.clone()),
             })
             .collect();
         Self {
             dialect,
-            slots,
+            columns,
             alterations: Vec::new(),
             ignored: Vec::new(),
         }
@@ -173,7 +173,7 @@ impl Layout {
                     .alterations
                     .push(Alteration::Retype { column, data_type });
             }
-            layout.slots.push(Slot {
+            layout.columns.push(MappedColumn {
                 column,
                 source: source.cloned(),
             });
@@ -197,7 +197,7 @@ impl Layout {
             });
             // Additions go first, since Snowflake cannot drop a table's last column.
             layout.alterations.splice(0..0, additions);
-            layout.slots.extend(Self::of(&new, dialect).slots);
+            layout.columns.extend(Self::of(&new, dialect).columns);
         }
         Ok(layout)
     }
@@ -211,12 +211,12 @@ impl Layout {
             .iter()
             .map(|column| self.dialect.stored_name(column))
             .collect();
-        for slot in self
-            .slots
+        for mapped in self
+            .columns
             .iter_mut()
-            .filter(|slot| !names.is_empty() && !names.contains(&slot.column.name))
+            .filter(|mapped| !names.is_empty() && !names.contains(&mapped.column.name))
         {
-            slot.source = None;
+            mapped.source = None;
         }
         Ok(())
     }
@@ -231,7 +231,7 @@ impl Layout {
         let dialect = self.dialect;
         let mut items = Vec::new();
         let mut is_converted = false;
-        for Slot { column, source } in &mut self.slots {
+        for MappedColumn { column, source } in &mut self.columns {
             let Some(source) = source else { continue };
             let name = dialect.quote(&column.name);
             let mut value = name.clone();
@@ -265,33 +265,35 @@ impl Layout {
         )
     }
 
-    pub fn slot(&self, name: &str) -> Option<&Slot> {
-        self.slots.iter().find(|slot| slot.column.name == name)
+    pub fn column(&self, name: &str) -> Option<&MappedColumn> {
+        self.columns
+            .iter()
+            .find(|mapped| mapped.column.name == name)
     }
 
     /// The column that an expression is, if it is nothing but one.
-    pub fn slot_of(&self, expression: &str) -> Option<&Slot> {
-        self.slot(&expression::as_name(expression, self.dialect)?)
+    pub fn column_of(&self, expression: &str) -> Option<&MappedColumn> {
+        self.column(&expression::as_name(expression, self.dialect)?)
     }
 
     /// The columns that the batch fills.
-    pub fn written(&self) -> impl Iterator<Item = &Slot> {
-        self.slots.iter().filter(|slot| slot.source.is_some())
+    pub fn written(&self) -> impl Iterator<Item = &MappedColumn> {
+        self.columns.iter().filter(|mapped| mapped.source.is_some())
     }
 
-    pub fn name(&self, slot: &Slot) -> String {
-        self.dialect.quote(&slot.column.name)
+    pub fn name(&self, mapped: &MappedColumn) -> String {
+        self.dialect.quote(&mapped.column.name)
     }
 
     /// An expression over the columns of `alias`.
     pub fn qualify(&self, expression: &str, alias: &str) -> String {
-        match self.slot_of(expression) {
-            Some(slot) => format!("{alias}.{}", self.name(slot)),
+        match self.column_of(expression) {
+            Some(mapped) => format!("{alias}.{}", self.name(mapped)),
             None => {
                 format!(
                     "({})",
                     expression::qualify(expression, alias, self.dialect, |name| self
-                        .slot(name)
+                        .column(name)
                         .is_some())
                 )
             }
@@ -299,18 +301,18 @@ impl Layout {
     }
 
     /// What a row of the batch under `alias` would store in a column.
-    pub fn incoming(&self, slot: &Slot, alias: &str) -> String {
-        let value = format!("{alias}.{}", self.name(slot));
-        match &slot.source {
-            Some(_) if slot.has_same_type() => value,
-            Some(_) => self.stored_as(&value, slot),
-            None => self.stored_as("null", slot),
+    pub fn incoming(&self, mapped: &MappedColumn, alias: &str) -> String {
+        let value = format!("{alias}.{}", self.name(mapped));
+        match &mapped.source {
+            Some(_) if mapped.has_same_type() => value,
+            Some(_) => self.stored_as(&value, mapped),
+            None => self.stored_as("null", mapped),
         }
     }
 
     /// A value in the type of a column.
-    pub fn stored_as(&self, value: &str, slot: &Slot) -> String {
-        cast(value, &cast_target(&slot.column.data_type), self.dialect)
+    pub fn stored_as(&self, value: &str, mapped: &MappedColumn) -> String {
+        cast(value, &cast_target(&mapped.column.data_type), self.dialect)
     }
 
     /// The table as if it had been altered already.
@@ -318,18 +320,18 @@ impl Layout {
         if self.alterations.is_empty() {
             return table.to_string();
         }
-        let columns = self.slots.iter().map(|slot| {
-            let name = self.name(slot);
+        let columns = self.columns.iter().map(|mapped| {
+            let name = self.name(mapped);
             match self
                 .alterations
                 .iter()
-                .find(|alteration| alteration.column() == slot.column.name)
+                .find(|alteration| alteration.column() == mapped.column.name)
             {
                 Some(Alteration::Add { .. }) => {
-                    format!("{} as {name}", self.stored_as("null", slot))
+                    format!("{} as {name}", self.stored_as("null", mapped))
                 }
                 Some(Alteration::Retype { .. }) => {
-                    format!("{} as {name}", self.stored_as(&name, slot))
+                    format!("{} as {name}", self.stored_as(&name, mapped))
                 }
                 _ => name,
             }
@@ -474,7 +476,7 @@ mod tests {
             true,
             Dialect::Postgres,
         )?;
-        Ok(layout.slots[0].column.data_type.clone())
+        Ok(layout.columns[0].column.data_type.clone())
     }
 
     #[test]

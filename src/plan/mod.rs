@@ -1,25 +1,25 @@
 //! What a write would do, as SQL. No I/O: `check` probes these statements and `run` executes them.
 
 mod apply;
+pub(crate) mod batch_stats;
 mod bitmap;
+mod candidate_filter;
 pub(crate) mod change;
 pub mod contract;
 pub mod create;
+pub mod ctid_diff;
 pub mod hash;
 mod increment;
 pub(crate) mod layout;
-pub mod pairing;
-pub(crate) mod profile;
 mod rule;
-mod shortlist;
-pub(crate) mod survey;
 mod unstaged;
+pub(crate) mod watermark_scan;
 
 pub use apply::WRITTEN;
+pub use batch_stats::BatchStats;
 pub use change::Change;
 pub use increment::{Plan, readable_grains};
 pub use layout::{Alteration, Layout, SCHEMA_CHANGE};
-pub use profile::Profile;
 pub use rule::{Keyed, Rule, unknown_strategy};
 pub use unstaged::Unstaged;
 

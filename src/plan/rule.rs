@@ -142,12 +142,12 @@ pub fn require_column(layout: &Layout, written: &str) -> Result<()> {
     let Some(name) = expression::as_name(written, layout.dialect) else {
         return Ok(());
     };
-    if layout.written().any(|slot| slot.column.name == name) {
+    if layout.written().any(|mapped| mapped.column.name == name) {
         return Ok(());
     }
     let columns: Vec<_> = layout
         .written()
-        .map(|slot| layout.dialect.display_name(&slot.column.name))
+        .map(|mapped| layout.dialect.display_name(&mapped.column.name))
         .collect();
     Err(
         Diagnostic::project(format!("`{written}` is not a column of the model"))
@@ -168,7 +168,7 @@ fn updated_columns(node: &Node, layout: &Layout) -> Result<Vec<String>> {
         };
         return Ok(layout
             .written()
-            .map(|slot| slot.column.name.clone())
+            .map(|mapped| mapped.column.name.clone())
             .filter(|name| !is_excluded(name))
             .collect());
     }
@@ -179,13 +179,15 @@ fn updated_columns(node: &Node, layout: &Layout) -> Result<Vec<String>> {
         )
         .hint("keep one"));
     }
-    let column =
-        |written: &String| match layout.slot_of(written).filter(|slot| slot.source.is_some()) {
-            Some(slot) => Ok(slot.column.name.clone()),
-            None => Err(invalid(format!(
-                "`{written}` in `merge_update_columns` is not a column of the model"
-            ))),
-        };
+    let column = |written: &String| match layout
+        .column_of(written)
+        .filter(|mapped| mapped.source.is_some())
+    {
+        Some(mapped) => Ok(mapped.column.name.clone()),
+        None => Err(invalid(format!(
+            "`{written}` in `merge_update_columns` is not a column of the model"
+        ))),
+    };
     named.iter().map(column).collect()
 }
 

@@ -3,7 +3,7 @@
 
 use crate::plan::change::Matching;
 use crate::plan::hash::{content_hash, is_hashable};
-use crate::plan::layout::Slot;
+use crate::plan::layout::MappedColumn;
 use crate::plan::{
     BATCH, Change, Keyed, STORED, Unstaged, aliased, all, any_null, count_if, enclosed, joined,
     list, materialized, numbered,
@@ -93,8 +93,8 @@ impl DisplacedQuery<'_> {
         } else {
             Vec::new()
         };
-        let hash =
-            self.hash(|slot| layout.stored_as(&format!("{STORED}.{}", layout.name(slot)), slot));
+        let hash = self
+            .hash(|mapped| layout.stored_as(&format!("{STORED}.{}", layout.name(mapped)), mapped));
         let given = self.matchings().into_iter().map(|Matching { rows, condition, .. }| {
             format!(
                 "select {}, {hash}, 0, 0, 1 from {} as {STORED}\njoin _hw_suspects as {BATCH} on {}\n\
@@ -129,16 +129,16 @@ impl DisplacedQuery<'_> {
         let arriving = format!(
             "select {}, {} as hash, 0 as stored, 1 as arriving, 0 as is_suspect from {batch} as {BATCH} where {}",
             aliased(&self.change.key_of(self.keyed, BATCH), &self.key_names()),
-            self.hash(|slot| layout.incoming(slot, BATCH)),
+            self.hash(|mapped| layout.incoming(mapped, BATCH)),
             self.is_wanted(&self.change.key_of(self.keyed, BATCH)),
         );
         let is_suspect = match self
             .filtered
-            .and_then(|name| layout.slot(name))
-            .filter(|slot| slot.has_same_type())
+            .and_then(|name| layout.column(name))
+            .filter(|mapped| mapped.has_same_type())
         {
-            Some(slot) => {
-                let name = layout.name(slot);
+            Some(mapped) => {
+                let name = layout.name(mapped);
                 format!(
                     "case when {STORED}.{name} >= (select min({name}) from {batch}) then 0 else 1 end"
                 )
@@ -150,7 +150,7 @@ impl DisplacedQuery<'_> {
             format!(
                 "select {}, {}, 1, 0, {is_suspect} from {keys}\njoin {} on {}",
                 list(self.batch_key()),
-                self.hash(|slot| format!("{STORED}.{}", layout.name(slot))),
+                self.hash(|mapped| format!("{STORED}.{}", layout.name(mapped))),
                 self.change
                     .candidates(self.keyed, &matching, "1 as _hw_one"),
                 matching.condition,
@@ -196,10 +196,10 @@ impl DisplacedQuery<'_> {
     fn among_suspects(&self) -> Vec<String> {
         let layout = self.change.layout;
         let condition = |(part, name): (&String, String)| {
-            let slot = layout
-                .slot_of(part)
-                .filter(|slot| is_hashable(&slot.column))?;
-            let value = format!("{STORED}.{}", layout.name(slot));
+            let mapped = layout
+                .column_of(part)
+                .filter(|mapped| is_hashable(&mapped.column))?;
+            let value = format!("{STORED}.{}", layout.name(mapped));
             let or_null = if self.keyed.nulls_match {
                 format!(" or {value} is null")
             } else {
@@ -220,21 +220,21 @@ impl DisplacedQuery<'_> {
             .collect()
     }
 
-    fn hash(&self, value: impl Fn(&Slot) -> String) -> String {
+    fn hash(&self, value: impl Fn(&MappedColumn) -> String) -> String {
         let layout = self.change.layout;
-        let is_compared = |slot: &&Slot| {
+        let is_compared = |mapped: &&MappedColumn| {
             let is_updated = self
                 .keyed
                 .updates
                 .as_ref()
-                .is_none_or(|updates| updates.contains(&slot.column.name));
-            is_updated && !self.volatile.contains(&slot.column.name)
+                .is_none_or(|updates| updates.contains(&mapped.column.name));
+            is_updated && !self.volatile.contains(&mapped.column.name)
         };
         content_hash(
             layout
                 .written()
                 .filter(is_compared)
-                .map(|slot| (value(slot), &slot.column)),
+                .map(|mapped| (value(mapped), &mapped.column)),
             layout.dialect,
         )
     }

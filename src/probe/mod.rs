@@ -1,10 +1,10 @@
 //! The queries that are asked before a write, or in place of one, and the reading of their replies.
 //! No I/O.
 
-pub mod census;
+pub mod counts;
 pub mod displaced;
-pub mod extent;
-pub mod forecast;
+pub mod dry_run;
 pub mod health;
 pub mod rekey;
+pub mod summary;
 pub mod timeline;

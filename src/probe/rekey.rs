@@ -1,6 +1,6 @@
 //! Finds stored rows that a batch brings again under another key, as after a change to a hash.
 
-use crate::plan::layout::Slot;
+use crate::plan::layout::MappedColumn;
 use crate::plan::{
     BATCH, Change, Keyed, STORED, Unstaged, aliased, all, count_if, joined, list, numbered,
 };
@@ -29,10 +29,10 @@ pub struct RekeyQuery<'a> {
 }
 
 /// Postgres can print any type, and group only some. Snowflake groups all but shapes, and prints only some.
-fn groupable(value: &str, slot: &Slot, dialect: Dialect) -> String {
+fn groupable(value: &str, mapped: &MappedColumn, dialect: Dialect) -> String {
     match dialect {
         Dialect::Postgres => format!("cast({value} as text)"),
-        Dialect::Snowflake if is_shape(&slot.column.data_type, dialect) => {
+        Dialect::Snowflake if is_shape(&mapped.column.data_type, dialect) => {
             format!("st_asewkt({value})")
         }
         Dialect::Snowflake => value.to_owned(),
@@ -61,8 +61,8 @@ impl RekeyQuery<'_> {
         };
         let others: Vec<_> = layout
             .written()
-            .filter(|slot| {
-                !is_derived(&slot.column.name) && !self.volatile.contains(&slot.column.name)
+            .filter(|mapped| {
+                !is_derived(&mapped.column.name) && !self.volatile.contains(&mapped.column.name)
             })
             .collect();
         if derived.is_empty()
@@ -73,29 +73,29 @@ impl RekeyQuery<'_> {
         }
         let time = self
             .time_column
-            .and_then(|name| layout.slot(name))
-            .filter(|slot| slot.source.is_some())
-            .map(|slot| layout.name(slot));
+            .and_then(|name| layout.column(name))
+            .filter(|mapped| mapped.source.is_some())
+            .map(|mapped| layout.name(mapped));
         let window = time.as_ref().map(|time| {
             format!(
                 "{STORED}.{time} >= (select min({time}) from {})",
                 change.batch
             )
         });
-        let traits = |value: &dyn Fn(&Slot) -> String| -> Vec<String> {
-            let text = |slot: &&Slot| {
+        let traits = |value: &dyn Fn(&MappedColumn) -> String| -> Vec<String> {
+            let text = |mapped: &&MappedColumn| {
                 let (name, text) = (
-                    layout.name(slot),
-                    groupable(&value(slot), slot, layout.dialect),
+                    layout.name(mapped),
+                    groupable(&value(mapped), mapped, layout.dialect),
                 );
                 let is_timestamp = matches!(
-                    slot.column.kind,
+                    mapped.column.kind,
                     ValueKind::Timestamp | ValueKind::TimestampTz
                 );
                 // One timestamp on the whole batch is the run's own, as from a scheduler's variable.
                 let may_be_clock = is_timestamp
                     && time.as_ref().is_some_and(|time| *time != name)
-                    && !identifies(&slot.column.name);
+                    && !identifies(&mapped.column.name);
                 let varies = format!("(select min({name}) < max({name}) from {})", change.batch);
                 if may_be_clock {
                     format!("case when {varies} then {text} end")
@@ -118,13 +118,13 @@ impl RekeyQuery<'_> {
         };
         let sides = [
             side(
-                traits(&|slot| format!("{STORED}.{}", layout.name(slot))),
+                traits(&|mapped| format!("{STORED}.{}", layout.name(mapped))),
                 STORED,
                 1,
                 format!("{} as {STORED} where {}", change.table, all(window)),
             ),
             side(
-                traits(&|slot| layout.incoming(slot, BATCH)),
+                traits(&|mapped| layout.incoming(mapped, BATCH)),
                 BATCH,
                 0,
                 format!("{} as {BATCH}", change.batch),

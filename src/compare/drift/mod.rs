@@ -3,20 +3,20 @@
 //! Rows that are alike on both sides cancel. What is left of each key *comes* or is *gone*, and as many as pair up
 //! have *changed*. That one rule serves keys that name a row, keys that name a group, and tables with no key.
 
-mod mend;
-mod sieve;
+mod checksums;
+mod repair_sql;
 mod values;
 
 use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::plan::hash::comparable;
-pub use mend::Mend;
-pub use sieve::Sieve;
+pub use checksums::BucketChecksums;
+pub use repair_sql::RepairSql;
 
 use crate::diagnostic::Result;
 use crate::plan::change::{Matching, Term, matchings};
-use crate::plan::layout::Slot;
+use crate::plan::layout::MappedColumn;
 use crate::plan::{
     BATCH, Layout, STORED, aliased, all, enclosed, joined, list, materialized, numbered,
 };
@@ -97,9 +97,9 @@ pub fn unaltered_layout(table: &[Column], select: &[Column], dialect: Dialect) -
     };
     let is_new = |new: &&Column| table.iter().all(|stored| stored.name != new.name);
     Layout {
-        slots: table
+        columns: table
             .iter()
-            .map(|stored| Slot {
+            .map(|stored| MappedColumn {
                 column: stored.clone(),
                 source: source(stored),
             })
@@ -116,7 +116,7 @@ pub fn unaltered_layout(table: &[Column], select: &[Column], dialect: Dialect) -
 /// Gives each number the select's type where the table's would round it, and so hide a difference. Names those columns.
 pub fn widen_numbers(layout: &mut Layout) -> Vec<String> {
     let mut widened = Vec::new();
-    for Slot { column, source } in &mut layout.slots {
+    for MappedColumn { column, source } in &mut layout.columns {
         let Some(source) = source else { continue };
         let [stored, new] =
             [&column.data_type, &source.data_type].map(|printed| DataType::parse(printed));
@@ -144,11 +144,11 @@ impl Comparison {
 
     /// The select's rows as the table would store them.
     pub fn fresh(&self, select: &str) -> String {
-        let column = |slot| {
+        let column = |mapped| {
             format!(
                 "{} as {}",
-                self.layout.incoming(slot, BATCH),
-                self.layout.name(slot)
+                self.layout.incoming(mapped, BATCH),
+                self.layout.name(mapped)
             )
         };
         format!(
@@ -162,7 +162,7 @@ impl Comparison {
     pub fn stored(&self) -> String {
         format!(
             "(select {} from {})",
-            list(self.layout.written().map(|slot| self.layout.name(slot))),
+            list(self.layout.written().map(|mapped| self.layout.name(mapped))),
             self.table
         )
     }
@@ -175,10 +175,10 @@ impl Comparison {
         all(self.time.iter().map(|time| time.within(self.between)))
     }
 
-    fn compared(&self) -> impl Iterator<Item = &Slot> {
+    fn compared(&self) -> impl Iterator<Item = &MappedColumn> {
         self.layout
             .written()
-            .filter(|slot| !self.ignored.contains(&slot.column.name))
+            .filter(|mapped| !self.ignored.contains(&mapped.column.name))
     }
 
     /// With no key, the rows of a period are one group.
@@ -191,15 +191,21 @@ impl Comparison {
     }
 
     /// Finds the keys that differ. `fresh` is all of the model's rows and `near` those in the range.
-    pub fn pair(&self, fresh: &str, near: &str, sieve: &Sieve, hold: &mut Hold) -> Result<Paired> {
+    pub fn pair(
+        &self,
+        fresh: &str,
+        near: &str,
+        checksums: &BucketChecksums,
+        hold: &mut Hold,
+    ) -> Result<Paired> {
         let sides = [self.in_range(&self.stored()), near.to_owned()];
-        let [stored_near, fresh_near] = sides.map(|rows| sieve.apply(self, &rows));
+        let [stored_near, fresh_near] = sides.map(|rows| checksums.apply(self, &rows));
         let keys = hold("keys", self.differing_keys(&stored_near, &fresh_near))?;
         let is_time = |part: &String| {
             self.layout
-                .slot_of(part)
+                .column_of(part)
                 .zip(self.time.as_ref())
-                .is_some_and(|(slot, time)| slot.column.name == time.name)
+                .is_some_and(|(mapped, time)| mapped.column.name == time.name)
         };
         if self.between.is_everything() || self.key.is_empty() || self.key.iter().any(is_time) {
             return Ok(Paired {
@@ -247,7 +253,7 @@ impl Comparison {
         let (dialect, groups) = (self.dialect(), self.groups());
         let values: Vec<_> = self
             .compared()
-            .map(|slot| comparable(&self.layout.name(slot), &slot.column, dialect))
+            .map(|mapped| comparable(&self.layout.name(mapped), &mapped.column, dialect))
             .collect();
         let (keys, names) = (
             numbered("_hw_k", groups.len()),
@@ -306,8 +312,8 @@ impl Comparison {
                 range: None,
                 common_type: self
                     .layout
-                    .slot_of(&part)
-                    .map(|slot| cast_target(&slot.column.data_type)),
+                    .column_of(&part)
+                    .map(|mapped| cast_target(&mapped.column.data_type)),
             });
         matchings(&terms.collect::<Vec<_>>(), self.dialect(), false)
     }
@@ -324,14 +330,14 @@ impl Comparison {
     }
 
     /// One query that needs no temporary table.
-    pub fn query(&self, select: &str, sieve: &Sieve) -> Result<String> {
+    pub fn query(&self, select: &str, checksums: &BucketChecksums) -> Result<String> {
         let fresh = self.fresh(select);
         let materialized = materialized(self.dialect());
         let mut ctes = Vec::new();
         let paired = self.pair(
             &fresh,
             &self.in_range(&fresh),
-            sieve,
+            checksums,
             &mut |name, select| {
                 ctes.push(format!("_hw_{name} as {materialized}(\n{select})"));
                 Ok(format!("_hw_{name}"))
@@ -366,8 +372,8 @@ impl Comparison {
                 changed,
             }
         };
-        let column = |(at, slot): (usize, &Slot)| ColumnDrift {
-            name: self.dialect().display_name(&slot.column.name),
+        let column = |(at, mapped): (usize, &MappedColumn)| ColumnDrift {
+            name: self.dialect().display_name(&mapped.column.name),
             rows: (0..reply.rows.len())
                 .map(|row| reply.count(row, 4 + at))
                 .sum(),

@@ -13,10 +13,10 @@ use crate::guard;
 use crate::incremental::Strategy;
 use crate::incremental::filter::FilterKind;
 use crate::incremental::lateness::only_rises;
+use crate::ops::built_model::{BuiltModel, NOT_BUILT};
 use crate::ops::drift::{self, Compared};
 use crate::ops::hashed_key::HashedKey;
 use crate::ops::relatives::logic_of;
-use crate::ops::subject::{NOT_BUILT, Subject};
 use crate::ops::{Branch, Preview, Workspace, git, history, lateness, status};
 use crate::plan::{enclosed, list};
 use crate::probe::health::{history_query, null_keys_query, stale_keys_query};
@@ -40,7 +40,7 @@ type Look<'a> = fn(&Doctor<'a>, &mut Facts) -> Result<()>;
 pub struct Views(Mutex<HashMap<NodeId, bool>>);
 
 pub(super) struct Doctor<'a> {
-    pub subject: Subject<'a>,
+    pub built: BuiltModel<'a>,
     /// The next run's select.
     pub batch: Preview,
     hashed: Option<HashedKey>,
@@ -63,7 +63,7 @@ pub fn measure(
         SNOWFLAKE_LIMIT
     });
     facts.measured.server_version = is_postgres.then(|| session.server_version());
-    let subject = match Subject::open(workspace, session, facts.id, limit) {
+    let built = match BuiltModel::open(workspace, session, facts.id, limit) {
         Err(error) if error.code.as_deref() == Some(NOT_BUILT) => {
             notes.push("it is not built, so the rules that look at rows are silent".into());
             let preview = workspace.preview(Some(session), facts.id, Branch::Full, limit);
@@ -72,10 +72,10 @@ pub fn measure(
                 .ok();
             return Ok(None);
         }
-        subject => subject?,
+        built => built?,
     };
-    facts.measured.table = Some(subject.table.clone());
-    let batch = match subject.preview(Branch::Incremental, Between::default()) {
+    facts.measured.table = Some(built.table.clone());
+    let batch = match built.preview(Branch::Incremental, Between::default()) {
         Err(error)
             if matches!(
                 error.kind,
@@ -87,11 +87,11 @@ pub fn measure(
         }
         batch => batch?,
     };
-    facts.measured.columns = Some(subject.describe(&batch)?);
-    let hashed = HashedKey::of(workspace, facts.id, &subject.settings.key)
-        .filter(|key| key.can_be_read_on(session.as_ref(), &subject.table));
+    facts.measured.columns = Some(built.describe(&batch)?);
+    let hashed = HashedKey::of(workspace, facts.id, &built.settings.key)
+        .filter(|key| key.can_be_read_on(session.as_ref(), &built.table));
     let doctor = Doctor {
-        subject,
+        built,
         batch,
         hashed,
         views,
@@ -124,51 +124,47 @@ pub fn measure(
 
 impl Doctor<'_> {
     fn watermark(&self, facts: &mut Facts) -> Result<()> {
-        let subject = &self.subject;
+        let built = &self.built;
         let is_empty = |rows: String| {
-            subject
+            built
                 .read_with(&self.batch, &format!("select 1 from {rows} as t limit 1"))
                 .map(|reply| reply.rows.is_empty())
         };
         facts.measured.is_stalled =
-            is_empty(subject.relation())? && is_empty(enclosed(&self.batch.rendered.sql))?;
-        facts.measured.rows_ahead = status::ahead(subject)?
+            is_empty(built.relation())? && is_empty(enclosed(&self.batch.rendered.sql))?;
+        facts.measured.rows_ahead = status::ahead(built)?
             .filter(|ahead| ahead.is_poison)
             .map_or(0, |ahead| ahead.rows);
         Ok(())
     }
 
     fn keys(&self, facts: &mut Facts) -> Result<()> {
-        let (subject, key, measured) = (
-            &self.subject,
-            &self.subject.settings.key,
-            &mut facts.measured,
-        );
+        let (built, key, measured) = (&self.built, &self.built.settings.key, &mut facts.measured);
         if key.is_empty() {
             return Ok(());
         }
-        let next = subject.next_run(&self.batch, true)?;
-        measured.duplicates = next.census.duplicates;
+        let next = built.next_run(&self.batch, true)?;
+        measured.duplicates = next.counted.duplicates;
         let batch = enclosed(&self.batch.rendered.sql);
-        for rows in [subject.relation(), batch.clone()] {
+        for rows in [built.relation(), batch.clone()] {
             measured.null_keys = measured.null_keys.max(
-                subject
+                built
                     .read_with(&self.batch, &null_keys_query(&rows, key))?
                     .count(0, 0),
             );
         }
-        let mut rekeyed = guard::rekeyed(next.rekeyed, "", &subject.settings)
+        let mut rekeyed = guard::rekeyed(next.rekeyed, "", &built.settings)
             .err()
             .map(|_| next.rekeyed.returning);
         if let Some(key) = &self.hashed {
             let stale = |rows: &str| {
-                subject.read_with(
+                built.read_with(
                     &self.batch,
                     &stale_keys_query(rows, &key.column, &key.made.expression),
                 )
             };
             // The model's own rows must bear the expression out, or it has been misread.
-            let (stored, incoming) = (stale(&subject.relation())?, stale(&batch)?);
+            let (stored, incoming) = (stale(&built.relation())?, stale(&batch)?);
             let is_borne_out = incoming.count(0, 0) > 0 && incoming.count(0, 1) == 0;
             rekeyed = Some(stored.count(0, 1))
                 .filter(|rows| *rows > 0 && is_borne_out)
@@ -190,18 +186,15 @@ impl Doctor<'_> {
     }
 
     fn delays(&self, facts: &mut Facts) -> Result<()> {
-        let subject = &self.subject;
-        if !matches!(
-            subject.filter.kind,
-            FilterKind::Watermark | FilterKind::Clock
-        ) {
+        let built = &self.built;
+        if !matches!(built.filter.kind, FilterKind::Watermark | FilterKind::Clock) {
             return Ok(());
         }
-        let inputs = lateness::inputs(subject)?;
+        let inputs = lateness::inputs(built)?;
         if let Some((input, filtered)) = inputs
             .iter()
             .find(|input| input.is_filtered)
-            .zip(subject.filter.input_column.as_ref())
+            .zip(built.filter.input_column.as_ref())
         {
             let is_business_time = !only_rises(filtered)
                 && input
@@ -209,24 +202,24 @@ impl Doctor<'_> {
                     .iter()
                     .any(|column| column.name == *filtered && column.kind.is_instant());
             facts.measured.unused_load_time = input
-                .load_time(subject)
+                .load_time(built)
                 .map(|time| time.name)
                 .filter(|name| is_business_time && name != filtered);
         }
-        let found = lateness::measure(subject, &inputs, &lateness::Request::default())?;
+        let found = lateness::measure(built, &inputs, &lateness::Request::default())?;
         facts.measured.p99 = found.p99_seconds.map(|p99| (p99, found.outage.is_some()));
         Ok(())
     }
 
     /// Holds the next batch against the full select, key by key.
     fn totals(&self, facts: &mut Facts) -> Result<()> {
-        let subject = &self.subject;
+        let built = &self.built;
         let is_filtered = matches!(facts.filter.kind, FilterKind::Watermark | FilterKind::Clock);
         if !is_filtered
             || !facts.shape.has_totals
             || facts.shape.reads_stored_rows
             || facts.has_own_strategy
-            || subject.settings.strategy == Strategy::Append
+            || built.settings.strategy == Strategy::Append
         {
             return Ok(());
         }
@@ -234,29 +227,29 @@ impl Doctor<'_> {
             mut comparison,
             preview,
             ..
-        } = Compared::new(subject, &drift::Request::default())?;
+        } = Compared::new(built, &drift::Request::default())?;
         comparison.table = format!("{} as batch", comparison.fresh(&self.batch.rendered.sql));
         let query = comparison.query(&preview.rendered.sql, &Default::default())?;
-        let (periods, _) = comparison.read(&subject.read_with(&self.batch, &query)?);
+        let (periods, _) = comparison.read(&built.read_with(&self.batch, &query)?);
         facts.measured.partial_totals = periods.iter().map(|period| period.changed).sum();
         Ok(())
     }
 
     fn history(&self, facts: &mut Facts) -> Result<()> {
-        let subject = &self.subject;
-        let Some(time) = subject.time_column(None)? else {
+        let built = &self.built;
+        let Some(time) = built.time_column(None)? else {
             return Ok(());
         };
-        let full = subject.preview(Branch::Full, Between::default())?;
-        if subject
+        let full = built.preview(Branch::Full, Between::default())?;
+        if built
             .volatile_columns(&full.rendered.sql)
             .contains(&time.name)
         {
             return Ok(());
         }
-        let reply = subject.read_with(
+        let reply = built.read_with(
             &full,
-            &history_query(&subject.relation(), &full.rendered.sql, &time.sql()),
+            &history_query(&built.relation(), &full.rendered.sql, &time.sql()),
         )?;
         let [first, last, input_starts] =
             [1, 2, 3].map(|column| reply.cell(0, column).and_then(parse_instant));
@@ -273,13 +266,13 @@ impl Doctor<'_> {
             ..Default::default()
         };
         let gone = Compared::new(
-            subject,
+            built,
             &drift::Request {
                 scope,
                 ..Default::default()
             },
         )?
-        .measure(subject)
+        .measure(built)
         .map(|drift| drift.extra);
         facts.measured.history = Some(History {
             rows: gone.unwrap_or(rows),
@@ -291,7 +284,7 @@ impl Doctor<'_> {
     }
 
     fn logic(&self, facts: &mut Facts) -> Result<()> {
-        let workspace = self.subject.workspace;
+        let workspace = self.built.workspace;
         let mut change = LogicChange::default();
         for id in logic_of(facts.project, facts.id)
             .into_iter()
@@ -316,12 +309,12 @@ impl Doctor<'_> {
         if let Some(&differs) = self.views.0.lock().get(&id) {
             return Ok(differs);
         }
-        let Subject {
+        let BuiltModel {
             workspace,
             session,
             timeout,
             ..
-        } = self.subject;
+        } = self.built;
         let view = workspace.preview(Some(session), id, Branch::Full, timeout)?;
         let differs = preflight::view_differs(
             session.as_ref(),
@@ -335,11 +328,10 @@ impl Doctor<'_> {
     /// After an edit of the model's file any changed row is a sign. Otherwise most of those before the window must
     /// be, since a few may be late updates. So an edit that changes no row raises no alarm.
     fn rows_of_old_logic(&self, facts: &Facts) -> Result<Option<String>, Diagnostic> {
-        let subject = &self.subject;
-        let checksum = history::last_full_build(subject.workspace, subject.node)
-            .and_then(|entry| entry.checksum);
-        let is_edited =
-            checksum.is_some_and(|checksum| checksum != history::checksum(subject.node));
+        let built = &self.built;
+        let checksum =
+            history::last_full_build(built.workspace, built.node).and_then(|entry| entry.checksum);
+        let is_edited = checksum.is_some_and(|checksum| checksum != history::checksum(built.node));
         // Such a model's rows may depend on its earlier runs or its hooks, and then differ from a rebuild by design.
         let has_hooks = !self
             .batch
@@ -354,17 +346,17 @@ impl Doctor<'_> {
         }
         let mut request = drift::Request::default();
         if !is_edited {
-            let Some(time) = subject.time_column(None)? else {
+            let Some(time) = built.time_column(None)? else {
                 return Ok(None);
             };
             let until_now = Between {
                 from: None,
                 to: Some(facts.now),
             };
-            let newest = subject.read(&format!(
+            let newest = built.read(&format!(
                 "select max({}) from {} as t where {}",
                 time.sql(),
-                subject.relation(),
+                built.relation(),
                 time.within(until_now)
             ))?;
             let Some(newest) = newest.cell(0, 0).and_then(parse_instant) else {
@@ -372,12 +364,12 @@ impl Doctor<'_> {
             };
             let end = Period::Day.add(
                 Period::Day.floor(newest),
-                -(subject.filter.window.seconds.unwrap_or(0) / 86_400) - 1,
+                -(built.filter.window.seconds.unwrap_or(0) / 86_400) - 1,
             );
             (request.scope.from, request.scope.to) =
                 (Some(Period::Day.add(end, -SAMPLE_DAYS)), Some(end));
         }
-        let drift = Compared::new(subject, &request)?.measure(subject)?;
+        let drift = Compared::new(built, &request)?.measure(built)?;
         let changed = if drift.key.is_empty() {
             drift.missing.min(drift.extra)
         } else {

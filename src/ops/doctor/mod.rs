@@ -19,7 +19,7 @@ use crate::diagnostic::{Diagnostic, Kind, Place, Result};
 pub use crate::doctor::Level;
 use crate::doctor::{self, Facts, Measured};
 use crate::execute::Options;
-use crate::execute::kept::Operation;
+use crate::execute::backup::Operation;
 use crate::incremental::filter::{Filter, FilterKind, aggregate};
 use crate::incremental::{self, Grain, Settings, Strategy};
 use crate::project::reachable;

@@ -9,12 +9,12 @@ use crate::sql::{Dialect, expression, token};
 use crate::warehouse::ReadOptions;
 
 pub fn look(doctor: &Doctor, facts: &mut Facts) -> Result<()> {
-    let subject = &doctor.subject;
-    let Some(column) = subject
+    let built = &doctor.built;
+    let Some(column) = built
         .filter
         .input_column
         .as_ref()
-        .filter(|_| subject.dialect == Dialect::Postgres)
+        .filter(|_| built.dialect == Dialect::Postgres)
     else {
         return Ok(());
     };
@@ -25,18 +25,18 @@ pub fn look(doctor: &Doctor, facts: &mut Facts) -> Result<()> {
         "explain (format json, verbose) {}",
         crate::plan::enclosed(&doctor.batch.rendered.sql)
     );
-    let reply = subject.session.read(
+    let reply = built.session.read(
         &query,
         &ReadOptions {
             settings,
-            timeout: subject.timeout,
+            timeout: built.timeout,
         },
     )?;
     let plan: Value = reply
         .cell(0, 0)
         .and_then(|text| serde_json::from_str(text).ok())
         .unwrap_or_default();
-    let own = &subject.table.relation;
+    let own = &built.table.relation;
     let mut open = vec![&plan[0]["Plan"]];
     while let Some(step) = open.pop() {
         open.extend(step["Plans"].as_array().into_iter().flatten());

@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::{Report, Status, Workspace, Writing};
 use crate::diagnostic::{Diagnostic, Kind, Result};
-use crate::execute::kept::Operation;
+use crate::execute::backup::Operation;
 use crate::execute::{self, Observer, Options};
 use crate::guard::Allowance;
 use crate::incremental::{EventTimes, Settings, Strategy};

@@ -9,7 +9,7 @@ use super::Request;
 use crate::diagnostic::{Place, Result};
 use crate::execute::{Mode, Options, mode_of, preflight};
 use crate::incremental;
-use crate::ops::list::{GLANCE, catalog};
+use crate::ops::list::{QUERY_BUDGET, catalog};
 use crate::ops::{Branch, Workspace, history};
 use crate::project::{NodeId, NodeKind, reachable};
 use crate::sql::{Dialect, RelationKind};
@@ -150,7 +150,7 @@ fn time_span(
     let filter = incremental::filter_offline(&workspace.renderer, model).ok();
     let column = dialect.quote(&incremental::time_column(node, filter.as_ref(), dialect)?);
     let options = ReadOptions {
-        timeout: Some(GLANCE),
+        timeout: Some(QUERY_BUDGET),
         ..ReadOptions::default()
     };
     let reply = session

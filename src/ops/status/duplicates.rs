@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{Evidence, Look, State, Verdict};
+use super::{Evidence, State, StatusProbe, Verdict};
 use crate::diagnostic::{Kind, Result};
 use crate::incremental::{Grain, GrainSource, Settings};
+use crate::ops::built_model::tuned;
 use crate::ops::fix::{Action, Fix};
 use crate::ops::hashed_key::HashedKey;
-use crate::ops::subject::tuned;
 use crate::ops::{Branch, Preview, dedupe, list};
 use crate::plan::{Layout, enclosed, list as listed, readable_grains};
 use crate::probe::health::Probe;
@@ -41,28 +41,28 @@ pub fn recent_since(model: &list::Model) -> Option<Timestamp> {
 }
 
 /// One query for all of a batch. For a model on its own, the catalog first says what need not or cannot be asked.
-pub fn count(session: &Arc<dyn Session>, batch: &[Look]) -> Result<Vec<Repeats>> {
+pub fn count(session: &Arc<dyn Session>, batch: &[StatusProbe]) -> Result<Vec<Repeats>> {
     let mut questions = Vec::new();
-    for look in batch {
-        let (project, dialect) = (look.workspace.project(), look.probe.dialect);
-        let settings = Settings::of(look.node, dialect);
-        let mut grains = Grain::all(project, look.model.id, &settings);
+    for probe in batch {
+        let (project, dialect) = (probe.workspace.project(), probe.probe.dialect);
+        let settings = Settings::of(probe.node, dialect);
+        let mut grains = Grain::all(project, probe.model.id, &settings);
         let key = Grain::of_key(
             settings.key.clone(),
             GrainSource::UniqueKey,
-            look.node.config.place("unique_key"),
+            probe.node.config.place("unique_key"),
         );
         let is_untested =
             !key.columns.is_empty() && !grains.iter().any(|grain| grain.condition.is_none());
         let untested = is_untested.then_some(key);
         grains.extend(untested.clone());
-        let mut hashed = look.hashed.as_ref();
+        let mut hashed = probe.hashed.as_ref();
         if let Some(table) = (batch.len() == 1)
-            .then(|| session.table(&look.node.relation))
+            .then(|| session.table(&probe.node.relation))
             .transpose()?
             .flatten()
         {
-            let describe = |select: &str| session.describe(select, look.options);
+            let describe = |select: &str| session.describe(select, probe.options);
             grains = readable_grains(
                 grains,
                 &Layout::of(&table.columns, dialect),
@@ -82,13 +82,15 @@ pub fn count(session: &Arc<dyn Session>, batch: &[Look]) -> Result<Vec<Repeats>>
         let twins = hashed.map(|key| {
             let inputs = Grain::of_key(key.inputs(dialect), GrainSource::Request, None);
             (
-                look.probe.twins(&inputs, &key.column, &key.made.expression),
+                probe
+                    .probe
+                    .twins(&inputs, &key.column, &key.made.expression),
                 Repeats::Twins(inputs),
             )
         });
         let repeats = grains.into_iter().map(|grain| {
             (
-                look.probe.repeats(&grain),
+                probe.probe.repeats(&grain),
                 if untested.as_ref() == Some(&grain) {
                     Repeats::OfUntestedKey(grain)
                 } else {
@@ -99,10 +101,10 @@ pub fn count(session: &Arc<dyn Session>, batch: &[Look]) -> Result<Vec<Repeats>>
         questions.push(twins.into_iter().chain(repeats).collect::<Vec<_>>());
     }
     let scalars = listed(questions.iter().flatten().map(|(scalar, _)| scalar));
-    let ask = batch.first().filter(|_| !scalars.is_empty()).map(|look| {
+    let ask = batch.first().filter(|_| !scalars.is_empty()).map(|probe| {
         let options = ReadOptions {
-            settings: tuned(look.probe.dialect, &[]),
-            timeout: look.options.timeout,
+            settings: tuned(probe.probe.dialect, &[]),
+            timeout: probe.options.timeout,
         };
         session.read(&format!("select {scalars}"), &options)
     });
@@ -123,16 +125,16 @@ pub fn count(session: &Arc<dyn Session>, batch: &[Look]) -> Result<Vec<Repeats>>
 }
 
 pub fn verdict(
-    look: &Look,
+    probe: &StatusProbe,
     session: &Arc<dyn Session>,
     repeats: &Repeats,
 ) -> Result<Option<Verdict>> {
     let grain = match repeats {
-        Repeats::OfUntestedKey(key) if names_rows(look, session, key)? => key,
+        Repeats::OfUntestedKey(key) if names_rows(probe, session, key)? => key,
         Repeats::Of(grain) | Repeats::Twins(grain) => grain,
         Repeats::OfUntestedKey(_) | Repeats::None => return Ok(None),
     };
-    let reply = session.read(&look.probe.repeats_in_detail(grain), look.options)?;
+    let reply = session.read(&probe.probe.repeats_in_detail(grain), probe.options)?;
     let (values, surplus) = (
         words::count(reply.count(0, 0), "value"),
         words::count(reply.count(0, 1), "row"),
@@ -150,27 +152,27 @@ pub fn verdict(
             .and_then(parse_instant)
             .map(short_instant)
     }) {
-        let column = look.model.watermark.column.as_deref().unwrap_or_default();
+        let column = probe.model.watermark.column.as_deref().unwrap_or_default();
         evidence.push(Evidence::new(
             "since",
             format!("{first}, and until {last}, by {column}"),
         ));
     }
-    let (summary, action) = match (repeats, &look.hashed) {
+    let (summary, action) = match (repeats, &probe.hashed) {
         (Repeats::Twins(_), Some(key)) => {
-            evidence.extend(twins_evidence(look.workspace.project(), key));
+            evidence.extend(twins_evidence(probe.workspace.project(), key));
             let summary = format!(
                 "Rows are stored twice, under two spellings of {}, so a unique test on it passes.",
                 key.column
             );
-            (summary, key.dedupe(look.model.id, look.probe.dialect))
+            (summary, key.dedupe(probe.model.id, probe.probe.dialect))
         }
-        _ if repeats_in_select(look, session, grain)? => {
+        _ if repeats_in_select(probe, session, grain)? => {
             let advice = format!(
                 "removing them could lose real rows; change the select or the key, and try one with `highwater check -s {} --by COLS`",
-                look.model.name
+                probe.model.name
             );
-            evidence.push(Evidence::new("to mend it", advice).at(Some(look.node.place.clone())));
+            evidence.push(Evidence::new("to mend it", advice).at(Some(probe.node.place.clone())));
             let summary = format!(
                 "The model's own select gives several rows for one {}.",
                 grain.label()
@@ -188,7 +190,7 @@ pub fn verdict(
             };
             let request = dedupe::Request {
                 by,
-                ..dedupe::Request::new(look.model.id)
+                ..dedupe::Request::new(probe.model.id)
             };
             (
                 format!("Its recent rows repeat {}.", grain.label()),
@@ -197,7 +199,7 @@ pub fn verdict(
         }
     };
     let fix = Some(Fix::new(
-        look.workspace,
+        probe.workspace,
         format!("remove the {surplus}"),
         action,
     ));
@@ -211,15 +213,19 @@ pub fn verdict(
 }
 
 /// Whether the next batch holds rows that share the grain and are no mere copies.
-fn repeats_in_select(look: &Look, session: &Arc<dyn Session>, grain: &Grain) -> Result<bool> {
-    holds(look, session, Branch::Incremental, |rows| {
+fn repeats_in_select(
+    probe: &StatusProbe,
+    session: &Arc<dyn Session>,
+    grain: &Grain,
+) -> Result<bool> {
+    holds(probe, session, Branch::Incremental, |rows| {
         let table = format!("(select distinct * from {rows} as b)");
         format!(
             "{} > 0",
             Probe {
                 table,
                 since: None,
-                ..look.probe.clone()
+                ..probe.probe.clone()
             }
             .repeats(grain)
         )
@@ -227,11 +233,11 @@ fn repeats_in_select(look: &Look, session: &Arc<dyn Session>, grain: &Grain) -> 
 }
 
 /// Whether the full select gives recent rows, and each value of the key once among them.
-fn names_rows(look: &Look, session: &Arc<dyn Session>, key: &Grain) -> Result<bool> {
-    holds(look, session, Branch::Full, |table| {
+fn names_rows(probe: &StatusProbe, session: &Arc<dyn Session>, key: &Grain) -> Result<bool> {
+    holds(probe, session, Branch::Full, |table| {
         Probe {
             table,
-            ..look.probe.clone()
+            ..probe.probe.clone()
         }
         .is_unique(key)
     })
@@ -239,14 +245,15 @@ fn names_rows(look: &Look, session: &Arc<dyn Session>, key: &Grain) -> Result<bo
 
 /// Asks a condition about the rows of a branch. What cannot be read in time does not hold.
 fn holds(
-    look: &Look,
+    probe: &StatusProbe,
     session: &Arc<dyn Session>,
     branch: Branch,
     condition: impl Fn(String) -> String,
 ) -> Result<bool> {
     let preview =
-        look.workspace
-            .preview(Some(session), look.model.id, branch, look.options.timeout);
+        probe
+            .workspace
+            .preview(Some(session), probe.model.id, branch, probe.options.timeout);
     let ask = |preview: Preview| {
         session.read(
             &format!("select {}", condition(enclosed(&preview.rendered.sql))),

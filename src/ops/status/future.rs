@@ -4,18 +4,18 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{Evidence, Look, State, Verdict, late};
+use super::{Evidence, State, StatusProbe, Verdict, late};
 use crate::diagnostic::{Kind, Result};
 use crate::doctor::filter_place;
 use crate::execute::Options;
 use crate::guard::Allowance;
 use crate::incremental::filter::FilterKind;
 use crate::incremental::{self, bracketed};
+use crate::ops::built_model::BuiltModel;
 use crate::ops::columns::as_written;
 use crate::ops::drift::{self, Compared, Drift};
 use crate::ops::fix::{Action, Fix};
 use crate::ops::relatives::incremental_descendants;
-use crate::ops::subject::Subject;
 use crate::ops::{Branch, Scope, list, repair};
 use crate::probe::health::Probe;
 use crate::probe::timeline::Between;
@@ -65,17 +65,17 @@ pub fn is_ahead(watermark: &list::Watermark) -> bool {
     }
 }
 
-pub fn ahead(subject: &Subject) -> Result<Option<Ahead>> {
-    let time = subject.watermark().map(|time| time.sql());
+pub fn ahead(built: &BuiltModel) -> Result<Option<Ahead>> {
+    let time = built.watermark().map(|time| time.sql());
     let probe = Probe {
-        table: subject.relation(),
+        table: built.relation(),
         time,
         since: None,
-        dialect: subject.dialect,
+        dialect: built.dialect,
     };
     let Some(reply) = probe
         .ahead(horizon())
-        .map(|query| subject.read(&query))
+        .map(|query| built.read(&query))
         .transpose()?
     else {
         return Ok(None);
@@ -92,22 +92,22 @@ pub fn ahead(subject: &Subject) -> Result<Option<Ahead>> {
     };
     if rows == 0
         || rows > FEW_ROWS.max(reply.count(0, 3) / 100)
-        || subject.filter.kind != FilterKind::Watermark
+        || built.filter.kind != FilterKind::Watermark
     {
         return Ok(Some(ahead));
     }
     // A calendar or a forecast runs on into the future at its usual pace.
     if let Some((first, rest)) = first.zip(rest) {
-        let spacing = late::spacing(&probe, rest, &|query| subject.read(query))?.unwrap_or(0);
+        let spacing = late::spacing(&probe, rest, &|query| built.read(query))?.unwrap_or(0);
         if first.as_second() - rest.as_second() <= (2 * spacing).max(86_400) {
             return Ok(Some(ahead));
         }
     }
-    let preview = subject.preview(Branch::Incremental, Between::default())?;
-    let filter = incremental::filter_in(subject.node, &preview.rendered, None, subject.dialect);
+    let preview = built.preview(Branch::Incremental, Between::default())?;
+    let filter = incremental::filter_in(built.node, &preview.rendered, None, built.dialect);
     let cutoff = filter
         .cutoff_sql
-        .and_then(|query| subject.read_with(&preview, &query).ok());
+        .and_then(|query| built.read_with(&preview, &query).ok());
     let is_capped = cutoff
         .as_ref()
         .and_then(|reply| parse_instant(reply.cell(0, 0)?))
@@ -115,7 +115,7 @@ pub fn ahead(subject: &Subject) -> Result<Option<Ahead>> {
     let predicate = filter
         .predicate
         .and_then(|bytes| preview.rendered.sql.get(bytes));
-    let own = subject.node.written.sql(subject.dialect);
+    let own = built.node.written.sql(built.dialect);
     ahead.predicate = predicate.map(|sql| {
         sql.replace(&own, "{{ this }}")
             .split_whitespace()
@@ -128,13 +128,18 @@ pub fn ahead(subject: &Subject) -> Result<Option<Ahead>> {
     }))
 }
 
-pub fn verdict(look: &Look, session: &Arc<dyn Session>) -> Result<Outcome> {
-    let subject = Subject::open(look.workspace, session, look.model.id, look.options.timeout)?;
-    let ahead = match ahead(&subject)? {
+pub fn verdict(probe: &StatusProbe, session: &Arc<dyn Session>) -> Result<Outcome> {
+    let built = BuiltModel::open(
+        probe.workspace,
+        session,
+        probe.model.id,
+        probe.options.timeout,
+    )?;
+    let ahead = match ahead(&built)? {
         Some(ahead) if ahead.is_poison => ahead,
         other => return Ok(Outcome::Harmless(other.and_then(|ahead| ahead.rest))),
     };
-    let distance = match look.model.lag_seconds.map(|lag| -lag) {
+    let distance = match probe.model.lag_seconds.map(|lag| -lag) {
         Some(seconds) if seconds >= 2 * YEAR => format!("{} years", seconds / YEAR),
         Some(seconds) => short_span(seconds),
         None => "endlessly far".into(),
@@ -143,7 +148,7 @@ pub fn verdict(look: &Look, session: &Arc<dyn Session>) -> Result<Outcome> {
         State::FutureWatermark,
         format!("The watermark is {distance} ahead, so runs succeed and load nothing."),
     );
-    let place = Some(filter_place(look.node, &subject.filter));
+    let place = Some(filter_place(probe.node, &built.filter));
     verdict.evidence.extend(
         ahead
             .predicate
@@ -154,25 +159,25 @@ pub fn verdict(look: &Look, session: &Arc<dyn Session>) -> Result<Outcome> {
         .rest
         .map(|rest| format!("; the others end at {}", short_instant(rest)))
         .unwrap_or_default();
-    let holder = holder(&subject, &look.probe)?
+    let holder = holder(&built, &probe.probe)?
         .map(|row| format!(" ({row})"))
         .unwrap_or_default();
     verdict.evidence.push(Evidence::new(
         "watermark",
         format!(
             "{}, from {}{holder}{rest}",
-            look.model.watermark.label(),
+            probe.model.watermark.label(),
             count(ahead.rows, "row")
         ),
     ));
 
-    let column = look
+    let column = probe
         .model
         .watermark
         .stored_name
         .as_ref()
-        .map(|name| as_written(name, subject.dialect));
-    let is_default = subject.time_column(None)? == subject.watermark();
+        .map(|name| as_written(name, built.dialect));
+    let is_default = built.time_column(None)? == built.watermark();
     let from = ahead
         .rest
         .map(|rest| Period::Day.floor(rest))
@@ -186,7 +191,7 @@ pub fn verdict(look: &Look, session: &Arc<dyn Session>) -> Result<Outcome> {
         ..Default::default()
     };
     let skipped =
-        match Compared::new(&subject, &request).and_then(|compared| compared.measure(&subject)) {
+        match Compared::new(&built, &request).and_then(|compared| compared.measure(&built)) {
             Err(error) if error.kind == Kind::Connection => return Err(error),
             skipped => skipped.ok(),
         };
@@ -235,31 +240,31 @@ pub fn verdict(look: &Look, session: &Arc<dyn Session>) -> Result<Outcome> {
             .evidence
             .push(Evidence::new("for good", advice).at(place));
     }
-    let downstream = !incremental_descendants(look.workspace.project(), look.model.id).is_empty();
+    let downstream = !incremental_descendants(probe.workspace.project(), probe.model.id).is_empty();
     let action = Action::Repair(repair::Request {
-        model: look.model.id,
+        model: probe.model.id,
         compare: request,
         downstream,
         options,
     });
-    verdict.fix = label.map(|label| Fix::new(look.workspace, label, action));
+    verdict.fix = label.map(|label| Fix::new(probe.workspace, label, action));
     Ok(Outcome::Poisoned(Box::new(verdict)))
 }
 
 /// `payment_id = 999999`: the row that holds the watermark, by its key or else its first column.
-fn holder(subject: &Subject, probe: &Probe) -> Result<Option<String>> {
-    let first = subject
+fn holder(built: &BuiltModel, probe: &Probe) -> Result<Option<String>> {
+    let first = built
         .table
         .columns
         .iter()
         .take(1)
-        .map(|column| as_written(&column.name, subject.dialect));
-    let key = Some(subject.settings.key.clone())
+        .map(|column| as_written(&column.name, built.dialect));
+    let key = Some(built.settings.key.clone())
         .filter(|key| !key.is_empty())
         .unwrap_or_else(|| first.collect());
     let reply = match probe
         .newest_row(&crate::plan::list(&key))
-        .map(|query| subject.read(&query))
+        .map(|query| built.read(&query))
     {
         Some(Err(error)) if error.kind == Kind::Connection => return Err(error),
         reply => reply.and_then(Result::ok).unwrap_or_default(),

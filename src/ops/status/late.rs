@@ -4,15 +4,15 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{Evidence, Look, State, Verdict};
+use super::{Evidence, State, StatusProbe, Verdict};
 use crate::diagnostic::{Kind, Place, Result};
 use crate::execute::Options;
 use crate::incremental::gaps::median;
 use crate::incremental::lateness::{DAY, HOUR};
 use crate::ops::Branch;
+use crate::ops::built_model::BuiltModel;
 use crate::ops::fix::{Action, Fix};
 use crate::ops::relatives::ancestors;
-use crate::ops::subject::Subject;
 use crate::plan::{enclosed, list};
 use crate::probe::health::Probe;
 use crate::project::{Node, NodeKind, plain};
@@ -23,7 +23,7 @@ use crate::words::count;
 /// The label of the evidence that names a stale model's inputs.
 pub const SOURCE: &str = "look at";
 /// Fewer distinct values than this among the newest rows say too little of the spacing.
-const LEAST_VALUES: usize = 8;
+const MIN_VALUES: usize = 8;
 
 /// The lag after which a model is late.
 struct Limit {
@@ -33,14 +33,14 @@ struct Limit {
 }
 
 pub fn verdict(
-    look: &Look,
+    probe: &StatusProbe,
     session: &Arc<dyn Session>,
     watermark: Option<Timestamp>,
 ) -> Result<Verdict> {
     let Some(watermark) = watermark else {
-        let mark = &look.model.watermark;
+        let mark = &probe.model.watermark;
         return match mark.measured && mark.value.is_none() {
-            true => when_empty(look, session),
+            true => when_empty(probe, session),
             false => Ok(Verdict::new(
                 State::Unknown,
                 "It has no time watermark, so how late it is cannot be told.",
@@ -48,13 +48,13 @@ pub fn verdict(
         };
     };
     let lag = Timestamp::now().as_second() - watermark.as_second();
-    let limit = limit(look, session, watermark, lag)?;
+    let limit = limit(probe, session, watermark, lag)?;
     let allowed = Evidence::new(
         "late after",
         format!("{}, {}", short_span(limit.seconds), limit.reason),
     )
     .at(limit.place);
-    let mut evidence = vec![look.watermark_evidence(), allowed];
+    let mut evidence = vec![probe.watermark_evidence(), allowed];
     if lag <= limit.seconds {
         return Ok(Verdict {
             evidence,
@@ -65,20 +65,20 @@ pub fn verdict(
         });
     }
     let lag = short_span(lag);
-    let verdict = match waiting(look, session) {
+    let verdict = match waiting(probe, session) {
         Err(error) if error.kind == Kind::Cancelled => Verdict::timed_out(format!(
             "It is {lag} old, and what waits for it could not be counted in time."
         )),
         Err(error) => return Err(error),
         Ok(0) => {
-            evidence.extend(sources(look));
+            evidence.extend(sources(probe));
             Verdict::new(
                 State::SourceStale,
                 format!("Its input has had nothing new for {lag}, so a run would not help."),
             )
         }
         Ok(rows) => behind(
-            look,
+            probe,
             rows,
             format!("It is {lag} behind: it has not been run, or its runs fail."),
         ),
@@ -90,7 +90,7 @@ pub fn verdict(
     })
 }
 
-fn behind(look: &Look, rows: u64, summary: String) -> Verdict {
+fn behind(probe: &StatusProbe, rows: u64, summary: String) -> Verdict {
     let rows = count(rows, "row");
     let evidence = vec![Evidence::new(
         "waiting",
@@ -100,25 +100,25 @@ fn behind(look: &Look, rows: u64, summary: String) -> Verdict {
         state: State::Behind,
         summary,
         evidence,
-        fix: Some(look.run_fix(format!("load the {rows}"))),
+        fix: Some(probe.run_fix(format!("load the {rows}"))),
         timed_out: false,
     }
 }
 
-fn when_empty(look: &Look, session: &Arc<dyn Session>) -> Result<Verdict> {
-    let rows = waiting(look, session)?;
+fn when_empty(probe: &StatusProbe, session: &Arc<dyn Session>) -> Result<Verdict> {
+    let rows = waiting(probe, session)?;
     if rows > 0 {
         return Ok(behind(
-            look,
+            probe,
             rows,
             "The table is empty, and rows are waiting.".into(),
         ));
     }
-    let full = look.workspace.preview(
+    let full = probe.workspace.preview(
         Some(session),
-        look.model.id,
+        probe.model.id,
         Branch::Full,
-        look.options.timeout,
+        probe.options.timeout,
     )?;
     if session
         .read(
@@ -136,7 +136,7 @@ fn when_empty(look: &Look, session: &Arc<dyn Session>) -> Result<Verdict> {
             "The table is empty, and so is its input.",
         ));
     }
-    let name = &look.model.name;
+    let name = &probe.model.name;
     let refresh = Action::run(
         vec![name.clone()],
         Options {
@@ -149,23 +149,28 @@ fn when_empty(look: &Look, session: &Arc<dyn Session>) -> Result<Verdict> {
         "The table is empty, and its filter then lets no row through.",
     );
     Ok(Verdict {
-        fix: Some(Fix::new(look.workspace, "build it in full", refresh)),
+        fix: Some(Fix::new(probe.workspace, "build it in full", refresh)),
         ..verdict
     })
 }
 
 /// Its recency test, else its sources' freshness, else both a day and twice the usual spacing of its watermark.
 /// The spacing costs a query, and is asked for only where it can matter.
-fn limit(look: &Look, session: &Arc<dyn Session>, watermark: Timestamp, lag: i64) -> Result<Limit> {
-    let project = look.workspace.project();
+fn limit(
+    probe: &StatusProbe,
+    session: &Arc<dyn Session>,
+    watermark: Timestamp,
+    lag: i64,
+) -> Result<Limit> {
+    let project = probe.workspace.project();
     let tests = project
-        .tests_of(look.model.id)
+        .tests_of(probe.model.id)
         .into_iter()
         .map(|id| &project[id]);
     let own = tests.filter(|test| {
         test.test
             .as_ref()
-            .is_some_and(|test| test.attached == Some(look.model.id))
+            .is_some_and(|test| test.attached == Some(probe.model.id))
     });
     if let Some((seconds, test)) = own
         .filter_map(|test| Some((recency(test)?, test)))
@@ -178,12 +183,12 @@ fn limit(look: &Look, session: &Arc<dyn Session>, watermark: Timestamp, lag: i64
         });
     }
     let spacing = || {
-        spacing(&look.probe, watermark, &|query| {
-            session.read(query, look.options)
+        spacing(&probe.probe, watermark, &|query| {
+            session.read(query, probe.options)
         })
     };
     // A slow source does not excuse a model that also reads a fast one.
-    if let Some((seconds, source)) = project.freshest_source(look.model.id) {
+    if let Some((seconds, source)) = project.freshest_source(probe.model.id) {
         let source = &project[source];
         // A watermark that is a day or a month stands at its start until the next begins.
         let may_be_period = lag > seconds && watermark.as_second() % 900 == 0;
@@ -281,7 +286,7 @@ pub fn spacing(
             .filter_map(|row| parse_instant(reply.cell(row, 0)?))
             .filter(|time| *time <= last)
             .collect();
-        if times.len() >= LEAST_VALUES {
+        if times.len() >= MIN_VALUES {
             break;
         }
     }
@@ -294,17 +299,17 @@ pub fn spacing(
 }
 
 /// The rows that the next run would add, or bring up to date past the watermark.
-fn waiting(look: &Look, session: &Arc<dyn Session>) -> Result<u64> {
-    let (workspace, id, timeout) = (look.workspace, look.model.id, look.options.timeout);
+fn waiting(probe: &StatusProbe, session: &Arc<dyn Session>) -> Result<u64> {
+    let (workspace, id, timeout) = (probe.workspace, probe.model.id, probe.options.timeout);
     let preview = workspace.preview(Some(session), id, Branch::Incremental, timeout)?;
     let select = &preview.rendered.sql;
     let is_stamped = || {
         crate::incremental::volatile_columns(&workspace.renderer, id, select)
             .iter()
-            .any(|name| Some(name) == look.model.watermark.stored_name.as_ref())
+            .any(|name| Some(name) == probe.model.watermark.stored_name.as_ref())
     };
     // Mostly the batch alone settles it. It may lack the watermark's column, which the dry run then explains.
-    match look.probe.waiting(select).map(|query| {
+    match probe.probe.waiting(select).map(|query| {
         session.read(
             &query,
             &ReadOptions {
@@ -318,22 +323,22 @@ fn waiting(look: &Look, session: &Arc<dyn Session>) -> Result<u64> {
         Some(Err(error)) if error.kind != Kind::Database => return Err(error),
         _ => {}
     }
-    match Subject::open(workspace, session, id, timeout)?.next_run(&preview, false) {
+    match BuiltModel::open(workspace, session, id, timeout)?.next_run(&preview, false) {
         Err(error) if error.kind == Kind::NotNative => Ok(0),
         next => next.map(|next| {
-            next.census
+            next.counted
                 .counts
                 .insert
-                .saturating_sub(next.census.counts.delete)
+                .saturating_sub(next.counted.counts.delete)
         }),
     }
 }
 
 /// Where the rows stop: the sources, and the tables on the way that only a run refreshes.
-fn sources(look: &Look) -> Option<Evidence> {
-    let project = look.workspace.project();
+fn sources(probe: &StatusProbe) -> Option<Evidence> {
+    let project = probe.workspace.project();
     let holds_rows = |node: &&Node| node.kind != NodeKind::Model || node.materialized() == "table";
-    let above: Vec<_> = ancestors(project, look.model.id)
+    let above: Vec<_> = ancestors(project, probe.model.id)
         .rev()
         .map(|id| &project[id])
         .filter(holds_rows)
@@ -344,7 +349,7 @@ fn sources(look: &Look) -> Option<Evidence> {
             .iter()
             .map(|node| format!("the {} {}", node.materialized(), node.name)),
     );
-    let written = look
+    let written = probe
         .model
         .filter
         .as_ref()

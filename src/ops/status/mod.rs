@@ -158,7 +158,7 @@ impl Verdict {
 }
 
 /// One built model, and how it may be looked at.
-struct Look<'a> {
+struct StatusProbe<'a> {
     workspace: &'a Workspace,
     model: &'a list::Model,
     node: &'a Node,
@@ -278,14 +278,14 @@ fn assess_alone(
         .zip(&plain)
         .filter(|(_, verdict)| verdict.is_none());
     let looks: Vec<_> = unsettled
-        .map(|(model, _)| Look::new(workspace, model, options))
+        .map(|(model, _)| StatusProbe::new(workspace, model, options))
         .collect();
     let repeats = workspace.in_batches(&looks, MODELS_PER_QUERY, cancel, |session, batch| {
         duplicates::count(session, batch)
     })?;
     let work: Vec<_> = looks.iter().zip(repeats).collect();
-    let verdicts = workspace.in_parallel(&work, cancel, |session, (look, repeats)| {
-        look.verdict(session, repeats)
+    let verdicts = workspace.in_parallel(&work, cancel, |session, (probe, repeats)| {
+        probe.verdict(session, repeats)
     })?;
     let mut verdicts = verdicts.into_iter().map(|verdict| match verdict {
         Err(error) if error.kind == Kind::Connection => Err(error),
@@ -340,7 +340,7 @@ fn without_a_look(workspace: &Workspace, model: &list::Model) -> Option<Verdict>
     }
 }
 
-impl<'a> Look<'a> {
+impl<'a> StatusProbe<'a> {
     fn new(workspace: &'a Workspace, model: &'a list::Model, options: &'a ReadOptions) -> Self {
         let (node, dialect, watermark) = (
             &workspace.project()[model.id],

@@ -13,7 +13,7 @@ use super::Message;
 use crate::diagnostic::Diagnostic;
 use crate::ops::{STACK_BYTES, StatementLog};
 use crate::tui::state::Event;
-use crate::tui::work::{self, Job, Lane, News};
+use crate::tui::work::{self, Job, JobEvent, Lane};
 use crate::warehouse::Cancel;
 
 /// How long quitting waits for cancel requests to reach the server, and below, for a write to roll
@@ -68,7 +68,7 @@ impl Jobs {
             }
             Err(error) => {
                 let error = Diagnostic::usage(format!("cannot start a thread: {error}"));
-                self.0.report(id, News::Ended(Err(error)));
+                self.0.report(id, JobEvent::Ended(Err(error)));
             }
         }
     }
@@ -78,7 +78,7 @@ impl Jobs {
             slot.running.cancel();
             if let Some(job) = slot.waiting.take() {
                 self.0
-                    .report(job.id, News::Ended(Err(Diagnostic::cancelled())));
+                    .report(job.id, JobEvent::Ended(Err(Diagnostic::cancelled())));
             }
         }
     }
@@ -117,7 +117,7 @@ impl Shared {
                     "internal error: {}",
                     text.unwrap_or("a job panicked")
                 ));
-                report(News::Ended(Err(
+                report(JobEvent::Ended(Err(
                     error.hint("this is a fault in highwater; please report it")
                 )));
             }
@@ -136,10 +136,10 @@ impl Shared {
         Some((job, slot.running.clone()))
     }
 
-    fn report(&self, id: work::JobId, news: News) {
+    fn report(&self, id: work::JobId, news: JobEvent) {
         // Nobody listens once the UI has closed.
         let _ = self
             .sender
-            .send(Message::Event(Event::News(id, Box::new(news))));
+            .send(Message::Event(Event::JobEvent(id, Box::new(news))));
     }
 }

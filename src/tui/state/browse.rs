@@ -8,7 +8,7 @@ use crate::project::NodeId;
 use crate::time::Period;
 use crate::tui::action::{Action, Group, Scope, Tab, entries};
 use crate::tui::theme::Role;
-use crate::tui::work::{Depth, Lane, Remedy, Request, Topic};
+use crate::tui::work::{Depth, FixAction, Lane, Request, Topic};
 
 impl App {
     /// Why an action is unavailable now. `None` if it is available.
@@ -342,7 +342,7 @@ impl App {
                 options: Options::default(),
             },
             Action::Fix => {
-                let offer = |remedy: Remedy| {
+                let offer = |remedy: FixAction| {
                     Offer::new(
                         remedy.label,
                         remedy.request.command_line().to_string(),

@@ -10,7 +10,7 @@ use crate::ops::doctor::Finding;
 use crate::project::Node;
 use crate::tui::action::Tab;
 use crate::tui::theme::Role;
-use crate::tui::work::{Reading, Remedy, Topic};
+use crate::tui::work::{FixAction, TabData, Topic};
 
 /// Wraps rendered SQL in `{% raw %}` if the console would otherwise read its braces as Jinja.
 pub fn verbatim(sql: &str) -> String {
@@ -26,7 +26,7 @@ impl App {
         Some(&self.workspace()?.project()[self.list.current()?.model.id])
     }
 
-    pub fn reading(&self, topic: Topic) -> Option<&Reading> {
+    pub fn reading(&self, topic: Topic) -> Option<&TabData> {
         self.readings.ready(self.list.current()?.model.id, topic)
     }
 
@@ -41,7 +41,7 @@ impl App {
     }
 
     pub fn findings(&self) -> &[Finding] {
-        if let Some(Reading::Findings(examined, _)) = self.reading(Topic::Findings) {
+        if let Some(TabData::Findings(examined, _)) = self.reading(Topic::Findings) {
             &examined.findings
         } else {
             &[]
@@ -50,13 +50,13 @@ impl App {
 
     /// The fixes that the fix key offers. On the Days tab, those for its gaps and drift. Otherwise
     /// the fix for the model's state, or if there is none, every known fix.
-    pub fn remedies(&self) -> Vec<Remedy> {
+    pub fn remedies(&self) -> Vec<FixAction> {
         let Some((workspace, row)) = self.workspace().zip(self.list.current()) else {
             return Vec::new();
         };
         let fix_of = |topic| match self.reading(topic)? {
-            Reading::Gaps(gaps) => gaps.fix.as_ref(),
-            Reading::Drift(drift) => drift.fix.as_ref(),
+            TabData::Gaps(gaps) => gaps.fix.as_ref(),
+            TabData::Drift(drift) => drift.fix.as_ref(),
             _ => None,
         };
         let mut fixes: Vec<_> = [Topic::Gaps, Topic::Drift]
@@ -77,7 +77,7 @@ impl App {
         }
         fixes
             .into_iter()
-            .map(|fix| Remedy::of(workspace.project(), fix))
+            .map(|fix| FixAction::of(workspace.project(), fix))
             .collect()
     }
 
@@ -164,12 +164,12 @@ impl App {
             self.reading(Topic::Statements),
         ) {
             (SqlView::File, ..) => Some(self.node()?.raw_sql.to_string()),
-            (SqlView::Statements, _, Some(Reading::Statements(statements))) => {
+            (SqlView::Statements, _, Some(TabData::Statements(statements))) => {
                 Some(statements.join(";\n\n") + ";")
             }
             (SqlView::Statements, ..) => None,
-            (SqlView::Full, Some(Reading::Select(select)), _) => select.full.clone().ok(),
-            (_, Some(Reading::Select(select)), _) => Some(select.incremental.clone()),
+            (SqlView::Full, Some(TabData::Select(select)), _) => select.full.clone().ok(),
+            (_, Some(TabData::Select(select)), _) => Some(select.incremental.clone()),
             _ => None,
         }
     }
@@ -177,10 +177,10 @@ impl App {
     pub(super) fn queries(&self) -> Vec<Offer> {
         let mut queries: Vec<(&str, Option<String>)> = Vec::new();
         let of = |topic| match self.reading(topic)? {
-            Reading::Check(checked) => checked.query.clone(),
-            Reading::Gaps(gaps) => gaps.query.clone(),
-            Reading::Lateness(lateness) => lateness.query.clone(),
-            Reading::Drift(drift) => drift.query.clone(),
+            TabData::Check(checked) => checked.query.clone(),
+            TabData::Gaps(gaps) => gaps.query.clone(),
+            TabData::Lateness(lateness) => lateness.query.clone(),
+            TabData::Drift(drift) => drift.query.clone(),
             _ => None,
         };
         match self.pane.tab {

@@ -296,7 +296,7 @@ impl App {
                 let models = self
                     .audit
                     .as_ref()
-                    .map_or(0, |audit| audit.models.len().min(Audit::MOST_SHOWN));
+                    .map_or(0, |audit| audit.models.len().min(Audit::MAX_SHOWN));
                 *cursor = cursor
                     .saturating_add_signed(step)
                     .min(models.saturating_sub(1));

@@ -5,10 +5,10 @@ mod browse;
 mod console;
 mod context;
 mod dialogs;
+mod job_events;
 mod jobs;
 mod list;
 mod log;
-mod news;
 mod note;
 mod overlay;
 mod pane;
@@ -27,7 +27,7 @@ pub use jobs::Jobs;
 pub use list::{ModelList, Row, Sort, short_window};
 pub use log::Log;
 pub use overlay::{Layer, Offer, Overlay, Picker, Prompt, PromptKind, Scroll};
-pub use pane::{Pane, Readings, SqlView};
+pub use pane::{Pane, SqlView, TabDataCache};
 pub use plan::{Gate, PlanDialog};
 pub use write::{Write, WriteRow};
 
@@ -37,7 +37,7 @@ use super::key::Key;
 use super::keymap::Keymap;
 use super::settings::Settings;
 use super::theme::{Role, Themes};
-use super::work::{Job, JobId, Lane, News};
+use super::work::{Job, JobEvent, JobId, Lane};
 use crate::diagnostic::{Diagnostic, Kind, Result};
 use crate::ops::Workspace;
 use crate::ops::checkout::Checkout;
@@ -58,7 +58,7 @@ pub enum Event {
     Wheel(Position, isize),
     Resize,
     Tick,
-    News(JobId, Box<News>),
+    JobEvent(JobId, Box<JobEvent>),
     Sent(Sent),
     FilesChanged,
     Problem(Diagnostic),
@@ -107,7 +107,7 @@ pub struct Audit {
 }
 
 impl Audit {
-    pub const MOST_SHOWN: usize = 300;
+    pub const MAX_SHOWN: usize = 300;
 }
 
 pub struct Outage {
@@ -139,7 +139,7 @@ pub struct App {
     pub site: Option<Site>,
     pub list: ModelList,
     pub pane: Pane,
-    pub readings: Readings,
+    pub readings: TabDataCache,
     /// The last is on top, and takes the keys.
     pub layers: Vec<Layer>,
     /// The write that runs, or the last one.
@@ -168,7 +168,7 @@ impl App {
             site: None,
             list: ModelList::default(),
             pane: Pane::default(),
-            readings: Readings::default(),
+            readings: TabDataCache::default(),
             layers: warning.into_iter().collect(),
             write: None,
             audit: None,
@@ -199,7 +199,7 @@ impl App {
             Event::Click(at) => self.click(at),
             Event::Wheel(at, step) => self.wheel(at, step),
             Event::Resize | Event::Tick => {}
-            Event::News(id, news) => self.receive(id, *news),
+            Event::JobEvent(id, news) => self.receive(id, *news),
             Event::Sent(sent) => self.log.push(sent),
             Event::FilesChanged => self.jobs.reload_at = Some(self.after(TICK)),
             Event::Problem(problem) => self.say(Role::Bad, problem.to_string()),

@@ -3,7 +3,7 @@
 use super::{App, Row, Site};
 use crate::ops::doctor::Level;
 use crate::time::short_instant;
-use crate::tui::work::{Reading, Topic};
+use crate::tui::work::{TabData, Topic};
 
 impl App {
     pub(super) fn incident_note(&self) -> Option<String> {
@@ -51,17 +51,17 @@ impl App {
 
     fn measured_items(&self) -> Vec<String> {
         let mut items = Vec::new();
-        if let Some(Reading::Check(checked)) = self.reading(Topic::Check)
+        if let Some(TabData::Check(checked)) = self.reading(Topic::Check)
             && let Some(summary) = checked.summary()
         {
             items.push(format!("next run: {summary}"));
         }
-        if let Some(Reading::Gaps(gaps)) = self.reading(Topic::Gaps)
+        if let Some(TabData::Gaps(gaps)) = self.reading(Topic::Gaps)
             && !gaps.is_clean()
         {
             items.extend(gaps.lines());
         }
-        if let Some(Reading::Drift(drift)) = self.reading(Topic::Drift) {
+        if let Some(TabData::Drift(drift)) = self.reading(Topic::Drift) {
             items.push(format!("against a rebuild: {}", drift.summary()));
         }
         items

@@ -6,7 +6,7 @@ use nucleo_matcher::pattern::{CaseMatching, Normalization, Pattern};
 use super::PlanDialog;
 use crate::diagnostic::{Diagnostic, Place};
 use crate::tui::action::Action;
-use crate::tui::work::Intent;
+use crate::tui::work::WriteRequest;
 use crate::warehouse::Sent;
 
 pub enum Overlay {
@@ -81,7 +81,7 @@ pub enum Choice {
     Theme(String),
     Edit(Place),
     Query(String),
-    Plan(Box<Intent>),
+    Plan(Box<WriteRequest>),
 }
 
 #[derive(Clone)]

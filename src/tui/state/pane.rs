@@ -10,7 +10,7 @@ use crate::diagnostic::{Diagnostic, Result};
 use crate::project::NodeId;
 use crate::time::Period;
 use crate::tui::action::Tab;
-use crate::tui::work::{Depth, Reading, Topic};
+use crate::tui::work::{Depth, TabData, Topic};
 
 /// The size of the cache of tab data. The oldest entries are evicted, so that memory stays bounded.
 const MAX_READINGS: usize = 1_000;
@@ -81,18 +81,18 @@ impl Pane {
 }
 
 #[derive(Default)]
-pub struct Readings {
-    known: IndexMap<(NodeId, Topic), (Depth, Result<Reading>)>,
+pub struct TabDataCache {
+    known: IndexMap<(NodeId, Topic), (Depth, Result<TabData>)>,
     /// What each topic's running job was asked for.
     awaited: HashMap<Topic, (Depth, Vec<NodeId>)>,
 }
 
-impl Readings {
-    pub fn get(&self, model: NodeId, topic: Topic) -> Option<&Result<Reading>> {
+impl TabDataCache {
+    pub fn get(&self, model: NodeId, topic: Topic) -> Option<&Result<TabData>> {
         self.known.get(&(model, topic)).map(|(_, reading)| reading)
     }
 
-    pub fn ready(&self, model: NodeId, topic: Topic) -> Option<&Reading> {
+    pub fn ready(&self, model: NodeId, topic: Topic) -> Option<&TabData> {
         self.get(model, topic)?.as_ref().ok()
     }
 
@@ -127,7 +127,7 @@ impl Readings {
         }
     }
 
-    pub fn put(&mut self, model: NodeId, topic: Topic, reading: Result<Reading>) {
+    pub fn put(&mut self, model: NodeId, topic: Topic, reading: Result<TabData>) {
         let depth = self
             .awaited
             .get(&topic)

@@ -5,12 +5,12 @@ use super::{App, Layer, Overlay, PromptKind};
 use crate::diagnostic::Result;
 use crate::tui::action::Action;
 use crate::tui::theme::Role;
-use crate::tui::work::{Intent, Lane, Proposal, Request, Task};
+use crate::tui::work::{Lane, Request, Task, WritePlan, WriteRequest};
 
 pub struct PlanDialog {
-    pub intent: Intent,
+    pub intent: WriteRequest,
     /// While a tick is planned, this is the plan from before it.
-    pub proposal: Option<Result<Proposal>>,
+    pub proposal: Option<Result<WritePlan>>,
     /// This plan has been on the screen, so a key that was typed ahead cannot confirm it.
     pub is_seen: bool,
     pub typed: String,
@@ -31,7 +31,7 @@ pub enum Gate {
 }
 
 impl PlanDialog {
-    pub fn ready(&self) -> Option<&Proposal> {
+    pub fn ready(&self) -> Option<&WritePlan> {
         self.proposal.as_ref()?.as_ref().ok()
     }
 
@@ -70,7 +70,7 @@ impl App {
         }
     }
 
-    pub(super) fn plan(&mut self, intent: Intent) {
+    pub(super) fn plan(&mut self, intent: WriteRequest) {
         if let Some(reason) = self.why_no_write() {
             return self.say(Role::Warning, reason);
         }
@@ -96,7 +96,7 @@ impl App {
         }
     }
 
-    pub(super) fn take_proposal(&mut self, proposal: Result<Proposal>) {
+    pub(super) fn take_proposal(&mut self, proposal: Result<WritePlan>) {
         if let Some(Overlay::Plan(dialog)) = self
             .layers
             .iter_mut()

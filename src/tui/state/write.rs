@@ -13,9 +13,9 @@ use crate::guard::{Allowance, code};
 use crate::ops::Report;
 use crate::ops::command::CommandLine;
 use crate::tui::action::{Action, Tab};
-use crate::tui::work::{Lane, LockWait, Proposal, Request, Task, WriteNews};
+use crate::tui::work::{Lane, LockWait, Request, Task, WriteEvent, WritePlan};
 
-const MOST_OUTPUT_LINES: usize = 1_000;
+const MAX_OUTPUT_LINES: usize = 1_000;
 
 pub struct Write {
     pub request: Request,
@@ -158,8 +158,8 @@ impl Write {
 }
 
 impl App {
-    pub(super) fn start_write(&mut self, proposal: Proposal) {
-        let Proposal {
+    pub(super) fn start_write(&mut self, proposal: WritePlan) {
+        let WritePlan {
             workspace,
             request,
             commands,
@@ -204,13 +204,13 @@ impl App {
         self.show(Overlay::Write);
     }
 
-    pub(super) fn take_write_news(&mut self, news: WriteNews) {
+    pub(super) fn take_write_news(&mut self, news: WriteEvent) {
         let Some(write) = &mut self.write else { return };
         match news {
-            WriteNews::Started(name) => {
+            WriteEvent::Started(name) => {
                 write.rows.entry(name).or_default().started = Some(self.now)
             }
-            WriteNews::Progress(name, progress) => {
+            WriteEvent::Progress(name, progress) => {
                 let row = write.rows.entry(name).or_default();
                 row.started.get_or_insert(self.now);
                 row.blocker = None;
@@ -221,18 +221,18 @@ impl App {
                     Progress::Blocked(blocker) => row.blocker = Some(blocker),
                 }
             }
-            WriteNews::Finished(report) => {
+            WriteEvent::Finished(report) => {
                 let row = write.rows.entry(report.name.clone()).or_default();
                 row.report = Some(*report);
             }
-            WriteNews::Output(line) => {
+            WriteEvent::Output(line) => {
                 write.output.push_back(line);
                 write
                     .output
-                    .drain(..write.output.len().saturating_sub(MOST_OUTPUT_LINES));
+                    .drain(..write.output.len().saturating_sub(MAX_OUTPUT_LINES));
             }
-            WriteNews::Notes(notes) => write.notes = notes,
-            WriteNews::LockWait(wait) => {
+            WriteEvent::Notes(notes) => write.notes = notes,
+            WriteEvent::LockWait(wait) => {
                 write.lock_waits.push_back(wait);
                 self.show(Overlay::Write);
             }

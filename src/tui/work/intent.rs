@@ -23,7 +23,7 @@ pub enum Request {
 }
 
 #[derive(Clone, Debug)]
-pub struct Intent {
+pub struct WriteRequest {
     pub request: Request,
     /// The lines of the plan that the user has ticked or unticked, by name.
     pub ticks: BTreeMap<String, bool>,
@@ -31,12 +31,12 @@ pub struct Intent {
 
 /// A fix, in a form that outlasts a reload.
 #[derive(Clone, Debug)]
-pub struct Remedy {
+pub struct FixAction {
     pub label: String,
     pub request: Request,
 }
 
-impl Remedy {
+impl FixAction {
     pub fn of(project: &Project, fix: &Fix) -> Self {
         Self {
             label: fix.label.clone(),
@@ -45,7 +45,7 @@ impl Remedy {
     }
 }
 
-impl From<Request> for Intent {
+impl From<Request> for WriteRequest {
     fn from(request: Request) -> Self {
         Self {
             request,
@@ -54,7 +54,7 @@ impl From<Request> for Intent {
     }
 }
 
-impl Intent {
+impl WriteRequest {
     pub fn is_ticked(&self, name: &str, by_default: bool) -> bool {
         self.ticks.get(name).copied().unwrap_or(by_default)
     }

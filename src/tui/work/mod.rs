@@ -1,19 +1,19 @@
 //! What jobs do, off the main thread: a task goes in, and news comes out. Nothing here knows the screen.
 
 mod intent;
+mod load_status;
 mod proposal;
 mod proposal_of_run;
-mod reading;
-mod survey;
+mod tab_data;
 mod write;
 
 use std::sync::mpsc::Sender;
 use std::time::Duration;
 
-pub use intent::{Intent, Remedy, Request};
-pub use proposal::{Item, Order, Proposal};
-pub use reading::{Depth, Question, Reading, Select, TestResult, Topic};
-pub use survey::{DAYS, Opened, Verdict};
+pub use intent::{FixAction, Request, WriteRequest};
+pub use load_status::{DAYS, Opened, Verdict};
+pub use proposal::{ConfirmedWrite, Item, WritePlan};
+pub use tab_data::{Depth, Question, Select, TabData, TestResult, Topic};
 
 use super::Launch;
 use crate::diagnostic::Result;
@@ -75,17 +75,17 @@ pub enum Task {
         models: Vec<NodeId>,
         is_online: bool,
     },
-    Plan(Workspace, Intent),
+    Plan(Workspace, WriteRequest),
     Query {
         workspace: Workspace,
         model: NodeId,
         text: String,
     },
     /// The only task that writes.
-    Write(Workspace, Order),
+    Write(Workspace, ConfirmedWrite),
 }
 
-pub enum News {
+pub enum JobEvent {
     Opened(Box<Opened>),
     Checkout(Option<Checkout>),
     Measured(Vec<Model>),
@@ -95,15 +95,15 @@ pub enum News {
         models: Vec<Examined>,
         is_measured: bool,
     },
-    Read(NodeId, Topic, Result<Reading>),
-    Proposed(Box<Proposal>),
+    Read(NodeId, Topic, Result<TabData>),
+    Proposed(Box<WritePlan>),
     Rows(Rows),
-    Write(WriteNews),
+    Write(WriteEvent),
     /// Always the last.
     Ended(Result<()>),
 }
 
-pub enum WriteNews {
+pub enum WriteEvent {
     Started(String),
     Progress(String, Progress),
     Finished(Box<Report>),
@@ -119,15 +119,14 @@ pub struct LockWait {
     pub keep_waiting: Sender<()>,
 }
 
-pub type Tell<'a> = &'a (dyn Fn(News) + Sync);
+pub type Tell<'a> = &'a (dyn Fn(JobEvent) + Sync);
 
 pub fn perform(task: Task, log: &StatementLog, cancel: &Cancel, tell: Tell) {
     let ended = match task {
-        Task::Open(launch, open) => {
-            survey::open(&launch, open, log).map(|opened| tell(News::Opened(opened.into())))
-        }
+        Task::Open(launch, open) => load_status::open(&launch, open, log)
+            .map(|opened| tell(JobEvent::Opened(opened.into()))),
         Task::Git(workspace) => {
-            tell(News::Checkout(checkout(&workspace)));
+            tell(JobEvent::Checkout(checkout(&workspace)));
             Ok(())
         }
         Task::Connect(workspace) => workspace.session(cancel).map(drop),
@@ -135,12 +134,12 @@ pub fn perform(task: Task, log: &StatementLog, cancel: &Cancel, tell: Tell) {
             workspace,
             models,
             is_patient,
-        } => survey::measure(&workspace, models, is_patient, cancel, tell),
+        } => load_status::measure(&workspace, models, is_patient, cancel, tell),
         Task::Read {
             workspace,
             models,
             question,
-        } => reading::read(&workspace, &models, &question, cancel, tell),
+        } => tab_data::read(&workspace, &models, &question, cancel, tell),
         Task::Examine {
             workspace,
             models,
@@ -150,22 +149,22 @@ pub fn perform(task: Task, log: &StatementLog, cancel: &Cancel, tell: Tell) {
             .chain(is_online.then_some(true))
             .try_for_each(|is_measured| {
                 let models = doctor::examine_all(&workspace, &models, !is_measured, cancel)?;
-                tell(News::Examined {
+                tell(JobEvent::Examined {
                     models,
                     is_measured,
                 });
                 Ok(())
             }),
         Task::Plan(workspace, intent) => proposal::propose(&workspace, &intent, cancel)
-            .map(|proposal| tell(News::Proposed(proposal.into()))),
+            .map(|proposal| tell(JobEvent::Proposed(proposal.into()))),
         Task::Query {
             workspace,
             model,
             text,
-        } => query::query(&workspace, model, &text, cancel).map(|rows| tell(News::Rows(rows))),
+        } => query::query(&workspace, model, &text, cancel).map(|rows| tell(JobEvent::Rows(rows))),
         Task::Write(workspace, order) => write::write(&workspace, &order, cancel, tell),
     };
-    tell(News::Ended(ended));
+    tell(JobEvent::Ended(ended));
 }
 
 /// Does `work` under a flag that is raised with `cancel`, or when `limit` is over.

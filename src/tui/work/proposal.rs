@@ -1,6 +1,6 @@
 //! Turns an intent into the plan that the user confirms, and the order that confirming gives.
 
-use super::intent::{Intent, Request};
+use super::intent::{Request, WriteRequest};
 use super::proposal_of_run::propose_run;
 use crate::diagnostic::Result;
 use crate::execute::Options;
@@ -15,7 +15,7 @@ use crate::project::{LoadOptions, NodeId};
 use crate::warehouse::Cancel;
 use crate::words::count;
 
-pub struct Proposal {
+pub struct WritePlan {
     /// The files as they were planned. The order runs on these, whatever is saved meanwhile.
     pub workspace: Workspace,
     /// With what the ticks add.
@@ -28,7 +28,7 @@ pub struct Proposal {
     pub items: Vec<Item>,
     pub notes: Vec<String>,
     /// `None` when there is nothing to write.
-    pub order: Option<Order>,
+    pub order: Option<ConfirmedWrite>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -46,7 +46,7 @@ pub struct Item {
 }
 
 #[derive(Clone)]
-pub enum Order {
+pub enum ConfirmedWrite {
     Run(run::Request),
     Repair(Box<RepairPlan>),
     Dedupe(Box<DedupePlan>),
@@ -73,7 +73,7 @@ impl Item {
     }
 }
 
-impl Proposal {
+impl WritePlan {
     pub(super) fn new(workspace: Workspace, request: Request, subject: &str) -> Self {
         let (commands, subject) = (vec![request.command_line()], subject.to_owned());
         Self {
@@ -89,7 +89,7 @@ impl Proposal {
     }
 }
 
-pub fn propose(workspace: &Workspace, intent: &Intent, cancel: &Cancel) -> Result<Proposal> {
+pub fn propose(workspace: &Workspace, intent: &WriteRequest, cancel: &Cancel) -> Result<WritePlan> {
     // Jinja can read these flags while the project loads.
     let (command, full_refresh) = match &intent.request {
         Request::Run(request) if request.task == run::Task::Build => {
@@ -114,11 +114,11 @@ pub fn propose(workspace: &Workspace, intent: &Intent, cancel: &Cancel) -> Resul
                 ..request.clone()
             };
             let plan = dedupe::plan(&workspace, &request, cancel)?;
-            Ok(Proposal {
+            Ok(WritePlan {
                 lines: plan.lines(),
                 items: vec![Item::written(name)],
-                order: (!plan.is_empty()).then(|| Order::Dedupe(plan.into())),
-                ..Proposal::new(workspace, intent.request.clone(), name)
+                order: (!plan.is_empty()).then(|| ConfirmedWrite::Dedupe(plan.into())),
+                ..WritePlan::new(workspace, intent.request.clone(), name)
             })
         }
         Request::Idempotency(names) => {
@@ -130,14 +130,14 @@ pub fn propose(workspace: &Workspace, intent: &Intent, cancel: &Cancel) -> Resul
                 "Copies {} to a scratch table, and runs it there twice.",
                 crate::plan::list(names)
             );
-            Ok(Proposal {
+            Ok(WritePlan {
                 lines: vec![
                     what,
                     "Its own table is only read, and no hook is run.".into(),
                 ],
                 items: names.iter().map(|name| Item::written(name)).collect(),
-                order: Some(Order::Idempotency(models)),
-                ..Proposal::new(
+                order: Some(ConfirmedWrite::Idempotency(models)),
+                ..WritePlan::new(
                     workspace,
                     intent.request.clone(),
                     names.first().map_or("", String::as_str),
@@ -163,9 +163,9 @@ fn propose_repair(
     workspace: Workspace,
     name: &str,
     mut request: repair::Request,
-    intent: &Intent,
+    intent: &WriteRequest,
     cancel: &Cancel,
-) -> Result<Proposal> {
+) -> Result<WritePlan> {
     const DOWNSTREAM: &str = "--downstream";
     const ALLOW_LOSS: &str = "--allow-loss";
     let project = workspace.project();
@@ -188,10 +188,10 @@ fn propose_repair(
                 lines.collect(),
                 vec![Item::switch(ALLOW_LOSS, false, "go on all the same".into())],
             );
-            return Ok(Proposal {
+            return Ok(WritePlan {
                 lines,
                 items,
-                ..Proposal::new(workspace, Request::Repair(name.into(), request), name)
+                ..WritePlan::new(workspace, Request::Repair(name.into(), request), name)
             });
         }
         plan => plan?,
@@ -230,13 +230,13 @@ fn propose_repair(
     }
     let (lines, order) = (
         plan.lines(),
-        (!plan.is_empty()).then(|| Order::Repair(plan.into())),
+        (!plan.is_empty()).then(|| ConfirmedWrite::Repair(plan.into())),
     );
-    Ok(Proposal {
+    Ok(WritePlan {
         lines,
         items,
         order,
-        ..Proposal::new(workspace, Request::Repair(name.into(), request), name)
+        ..WritePlan::new(workspace, Request::Repair(name.into(), request), name)
     })
 }
 
@@ -245,9 +245,9 @@ fn propose_undo(
     model: &str,
     operation: Option<&str>,
     options: &Options,
-    intent: &Intent,
+    intent: &WriteRequest,
     cancel: &Cancel,
-) -> Result<Proposal> {
+) -> Result<WritePlan> {
     let plan_for = |name, operation| {
         undo::plan(
             &workspace,
@@ -257,7 +257,7 @@ fn propose_undo(
         )
     };
     let first = plan_for(model, operation)?;
-    let mut proposal = Proposal::new(workspace.clone(), intent.request.clone(), model);
+    let mut proposal = WritePlan::new(workspace.clone(), intent.request.clone(), model);
     proposal.lines = first.lines();
     proposal.items.push(Item::written(model));
     let mut plans = vec![first.clone()];
@@ -288,8 +288,8 @@ fn propose_undo(
             plans.push(plan);
         }
     }
-    Ok(Proposal {
-        order: Some(Order::Undo(plans, options.clone())),
+    Ok(WritePlan {
+        order: Some(ConfirmedWrite::Undo(plans, options.clone())),
         ..proposal
     })
 }

@@ -1,10 +1,10 @@
 //! The plan of a run or a full refresh, with the changed parents and stale children that can be ticked.
 
-use super::intent::{Intent, Request, selectors};
-use super::proposal::{Item, Order, Proposal};
+use super::intent::{Request, WriteRequest, selectors};
+use super::proposal::{ConfirmedWrite, Item, WritePlan};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::execute::Mode;
-use crate::execute::kept::Operation;
+use crate::execute::backup::Operation;
 use crate::ops::run::plan::{self, Role, Step};
 use crate::ops::{Workspace, history, run};
 use crate::project::NodeKind;
@@ -14,9 +14,9 @@ use crate::words::count;
 pub fn propose_run(
     workspace: Workspace,
     mut request: run::Request,
-    intent: &Intent,
+    intent: &WriteRequest,
     cancel: &Cancel,
-) -> Result<Proposal> {
+) -> Result<WritePlan> {
     let project = workspace.project();
     let is_ticked = |step: &Step| intent.is_ticked(&step.name, step.protected_by.is_none());
     let can_add = request.selection.selector.is_none();
@@ -116,15 +116,15 @@ pub fn propose_run(
         .count();
     let mut notes = plan.notes();
     notes.extend((tests > 0).then(|| format!("Runs {}.", count(tests as u64, "test"))));
-    let base = Proposal::new(
+    let base = WritePlan::new(
         workspace.clone(),
         Request::Run(request.clone()),
         &project[subject].name,
     );
-    Ok(Proposal {
+    Ok(WritePlan {
         items,
         notes,
-        order: Some(Order::Run(request)),
+        order: Some(ConfirmedWrite::Run(request)),
         ..base
     })
 }

@@ -3,7 +3,7 @@
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
-use super::{LockWait, News, Order, Tell, WriteNews};
+use super::{ConfirmedWrite, JobEvent, LockWait, Tell, WriteEvent};
 use crate::diagnostic::Result;
 use crate::execute::{Observer, Progress};
 use crate::ops::idempotency::idempotency;
@@ -12,20 +12,25 @@ use crate::ops::{Report, Status, Workspace, dedupe, repair, undo};
 use crate::project::NodeId;
 use crate::warehouse::Cancel;
 
-pub fn write(workspace: &Workspace, order: &Order, cancel: &Cancel, tell: Tell) -> Result<()> {
+pub fn write(
+    workspace: &Workspace,
+    order: &ConfirmedWrite,
+    cancel: &Cancel,
+    tell: Tell,
+) -> Result<()> {
     let relay = Relay { tell, cancel };
     let report = match order {
-        Order::Run(request) => run::run(workspace, request, &relay, cancel)?,
-        Order::Repair(plan) => repair::repair(workspace, plan, &relay, cancel)?,
-        Order::Dedupe(plan) => dedupe::dedupe(workspace, plan, &relay, cancel)?,
-        Order::Idempotency(models) => {
+        ConfirmedWrite::Run(request) => run::run(workspace, request, &relay, cancel)?,
+        ConfirmedWrite::Repair(plan) => repair::repair(workspace, plan, &relay, cancel)?,
+        ConfirmedWrite::Dedupe(plan) => dedupe::dedupe(workspace, plan, &relay, cancel)?,
+        ConfirmedWrite::Idempotency(models) => {
             models
                 .iter()
                 .take_while(|_| !cancel.is_cancelled())
                 .for_each(|&id| try_twice(workspace, id, &relay));
             RunReport::default()
         }
-        Order::Undo(plans, options) => RunReport {
+        ConfirmedWrite::Undo(plans, options) => RunReport {
             results: undo::undo(workspace, plans, options, &relay, cancel)?,
             notes: Vec::new(),
         },
@@ -34,7 +39,7 @@ pub fn write(workspace: &Workspace, order: &Order, cancel: &Cancel, tell: Tell) 
         .results
         .iter()
         .for_each(|result| relay.finished(result));
-    relay.tell(WriteNews::Notes(report.notes));
+    relay.tell(WriteEvent::Notes(report.notes));
     Ok(())
 }
 
@@ -67,19 +72,19 @@ struct Relay<'a> {
 }
 
 impl Relay<'_> {
-    fn tell(&self, news: WriteNews) {
-        (self.tell)(News::Write(news));
+    fn tell(&self, news: WriteEvent) {
+        (self.tell)(JobEvent::Write(news));
     }
 }
 
 impl Observer for Relay<'_> {
     fn progress(&self, model: &str, progress: Progress) {
-        self.tell(WriteNews::Progress(model.to_owned(), progress));
+        self.tell(WriteEvent::Progress(model.to_owned(), progress));
     }
 
     fn keep_waiting(&self, model: &str, blocker: &str) -> bool {
         let (keep_waiting, answer) = mpsc::channel();
-        self.tell(WriteNews::LockWait(LockWait {
+        self.tell(WriteEvent::LockWait(LockWait {
             model: model.to_owned(),
             blocker: blocker.to_owned(),
             keep_waiting,
@@ -95,14 +100,14 @@ impl Observer for Relay<'_> {
 
 impl Listener for Relay<'_> {
     fn started(&self, name: &str) {
-        self.tell(WriteNews::Started(name.to_owned()));
+        self.tell(WriteEvent::Started(name.to_owned()));
     }
 
     fn finished(&self, report: &Report) {
-        self.tell(WriteNews::Finished(report.clone().into()));
+        self.tell(WriteEvent::Finished(report.clone().into()));
     }
 
     fn output(&self, from: &str, line: &str) {
-        self.tell(WriteNews::Output(format!("{from} | {line}")));
+        self.tell(WriteEvent::Output(format!("{from} | {line}")));
     }
 }

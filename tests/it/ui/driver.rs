@@ -7,7 +7,7 @@ use highwater::ops::StatementLog;
 use highwater::project::LoadOptions;
 use highwater::tui::key::Key;
 use highwater::tui::state::{App, Effect, Event};
-use highwater::tui::work::{self, Job, News, Reading, Task, WriteNews};
+use highwater::tui::work::{self, Job, JobEvent, TabData, Task, WriteEvent};
 use highwater::tui::{self, Launch, view};
 use highwater::warehouse::Cancel;
 use jiff::Timestamp;
@@ -139,7 +139,7 @@ impl Driver {
         work::perform(task, &log, &cancel, &|one| news.lock().push(steady(one)));
         news.into_inner()
             .into_iter()
-            .for_each(|one| self.give(Event::News(id, one.into())));
+            .for_each(|one| self.give(Event::JobEvent(id, one.into())));
     }
 
     pub fn screen(&mut self) -> String {
@@ -187,18 +187,18 @@ impl Driver {
 }
 
 /// With the figures that differ from run to run made the same.
-fn steady(mut news: News) -> News {
+fn steady(mut news: JobEvent) -> JobEvent {
     match &mut news {
-        News::Write(WriteNews::Finished(report)) => report.seconds = 0.25,
-        News::Rows(rows) => rows.seconds = 0.25,
-        News::Read(_, _, Ok(Reading::Timeline(moments))) => {
+        JobEvent::Write(WriteEvent::Finished(report)) => report.seconds = 0.25,
+        JobEvent::Rows(rows) => rows.seconds = 0.25,
+        JobEvent::Read(_, _, Ok(TabData::Timeline(moments))) => {
             for moment in moments {
                 if let highwater::ops::timeline::Moment::Operation(past) = moment {
                     past.entry.seconds = Some(0.25);
                 }
             }
         }
-        News::Proposed(proposal) => proposal
+        JobEvent::Proposed(proposal) => proposal
             .items
             .iter_mut()
             .for_each(|item| item.last_seconds = Some(250.0)),

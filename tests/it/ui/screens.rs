@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use highwater::execute::{Phase, Progress};
 use highwater::tui::state::Event;
-use highwater::tui::work::{LockWait, News, Reading, Topic, WriteNews};
+use highwater::tui::work::{JobEvent, LockWait, TabData, Topic, WriteEvent};
 use highwater::warehouse::{Reply, Sent};
 use regex::{Captures, Regex};
 
@@ -34,8 +34,11 @@ impl Driver {
     }
 
     /// Answers for the last job that was started.
-    fn hears(&mut self, news: News) -> &mut Self {
-        self.give(Event::News(self.waiting.last().unwrap().id, news.into()));
+    fn hears(&mut self, news: JobEvent) -> &mut Self {
+        self.give(Event::JobEvent(
+            self.waiting.last().unwrap().id,
+            news.into(),
+        ));
         self
     }
 }
@@ -69,13 +72,13 @@ fn the_list_and_the_tabs() {
     ui.press("v").snap("sql_full").press("v").snap("sql_diff");
     // What these two hold is the planner's and the warehouse's to say.
     let id = ui.app.list.current().unwrap().model.id;
-    let statements = Reading::Statements(vec![
+    let statements = TabData::Statements(vec![
         "begin".into(),
         "insert into t\nselect 1".into(),
         "commit".into(),
     ]);
     ui.type_ahead("v")
-        .hears(News::Read(id, Topic::Statements, Ok(statements)))
+        .hears(JobEvent::Read(id, Topic::Statements, Ok(statements)))
         .snap("sql_statements")
         .press("v")
         .snap("sql_file");
@@ -86,10 +89,10 @@ fn the_list_and_the_tabs() {
         ..Reply::default()
     };
     ui.type_ahead("v")
-        .hears(News::Read(
+        .hears(JobEvent::Read(
             id,
             Topic::QueryPlan,
-            Ok(Reading::QueryPlan(steps)),
+            Ok(TabData::QueryPlan(steps)),
         ))
         .snap("sql_query_plan");
     ui.work()
@@ -138,7 +141,10 @@ fn plans_progress_and_results() {
         Progress::Rows(800),
         Progress::Blocked("pid 7 (ann, psql)".into()),
     ] {
-        ui.hears(News::Write(WriteNews::Progress("orders".into(), progress)));
+        ui.hears(JobEvent::Write(WriteEvent::Progress(
+            "orders".into(),
+            progress,
+        )));
     }
     ui.snap("progress")
         .type_ahead("esc q")
@@ -155,9 +161,9 @@ fn plans_progress_and_results() {
         .find(|job| job.id.lane == highwater::tui::work::Lane::Write)
         .unwrap()
         .id;
-    ui.give(Event::News(
+    ui.give(Event::JobEvent(
         id,
-        News::Write(WriteNews::LockWait(wait)).into(),
+        JobEvent::Write(WriteEvent::LockWait(wait)).into(),
     ));
     ui.snap("lock_wait").work().snap("result").press("esc");
     ui.now = jiff::Timestamp::now() + Duration::from_secs(630);

@@ -142,7 +142,7 @@ impl Attachments {
         has_column: impl Fn(&str) -> bool,
         keeps_options: bool,
     ) -> Vec<String> {
-        let mut statements = vec![super::keep::revoke_all(relation)];
+        let mut statements = vec![super::backup::revoke_all(relation)];
         statements.extend(
             self.owner
                 .iter()

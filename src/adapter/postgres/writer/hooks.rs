@@ -4,7 +4,7 @@ use super::attachments::Part;
 use super::locks::lock_timeout;
 use super::{DIALECT, PostgresWriter};
 use crate::diagnostic::Result;
-use crate::execute::kept::tolerate;
+use crate::execute::backup::tolerate;
 use crate::sql::script;
 use crate::sql::token::{self, Token};
 

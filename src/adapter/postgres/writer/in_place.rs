@@ -3,9 +3,9 @@
 use super::attachments::{Dependent, Part};
 use super::{DIALECT, PostgresWriter};
 use crate::diagnostic::{Diagnostic, Result};
-use crate::execute::kept::Record;
+use crate::execute::backup::Record;
 use crate::guard;
-use crate::plan::{Alteration, Change, Keyed, Layout, Profile, Rule, all, list};
+use crate::plan::{Alteration, BatchStats, Change, Keyed, Layout, Rule, all, list};
 use crate::warehouse::{Column, ForeignKey, Table};
 use crate::words::count;
 
@@ -161,7 +161,10 @@ impl PostgresWriter<'_> {
             }
         }
         // The key may be an identity, which cannot be assigned.
-        let names = layout.slots.iter().map(|slot| slot.column.name.clone());
+        let names = layout
+            .columns
+            .iter()
+            .map(|mapped| mapped.column.name.clone());
         let updates = Some(names.filter(|name| !by.to_columns.contains(name)).collect());
         let keyed = Keyed {
             nulls_match: false,
@@ -178,7 +181,7 @@ impl PostgresWriter<'_> {
             rule: &Rule::Append,
             table: &table,
             batch: built,
-            profile: &Profile::default(),
+            stats: &BatchStats::default(),
         };
         let is_whole =
             format!("select (select count(*) from {table}) = (select count(*) from {built})");

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::{DIALECT, PostgresWriter, block, oid};
 use crate::diagnostic::{Diagnostic, Kind, Result};
+use crate::execute::backup::fingerprint;
 use crate::execute::job::SAVEPOINT;
-use crate::execute::kept::fingerprint;
 use crate::plan::{joined, list};
 use crate::sql::Relation;
 use crate::time::short_span;

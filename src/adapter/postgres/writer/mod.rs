@@ -1,9 +1,9 @@
 //! Writing on Postgres, where a model is one transaction.
 
 mod attachments;
+mod backup;
 mod hooks;
 mod in_place;
-mod keep;
 mod locks;
 mod swap;
 mod views;
@@ -14,8 +14,8 @@ use attachments::{Attachments, Part};
 
 use crate::diagnostic::{Diagnostic, Kind, Result};
 use crate::execute::Job;
-use crate::execute::kept::{Record, fingerprint};
-use crate::execute::writer::{Blueprint, WriteAdapter, Writer};
+use crate::execute::backup::{Record, fingerprint};
+use crate::execute::writer::{TableSpec, WriteAdapter, Writer};
 use crate::plan::create::Grant;
 use crate::plan::{Alteration, enclosed};
 use crate::sql::{Dialect, Relation, RelationKind};
@@ -117,7 +117,7 @@ impl Writer for PostgresWriter<'_> {
         (table, statements)
     }
 
-    fn build(&self, blueprint: &Blueprint, old: Option<&Table>) -> Result<(Relation, u64)> {
+    fn build(&self, spec: &TableSpec, old: Option<&Table>) -> Result<(Relation, u64)> {
         let job = self.job;
         let built = if old.is_some() {
             self.helper("new")
@@ -129,9 +129,9 @@ impl Writer for PostgresWriter<'_> {
         } else {
             ""
         };
-        let select = enclosed(blueprint.select);
+        let select = enclosed(spec.select);
         let mut statements = Vec::new();
-        if let Some(contract) = &blueprint.contract {
+        if let Some(contract) = &spec.contract {
             // A named key is an index, whose name the old table must give up first.
             let taken = |name: &String| {
                 old.is_some_and(|old| old.indexes.iter().any(|index| index.name == *name))
@@ -161,13 +161,11 @@ impl Writer for PostgresWriter<'_> {
     fn install(
         &self,
         built: &Relation,
-        blueprint: &Blueprint,
+        spec: &TableSpec,
         old: Option<&Table>,
         record: Option<&Record>,
     ) -> Result<()> {
-        old.map_or(Ok(()), |old| {
-            self.replace(old, built, Some(blueprint), record)
-        })
+        old.map_or(Ok(()), |old| self.replace(old, built, Some(spec), record))
     }
 
     fn create_view(&self, select: &str, old: Option<&Table>) -> Result<()> {

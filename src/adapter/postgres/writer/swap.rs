@@ -4,8 +4,8 @@ use super::attachments::{Attachments, Dependent, Part};
 use super::locks::is_one_of;
 use super::{DIALECT, PostgresWriter};
 use crate::diagnostic::{Diagnostic, Kind, Result};
-use crate::execute::kept::Record;
-use crate::execute::writer::Blueprint;
+use crate::execute::backup::Record;
+use crate::execute::writer::TableSpec;
 use crate::guard;
 use crate::plan::create::keyword;
 use crate::plan::list;
@@ -19,16 +19,16 @@ const NO_LONGER_FITS: &[&str] = &["42703", "42883", "42804", "42704"];
 type Early = (Part, String);
 
 impl PostgresWriter<'_> {
-    /// `blueprint` is that of a table; a view has none.
+    /// `spec` is that of a table; a view has none.
     pub(super) fn replace(
         &self,
         old: &Table,
         built: &Relation,
-        blueprint: Option<&Blueprint>,
+        spec: Option<&TableSpec>,
         record: Option<&Record>,
     ) -> Result<()> {
         let job = self.job;
-        let kind = if blueprint.is_some() {
+        let kind = if spec.is_some() {
             RelationKind::Table
         } else {
             RelationKind::View
@@ -51,15 +51,15 @@ impl PostgresWriter<'_> {
                     &attached.parts,
                     &obstacles,
                     record,
-                    |part| is_configured(part, blueprint),
+                    |part| is_configured(part, spec),
                 );
             }
             self.allow_dropping(&obstacles)?;
         }
-        let is_carried = |part: &&Part| old.kind == kind && !is_configured(part, blueprint);
+        let is_carried = |part: &&Part| old.kind == kind && !is_configured(part, spec);
         let mut parts: Vec<_> = attached.parts.iter().filter(is_carried).cloned().collect();
         let mut early = Vec::new();
-        if !blueprint.is_some_and(|blueprint| blueprint.has_hooks) {
+        if !spec.is_some_and(|spec| spec.has_hooks) {
             for part in parts.extract_if(.., |part| part.can_be_made_early()) {
                 let name = format!("_hw_{}", uuid::Uuid::new_v4().simple());
                 if self.make(&part, built, &name)? {
@@ -270,11 +270,10 @@ impl PostgresWriter<'_> {
 }
 
 /// Whether the model's config decides on a part, so that the new table's stands in for the old one's.
-fn is_configured(part: &Part, blueprint: Option<&Blueprint>) -> bool {
-    let configured = |blueprint: &Blueprint| {
-        part.is_from_config() || (blueprint.contract.is_some() && part.is_constraint())
+fn is_configured(part: &Part, spec: Option<&TableSpec>) -> bool {
+    let configured = |spec: &TableSpec| {
+        part.is_from_config() || (spec.contract.is_some() && part.is_constraint())
     };
-    blueprint
-        .filter(|blueprint| !blueprint.is_restoration)
+    spec.filter(|spec| !spec.is_restoration)
         .is_some_and(configured)
 }

@@ -3,7 +3,7 @@
 use super::{DIALECT, show};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::execute::Job;
-use crate::execute::kept::tolerate;
+use crate::execute::backup::tolerate;
 use crate::plan::create::{self, Grant, keyword};
 use crate::plan::list;
 use crate::project::Node;

@@ -2,7 +2,7 @@
 
 use super::DIALECT;
 use crate::diagnostic::Result;
-use crate::execute::writer::Blueprint;
+use crate::execute::writer::TableSpec;
 use crate::plan::contract::Contract;
 use crate::plan::{enclosed, list};
 use crate::project::Node;
@@ -21,8 +21,8 @@ fn clauses(node: &Node, replaces: bool) -> String {
     [grants, policy, tag].into_iter().flatten().collect()
 }
 
-pub fn table(node: &Node, select: &str, blueprint: &Blueprint, replaces: bool) -> Result<String> {
-    let contract = blueprint.contract.as_ref();
+pub fn table(node: &Node, select: &str, spec: &TableSpec, replaces: bool) -> Result<String> {
+    let contract = spec.contract.as_ref();
     let transient = if node.config.flag("transient") == Some(false) {
         ""
     } else {
@@ -36,7 +36,7 @@ pub fn table(node: &Node, select: &str, blueprint: &Blueprint, replaces: bool) -
     let (table, clauses, rows) = (
         &node.relation,
         clauses(node, replaces),
-        enclosed(&rows(node, select, blueprint)),
+        enclosed(&rows(node, select, spec)),
     );
     Ok(format!(
         "create or replace {transient}table {table}{columns}{clauses} as {rows}"
@@ -54,10 +54,10 @@ pub fn view(node: &Node, select: &str, is_secure: bool, replaces: bool) -> Strin
 }
 
 /// A select with its columns in the contract's order, and sorted so that the table starts out well clustered.
-pub fn rows(node: &Node, select: &str, blueprint: &Blueprint) -> String {
-    let contract = blueprint.contract.as_ref();
+pub fn rows(node: &Node, select: &str, spec: &TableSpec) -> String {
+    let contract = spec.contract.as_ref();
     // Restored rows may lack the columns that the config names today.
-    let keys = if blueprint.is_restoration {
+    let keys = if spec.is_restoration {
         Vec::new()
     } else {
         node.config.strings("cluster_by")

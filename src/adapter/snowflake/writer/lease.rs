@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::{DIALECT, show};
 use crate::diagnostic::{Diagnostic, Kind, Result};
 use crate::execute::Job;
-use crate::execute::kept::fingerprint;
+use crate::execute::backup::fingerprint;
 use crate::sql::Relation;
 use crate::time::short_instant;
 use crate::warehouse::Session;
@@ -171,7 +171,7 @@ impl Lease {
 
     /// The second look, just before a change becomes lasting.
     pub fn confirm(&self, job: &Job) -> Result<()> {
-        if job.is_rehearsal || is_held(job.session.as_ref(), &self.table, &self.id)? {
+        if job.is_recording || is_held(job.session.as_ref(), &self.table, &self.id)? {
             return Ok(());
         }
         Err(Diagnostic::new(

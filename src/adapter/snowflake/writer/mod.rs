@@ -12,8 +12,8 @@ use lease::Lease;
 
 use crate::diagnostic::{Diagnostic, Kind, Result};
 use crate::execute::Job;
-use crate::execute::kept::{self, Record, tolerate};
-use crate::execute::writer::{Blueprint, WriteAdapter, Writer};
+use crate::execute::backup::{self, Record, tolerate};
+use crate::execute::writer::{TableSpec, WriteAdapter, Writer};
 use crate::plan::create::{Grant, keyword};
 use crate::plan::{Alteration, enclosed, list};
 use crate::sql::{Dialect, Relation, RelationKind};
@@ -109,7 +109,7 @@ impl<'a> SnowflakeWriter<'a> {
     fn replace_table(
         &self,
         select: &str,
-        blueprint: &Blueprint,
+        spec: &TableSpec,
         old: Option<&Table>,
         attached: &Attachments,
     ) -> Result<()> {
@@ -121,14 +121,14 @@ impl<'a> SnowflakeWriter<'a> {
             old,
             attached,
             RelationKind::Table,
-            create::table(node, select, blueprint, replaces)?,
+            create::table(node, select, spec, replaces)?,
         )?;
-        self.cluster(blueprint)
+        self.cluster(spec)
     }
 
-    fn cluster(&self, blueprint: &Blueprint) -> Result<()> {
+    fn cluster(&self, spec: &TableSpec) -> Result<()> {
         let clustered = self.job.send(create::clustering(self.job.node()));
-        if blueprint.is_restoration {
+        if spec.is_restoration {
             tolerate(clustered).map(drop)
         } else {
             clustered.map(drop)
@@ -136,12 +136,12 @@ impl<'a> SnowflakeWriter<'a> {
     }
 
     /// Whether the built rows, in the order that the model's table would have them, fit the old one as it is.
-    fn fits(&self, old: &Table, built: &Relation, blueprint: &Blueprint) -> Result<bool> {
+    fn fits(&self, old: &Table, built: &Relation, spec: &TableSpec) -> Result<bool> {
         let job = self.job;
         let describe = |select: &str| job.session.describe(select, &ReadOptions::default());
-        let columns = match &blueprint.contract {
+        let columns = match &spec.contract {
             Some(contract) => describe(&contract.empty_select()?)?,
-            None if job.is_rehearsal => describe(blueprint.select)?,
+            None if job.is_recording => describe(spec.select)?,
             None => job
                 .session
                 .table(built)?
@@ -234,18 +234,18 @@ impl Writer for SnowflakeWriter<'_> {
         (table.to_string(), vec![statement])
     }
 
-    fn build(&self, blueprint: &Blueprint, old: Option<&Table>) -> Result<(Relation, u64)> {
+    fn build(&self, spec: &TableSpec, old: Option<&Table>) -> Result<(Relation, u64)> {
         let job = self.job;
         let is_direct =
-            !blueprint.is_provisional && old.is_none_or(|old| old.kind == RelationKind::Table);
+            !spec.is_provisional && old.is_none_or(|old| old.kind == RelationKind::Table);
         let attached = is_direct.then(|| self.attachments(old)).transpose()?;
         let built = match attached.filter(|attached| attached.at_risk(job.node()).is_empty()) {
             Some(attached) => {
-                self.replace_table(blueprint.select, blueprint, old, &attached)?;
+                self.replace_table(spec.select, spec, old, &attached)?;
                 job.relation().clone()
             }
             None => {
-                let (table, statement) = self.temporary("new", blueprint.select);
+                let (table, statement) = self.temporary("new", spec.select);
                 job.send([statement])?;
                 table
             }
@@ -260,7 +260,7 @@ impl Writer for SnowflakeWriter<'_> {
     fn install(
         &self,
         built: &Relation,
-        blueprint: &Blueprint,
+        spec: &TableSpec,
         old: Option<&Table>,
         record: Option<&Record>,
     ) -> Result<()> {
@@ -268,11 +268,8 @@ impl Writer for SnowflakeWriter<'_> {
         if built == job.relation() {
             return Ok(());
         }
-        let fits = old
-            .map(|old| self.fits(old, built, blueprint))
-            .transpose()?
-            == Some(true);
-        let prefers_new = !fits || (!blueprint.is_restoration && create::needs_new_table(node));
+        let fits = old.map(|old| self.fits(old, built, spec)).transpose()? == Some(true);
+        let prefers_new = !fits || (!spec.is_restoration && create::needs_new_table(node));
         let attached = self.attachments(old.filter(|_| prefers_new))?;
         let overwrites = !prefers_new
             || (fits && !job.options.drop_dependents && !attached.at_risk(node).is_empty());
@@ -284,7 +281,7 @@ impl Writer for SnowflakeWriter<'_> {
         }
         let select = format!("select * from {built}");
         if !overwrites {
-            return self.replace_table(&select, blueprint, old, &attached);
+            return self.replace_table(&select, spec, old, &attached);
         }
         if prefers_new {
             let kept = list(attached.at_risk(node));
@@ -292,9 +289,9 @@ impl Writer for SnowflakeWriter<'_> {
                 "the rows were rewritten in place, to keep the {kept}; the table's own settings are as they were"
             ));
         }
-        self.cluster(blueprint)?;
+        self.cluster(spec)?;
         self.begin_writes()?;
-        let rows = create::rows(node, &select, blueprint);
+        let rows = create::rows(node, &select, spec);
         job.send([format!("insert overwrite into {} {rows}", job.relation())])
             .map(drop)
     }
@@ -351,7 +348,7 @@ impl Writer for SnowflakeWriter<'_> {
                 )])
                 .map(|_| copy)
         };
-        let copy = tolerate(clone(&kept::schema(DIALECT)))?
+        let copy = tolerate(clone(&backup::schema(DIALECT)))?
             .map_or_else(|| clone(&table.relation.schema), Ok)?;
         self.needless_copy.replace(Some(copy.clone()));
         self.revoke_all(&copy)?;

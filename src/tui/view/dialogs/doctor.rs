@@ -65,7 +65,7 @@ pub fn doctor(area: Rect, app: &App, cursor: usize) -> Dialog {
     head.item(plain("Only copy of their history  "), only_copies)
         .gap();
 
-    let shown = &audit.models[..audit.models.len().min(Audit::MOST_SHOWN)];
+    let shown = &audit.models[..audit.models.len().min(Audit::MAX_SHOWN)];
     let name = shown
         .iter()
         .map(|model| plain(&model.name).width())

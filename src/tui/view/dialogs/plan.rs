@@ -11,7 +11,7 @@ use super::{Dialog, MAX_LISTED};
 use crate::tui::action::Action;
 use crate::tui::state::{App, Gate, Hit, Layer, PlanDialog, Scroll};
 use crate::tui::theme::Role;
-use crate::tui::work::{Item, Lane, Proposal, Request};
+use crate::tui::work::{Item, Lane, Request, WritePlan};
 use crate::words::{count, elapsed};
 
 /// A box for a write: its name, and the target in its own colour.
@@ -96,7 +96,7 @@ fn write_summary(page: &mut Page, lines: &[String]) {
     }
 }
 
-fn write_notes(page: &mut Page, app: &App, proposal: &Proposal) {
+fn write_notes(page: &mut Page, app: &App, proposal: &WritePlan) {
     for note in &proposal.notes {
         page.text(muted(note));
     }
@@ -108,7 +108,7 @@ fn write_notes(page: &mut Page, app: &App, proposal: &Proposal) {
     }
 }
 
-fn write_command(dialog: &mut Dialog, app: &App, proposal: &Proposal) {
+fn write_command(dialog: &mut Dialog, app: &App, proposal: &WritePlan) {
     let mut command = Page::new(dialog.body.width);
     command.command(0, &super::super::command_text(app, &proposal.commands));
     // A long command scrolls with the body, since in the foot it would push the plan out of view.

@@ -10,7 +10,7 @@ use crate::guard::key_label;
 use crate::ops::check::{Checked, CheckedGrain, Sample, Verdict};
 use crate::tui::action::Action;
 use crate::tui::theme::Role;
-use crate::tui::work::{Reading, TestResult, Topic};
+use crate::tui::work::{TabData, TestResult, Topic};
 use crate::words::{bytes, count, grouped};
 
 pub fn write(page: &mut Page, context: &TabContext) {
@@ -18,7 +18,7 @@ pub fn write(page: &mut Page, context: &TabContext) {
     write_marked(page, context);
     page.heading("Dry run", "what the next run would do; nothing is written");
     let offer = "works it out, which scans the table";
-    if let Some(Reading::Check(checked)) = context.reading(page, Topic::Check, Action::Check, offer)
+    if let Some(TabData::Check(checked)) = context.reading(page, Topic::Check, Action::Check, offer)
     {
         write_checked(page, checked);
         let ways = [
@@ -49,7 +49,7 @@ pub fn write(page: &mut Page, context: &TabContext) {
         .len() as u64;
     page.heading("Tests", if tests == 0 { "it has none" } else { "" });
     if tests > 0
-        && let Some(Reading::Tests(results)) = context.reading(
+        && let Some(TabData::Tests(results)) = context.reading(
             page,
             Topic::Tests,
             Action::Test,
@@ -74,7 +74,7 @@ fn write_marked(page: &mut Page, context: &TabContext) {
     let app = context.app;
     let result = |row: &crate::tui::state::Row| {
         let (verdict, said) = match app.readings.get(row.model.id, Topic::Check)? {
-            Ok(Reading::Check(checked)) => {
+            Ok(TabData::Check(checked)) => {
                 (verdict(checked), checked.summary().unwrap_or_default())
             }
             Ok(_) => return None,

@@ -6,7 +6,7 @@ use super::TabContext;
 use crate::ops::config::{Origin, config};
 use crate::tui::action::Action;
 use crate::tui::theme::Role;
-use crate::tui::work::{Reading, Topic};
+use crate::tui::work::{TabData, Topic};
 
 pub fn write(page: &mut Page, context: &TabContext) {
     write_settings(page, context);
@@ -100,7 +100,7 @@ fn write_columns(page: &mut Page, context: &TabContext) {
             .iter()
             .find(|column| column.name.eq_ignore_ascii_case(name))
     };
-    let Some(Reading::Table(Some(table))) = context.reading(
+    let Some(TabData::Table(Some(table))) = context.reading(
         page,
         Topic::Table,
         Action::Measure,

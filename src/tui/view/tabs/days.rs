@@ -10,7 +10,7 @@ use super::TabContext;
 use crate::ops::drift::Drift;
 use crate::tui::action::Action;
 use crate::tui::theme::Role;
-use crate::tui::work::{Reading, Topic};
+use crate::tui::work::{TabData, Topic};
 use crate::words::grouped;
 
 /// From this width on, the two charts stand side by side.
@@ -37,14 +37,14 @@ pub fn write(page: &mut Page, context: &TabContext) {
         write_gaps(page, context);
         draw_delays(page, context);
     }
-    if let Some(Reading::Lateness(lateness)) = app.reading(Topic::Lateness) {
+    if let Some(TabData::Lateness(lateness)) = app.reading(Topic::Lateness) {
         page.gap();
         for (at, said) in lateness.lines().iter().enumerate() {
             page.item(spaces(2), if at == 0 { muted(said) } else { plain(said) });
         }
     }
     match app.reading(Topic::Drift) {
-        Some(Reading::Drift(drift)) if !drift.periods.is_empty() => {
+        Some(TabData::Drift(drift)) if !drift.periods.is_empty() => {
             page.heading("Drift by period", "").table(
                 2,
                 &["PERIOD", ">MISSING", ">CHANGED", ">EXTRA"],
@@ -58,7 +58,7 @@ pub fn write(page: &mut Page, context: &TabContext) {
 
 fn draw_periods(page: &mut Page, context: &TabContext) {
     let app = context.app;
-    let Some(Reading::Gaps(gaps)) = app.reading(Topic::Gaps) else {
+    let Some(TabData::Gaps(gaps)) = app.reading(Topic::Gaps) else {
         context.reading(
             page.heading("Rows by period", ""),
             Topic::Gaps,
@@ -94,7 +94,7 @@ fn draw_periods(page: &mut Page, context: &TabContext) {
 
 fn draw_delays(page: &mut Page, context: &TabContext) {
     page.heading("How late rows arrive", "");
-    if let Some(Reading::Lateness(lateness)) =
+    if let Some(TabData::Lateness(lateness)) =
         context.reading(page, Topic::Lateness, Action::Measure, "measures it")
     {
         chart::delays(page, lateness);
@@ -102,7 +102,7 @@ fn draw_delays(page: &mut Page, context: &TabContext) {
 }
 
 fn write_gaps(page: &mut Page, context: &TabContext) {
-    let Some(Reading::Gaps(gaps)) = context.app.reading(Topic::Gaps) else {
+    let Some(TabData::Gaps(gaps)) = context.app.reading(Topic::Gaps) else {
         return;
     };
     page.gap();
@@ -126,7 +126,7 @@ fn write_gaps(page: &mut Page, context: &TabContext) {
 fn write_drift(page: &mut Page, context: &TabContext) {
     page.heading("Against a rebuild", "");
     let offer = "compares the table with its full select, row by row";
-    let Some(Reading::Drift(drift)) = context.reading(page, Topic::Drift, Action::Drift, offer)
+    let Some(TabData::Drift(drift)) = context.reading(page, Topic::Drift, Action::Drift, offer)
     else {
         return;
     };

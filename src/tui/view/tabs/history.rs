@@ -8,13 +8,13 @@ use crate::ops::timeline::Moment;
 use crate::time::short_span;
 use crate::tui::action::Action;
 use crate::tui::theme::Role;
-use crate::tui::work::{Reading, Topic};
+use crate::tui::work::{TabData, Topic};
 use crate::words::elapsed;
 
 const MAX_MOMENTS: usize = 200;
 
 pub fn write(page: &mut Page, context: &TabContext) {
-    let Some(Reading::Timeline(moments)) =
+    let Some(TabData::Timeline(moments)) =
         context.reading(page, Topic::Timeline, Action::Measure, "reads it")
     else {
         return;

@@ -9,7 +9,7 @@ use super::TabContext;
 use crate::project::{NodeId, NodeKind, Project};
 use crate::tui::action::Action;
 use crate::tui::theme::Role;
-use crate::tui::work::{Reading, Topic};
+use crate::tui::work::{TabData, Topic};
 
 /// Limits each tree, since a widely used model can have thousands of descendants.
 const MAX_NODES: usize = 200;
@@ -26,10 +26,10 @@ pub fn write(page: &mut Page, context: &TabContext) {
         "views and keys on its table that the project does not know of",
     );
     match context.reading(page, Topic::Outsiders, Action::Measure, "looks for them") {
-        Some(Reading::Outsiders(labels)) if labels.is_empty() => {
+        Some(TabData::Outsiders(labels)) if labels.is_empty() => {
             page.row(muted("  none"));
         }
-        Some(Reading::Outsiders(labels)) => {
+        Some(TabData::Outsiders(labels)) => {
             for label in labels {
                 page.row(plain(format!("  {label}")));
             }

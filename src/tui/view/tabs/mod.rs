@@ -24,7 +24,7 @@ use crate::project::Node;
 use crate::tui::action::{Action, Tab};
 use crate::tui::state::{App, Hit, Row, Scroll};
 use crate::tui::theme::Role;
-use crate::tui::work::{Lane, Reading, Remedy, Topic};
+use crate::tui::work::{FixAction, Lane, TabData, Topic};
 use crate::words::elapsed;
 
 /// From this height on, an empty line follows the titles.
@@ -157,7 +157,7 @@ impl<'a> TabContext<'a> {
     }
 
     /// A fix with its key, if that key leads to it, and its command.
-    fn remedy(&self, page: &mut Page, indent: usize, remedy: &Remedy) {
+    fn remedy(&self, page: &mut Page, indent: usize, remedy: &FixAction) {
         let is_offered = self
             .app
             .remedies()
@@ -185,7 +185,7 @@ impl<'a> TabContext<'a> {
 
     fn fix(&self, page: &mut Page, indent: usize, fix: Option<&Fix>) {
         if let Some(fix) = fix {
-            self.remedy(page, indent, &Remedy::of(self.workspace.project(), fix));
+            self.remedy(page, indent, &FixAction::of(self.workspace.project(), fix));
         }
     }
 
@@ -197,7 +197,7 @@ impl<'a> TabContext<'a> {
         topic: Topic,
         key: Action,
         offer: &str,
-    ) -> Option<&'a Reading> {
+    ) -> Option<&'a TabData> {
         let app = self.app;
         let id = self.row.model.id;
         let started = if app.readings.is_awaited(id, topic) {

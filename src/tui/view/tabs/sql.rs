@@ -15,7 +15,7 @@ use crate::sql::Dialect;
 use crate::tui::action::Action;
 use crate::tui::state::{App, SqlView};
 use crate::tui::theme::Role;
-use crate::tui::work::{Reading, Select, Topic};
+use crate::tui::work::{Select, TabData, Topic};
 
 /// The names of the views, with the open one marked.
 pub fn views(app: &App, width: usize) -> Line {
@@ -51,8 +51,8 @@ pub fn write(page: &mut Page, context: &TabContext) {
         _ => Topic::Select,
     };
     match context.reading(page, topic, Action::Measure, "reads it from the warehouse") {
-        Some(Reading::Select(select)) => write_select(page, context, select),
-        Some(Reading::Statements(statements)) => {
+        Some(TabData::Select(select)) => write_select(page, context, select),
+        Some(TabData::Statements(statements)) => {
             page.text(line(Role::Comment, format!("-- {STATEMENTS_CAVEAT}")));
             for statement in statements {
                 let is_long = statement.contains('\n') || statement.len() >= page.width;
@@ -64,7 +64,7 @@ pub fn write(page: &mut Page, context: &TabContext) {
                 };
             }
         }
-        Some(Reading::QueryPlan(reply)) => {
+        Some(TabData::QueryPlan(reply)) => {
             let text = scrub(reply.rows.iter().flatten().flatten().join("\n"));
             for step in text.lines() {
                 let (what, cost) = step

@@ -13,7 +13,7 @@ use crate::ops::status::{Evidence, State};
 use crate::tui::action::{Action, Tab};
 use crate::tui::state::App;
 use crate::tui::theme::Role;
-use crate::tui::work::{Lane, Reading, Remedy, Topic, Verdict};
+use crate::tui::work::{FixAction, Lane, TabData, Topic, Verdict};
 use crate::words::count;
 
 const LEVEL: usize = 9;
@@ -59,7 +59,7 @@ pub fn write(page: &mut Page, context: &TabContext) {
         .state()
         .is_some_and(|state| !state.needs_attention());
     if is_healthy
-        && let Some(Reading::Gaps(gaps)) = app.reading(Topic::Gaps)
+        && let Some(TabData::Gaps(gaps)) = app.reading(Topic::Gaps)
         && !gaps.is_clean()
     {
         let lines = gaps.lines();
@@ -73,7 +73,7 @@ pub fn write(page: &mut Page, context: &TabContext) {
         context.fix(page, 2, gaps.fix.as_ref());
     }
     if context.node.error.is_none()
-        && let Some(Reading::Findings(examined, is_measured)) = app.reading(Topic::Findings)
+        && let Some(TabData::Findings(examined, is_measured)) = app.reading(Topic::Findings)
     {
         write_risks(page, context, examined, *is_measured);
     }
@@ -202,7 +202,7 @@ fn write_risks(page: &mut Page, context: &TabContext, examined: &Examined, is_me
     let is_detailed =
         app.pane.is_full_screen || app.geometry.pane_height >= 10 + 3 * examined.findings.len();
     let is_shown_above = |fix: &&Fix| {
-        let command = Remedy::of(context.workspace.project(), fix)
+        let command = FixAction::of(context.workspace.project(), fix)
             .request
             .command_line()
             .to_string();

@@ -3,16 +3,16 @@
 
 use super::change::Matching;
 use super::hash::{self, is_hashable};
-use super::layout::Slot;
+use super::layout::MappedColumn;
 use super::{BATCH, Change, Keyed, STORED, aliased, count_if, joined, list, numbered, under};
-use crate::probe::census::{Counts, FIGURES};
+use crate::probe::counts::{Counts, FIGURES};
 use crate::sql::{Dialect, expression};
 use crate::warehouse::{Reply, Table};
 
 /// The addresses `incoming` and `stored`, and `differs`, which is NULL where a row is new.
 pub const PAIRS: &str = "pg_temp._hw_addresses";
 /// The addresses are held in arrays, which cannot spill to disk, and end at 1 GB.
-const MOST_ROWS: u64 = 10_000_000;
+const MAX_ROWS: u64 = 10_000_000;
 
 /// A batch's matches are mostly recent and so in memory, where the planner expects a disk seek for each. It would
 /// scan the table for a batch of a five-hundredth of it.
@@ -31,13 +31,13 @@ enum By {
 }
 
 #[derive(Clone, Copy)]
-pub struct Pairing<'a> {
+pub struct CtidDiff<'a> {
     change: Change<'a>,
     keyed: &'a Keyed,
     by: By,
 }
 
-impl<'a> Pairing<'a> {
+impl<'a> CtidDiff<'a> {
     /// The ways to try, the quickest first. With none, the rows must be matched by key instead. Groups are paired
     /// only if they are replaced and no foreign key points into them.
     pub fn ways(change: Change<'a>, table: &Table) -> Vec<Self> {
@@ -45,7 +45,7 @@ impl<'a> Pairing<'a> {
         let Some(keyed) = change
             .rule
             .keyed()
-            .filter(|_| has_addresses && change.profile.rows <= MOST_ROWS)
+            .filter(|_| has_addresses && change.stats.rows <= MAX_ROWS)
         else {
             return Vec::new();
         };
@@ -54,13 +54,13 @@ impl<'a> Pairing<'a> {
             .iter()
             .flat_map(|part| expression::names(part, Dialect::Postgres));
         let hashes_key = key_names
-            .filter_map(|name| change.layout.slot(&name))
-            .all(|slot| is_hashable(&slot.column));
+            .filter_map(|name| change.layout.column(&name))
+            .all(|mapped| is_hashable(&mapped.column));
         let can_pair_groups = keyed.updates.is_none()
             && table.referenced_by.is_empty()
             && hashes_key
-            && !change.profile.is_too_wide_to_compare;
-        let by_key = change.profile.has_unique_keys.then_some(By::Key);
+            && !change.stats.is_too_wide_to_compare;
+        let by_key = change.stats.has_unique_keys.then_some(By::Key);
         let by_content = [By::Content, By::NumberedContent]
             .into_iter()
             .filter(|_| can_pair_groups);
@@ -84,18 +84,19 @@ impl<'a> Pairing<'a> {
         };
         let is_listed = self
             .change
-            .profile
-            .shortlist
+            .stats
+            .candidate_filter
             .as_ref()
-            .is_some_and(|shortlist| shortlist.is_complete);
+            .is_some_and(|candidate_filter| candidate_filter.is_complete);
         let mut settings = Vec::new();
         // Keys of two types, or of one with no hash function, can only be joined by sorting.
-        let can_hash = |slot: &Slot| slot.has_same_type() && is_hashable(&slot.column);
+        let can_hash =
+            |mapped: &MappedColumn| mapped.has_same_type() && is_hashable(&mapped.column);
         if self
             .keyed
             .key
             .iter()
-            .filter_map(|part| self.change.layout.slot_of(part))
+            .filter_map(|part| self.change.layout.column_of(part))
             .all(can_hash)
         {
             settings.push(AVOID_SORTS);
@@ -128,14 +129,16 @@ impl<'a> Pairing<'a> {
                     "select * from ({matches} offset 0) as matches where _hw_address is not null"
                 )
             });
-        let hash = |value: &dyn Fn(&Slot) -> String| {
-            let hashed = layout.written().filter(|slot| is_hashable(&slot.column));
+        let hash = |value: &dyn Fn(&MappedColumn) -> String| {
+            let hashed = layout
+                .written()
+                .filter(|mapped| is_hashable(&mapped.column));
             hash::content_hash(
-                hashed.map(|slot| (value(slot), &slot.column)),
+                hashed.map(|mapped| (value(mapped), &mapped.column)),
                 Dialect::Postgres,
             )
         };
-        let incoming_hash = hash(&|slot| layout.incoming(slot, BATCH));
+        let incoming_hash = hash(&|mapped| layout.incoming(mapped, BATCH));
         let (nth, is_usable) = match self.by {
             By::NumberedContent => ("row_number() over (partition by _hw_hash)", "true".into()),
             // Rows that are alike on both sides would multiply, so then none is paired.
@@ -177,7 +180,7 @@ impl<'a> Pairing<'a> {
             side(
                 STORED,
                 "",
-                &hash(&|slot| format!("{STORED}.{}", layout.name(slot))),
+                &hash(&|mapped| format!("{STORED}.{}", layout.name(mapped))),
                 &format!("({})", joined(going, "\n      union all "))
             ),
             names = list(&names),
@@ -241,10 +244,10 @@ impl<'a> Pairing<'a> {
     /// The counts, and the rows that `writes` deletes and inserts if it replaces them. `None` unless each row of the batch
     /// is in one pair, as this way took for granted.
     pub fn read_counts(&self, reply: &Reply) -> Option<(Counts, u64)> {
-        let profile = self.change.profile;
+        let stats = self.change.stats;
         if !self.is_one_to_one() {
             let counts = Counts::read(reply, 0);
-            return (counts.batch_rows == profile.rows).then(|| (counts, reply.count(0, FIGURES)));
+            return (counts.batch_rows == stats.rows).then(|| (counts, reply.count(0, FIGURES)));
         }
         let [pairs, insert, update] = std::array::from_fn(|column| reply.count(0, column));
         let counts = Counts {
@@ -252,10 +255,10 @@ impl<'a> Pairing<'a> {
             insert,
             update,
             unchanged: pairs - insert - update,
-            null_keys: profile.null_keys,
+            null_keys: stats.null_keys,
             ..Counts::default()
         };
-        (pairs == profile.rows).then_some((counts, insert + 2 * update))
+        (pairs == stats.rows).then_some((counts, insert + 2 * update))
     }
 
     /// `in_place` updates rows that the rule would replace. Replacing is otherwise kept, since rows that trade

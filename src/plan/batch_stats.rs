@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use super::shortlist::Shortlist;
-use super::survey::Survey;
+use super::candidate_filter::CandidateFilter;
+use super::watermark_scan::WatermarkScan;
 use super::{Keyed, Layout, Plan, UNSTAGED_BATCH, any_null, count_if, hash, list, under};
 use crate::sql::Dialect;
 use crate::warehouse::{Reply, ValueKind};
 
-/// These stand for the facts of a batch that is not staged, in a query that has the CTE of `Profile::unmeasured`.
+/// These stand for the facts of a batch that is not staged, in a query that has the CTE of `BatchStats::unmeasured`.
 pub(crate) const UNMEASURED_ROWS: &str = "(select _hw_rows from _hw_profile)";
 /// No key repeats, or holds a NULL.
 pub(crate) const UNMEASURED_IS_SIMPLE: &str = "(select _hw_is_simple from _hw_profile)";
@@ -20,7 +20,7 @@ const SPILLED_COPIES: u64 = 4;
 
 /// The default knows nothing, and assumes the worst.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Profile {
+pub struct BatchStats {
     /// The batch is staged and analysed, and its statements run under `WRITE_TUNING`.
     pub is_measured: bool,
     pub is_empty: bool,
@@ -34,11 +34,11 @@ pub struct Profile {
     /// Rows with a NULL in the key.
     pub null_keys: u64,
     /// The survey noted every stored row that the batch can match.
-    pub is_surveyed: bool,
+    pub is_scan_complete: bool,
     /// Joining whole rows would write more to disk than `temp_file_limit` allows, so matches are written uncompared,
     /// as in dbt.
     pub is_too_wide_to_compare: bool,
-    pub shortlist: Option<Shortlist>,
+    pub candidate_filter: Option<CandidateFilter>,
     bounds: Vec<Bounds>,
 }
 
@@ -53,10 +53,10 @@ pub struct Bounds {
 }
 
 /// The query that measures a batch, and the reading of its reply.
-pub struct ProfileQuery<'a> {
+pub struct BatchStatsQuery<'a> {
     plan: &'a Plan,
     batch: &'a str,
-    survey: Option<&'a Survey>,
+    watermark_scan: Option<&'a WatermarkScan>,
     bounded: Vec<(String, String)>,
     /// The reply to the last is the one to read.
     pub statements: Vec<String>,
@@ -69,20 +69,20 @@ impl Bounds {
     }
 }
 
-impl Profile {
+impl BatchStats {
     pub fn query<'a>(
         plan: &'a Plan,
         batch: &'a str,
-        survey: Option<&'a Survey>,
-    ) -> ProfileQuery<'a> {
+        watermark_scan: Option<&'a WatermarkScan>,
+    ) -> BatchStatsQuery<'a> {
         let (layout, keyed, columns) = (&plan.layout, plan.rule.keyed(), plan.bounded_columns());
         let bounded = boundable(layout, &columns);
         let mut figures = vec![
             "count(*)".to_owned(),
             keyed.map_or("0".into(), |keyed| count_if(&any_null(&keyed.key))),
             keyed.map_or("0".into(), |keyed| count_keys(layout, keyed, batch)),
-            survey
-                .and_then(|survey| survey.covers.clone())
+            watermark_scan
+                .and_then(|watermark_scan| watermark_scan.covers.clone())
                 .unwrap_or_else(|| "false".into()),
             format!(
                 "pg_size_bytes(current_setting('temp_file_limit')) between 0 and {SPILLED_COPIES} * pg_relation_size('{batch}') and pg_relation_size('{batch}') > {MAX_UNSPILLED_BYTES}"
@@ -101,17 +101,20 @@ impl Profile {
         }
         let mut statements = sampling(layout, batch, &columns);
         statements.push(format!("select {} from {batch}", list(figures)));
-        ProfileQuery {
+        BatchStatsQuery {
             plan,
             batch,
-            survey,
+            watermark_scan,
             bounded,
             statements,
         }
     }
 
     /// For a batch that is not staged, whose facts are subqueries. Gives the CTE that they read, too.
-    pub(crate) fn unmeasured(plan: &Plan, survey: Option<&Survey>) -> (Self, Option<String>) {
+    pub(crate) fn unmeasured(
+        plan: &Plan,
+        watermark_scan: Option<&WatermarkScan>,
+    ) -> (Self, Option<String>) {
         let layout = &plan.layout;
         if layout.dialect != Dialect::Postgres {
             return (Self::default(), None);
@@ -124,7 +127,7 @@ impl Profile {
             );
             format!("{keys} = count(*) and {null_keys} = 0 as _hw_is_simple")
         }));
-        let mut profile = Self::default();
+        let mut stats = Self::default();
         for (index, (column, _)) in boundable(layout, &plan.bounded_columns())
             .into_iter()
             .enumerate()
@@ -136,16 +139,16 @@ impl Profile {
                 ));
                 format!("(select _hw_{end}{index} from _hw_profile)")
             });
-            profile.bounds.push(Bounds {
+            stats.bounds.push(Bounds {
                 column,
                 low,
                 high,
                 span: None,
             });
         }
-        profile.shortlist = plan.shortlist(UNSTAGED_BATCH, &profile, survey);
+        stats.candidate_filter = plan.candidate_filter(UNSTAGED_BATCH, &stats, watermark_scan);
         (
-            profile,
+            stats,
             Some(format!(
                 "_hw_profile as materialized (select {} from {UNSTAGED_BATCH})",
                 list(figures)
@@ -158,8 +161,8 @@ impl Profile {
     }
 }
 
-impl ProfileQuery<'_> {
-    pub fn read(&self, reply: &Reply) -> Profile {
+impl BatchStatsQuery<'_> {
+    pub fn read(&self, reply: &Reply) -> BatchStats {
         const FIRST_PART: usize = 5;
         let keyed = self.plan.rule.keyed();
         let parts = keyed.map_or(0, |keyed| keyed.key.len());
@@ -195,27 +198,32 @@ impl ProfileQuery<'_> {
         };
         // A rehearsal has no reply, and shows the usual case.
         let holds = |column| reply.cell(0, column) != Some("f");
-        let mut profile = Profile {
+        let mut stats = BatchStats {
             is_measured: true,
             is_empty: reply.cell(0, 0) == Some("0"),
             rows,
             keys,
             null_keys,
             has_unique_keys: keyed.is_some() && keys + repeated_nulls == rows,
-            is_surveyed: holds(3) && self.survey.is_some_and(|survey| survey.covers.is_some()),
+            is_scan_complete: holds(3)
+                && self
+                    .watermark_scan
+                    .is_some_and(|watermark_scan| watermark_scan.covers.is_some()),
             never_null: (0..parts).filter(|part| holds(FIRST_PART + part)).collect(),
             is_too_wide_to_compare: reply.flag(0, 4),
-            shortlist: None,
+            candidate_filter: None,
             bounds: bounds.collect(),
         };
-        profile.shortlist = self.plan.shortlist(self.batch, &profile, self.survey);
-        profile
+        stats.candidate_filter =
+            self.plan
+                .candidate_filter(self.batch, &stats, self.watermark_scan);
+        stats
     }
 }
 
 /// The batch's distinct keys, as an aggregate of it. It may count too few, and never too many.
 fn count_keys(layout: &Layout, keyed: &Keyed, batch: &str) -> String {
-    let typed = |part: &String| Some((part.clone(), layout.slot_of(part)?.source.as_ref()?));
+    let typed = |part: &String| Some((part.clone(), layout.column_of(part)?.source.as_ref()?));
     let values: Option<Vec<_>> = keyed.key.iter().map(typed).collect();
     values
         .and_then(|values| hash::count_distinct(&values))
@@ -231,20 +239,20 @@ fn count_keys(layout: &Layout, keyed: &Keyed, batch: &str) -> String {
 /// Snowflake prunes by a join's range itself.
 fn boundable(layout: &Layout, expressions: &[String]) -> Vec<(String, String)> {
     let mut columns = Vec::new();
-    for slot in expressions
+    for mapped in expressions
         .iter()
-        .filter_map(|expression| layout.slot_of(expression))
+        .filter_map(|expression| layout.column_of(expression))
     {
-        let Some(source) = slot
+        let Some(source) = mapped
             .source
             .as_ref()
             .filter(|_| layout.dialect == Dialect::Postgres)
         else {
             continue;
         };
-        let is_exact = match slot.column.kind {
+        let is_exact = match mapped.column.kind {
             ValueKind::Integer => source.kind == ValueKind::Integer && source.data_type != "oid",
-            kind => kind.is_instant() && slot.has_same_type(),
+            kind => kind.is_instant() && mapped.has_same_type(),
         };
         let column = (source.name.clone(), source.data_type.clone());
         if is_exact && !columns.contains(&column) {
@@ -256,11 +264,11 @@ fn boundable(layout: &Layout, expressions: &[String]) -> Vec<(String, String)> {
 
 /// Without statistics a small batch looks like a thousand rows, and the planner scans a table that it could probe.
 fn sampling(layout: &Layout, batch: &str, expressions: &[String]) -> Vec<String> {
-    let slots = expressions
+    let columns = expressions
         .iter()
-        .filter_map(|sql| layout.slot_of(sql))
-        .filter(|slot| slot.source.is_some());
-    let names: BTreeSet<_> = slots.map(|slot| layout.name(slot)).collect();
+        .filter_map(|sql| layout.column_of(sql))
+        .filter(|mapped| mapped.source.is_some());
+    let names: BTreeSet<_> = columns.map(|mapped| layout.name(mapped)).collect();
     if names.is_empty() {
         return Vec::new();
     }

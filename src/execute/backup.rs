@@ -97,14 +97,14 @@ pub fn schema(dialect: Dialect) -> String {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Kept {
+pub struct Backup {
     #[serde(flatten)]
     pub record: Record,
     pub copy: Relation,
     pub bytes: Option<u64>,
 }
 
-impl Kept {
+impl Backup {
     pub fn expires(&self) -> Timestamp {
         self.record
             .at
@@ -123,7 +123,7 @@ impl Kept {
 pub fn list<'a>(
     session: &dyn Session,
     tables: impl IntoIterator<Item = &'a Relation>,
-) -> Result<Vec<Kept>> {
+) -> Result<Vec<Backup>> {
     let own_schema = schema(session.dialect());
     let mut copies = Vec::new();
     for (database, mut schemas) in super::schemas::by_database(tables) {
@@ -138,7 +138,7 @@ pub fn list<'a>(
                 record.highwater_undo == FORMAT_VERSION
                     && record.copy_name(session.dialect()) == listed.relation.name
             };
-            copies.extend(record.filter(is_ours).map(|record| Kept {
+            copies.extend(record.filter(is_ours).map(|record| Backup {
                 record,
                 copy: listed.relation.clone(),
                 bytes: listed.bytes,

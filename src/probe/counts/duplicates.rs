@@ -137,7 +137,7 @@ fn repeated(grain: &Grain, rows: &str, figures: &str) -> String {
 /// `repeated` for all of a large table. Grouping it is slow on Postgres, where sorting bare numbers is quick, so it is
 /// grouped only if some of its values hash alike.
 fn repeated_in_table(grain: &Grain, table: &str, layout: &Layout, figures: &str) -> String {
-    let typed = |(sql, name): (&String, String)| Some((name, &layout.slot_of(sql)?.column));
+    let typed = |(sql, name): (&String, String)| Some((name, &layout.column_of(sql)?.column));
     let typed: Option<Vec<_>> = grain.columns.iter().zip(names(grain)).map(typed).collect();
     let distinct = typed
         .filter(|_| layout.dialect == Dialect::Postgres)
@@ -238,7 +238,11 @@ impl Change<'_> {
             .rule
             .keyed()
             .filter(|keyed| keyed.filters.is_empty() && keyed.predicates.is_empty())?;
-        let plain = |sql: &String| self.layout.slot_of(sql).filter(|slot| slot.has_same_type());
+        let plain = |sql: &String| {
+            self.layout
+                .column_of(sql)
+                .filter(|mapped| mapped.has_same_type())
+        };
         let key: Vec<_> = keyed.key.iter().map(plain).collect::<Option<_>>()?;
         let is_key = grain
             .columns
@@ -301,9 +305,9 @@ impl Change<'_> {
     fn stored_counts(&self, grain: &Grain, wanted: &str, figures: &str, least: u8) -> Vec<String> {
         let is_from_batch = |column: &str| match (
             self.rule.keyed().and_then(|keyed| keyed.updates.as_ref()),
-            self.layout.slot_of(column),
+            self.layout.column_of(column),
         ) {
-            (Some(updates), Some(slot)) => updates.contains(&slot.column.name),
+            (Some(updates), Some(mapped)) => updates.contains(&mapped.column.name),
             _ => true,
         };
         let terms = grain
@@ -319,12 +323,12 @@ impl Change<'_> {
                 may_be_null: grain.nulls_collide,
                 common_type: self
                     .layout
-                    .slot_of(column)
-                    .map(|slot| crate::sql::data_type::cast_target(&slot.column.data_type)),
+                    .column_of(column)
+                    .map(|mapped| crate::sql::data_type::cast_target(&mapped.column.data_type)),
             });
         let wanted_names = list(names(grain).iter().map(|name| format!("wanted.{name}")));
         let figures = figures.replace("count(*)", "count(held._hw_one)");
-        let counts = matchings(&terms.collect::<Vec<_>>(), self.dialect(), self.profile.is_measured).into_iter().map(|matching| {
+        let counts = matchings(&terms.collect::<Vec<_>>(), self.dialect(), self.stats.is_measured).into_iter().map(|matching| {
             format!(
                 "select {wanted_names}, {figures} from {wanted} as wanted\n      left join ({}) as held on {}\n      \
                  where {} group by {wanted_names} having count(held._hw_one) > {least}",

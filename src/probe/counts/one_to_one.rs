@@ -2,7 +2,7 @@
 //! the table. Only if that proves wrong does the same query go on to count key by key.
 
 use super::FIGURES;
-use crate::plan::profile::{UNMEASURED_IS_SIMPLE, UNMEASURED_ROWS};
+use crate::plan::batch_stats::{UNMEASURED_IS_SIMPLE, UNMEASURED_ROWS};
 use crate::plan::{BATCH, Change, Keyed, STORED, count_if};
 
 /// The condition that the usual case holds.

@@ -1,10 +1,10 @@
 //! The statements that give a table the rows that a comparison found it to lack.
 
 use super::{Comparison, Paired};
-use crate::plan::{BATCH, Change, Keyed, Profile, Rule, STORED, all, list};
+use crate::plan::{BATCH, BatchStats, Change, Keyed, Rule, STORED, all, list};
 use crate::probe::timeline::TimeColumn;
 
-pub struct Mend<'a> {
+pub struct RepairSql<'a> {
     pub comparison: &'a Comparison,
     pub paired: &'a Paired,
     /// Rows that the model no longer gives may go.
@@ -13,7 +13,7 @@ pub struct Mend<'a> {
     pub preserved: &'a [String],
 }
 
-impl Mend<'_> {
+impl RepairSql<'_> {
     /// Without `deletes`, a key that would lose a row is left alone: which of its rows changed cannot be told.
     fn keys(&self, condition: &str) -> String {
         let is_allowed = if self.deletes {
@@ -73,7 +73,7 @@ impl Mend<'_> {
         let written = comparison
             .layout
             .written()
-            .map(|slot| slot.column.name.clone());
+            .map(|mapped| mapped.column.name.clone());
         let updates = Some(
             written
                 .filter(|name| !self.preserved.contains(name))
@@ -96,7 +96,7 @@ impl Mend<'_> {
                     rule: &rule,
                     table,
                     batch,
-                    profile: &Profile::default(),
+                    stats: &BatchStats::default(),
                 }
                 .statements(false),
             )

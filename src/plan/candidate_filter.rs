@@ -7,10 +7,10 @@
 //! | another index on the key | probing it, if the batch is small |
 //! | none of these | a parallel scan, through a bitmap of the batch's keys |
 
-use super::layout::Slot;
-use super::profile::UNMEASURED_ROWS;
-use super::survey::{Survey, Terrain};
-use super::{Plan, Profile, STORED, bitmap, hash};
+use super::batch_stats::UNMEASURED_ROWS;
+use super::layout::MappedColumn;
+use super::watermark_scan::{Terrain, WatermarkScan};
+use super::{BatchStats, Plan, STORED, bitmap, hash};
 use crate::incremental::filter::FilterKind;
 use crate::sql::{Dialect, expression};
 use crate::warehouse::ValueKind;
@@ -24,11 +24,11 @@ const ROWS_PER_OLD_KEY: u64 = 16;
 /// A range with up to this many values for each row of the batch is narrow enough.
 const VALUES_PER_ROW: u64 = 8;
 /// A bitmap is worth making if it lets at most about one row in this many pass.
-const LEAST_GAIN: u64 = 4;
+const MIN_GAIN: u64 = 4;
 
 /// The stored rows to look among.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Shortlist {
+pub struct CandidateFilter {
     /// A condition on the table's own rows. It is for keys with no NULL.
     condition: String,
     /// The survey's pages, if those are all that need be read.
@@ -37,7 +37,7 @@ pub struct Shortlist {
     pub(crate) is_complete: bool,
 }
 
-impl Shortlist {
+impl CandidateFilter {
     /// Narrows a select from the table, which must end in its `where` clause.
     pub(crate) fn narrow(&self, select: &str) -> String {
         let condition = &self.condition;
@@ -70,11 +70,11 @@ impl Plan {
 
     /// A survey of the table, where the model's own `max()` would scan it and no index would then find the batch.
     /// `is_staged` says that its parts will be temporary tables, and not CTEs.
-    pub fn survey(&self, is_staged: bool) -> Option<Survey> {
+    pub fn watermark_scan(&self, is_staged: bool) -> Option<WatermarkScan> {
         let watermark = self
             .layout
-            .slot(self.filter.watermark.as_ref()?)
-            .filter(|slot| is_ranged(slot))?;
+            .column(self.filter.watermark.as_ref()?)
+            .filter(|mapped| is_ranged(mapped))?;
         // Altering a column moves the rows.
         if !self.is_large()
             || !self.table.is_plain
@@ -87,8 +87,8 @@ impl Plan {
         // Only a batch that has been measured can show that it lies above a floor.
         let floored = self
             .key_slots()
-            .filter(|slot| is_staged && !self.has_indexed_key() && is_ranged(slot));
-        let key: Vec<_> = floored.filter(|slot| slot.has_same_type()).collect();
+            .filter(|mapped| is_staged && !self.has_indexed_key() && is_ranged(mapped));
+        let key: Vec<_> = floored.filter(|mapped| mapped.has_same_type()).collect();
         if key.is_empty() && !self.tries_recent_first() {
             return None;
         }
@@ -98,7 +98,7 @@ impl Plan {
             columns: [watermark]
                 .into_iter()
                 .chain(key)
-                .map(|slot| self.layout.name(slot))
+                .map(|mapped| self.layout.name(mapped))
                 .collect(),
             window_seconds: self
                 .filter
@@ -106,7 +106,7 @@ impl Plan {
                 .seconds
                 .filter(|_| watermark.column.kind.is_instant()),
         };
-        Survey::new(
+        WatermarkScan::new(
             &terrain,
             &self.select,
             if is_staged { "pg_temp._hw_" } else { "_hw_" },
@@ -114,26 +114,27 @@ impl Plan {
     }
 
     /// `None` leaves it to the key's range and the planner.
-    pub(crate) fn shortlist(
+    pub(crate) fn candidate_filter(
         &self,
         batch: &str,
-        profile: &Profile,
-        survey: Option<&Survey>,
-    ) -> Option<Shortlist> {
+        stats: &BatchStats,
+        watermark_scan: Option<&WatermarkScan>,
+    ) -> Option<CandidateFilter> {
         self.rule
             .keyed()
             .filter(|_| self.layout.dialect == Dialect::Postgres)?;
-        let complete = |condition| Shortlist {
+        let complete = |condition| CandidateFilter {
             condition,
             pages: None,
             is_complete: true,
         };
-        if profile.is_empty {
+        if stats.is_empty {
             return Some(complete("false".into()));
         }
-        let surveyed = survey.and_then(|survey| self.surveyed_rows(profile, survey));
+        let surveyed =
+            watermark_scan.and_then(|watermark_scan| self.surveyed_rows(stats, watermark_scan));
         let recent = || {
-            self.recent_rows(profile).map(|condition| Shortlist {
+            self.recent_rows(stats).map(|condition| CandidateFilter {
                 condition,
                 pages: None,
                 is_complete: false,
@@ -141,37 +142,41 @@ impl Plan {
         };
         surveyed
             .or_else(recent)
-            .or_else(|| self.bitmap(batch, profile).map(complete))
+            .or_else(|| self.bitmap(batch, stats).map(complete))
     }
 
-    fn surveyed_rows(&self, profile: &Profile, survey: &Survey) -> Option<Shortlist> {
+    fn surveyed_rows(
+        &self,
+        stats: &BatchStats,
+        watermark_scan: &WatermarkScan,
+    ) -> Option<CandidateFilter> {
         // The key's range leaves fewer of the pages' rows than the floors do.
         let range = self
             .key_slots()
-            .find_map(|slot| self.range(slot, profile))
-            .filter(|_| profile.is_surveyed);
-        (profile.is_surveyed || self.tries_recent_first()).then(|| Shortlist {
-            condition: range.unwrap_or_else(|| survey.is_noted.clone()),
-            pages: Some(survey.pages.clone()),
-            is_complete: profile.is_surveyed,
+            .find_map(|mapped| self.range(mapped, stats))
+            .filter(|_| stats.is_scan_complete);
+        (stats.is_scan_complete || self.tries_recent_first()).then(|| CandidateFilter {
+            condition: range.unwrap_or_else(|| watermark_scan.is_noted.clone()),
+            pages: Some(watermark_scan.pages.clone()),
+            is_complete: stats.is_scan_complete,
         })
     }
 
     /// The condition for the rows to try first, which an index can serve.
-    fn recent_rows(&self, profile: &Profile) -> Option<String> {
+    fn recent_rows(&self, stats: &BatchStats) -> Option<String> {
         if let Some(time) = self.indexed_window() {
-            return self.range(time, profile);
+            return self.range(time, stats);
         }
         // One old key among the new stretches the range over the whole table, so only its upper end is read.
         let key = self
             .lone_key()
-            .filter(|slot| slot.column.kind == ValueKind::Integer && self.is_key_proven())?;
-        let is_few = profile.rows <= self.table.estimated_rows? / ROWS_PER_OLD_KEY;
-        let bounds = profile
+            .filter(|mapped| mapped.column.kind == ValueKind::Integer && self.is_key_proven())?;
+        let is_few = stats.rows <= self.table.estimated_rows? / ROWS_PER_OLD_KEY;
+        let bounds = stats
             .bounds(&key.column.name)
-            .filter(|_| is_few && !self.has_narrow_range(profile))?;
-        let rows = if profile.is_measured {
-            profile.rows.to_string()
+            .filter(|_| is_few && !self.has_narrow_range(stats))?;
+        let rows = if stats.is_measured {
+            stats.rows.to_string()
         } else {
             UNMEASURED_ROWS.into()
         };
@@ -181,35 +186,35 @@ impl Plan {
         ))
     }
 
-    fn has_narrow_range(&self, profile: &Profile) -> bool {
+    fn has_narrow_range(&self, stats: &BatchStats) -> bool {
         self.lone_key().is_some_and(|key| {
-            profile.bounds(&key.column.name).is_some_and(|bounds| {
+            stats.bounds(&key.column.name).is_some_and(|bounds| {
                 key.column.kind.is_instant()
                     || bounds
                         .span
-                        .is_some_and(|span| span / VALUES_PER_ROW <= profile.rows)
+                        .is_some_and(|span| span / VALUES_PER_ROW <= stats.rows)
             })
         })
     }
 
     /// The condition of a bitmap, where the table must be scanned and few of its rows can match.
-    fn bitmap(&self, batch: &str, profile: &Profile) -> Option<String> {
-        let has_narrow_range = self.has_narrow_range(profile);
+    fn bitmap(&self, batch: &str, stats: &BatchStats) -> Option<String> {
+        let has_narrow_range = self.has_narrow_range(stats);
         let table_rows = self.table.estimated_rows.unwrap_or(0);
-        let (is_served_by_index, is_much_of_table) = match profile.is_measured {
+        let (is_served_by_index, is_much_of_table) = match stats.is_measured {
             true => (
-                self.has_indexed_key() && profile.keys < table_rows / ROWS_PER_PROBE,
-                profile.keys > table_rows.min(bitmap::MOST_BITS) / LEAST_GAIN,
+                self.has_indexed_key() && stats.keys < table_rows / ROWS_PER_PROBE,
+                stats.keys > table_rows.min(bitmap::MAX_BITS) / MIN_GAIN,
             ),
             false => (
                 self.key_slots()
-                    .any(|slot| is_ranged(slot) && self.leads_index(slot)),
+                    .any(|mapped| is_ranged(mapped) && self.leads_index(mapped)),
                 self.filter.kind == FilterKind::None,
             ),
         };
         let key: Vec<_> = self
             .key_slots()
-            .filter(|slot| slot.has_same_type() && hash::is_quick(&slot.column))
+            .filter(|mapped| mapped.has_same_type() && hash::is_quick(&mapped.column))
             .collect();
         let is_possible = !key.is_empty() && self.layout.alterations.is_empty();
         (is_possible
@@ -222,7 +227,7 @@ impl Plan {
                     &key,
                     &self.table.relation.to_string(),
                     batch,
-                    profile.is_measured.then_some(profile.keys),
+                    stats.is_measured.then_some(stats.keys),
                 )
             })
     }
@@ -231,15 +236,15 @@ impl Plan {
     fn is_key_proven(&self) -> bool {
         let names: Vec<_> = self
             .key_slots()
-            .filter(|slot| slot.has_same_type())
-            .map(|slot| slot.column.name.clone())
+            .filter(|mapped| mapped.has_same_type())
+            .map(|mapped| mapped.column.name.clone())
             .collect();
         self.layout.alterations.is_empty() && self.table.is_unique_within(&names)
     }
 
     /// Whether an index starts with a column of the key, so that the table can be probed row by row.
     pub fn has_indexed_key(&self) -> bool {
-        self.key_slots().any(|slot| self.leads_index(slot))
+        self.key_slots().any(|mapped| self.leads_index(mapped))
     }
 
     /// Whether the rows recent in time are tried before the key's index. A lone key that counts up has its range for that.
@@ -248,35 +253,39 @@ impl Plan {
     }
 
     /// The time column, where its index finds the recent rows to try first.
-    fn indexed_window(&self) -> Option<&Slot> {
-        let time = self.layout.slot(self.time_column.as_ref()?)?;
+    fn indexed_window(&self) -> Option<&MappedColumn> {
+        let time = self.layout.column(self.time_column.as_ref()?)?;
         (self.tries_recent_first() && self.leads_index(time)).then_some(time)
     }
 
-    fn key_slots(&self) -> impl Iterator<Item = &Slot> {
+    fn key_slots(&self) -> impl Iterator<Item = &MappedColumn> {
         self.rule
             .keyed()
             .into_iter()
             .flat_map(|keyed| &keyed.key)
-            .filter_map(|part| self.layout.slot_of(part))
+            .filter_map(|part| self.layout.column_of(part))
     }
 
-    fn lone_key(&self) -> Option<&Slot> {
+    fn lone_key(&self) -> Option<&MappedColumn> {
         self.key_slots()
             .next()
             .filter(|_| self.rule.keyed().is_some_and(|keyed| keyed.key.len() == 1))
     }
 
     /// The condition that a stored row lies within the batch's values of a column.
-    fn range(&self, slot: &Slot, profile: &Profile) -> Option<String> {
-        Some(profile.bounds(&slot.column.name)?.hold(&self.stored(slot)))
+    fn range(&self, mapped: &MappedColumn, stats: &BatchStats) -> Option<String> {
+        Some(
+            stats
+                .bounds(&mapped.column.name)?
+                .hold(&self.stored(mapped)),
+        )
     }
 
-    fn leads_index(&self, slot: &Slot) -> bool {
+    fn leads_index(&self, mapped: &MappedColumn) -> bool {
         self.table
             .indexes
             .iter()
-            .any(|index| index.columns.first() == Some(&slot.column.name))
+            .any(|index| index.columns.first() == Some(&mapped.column.name))
     }
 
     fn is_large(&self) -> bool {
@@ -285,11 +294,11 @@ impl Plan {
             .is_some_and(|rows| rows >= LARGE_TABLE)
     }
 
-    fn stored(&self, slot: &Slot) -> String {
-        format!("{STORED}.{}", self.layout.name(slot))
+    fn stored(&self, mapped: &MappedColumn) -> String {
+        format!("{STORED}.{}", self.layout.name(mapped))
     }
 }
 
-fn is_ranged(slot: &Slot) -> bool {
-    slot.column.kind == ValueKind::Integer || slot.column.kind.is_instant()
+fn is_ranged(mapped: &MappedColumn) -> bool {
+    mapped.column.kind == ValueKind::Integer || mapped.column.kind.is_instant()
 }

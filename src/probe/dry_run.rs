@@ -1,25 +1,25 @@
 //! What the next run would do, as single queries that only read.
 
-use crate::plan::survey::Survey;
-use crate::plan::{Change, Plan, Profile, Rule, UNSTAGED_BATCH, Unstaged};
-use crate::probe::census::CensusQuery;
+use crate::plan::watermark_scan::WatermarkScan;
+use crate::plan::{BatchStats, Change, Plan, Rule, UNSTAGED_BATCH, Unstaged};
+use crate::probe::counts::CountsQuery;
 use crate::sql::Dialect;
 
-pub struct Forecast<'a> {
+pub struct DryRun<'a> {
     plan: &'a Plan,
     stored: String,
-    profile: Profile,
+    stats: BatchStats,
     unstaged: Unstaged,
 }
 
-impl<'a> Forecast<'a> {
+impl<'a> DryRun<'a> {
     pub fn new(plan: &'a Plan) -> Self {
-        let survey = plan.survey(false);
-        let select = survey
+        let watermark_scan = plan.watermark_scan(false);
+        let select = watermark_scan
             .as_ref()
-            .map_or(&plan.select, |survey| &survey.select);
-        let (profile, facts) = Profile::unmeasured(plan, survey.as_ref());
-        let parts = survey.iter().flat_map(Survey::ctes);
+            .map_or(&plan.select, |watermark_scan| &watermark_scan.select);
+        let (stats, facts) = BatchStats::unmeasured(plan, watermark_scan.as_ref());
+        let parts = watermark_scan.iter().flat_map(WatermarkScan::ctes);
         let ctes = parts
             .chain(Unstaged::new(select, plan.layout.dialect).ctes)
             .chain(facts)
@@ -27,21 +27,21 @@ impl<'a> Forecast<'a> {
         Self {
             plan,
             stored: plan.layout.as_altered(&plan.table.relation),
-            profile,
+            stats,
             unstaged: Unstaged { ctes },
         }
     }
 
     /// `whole_table` also counts the table, and searches it for duplicates.
-    pub fn census(&self, whole_table: bool) -> CensusQuery<'_> {
+    pub fn count_changes(&self, whole_table: bool) -> CountsQuery<'_> {
         let (plan, change) = (self.plan, self.change());
-        CensusQuery {
+        CountsQuery {
             change,
             grains: &plan.grains,
             unstaged: Some(&self.unstaged),
             whole_table: whole_table.then(|| plan.searches()),
             tries_one_to_one: change.dialect() == Dialect::Postgres
-                && plan.grains_at_risk(&self.profile, true).is_empty(),
+                && plan.grains_at_risk(&self.stats, true).is_empty(),
         }
     }
 
@@ -69,7 +69,7 @@ impl<'a> Forecast<'a> {
             rule,
             table: &self.stored,
             batch: UNSTAGED_BATCH,
-            profile: &self.profile,
+            stats: &self.stats,
         }
     }
 }

@@ -15,7 +15,7 @@ const SLACK: f64 = 0.005;
 /// A window that seems to hold more of the table than this is not worth noting.
 const WIDEST_WINDOW: f64 = 0.25;
 
-pub struct Survey {
+pub struct WatermarkScan {
     /// Selects by name, to be held in this order.
     parts: [(&'static str, String); 2],
     /// The model's select, which takes its watermark from them.
@@ -37,7 +37,7 @@ pub(crate) struct Terrain<'a> {
     pub window_seconds: Option<i64>,
 }
 
-impl Survey {
+impl WatermarkScan {
     /// `prefix` turns a part's name into that of its table or CTE. `None` if the select has no bare `max()` to save.
     pub(crate) fn new(terrain: &Terrain, select: &str, prefix: &str) -> Option<Self> {
         let (table, mark) = (terrain.table, terrain.columns.first()?);

@@ -2,7 +2,7 @@
 
 use super::{DIALECT, PostgresWriter, block, oid};
 use crate::diagnostic::Result;
-use crate::execute::kept::{self, Record};
+use crate::execute::backup::{self, Record};
 use crate::sql::Relation;
 
 impl PostgresWriter<'_> {
@@ -62,7 +62,7 @@ impl PostgresWriter<'_> {
     }
 
     fn place_for(&self, record: &Record) -> Result<Relation> {
-        let own = kept::schema(DIALECT);
+        let own = backup::schema(DIALECT);
         let query = format!(
             "select has_schema_privilege(oid, 'create') and has_schema_privilege(oid, 'usage') from pg_namespace where nspname = '{own}'"
         );

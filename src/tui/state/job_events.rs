@@ -4,34 +4,34 @@ use super::{App, Audit, Effect, Overlay, Site};
 use crate::diagnostic::{Diagnostic, Kind, Result};
 use crate::tui::action::Action;
 use crate::tui::theme::Role;
-use crate::tui::work::{JobId, Lane, News, Opened, Task};
+use crate::tui::work::{JobEvent, JobId, Lane, Opened, Task};
 
 impl App {
-    pub(super) fn receive(&mut self, id: JobId, news: News) {
+    pub(super) fn receive(&mut self, id: JobId, news: JobEvent) {
         if !self.jobs.is_current(id) {
             return;
         }
         match news {
-            News::Opened(opened) => self.take_project(*opened),
-            News::Checkout(checkout) => {
+            JobEvent::Opened(opened) => self.take_project(*opened),
+            JobEvent::Checkout(checkout) => {
                 if let Some(site) = &mut self.site {
                     site.checkout = checkout;
                 }
             }
-            News::Measured(models) => {
+            JobEvent::Measured(models) => {
                 self.regain_connection();
                 if let Some(site) = &mut self.site {
                     site.was_reached = true;
                 }
                 self.list.take_measures(models);
             }
-            News::Assessed(verdicts) => {
+            JobEvent::Assessed(verdicts) => {
                 if let Some(site) = &self.site {
                     self.list.take_verdicts(verdicts, site.workspace.project());
                 }
             }
-            News::Counted(days) => self.list.take_days(days),
-            News::Examined {
+            JobEvent::Counted(days) => self.list.take_days(days),
+            JobEvent::Examined {
                 models,
                 is_measured,
             } => {
@@ -40,14 +40,14 @@ impl App {
                     is_measured,
                 })
             }
-            News::Read(model, topic, reading) => {
+            JobEvent::Read(model, topic, reading) => {
                 self.detect_outage(reading.as_ref().err(), id.lane);
                 self.readings.put(model, topic, reading);
             }
-            News::Proposed(proposal) => self.take_proposal(Ok(*proposal)),
-            News::Rows(rows) => self.console.take(Ok(rows)),
-            News::Write(news) => self.take_write_news(news),
-            News::Ended(outcome) => {
+            JobEvent::Proposed(proposal) => self.take_proposal(Ok(*proposal)),
+            JobEvent::Rows(rows) => self.console.take(Ok(rows)),
+            JobEvent::Write(news) => self.take_write_news(news),
+            JobEvent::Ended(outcome) => {
                 self.end(id.lane);
                 self.detect_outage(outcome.as_ref().err(), id.lane);
                 self.conclude(id.lane, outcome);

@@ -11,8 +11,8 @@ use crate::diagnostic::{Diagnostic, Kind, Result};
 use crate::incremental::filter::{Filter, FilterKind};
 use crate::incremental::{self, EventTimes, Grain, Settings};
 use crate::plan::{Plan, tuning};
-use crate::probe::census::Census;
-use crate::probe::forecast::Forecast;
+use crate::probe::counts::ChangeCounts;
+use crate::probe::dry_run::DryRun;
 use crate::probe::rekey::{RekeyQuery, Rekeyed};
 use crate::probe::timeline::{Between, TimeColumn};
 use crate::project::{Node, NodeId};
@@ -42,7 +42,7 @@ impl Scope {
     }
 }
 
-pub(super) struct Subject<'a> {
+pub(super) struct BuiltModel<'a> {
     pub workspace: &'a Workspace,
     pub session: &'a Arc<dyn Session>,
     pub id: NodeId,
@@ -58,11 +58,11 @@ pub(super) struct Subject<'a> {
 
 /// What the next run would do.
 pub(super) struct NextRun {
-    pub census: Census,
+    pub counted: ChangeCounts,
     pub rekeyed: Rekeyed,
 }
 
-impl<'a> Subject<'a> {
+impl<'a> BuiltModel<'a> {
     pub fn open(
         workspace: &'a Workspace,
         session: &'a Arc<dyn Session>,
@@ -206,16 +206,16 @@ impl<'a> Subject<'a> {
         }
         plan.grains.retain(|_| searches_table);
         plan.keep_grains(|select| self.session.describe(select, &preview.read_options))?;
-        let forecast = Forecast::new(&plan);
-        let query = forecast.census(searches_table);
-        let census = query.read(&self.read_with(preview, &query.sql())?);
-        let is_suspect = searches_table && crate::guard::may_be_rekeyed(&census.counts);
-        let rekey = is_suspect.then(|| forecast.rekey_query()).flatten();
+        let dry_run = DryRun::new(&plan);
+        let query = dry_run.count_changes(searches_table);
+        let counted = query.read(&self.read_with(preview, &query.sql())?);
+        let is_suspect = searches_table && crate::guard::may_be_rekeyed(&counted.counts);
+        let rekey = is_suspect.then(|| dry_run.rekey_query()).flatten();
         let rekeyed = rekey
             .map(|query| self.read_with(preview, &query))
             .transpose()?;
         Ok(NextRun {
-            census,
+            counted,
             rekeyed: rekeyed.as_ref().map(RekeyQuery::read).unwrap_or_default(),
         })
     }

@@ -13,19 +13,19 @@ use crate::sql::Dialect;
 use crate::warehouse::Reply;
 
 /// With more differing cells than this, the rows are compared without a sieve.
-const MOST_CELLS: usize = 20_000;
+const MAX_CELLS: usize = 20_000;
 const CELLS_PER_DAY: u32 = 128;
 const CELLS_WITHOUT_TIME: u32 = 16_384;
 
 /// The default lets every row through.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Sieve {
+pub struct BucketChecksums {
     /// The stored rows in the range, if they were counted.
     pub stored_rows: Option<u64>,
     cells: Option<Vec<f64>>,
 }
 
-impl Sieve {
+impl BucketChecksums {
     /// `near` is the model's rows in the range.
     pub fn query(comparison: &Comparison, near: &str) -> Option<String> {
         if comparison.dialect() != Dialect::Postgres {
@@ -33,7 +33,7 @@ impl Sieve {
         }
         // The second hash keeps two rows from trading values unseen within a sum.
         let hash = columns_hash(
-            comparison.compared().map(|slot| &slot.column),
+            comparison.compared().map(|mapped| &mapped.column),
             Dialect::Postgres,
         );
         let side = |rows: &str, sign| {
@@ -48,7 +48,7 @@ impl Sieve {
              from ({}\n    union all {}) as sides group by cell) as cells\ngroup by 1 limit {}",
             side(&comparison.in_range(&comparison.stored()), -1),
             side(near, 1),
-            MOST_CELLS + 1,
+            MAX_CELLS + 1,
         ))
     }
 
@@ -56,7 +56,7 @@ impl Sieve {
         let cells = (0..reply.rows.len()).filter_map(|row| reply.cell(row, 0)?.parse().ok());
         Self {
             stored_rows: Some(reply.count(0, 1)),
-            cells: (reply.rows.len() <= MOST_CELLS).then(|| cells.collect()),
+            cells: (reply.rows.len() <= MAX_CELLS).then(|| cells.collect()),
         }
     }
 
@@ -90,9 +90,9 @@ fn cell(comparison: &Comparison) -> String {
     let key = comparison
         .key
         .iter()
-        .filter_map(|part| comparison.layout.slot_of(part))
+        .filter_map(|part| comparison.layout.column_of(part))
         .take(1);
-    let hash = columns_hash(key.map(|slot| &slot.column), Dialect::Postgres);
+    let hash = columns_hash(key.map(|mapped| &mapped.column), Dialect::Postgres);
     match &comparison.time {
         Some(time) => format!(
             "coalesce(floor({} / 86400), 'infinity') * {CELLS_PER_DAY} + ({hash} & {})",

@@ -83,7 +83,7 @@ impl std::ops::AddAssign for Counts {
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Census {
+pub struct ChangeCounts {
     pub counts: Counts,
     /// Counted only when the whole table was asked for.
     pub stored_rows: u64,
@@ -91,7 +91,7 @@ pub struct Census {
     pub duplicates: Vec<Duplicates>,
 }
 
-pub struct CensusQuery<'a> {
+pub struct CountsQuery<'a> {
     pub change: Change<'a>,
     pub grains: &'a [Grain],
     pub unstaged: Option<&'a Unstaged>,
@@ -102,7 +102,7 @@ pub struct CensusQuery<'a> {
     pub tries_one_to_one: bool,
 }
 
-impl CensusQuery<'_> {
+impl CountsQuery<'_> {
     pub fn sql(&self) -> String {
         let change = &self.change;
         let width = self
@@ -178,12 +178,12 @@ impl CensusQuery<'_> {
         format!("{}\n{}", joined(head, ",\n"), joined(rows, "\nunion all\n"))
     }
 
-    pub fn read(&self, reply: &Reply) -> Census {
+    pub fn read(&self, reply: &Reply) -> ChangeCounts {
         let row = (0..reply.rows.len())
             .find(|&row| reply.count(row, 0) == 0)
             .unwrap_or(0);
 
-        Census {
+        ChangeCounts {
             counts: Counts::read(reply, row),
             stored_rows: reply.count(row, FIGURES),
             duplicates: self

@@ -10,10 +10,10 @@ use crate::time::parse_instant;
 use crate::warehouse::{Column, Reply, ValueKind};
 
 /// A refresh's report shows the sums of this many columns.
-const MOST_SUMS: usize = 3;
+const MAX_SUMS: usize = 3;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Extent {
+pub struct TableSummary {
     pub rows: u64,
     /// Counted only where the rows alone cannot settle a loss.
     pub keys: Option<u64>,
@@ -24,12 +24,12 @@ pub struct Extent {
     pub sums: Vec<(String, String)>,
 }
 
-pub struct ExtentQuery {
+pub struct SummaryQuery {
     pub sql: String,
     summed: Vec<String>,
 }
 
-impl ExtentQuery {
+impl SummaryQuery {
     /// `time_column` is a catalog name, and is passed over unless `columns` has it as a time.
     pub fn new(
         rows: &str,
@@ -51,7 +51,7 @@ impl ExtentQuery {
             .iter()
             .filter(is_amount)
             .filter(|column| can_sum(column, dialect))
-            .take(MOST_SUMS)
+            .take(MAX_SUMS)
             .collect();
         let sums = amounts.iter().map(|column| match dialect {
             Dialect::Postgres => format!(", sum({}::numeric)", dialect.quote(&column.name)),
@@ -71,14 +71,14 @@ impl ExtentQuery {
         }
     }
 
-    pub fn read(&self, reply: &Reply) -> Extent {
+    pub fn read(&self, reply: &Reply) -> TableSummary {
         let [first, last] = [1, 2].map(|column| reply.cell(0, column).and_then(parse_instant));
         let sums = self
             .summed
             .iter()
             .zip(3..)
             .filter_map(|(name, at)| Some((name.clone(), reply.cell(0, at)?.to_owned())));
-        Extent {
+        TableSummary {
             rows: reply.count(0, 0),
             keys: None,
             first,

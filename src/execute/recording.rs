@@ -8,12 +8,12 @@ use crate::diagnostic::Result;
 use crate::sql::{Dialect, Relation, script};
 use crate::warehouse::{Column, Listed, ReadOptions, Reply, Session, Table};
 
-pub struct Rehearsal {
+pub struct RecordingSession {
     session: Arc<dyn Session>,
     statements: Mutex<Vec<String>>,
 }
 
-impl Rehearsal {
+impl RecordingSession {
     pub fn new(session: Arc<dyn Session>) -> Self {
         Self {
             session,
@@ -35,7 +35,7 @@ impl Rehearsal {
     }
 }
 
-impl Session for Rehearsal {
+impl Session for RecordingSession {
     fn dialect(&self) -> Dialect {
         self.session.dialect()
     }

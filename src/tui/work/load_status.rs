@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{News, Remedy, Tell};
+use super::{FixAction, JobEvent, Tell};
 use crate::diagnostic::Result;
 use crate::ops::list::{self, Model};
 use crate::ops::status::{self, Evidence, ModelStatus, State};
@@ -22,7 +22,7 @@ pub struct Verdict {
     pub state: State,
     pub summary: String,
     pub evidence: Vec<Evidence>,
-    pub remedy: Option<Remedy>,
+    pub remedy: Option<FixAction>,
     pub timed_out: bool,
 }
 
@@ -58,11 +58,11 @@ pub fn measure(
     tell: Tell,
 ) -> Result<()> {
     list::find_tables(workspace, &mut models, cancel)?;
-    tell(News::Measured(models.clone()));
+    tell(JobEvent::Measured(models.clone()));
     let mut known = Vec::new();
     for batch in models.chunks_mut(BATCH) {
         list::read_watermarks(workspace, batch, is_patient, cancel)?;
-        tell(News::Measured(batch.to_vec()));
+        tell(JobEvent::Measured(batch.to_vec()));
         let verdict = |ModelStatus {
                            model,
                            state,
@@ -72,7 +72,7 @@ pub fn measure(
                            timed_out,
                            ..
                        }| {
-            let remedy = fix.map(|fix| Remedy::of(workspace.project(), &fix));
+            let remedy = fix.map(|fix| FixAction::of(workspace.project(), &fix));
             (
                 model,
                 Verdict {
@@ -85,14 +85,14 @@ pub fn measure(
             )
         };
         let statuses = status::assess(workspace, batch.to_vec(), &known, is_patient, cancel)?;
-        tell(News::Assessed(
+        tell(JobEvent::Assessed(
             statuses.iter().cloned().map(verdict).collect(),
         ));
         known.extend(statuses);
     }
     for batch in models.chunks(BATCH) {
         let days = gaps::recent(workspace, batch, DAYS, cancel)?;
-        tell(News::Counted(
+        tell(JobEvent::Counted(
             batch.iter().map(|model| model.id).zip(days).collect(),
         ));
     }

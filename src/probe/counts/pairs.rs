@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::incremental::Grain;
 use crate::plan::change::Matching;
-use crate::plan::layout::Slot;
+use crate::plan::layout::MappedColumn;
 use crate::plan::{
     BATCH, Change, Keyed, Rule, STORED, Unstaged, aliased, all, count_if, joined, list,
     materialized, numbered,
@@ -32,7 +32,7 @@ impl Change<'_> {
         // Rows of one key that differ in what the predicates read may match different stored rows.
         let read_by_predicates = self.batch_columns_in_predicates(keyed);
         let key = list(keyed.key.iter().chain(&read_by_predicates));
-        let is_ranked = !self.profile.has_unique_keys;
+        let is_ranked = !self.stats.has_unique_keys;
         let rank = if is_ranked {
             format!("row_number() over (partition by {key} order by {key})")
         } else {
@@ -50,12 +50,12 @@ impl Change<'_> {
         let predicate_values = read_by_predicates.iter().zip(&predicate_names);
         columns
             .extend(predicate_values.map(|(column, name)| format!("{BATCH}.{column} as {name}")));
-        for (position, slot) in self.slots_in(grains) {
+        for (position, mapped) in self.slots_in(grains) {
             let (stored, incoming) = (
-                format!("{STORED}.{}", self.layout.name(slot)),
-                self.layout.incoming(slot, BATCH),
+                format!("{STORED}.{}", self.layout.name(mapped)),
+                self.layout.incoming(mapped, BATCH),
             );
-            let is_overwritten = self.overwritten(keyed).any(|other| other == slot);
+            let is_overwritten = self.overwritten(keyed).any(|other| other == mapped);
             let after = if is_overwritten {
                 incoming
             } else {
@@ -121,7 +121,8 @@ impl Change<'_> {
                 .windows(3)
                 .filter(|it| it[0].is(BATCH) && it[1].is("."));
             names.extend(
-                of_batch.filter_map(|it| Some(self.layout.name(self.layout.slot_of(it[2].text)?))),
+                of_batch
+                    .filter_map(|it| Some(self.layout.name(self.layout.column_of(it[2].text)?))),
             );
         }
         names.into_iter().collect()
@@ -130,7 +131,7 @@ impl Change<'_> {
     /// Counts the stored rows that several rows of the batch match, where the predicates read the batch, so that the
     /// key alone cannot tell.
     pub(super) fn contested_by_predicates(&self, keyed: &Keyed) -> Option<String> {
-        if self.profile.has_unique_keys || self.batch_columns_in_predicates(keyed).is_empty() {
+        if self.stats.has_unique_keys || self.batch_columns_in_predicates(keyed).is_empty() {
             return None;
         }
         let key = list(&keyed.key);
@@ -174,7 +175,7 @@ impl Change<'_> {
     pub(super) fn incoming_rows(&self, grain: &Grain) -> String {
         self.projection(
             grain,
-            |_, slot| self.layout.incoming(slot, BATCH),
+            |_, mapped| self.layout.incoming(mapped, BATCH),
             &format!("{} as {BATCH}", self.batch),
         )
     }
@@ -209,12 +210,16 @@ impl Change<'_> {
     fn projection(
         &self,
         grain: &Grain,
-        value: impl Fn(usize, &Slot) -> String,
+        value: impl Fn(usize, &MappedColumn) -> String,
         from: &str,
     ) -> String {
-        let slots = self.slots_in(std::slice::from_ref(grain));
-        let columns = slots.into_iter().map(|(position, slot)| {
-            format!(", {} as {}", value(position, slot), self.layout.name(slot))
+        let columns = self.slots_in(std::slice::from_ref(grain));
+        let columns = columns.into_iter().map(|(position, mapped)| {
+            format!(
+                ", {} as {}",
+                value(position, mapped),
+                self.layout.name(mapped)
+            )
         });
         format!(
             "(select 1 as _hw_one{} from {from})",
@@ -223,7 +228,7 @@ impl Change<'_> {
     }
 
     /// The columns that the grains read, with their positions.
-    fn slots_in(&self, grains: &[Grain]) -> Vec<(usize, &Slot)> {
+    fn slots_in(&self, grains: &[Grain]) -> Vec<(usize, &MappedColumn)> {
         let expressions = grains
             .iter()
             .flat_map(|grain| grain.columns.iter().chain(&grain.condition));
@@ -231,10 +236,10 @@ impl Change<'_> {
             .flat_map(|sql| expression::names(sql, self.dialect()))
             .collect();
         self.layout
-            .slots
+            .columns
             .iter()
             .enumerate()
-            .filter(|(_, slot)| names.contains(&slot.column.name))
+            .filter(|(_, mapped)| names.contains(&mapped.column.name))
             .collect()
     }
 }

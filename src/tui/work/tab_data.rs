@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{News, Tell, within};
+use super::{JobEvent, Tell, within};
 use crate::diagnostic::{Diagnostic, Kind, Result};
 use crate::execute::Options;
 use crate::incremental;
@@ -14,7 +14,7 @@ use crate::ops::drift::{self, Drift};
 use crate::ops::gaps::{self, Gaps};
 use crate::ops::lateness::{self, Lateness};
 use crate::ops::lineage;
-use crate::ops::list::GLANCE;
+use crate::ops::list::QUERY_BUDGET;
 use crate::ops::timeline::{self, Moment};
 use crate::ops::{Branch, Preview, Report, Scope, Status, Workspace, sql, test};
 use crate::project::NodeId;
@@ -73,7 +73,7 @@ pub struct Question {
     pub with_rebuild: bool,
 }
 
-pub enum Reading {
+pub enum TabData {
     /// With whether the warehouse was asked.
     Findings(Examined, bool),
     Gaps(Box<Gaps>),
@@ -114,7 +114,7 @@ pub fn read(
     let topic = question.topic;
     if topic.starts_from_files() && question.depth != Depth::Full {
         models.iter().for_each(|&id| {
-            tell(News::Read(
+            tell(JobEvent::Read(
                 id,
                 topic,
                 answer(workspace, None, id, question, cancel),
@@ -125,7 +125,7 @@ pub fn read(
         Depth::Files => Ok(()),
         Depth::Full => workspace
             .in_parallel(models, cancel, |session, &id| {
-                tell(News::Read(
+                tell(JobEvent::Read(
                     id,
                     topic,
                     answer(workspace, Some(session), id, question, cancel),
@@ -140,7 +140,7 @@ pub fn read(
                 if topic.is_catalog() {
                     Duration::MAX
                 } else {
-                    GLANCE
+                    QUERY_BUDGET
                 },
                 cancel,
                 |limited| {
@@ -158,13 +158,13 @@ pub fn read(
                 Err(error) if error.kind == Kind::Connection => return Err(error),
                 Err(error) if error.kind == Kind::Cancelled && topic.starts_from_files() => {}
                 Err(error) if error.kind == Kind::Cancelled => {
-                    tell(News::Read(
+                    tell(JobEvent::Read(
                         id,
                         topic,
                         Err(Diagnostic::new(Kind::Cancelled, "it takes over a second")),
                     ));
                 }
-                reading => tell(News::Read(id, topic, reading)),
+                reading => tell(JobEvent::Read(id, topic, reading)),
             }
             Ok(())
         }),
@@ -177,7 +177,7 @@ fn answer(
     id: NodeId,
     question: &Question,
     cancel: &Cancel,
-) -> Result<Reading> {
+) -> Result<TabData> {
     let node = &workspace.project()[id];
     let online = || session.ok_or_else(Diagnostic::cancelled);
     let scope = Scope {
@@ -185,7 +185,7 @@ fn answer(
         ..Scope::default()
     };
     Ok(match question.topic {
-        Topic::Findings => Reading::Findings(
+        Topic::Findings => TabData::Findings(
             doctor::examine(workspace, session, id, &doctor::Views::default(), cancel),
             session.is_some(),
         ),
@@ -201,7 +201,7 @@ fn answer(
             );
             gaps.error
                 .take()
-                .map_or(Ok(Reading::Gaps(gaps.into())), Err)?
+                .map_or(Ok(TabData::Gaps(gaps.into())), Err)?
         }
         Topic::Lateness => {
             let mut lateness =
@@ -209,20 +209,20 @@ fn answer(
             lateness
                 .error
                 .take()
-                .map_or(Ok(Reading::Lateness(lateness.into())), Err)?
+                .map_or(Ok(TabData::Lateness(lateness.into())), Err)?
         }
         Topic::Drift => {
             let mut drift = drift::drift(workspace, online()?, id, &drift::Request::default());
             drift
                 .error
                 .take()
-                .map_or(Ok(Reading::Drift(drift.into())), Err)?
+                .map_or(Ok(TabData::Drift(drift.into())), Err)?
         }
-        Topic::Select => Reading::Select(select(workspace, session, id)?),
+        Topic::Select => TabData::Select(select(workspace, session, id)?),
         Topic::Statements => {
-            Reading::Statements(sql::statements(workspace, id, &Options::default(), cancel)?)
+            TabData::Statements(sql::statements(workspace, id, &Options::default(), cancel)?)
         }
-        Topic::QueryPlan => Reading::QueryPlan(sql::query_plan(
+        Topic::QueryPlan => TabData::QueryPlan(sql::query_plan(
             workspace,
             online()?,
             id,
@@ -237,15 +237,15 @@ fn answer(
             checked
                 .error
                 .take()
-                .map_or(Ok(Reading::Check(checked.into())), Err)?
+                .map_or(Ok(TabData::Check(checked.into())), Err)?
         }
-        Topic::Tests => Reading::Tests(tests(workspace, online()?, id)),
-        Topic::Table => Reading::Table(online()?.table(&node.relation)?),
+        Topic::Tests => TabData::Tests(tests(workspace, online()?, id)),
+        Topic::Table => TabData::Table(online()?.table(&node.relation)?),
         Topic::Outsiders => {
-            Reading::Outsiders(lineage::outsiders(workspace, online()?.as_ref(), id)?)
+            TabData::Outsiders(lineage::outsiders(workspace, online()?.as_ref(), id)?)
         }
         Topic::Timeline => {
-            Reading::Timeline(timeline::timeline(workspace, id, session.map(|_| cancel))?)
+            TabData::Timeline(timeline::timeline(workspace, id, session.map(|_| cancel))?)
         }
     })
 }
