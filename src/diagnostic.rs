@@ -27,7 +27,51 @@ pub enum Kind {
     Refused,
     /// The model needs something that only dbt can do.
     NotNative,
+    /// The user stopped it.
     Cancelled,
+    /// The warehouse stopped a query, as at its time limit. JSON has one word for both.
+    #[serde(rename = "cancelled")]
+    Timeout,
+    /// A bug in highwater.
+    Panic,
+}
+
+/// The cause of an error, by which a caller finds the way on. In JSON it is its name, or the
+/// warehouse's own code.
+#[derive(Clone, Debug, PartialEq, Eq, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Code {
+    /// A guard: the write would add duplicates.
+    Duplicates,
+    /// A guard: stored rows would come in again under another key.
+    Rekeyed,
+    /// A guard: data that cannot be computed again would go.
+    Loss,
+    /// A guard: objects that depend on the table would go.
+    Dependents,
+    /// A guard: a role would gain access to rows.
+    Access,
+    /// The select's columns have changed, and `on_schema_change` does not allow that.
+    SchemaChange,
+    /// The model has no table.
+    NotBuilt,
+    #[strum(serialize = "23505")]
+    UniqueViolation,
+    #[strum(serialize = "25006")]
+    ReadOnlyTransaction,
+    #[strum(serialize = "40P01")]
+    Deadlock,
+    #[strum(serialize = "42501")]
+    InsufficientPrivilege,
+    /// Any other SQLSTATE or error number of the warehouse.
+    #[strum(default)]
+    Server(String),
+}
+
+impl Serialize for Code {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
 }
 
 /// A file, named relative to the project's root where it lies below it, and a line counted from 1.
@@ -75,8 +119,7 @@ pub struct Details {
     /// Evidence, a line each. It may quote row values, so it is shown but never stored.
     pub notes: Vec<String>,
     pub hint: Option<String>,
-    /// The SQLSTATE of a rejected statement.
-    pub code: Option<String>,
+    pub code: Option<Code>,
 }
 
 impl Diagnostic {
@@ -123,9 +166,18 @@ impl Diagnostic {
         self
     }
 
-    pub fn code(mut self, code: impl Into<String>) -> Self {
+    pub fn code(mut self, code: impl Into<Code>) -> Self {
         self.0.code = Some(code.into());
         self
+    }
+
+    /// Whether the work was cut short, by a cancel or a time limit.
+    pub fn was_stopped(&self) -> bool {
+        matches!(self.kind, Kind::Cancelled | Kind::Timeout)
+    }
+
+    pub fn has_code(&self, code: impl Into<Code>) -> bool {
+        self.code == Some(code.into())
     }
 
     /// Hints at the known name nearest to a mistyped one, if any is near.

@@ -53,6 +53,7 @@ pub fn counters(database: &str) -> [f64; 2] {
         &format!("select count(*) from pg_stat_activity where datname = '{database}'"),
     )
     .count(0, 0)
+    .unwrap()
         > 0
     {
         std::thread::sleep(std::time::Duration::from_millis(20));

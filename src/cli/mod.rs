@@ -172,6 +172,12 @@ fn dispatch(command: Option<Command>, console: &Console) -> Result<Exit> {
 fn exit_code(error: &Diagnostic) -> u8 {
     match error.kind {
         Kind::Usage | Kind::Project | Kind::Connection => 2,
-        Kind::Database | Kind::Locked | Kind::Refused | Kind::NotNative | Kind::Cancelled => 1,
+        Kind::Database
+        | Kind::Locked
+        | Kind::Refused
+        | Kind::NotNative
+        | Kind::Cancelled
+        | Kind::Timeout
+        | Kind::Panic => 1,
     }
 }

@@ -57,7 +57,7 @@ pub fn run(args: Args, console: &Console) -> Result<Exit> {
                 faulty.len()
             ),
         );
-        if fine.iter().any(|status| status.summary.contains("in time")) {
+        if fine.iter().any(|status| status.timed_out) {
             page.line(DIM, "--patient waits for the slow ones");
         }
     });

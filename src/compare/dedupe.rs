@@ -148,7 +148,7 @@ impl Dedupe {
 
     pub fn read(reply: &Reply) -> DedupeCounts {
         let [rows, repeated, remove, ties, rekey, clashes] =
-            std::array::from_fn(|column| reply.count(0, column));
+            std::array::from_fn(|column| reply.count_or_zero(0, column));
         DedupeCounts {
             rows,
             repeated,

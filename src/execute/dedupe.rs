@@ -5,7 +5,7 @@ use super::increment::as_refusal;
 use super::repair::{keep, refuse_cascade, unchanged_table};
 use super::{Job, Outcome, Phase, with_writer};
 use crate::compare::dedupe::{Dedupe, DedupeCounts};
-use crate::diagnostic::Result;
+use crate::diagnostic::{Code, Result};
 use crate::plan::tuning;
 use crate::probe::counts::Counts;
 use crate::sql::Dialect;
@@ -47,7 +47,7 @@ pub fn dedupe(
         if counts.rekey > 0 {
             match job.attempt(|| job.send(dedupe.rekey_in_place())) {
                 Err(error)
-                    if error.code.as_deref() == Some("23505") && table.referenced_by.is_empty() =>
+                    if error.has_code(Code::UniqueViolation) && table.referenced_by.is_empty() =>
                 {
                     job.send(dedupe.rekey_by_reinserting())
                 }

@@ -2,7 +2,7 @@
 
 use super::model::{Pass, verify_contract};
 use super::{Job, Outcome, Phase, Progress, Writer};
-use crate::diagnostic::{Diagnostic, Result};
+use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::guard;
 use crate::incremental::{Grain, Settings, Strategy, bracketed};
 use crate::plan::ctid_diff::{CtidDiff, PAIRS};
@@ -234,7 +234,10 @@ impl<'a> Increment<'a> {
             let key = unmatchable.and_then(|keyed| keyed.key.first());
             statements
                 .extend(key.map(|key| format!("select count(*) - count({key}) from {batch}")));
-            (BatchStats::default(), job.send(statements)?.count(0, 0))
+            (
+                BatchStats::default(),
+                job.send(statements)?.count_or_zero(0, 0),
+            )
         };
         if let Some(keyed) = unmatchable.filter(|_| null_keys > 0) {
             let (rows, key) = (count(null_keys, "row"), bracketed(&keyed.key));
@@ -514,5 +517,5 @@ pub(crate) fn as_refusal(error: Diagnostic) -> Diagnostic {
 }
 
 pub(crate) fn is_unique_violation(error: &Diagnostic) -> bool {
-    error.code.as_deref() == Some("23505")
+    error.has_code(Code::UniqueViolation)
 }

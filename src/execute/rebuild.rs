@@ -96,7 +96,7 @@ impl<'a> Rebuild<'a> {
         if pass.period.is_some() {
             self.outcome.rows_affected = job
                 .send([format!("select count(*) from {built}")])?
-                .count(0, 0);
+                .count_or_zero(0, 0);
         }
         if let (Mode::FullRefresh, None, Some(old)) = (self.mode, &self.outcome.before, old) {
             self.outcome.before = Some(self.measure(old)?);
@@ -279,6 +279,6 @@ fn count_keys(job: &Job, rows: &str, grains: &[Grain]) -> Result<Option<u64>> {
     };
     match job.attempt(|| job.send([distinct_keys_query(rows, grain)])) {
         Err(error) if error.kind == crate::diagnostic::Kind::Database => Ok(None),
-        reply => Ok(Some(reply?.count(0, 0))),
+        reply => Ok(Some(reply?.count_or_zero(0, 0))),
     }
 }

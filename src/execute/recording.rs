@@ -45,11 +45,13 @@ impl Session for RecordingSession {
     }
 
     fn execute(&self, script: &str) -> Result<Vec<Reply>> {
-        self.record(script).map(|()| Vec::new())
+        self.record(script)?;
+        let statements = script::statements(script, self.dialect());
+        Ok(vec![Reply::unsent(); statements.len()])
     }
 
     fn query(&self, script: &str) -> Result<Reply> {
-        self.record(script).map(|()| Reply::default())
+        self.record(script).map(|()| Reply::unsent())
     }
 
     fn send_ahead(&self, script: &str) -> Result<()> {

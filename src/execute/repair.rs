@@ -201,7 +201,7 @@ impl Step<'_> {
         let batch = self.stage("batch", repair_sql.batch_select())?;
         let reply = job.send([repair_sql.count_query(&batch)])?;
         let [insert, update, delete, repeated] =
-            std::array::from_fn(|column| reply.count(0, column));
+            std::array::from_fn(|column| reply.count_or_zero(0, column));
         tally.left +=
             (found.missing + found.changed + found.extra).saturating_sub(insert + update + delete);
         if insert + update + delete == 0 {
@@ -333,7 +333,7 @@ impl Step<'_> {
         })]));
         match job
             .send([whole.waiting_outside_query(fresh, &waiting)])?
-            .count(0, 0)
+            .count_or_zero(0, 0)
         {
             0 => Ok(()),
             rows => Err(guard::overtakes(rows, &job.node().name)),
@@ -412,7 +412,7 @@ pub(crate) fn keep(
     }
     let rows = job
         .send([format!("select count(*) from {}", table.relation)])?
-        .count(0, 0);
+        .count_or_zero(0, 0);
     let record = Record {
         is_partial,
         ..Record::new(job, operation, rows)

@@ -13,7 +13,7 @@ pub fn restore(job: &Job, kept: &Backup) -> Result<Outcome> {
     with_writer(job, |writer, current| {
         let count_rows = |table| {
             job.send([format!("select count(*) from {table}")])
-                .map(|reply| reply.count(0, 0))
+                .map(|reply| reply.count_or_zero(0, 0))
         };
         let before = current
             .as_ref()

@@ -1,6 +1,6 @@
 //! When a write is refused, and what its user is told. No I/O.
 
-use crate::diagnostic::{Diagnostic, Result};
+use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::incremental::{GrainSource, Settings, Strategy, bracketed};
 use crate::probe::counts::{Counts, DuplicateKey, Duplicates};
 use crate::probe::rekey::Rekeyed;
@@ -32,14 +32,6 @@ impl Allowance {
     }
 }
 
-/// The `code` of each refusal, by which a front end offers the way on.
-pub mod code {
-    pub const DUPLICATES: &str = "duplicates";
-    pub const REKEYED: &str = "rekeyed";
-    pub const LOSS: &str = "loss";
-    pub const DEPENDENTS: &str = "dependents";
-}
-
 /// Refuses a write that adds duplicates. `is_build` is true when the table is made anew.
 pub fn duplicates(found: &Duplicates, settings: &Settings, is_build: bool) -> Result<()> {
     if found.added == 0 {
@@ -56,7 +48,7 @@ pub fn duplicates(found: &Duplicates, settings: &Settings, is_build: bool) -> Re
             likely_cause(found, settings, is_build)
         ))
         .hint("`highwater check` shows the rows; --allow-duplicates stores them as dbt would");
-    Err(refusal.code(code::DUPLICATES))
+    Err(refusal.code(Code::Duplicates))
 }
 
 /// Refuses a merge in which several rows would update one, which dbt cannot do either.
@@ -175,7 +167,7 @@ pub fn rekeyed(found: Rekeyed, model: &str, settings: &Settings) -> Result<()> {
         "restore the old key, or recompute the stored ones with `highwater dedupe {model} --by COLS --rekey EXPR`; \
              --allow-duplicates stores them as dbt would"
     ))
-    .code(code::REKEYED))
+    .code(Code::Rekeyed))
 }
 
 /// Refuses a table that holds too little of the one that it replaces. Keys are compared where both were counted.
@@ -205,7 +197,7 @@ pub fn loss(old: &TableSummary, new: &TableSummary) -> Result<()> {
     .note(format!("afterwards: {}", describe(new)))
     .note("the source may no longer hold the history that this table does")
     .hint("`highwater repair` mends rows and deletes none; --allow-loss goes on")
-    .code(code::LOSS))
+    .code(Code::Loss))
 }
 
 /// The refusal of a repair that would move the watermark past rows which the next run has yet to load.
@@ -217,7 +209,7 @@ pub fn overtakes(rows: u64, model: &str) -> Diagnostic {
     .hint(format!(
         "`highwater run -s {model}` first, or repair with no range; --allow-loss goes on"
     ))
-    .code(code::LOSS)
+    .code(Code::Loss)
 }
 
 /// `120,000 rows, 2026-01-08 to 2026-03-09`.

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::columns::{time_choices, time_named};
 use super::{Branch, Preview, Workspace};
-use crate::diagnostic::{Diagnostic, Kind, Result};
+use crate::diagnostic::{Code, Diagnostic, Kind, Result};
 use crate::incremental::filter::{Filter, FilterKind};
 use crate::incremental::{self, EventTimes, Grain, Settings};
 use crate::plan::{Plan, tuning};
@@ -19,9 +19,6 @@ use crate::project::{Node, NodeId};
 use crate::sql::{Dialect, RelationKind};
 use crate::time::Period;
 use crate::warehouse::{Column, ReadOptions, Reply, Session, Table};
-
-/// The `code` of the error for a model that has no table.
-pub(super) const NOT_BUILT: &str = "not-built";
 
 /// A part of a model's output.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -77,7 +74,7 @@ impl<'a> BuiltModel<'a> {
             .ok_or_else(|| {
                 Diagnostic::refused(format!("{} is not built", node.name))
                     .hint(format!("`highwater run -s {}` builds it", node.name))
-                    .code(NOT_BUILT)
+                    .code(Code::NotBuilt)
             })?;
         let unknown = || Filter {
             kind: FilterKind::Unknown,

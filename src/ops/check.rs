@@ -344,7 +344,7 @@ impl<'a> ModelCheck<'a> {
         if let Some(table) = &self.table {
             let delete = self
                 .read(&format!("select count(*) from {}", table.relation))?
-                .count(0, 0);
+                .count_or_zero(0, 0);
             checked.counts = Some(Counts { delete, ..counts });
         }
         Ok(())

@@ -392,7 +392,7 @@ pub(super) fn measure(
         .unwrap_or_default();
     let rows = match checksums.stored_rows {
         Some(rows) => rows,
-        None => read(&comparison.count_query())?.count(0, 0),
+        None => read(&comparison.count_query())?.count_or_zero(0, 0),
     };
     let (periods, columns) = if checksums.is_clean() {
         Default::default()

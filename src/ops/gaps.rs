@@ -171,7 +171,12 @@ fn fill(gaps: &mut Gaps, built: &BuiltModel, request: &Request) -> Result<()> {
     };
     (gaps.missing, gaps.thin) = (starts(GapKind::Empty), starts(GapKind::Thin));
     match add_rebuilt(gaps, built, request, &time) {
-        Err(error) if !matches!(error.kind, Kind::Connection | Kind::Cancelled) => {
+        Err(error)
+            if !matches!(
+                error.kind,
+                Kind::Connection | Kind::Cancelled | Kind::Timeout
+            ) =>
+        {
             gaps.notes.push(format!(
                 "what the input holds now was not counted: {}",
                 error.message
@@ -344,11 +349,11 @@ pub fn recent(
                 let day = whole(&reply, row, 1)
                     .and_then(|day| usize::try_from(day - since.as_second() / 86_400).ok());
                 if let Some(mapped) = counts
-                    .get_mut(reply.count(row, 0) as usize)
+                    .get_mut(reply.count_or_zero(row, 0) as usize)
                     .zip(day)
                     .and_then(|(counts, day)| counts.get_mut(day))
                 {
-                    *mapped = reply.count(row, 2);
+                    *mapped = reply.count_or_zero(row, 2);
                 }
             }
             Ok(counts)

@@ -318,7 +318,7 @@ pub(super) fn measure(built: &BuiltModel, inputs: &[Input], request: &Request) -
 
     let tagged = |tag| {
         (0..reply.rows.len())
-            .filter(|&row| reply.count(row, 0) == tag)
+            .filter(|&row| reply.count_or_zero(row, 0) == tag)
             .collect::<Vec<_>>()
     };
     let [rows, p50_seconds, p99_seconds, max_seconds] =

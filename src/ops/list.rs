@@ -266,7 +266,7 @@ impl Model {
             Some(Err(error)) if error.kind == Kind::NotNative => {
                 model.reason = Some(error.message.clone())
             }
-            Some(Err(error)) if error.kind == Kind::Cancelled => {}
+            Some(Err(error)) if error.was_stopped() => {}
             Some(Err(error)) => {
                 (model.needs_warehouse, model.error) = (node.error.is_none(), Some(error))
             }

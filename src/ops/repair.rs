@@ -7,7 +7,7 @@ use super::drift::{self, Compared, Drift, PeriodDrift};
 use super::relatives::{ancestors, incremental_descendants};
 use super::run::{Listener, RunReport};
 use super::{Branch, Report, Scope, Status, Workspace, Writing};
-use crate::diagnostic::{Diagnostic, Kind, Result};
+use crate::diagnostic::{Code, Diagnostic, Kind, Result};
 use crate::execute::backup::Operation;
 use crate::execute::repair::Repair;
 use crate::execute::{self, Job, Options, Outcome};
@@ -315,7 +315,7 @@ pub fn repair(
             };
             match planned {
                 Ok(plan) => writing.write(id, Operation::Repair, |job| write(job, &plan)),
-                Err(error) if error.code.as_deref() == Some(super::built_model::NOT_BUILT) => {
+                Err(error) if error.has_code(Code::NotBuilt) => {
                     Report::new(&node.name, node.kind, Status::Skipped, "it is not built")
                 }
                 Err(error) => Report::timed(node, |_| Err(error)),

@@ -188,7 +188,7 @@ impl BatchStatsQuery<'_> {
                     span,
                 })
             });
-        let [rows, null_keys, keys] = std::array::from_fn(|column| reply.count(0, column));
+        let [rows, null_keys, keys] = std::array::from_fn(|column| reply.count_or_zero(0, column));
         // A lone NULL matches nothing, so it may repeat, but it has been counted as a key.
         let repeated_nulls = if keyed.is_some_and(|keyed| keyed.nulls_match || keyed.key.len() > 1)
         {

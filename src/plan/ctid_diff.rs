@@ -247,9 +247,10 @@ impl<'a> CtidDiff<'a> {
         let stats = self.change.stats;
         if !self.is_one_to_one() {
             let counts = Counts::read(reply, 0);
-            return (counts.batch_rows == stats.rows).then(|| (counts, reply.count(0, FIGURES)));
+            return (counts.batch_rows == stats.rows)
+                .then(|| (counts, reply.count_or_zero(0, FIGURES)));
         }
-        let [pairs, insert, update] = std::array::from_fn(|column| reply.count(0, column));
+        let [pairs, insert, update] = std::array::from_fn(|column| reply.count_or_zero(0, column));
         let counts = Counts {
             batch_rows: pairs,
             insert,

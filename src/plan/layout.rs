@@ -1,14 +1,12 @@
 //! The table's columns after `on_schema_change`, and how the batch fills them.
 
 use super::{enclosed, list};
-use crate::diagnostic::{Diagnostic, Result};
+use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::incremental::OnSchemaChange;
 use crate::sql::data_type::{DataType, cast, cast_target, without_arguments};
 use crate::sql::{Dialect, Relation, expression};
 use crate::warehouse::{Column, ValueKind};
 
-/// The `code` of the refusal of a change of columns.
-pub const SCHEMA_CHANGE: &str = "schema-change";
 /// The length that dbt takes a string with no limit to have.
 const DBT_TEXT_LENGTH: u32 = 256;
 /// Types that share a `ValueKind` with others, and that dbt still tells apart by name.
@@ -376,7 +374,7 @@ impl Differences {
         };
         Err(Diagnostic::refused(problem)
             .hint("set on_schema_change to `append_new_columns` or `sync_all_columns`, or run with --full-refresh")
-.code(SCHEMA_CHANGE))
+.code(Code::SchemaChange))
     }
 }
 

@@ -19,7 +19,7 @@ pub use apply::WRITTEN;
 pub use batch_stats::BatchStats;
 pub use change::Change;
 pub use increment::{Plan, readable_grains};
-pub use layout::{Alteration, Layout, SCHEMA_CHANGE};
+pub use layout::{Alteration, Layout};
 pub use rule::{Keyed, Rule, unknown_strategy};
 pub use unstaged::Unstaged;
 

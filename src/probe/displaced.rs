@@ -73,7 +73,7 @@ impl DisplacedQuery<'_> {
 
     pub fn read(reply: &Reply) -> Displaced {
         let [rows, keys, returning, shrinking_keys, repeated_keys] =
-            std::array::from_fn(|column| reply.count(0, column));
+            std::array::from_fn(|column| reply.count_or_zero(0, column));
         Displaced {
             rows,
             keys,
@@ -275,7 +275,7 @@ impl KeyNames {
 
     /// A few stray duplicates make no groups.
     pub fn read(reply: &Reply) -> Self {
-        let [rows, keys] = [0, 1].map(|column| reply.count(0, column));
+        let [rows, keys] = [0, 1].map(|column| reply.count_or_zero(0, column));
         if keys * 10 < rows * 9 {
             Self::Groups
         } else if rows < MIN_CONCLUSIVE_ROWS {

@@ -149,8 +149,8 @@ impl RekeyQuery<'_> {
 
     pub fn read(reply: &Reply) -> Rekeyed {
         Rekeyed {
-            stored: reply.count(0, 0),
-            returning: reply.count(0, 1),
+            stored: reply.count_or_zero(0, 0),
+            returning: reply.count_or_zero(0, 1),
         }
     }
 }

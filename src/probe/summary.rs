@@ -79,7 +79,7 @@ impl SummaryQuery {
             .zip(3..)
             .filter_map(|(name, at)| Some((name.clone(), reply.cell(0, at)?.to_owned())));
         TableSummary {
-            rows: reply.count(0, 0),
+            rows: reply.count_or_zero(0, 0),
             keys: None,
             first,
             last,

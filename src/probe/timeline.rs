@@ -111,7 +111,12 @@ impl TimeColumn {
 
     /// Oldest first, without the rows that have no time.
     pub fn read_counts(reply: &Reply) -> Vec<(Timestamp, u64)> {
-        let period = |row| Some((parse_instant(reply.cell(row, 0)?)?, reply.count(row, 1)));
+        let period = |row| {
+            Some((
+                parse_instant(reply.cell(row, 0)?)?,
+                reply.count_or_zero(row, 1),
+            ))
+        };
         let mut counts: Vec<_> = (0..reply.rows.len()).filter_map(period).collect();
         counts.sort();
         counts

@@ -78,6 +78,6 @@ pub trait Session: Send + Sync {
 pub struct ReadOptions {
     /// Statements that change a setting, as from a `sql_header`. They hold for this query only.
     pub settings: Vec<String>,
-    /// After this long the server stops the query, and the error is `Kind::Cancelled`.
+    /// After this long the server stops the query, and the error is `Kind::Timeout`.
     pub timeout: Option<Duration>,
 }

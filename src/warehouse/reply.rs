@@ -2,6 +2,8 @@
 
 use serde::Serialize;
 
+use crate::diagnostic::{Diagnostic, Kind, Result};
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ValueKind {
@@ -40,9 +42,19 @@ pub struct Reply {
     pub rows: Vec<Vec<Option<String>>>,
     /// The rows written, or returned.
     pub affected: u64,
+    /// The statement was only recorded, and not sent. Each count then reads as 0.
+    #[serde(skip)]
+    pub is_unsent: bool,
 }
 
 impl Reply {
+    /// Stands for the reply to a statement that was only recorded.
+    pub fn unsent() -> Self {
+        Self {
+            is_unsent: true,
+            ..Self::default()
+        }
+    }
     /// `None` for NULL, and for a cell that is not there.
     pub fn cell(&self, row: usize, column: usize) -> Option<&str> {
         self.rows.get(row)?.get(column)?.as_deref()
@@ -60,10 +72,38 @@ impl Reply {
 
     /// A cell that holds a count or a sum of counts, in any numeric type. NULL, the sum of no rows,
     /// is 0.
-    pub fn count(&self, row: usize, column: usize) -> u64 {
-        self.cell(row, column)
-            .and_then(|text| text.split('.').next()?.parse().ok())
-            .unwrap_or(0)
+    pub fn count(&self, row: usize, column: usize) -> Result<u64> {
+        if self.is_unsent {
+            return Ok(0);
+        }
+        let cell = self.rows.get(row).and_then(|cells| cells.get(column));
+        let number = cell.and_then(|cell| match cell {
+            Some(text) => text.split('.').next()?.parse().ok(),
+            None => Some(0),
+        });
+        number.ok_or_else(|| {
+            Diagnostic::new(
+                Kind::Database,
+                format!(
+                    "the warehouse's reply has no count in row {}, column {}",
+                    row + 1,
+                    column + 1
+                ),
+            )
+        })
+    }
+
+    /// The counts in `N` columns, from the column `first`.
+    pub fn counts<const N: usize>(&self, row: usize, first: usize) -> Result<[u64; N]> {
+        let mut counts = [0; N];
+        for (offset, count) in counts.iter_mut().enumerate() {
+            *count = self.count(row, first + offset)?;
+        }
+        Ok(counts)
+    }
+
+    pub fn count_or_zero(&self, row: usize, column: usize) -> u64 {
+        self.count(row, column).unwrap_or(0)
     }
 
     pub fn flag(&self, row: usize, column: usize) -> bool {

@@ -188,7 +188,10 @@ fn everything_works_through_a_transaction_pooler() {
         .query("select current_setting('timezone'), (select count(*) from pg_class where relpersistence = 't')")
         .unwrap();
     assert_eq!(
-        (state.cell(0, 0) == Some("Asia/Tokyo"), state.count(0, 1)),
+        (
+            state.cell(0, 0) == Some("Asia/Tokyo"),
+            state.count(0, 1).unwrap()
+        ),
         (false, 0)
     );
 }

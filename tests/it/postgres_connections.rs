@@ -238,7 +238,7 @@ fn a_full_server_is_tried_again() {
             database.credentials_with(&[("user", "one_at_a_time"), ("retries", retries)]);
         quiet(credentials).session(&Cancel::default()).map(drop)
     };
-    assert_eq!(connect("0").unwrap_err().code.as_deref(), Some("53300"));
+    assert!(connect("0").unwrap_err().has_code("53300"));
     std::thread::scope(|scope| {
         scope.spawn(|| {
             database.sql("select pg_sleep(0.2); alter user one_at_a_time connection limit 1")

@@ -118,7 +118,7 @@ fn settings_and_the_time_limit_hold_for_one_read() {
             .read("select pg_sleep(60)", &hurried)
             .unwrap_err()
             .kind,
-        Kind::Cancelled
+        Kind::Timeout
     );
     assert_eq!(
         session.query("show statement_timeout").unwrap().cell(0, 0),
@@ -295,7 +295,10 @@ fn errors_keep_row_values_out_of_the_message_and_the_log() {
         .execute("select 'é',\n  a frm t\nwhere true")
         .unwrap_err();
     assert_eq!(
-        (error.code.as_deref(), error.notes[0].as_str()),
+        (
+            error.code.as_ref().map(ToString::to_string).as_deref(),
+            error.notes[0].as_str()
+        ),
         (Some("42601"), "in: a frm t")
     );
 
@@ -432,7 +435,11 @@ fn what_is_sent_ahead_travels_with_the_next_call_and_fails_it() {
     session.send_ahead("delete from t").unwrap();
     session.rollback().unwrap();
     assert_eq!(
-        session.query("select count(*) from t").unwrap().count(0, 0),
+        session
+            .query("select count(*) from t")
+            .unwrap()
+            .count(0, 0)
+            .unwrap(),
         1
     );
 }

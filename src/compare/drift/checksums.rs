@@ -55,7 +55,7 @@ impl BucketChecksums {
     pub fn read(reply: &Reply) -> Self {
         let cells = (0..reply.rows.len()).filter_map(|row| reply.cell(row, 0)?.parse().ok());
         Self {
-            stored_rows: Some(reply.count(0, 1)),
+            stored_rows: Some(reply.count_or_zero(0, 1)),
             cells: (reply.rows.len() <= MAX_CELLS).then(|| cells.collect()),
         }
     }

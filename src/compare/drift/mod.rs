@@ -364,7 +364,8 @@ impl Comparison {
     /// The periods oldest first, and the columns with the most changed rows first.
     pub fn read(&self, reply: &Reply) -> (Vec<PeriodDrift>, Vec<ColumnDrift>) {
         let period = |row| {
-            let [missing, extra, changed] = [1, 2, 3].map(|column| reply.count(row, column));
+            let [missing, extra, changed] =
+                [1, 2, 3].map(|column| reply.count_or_zero(row, column));
             PeriodDrift {
                 start: reply.cell(row, 0).and_then(parse_instant),
                 missing,
@@ -375,7 +376,7 @@ impl Comparison {
         let column = |(at, mapped): (usize, &MappedColumn)| ColumnDrift {
             name: self.dialect().display_name(&mapped.column.name),
             rows: (0..reply.rows.len())
-                .map(|row| reply.count(row, 4 + at))
+                .map(|row| reply.count_or_zero(row, 4 + at))
                 .sum(),
         };
         let mut columns: Vec<_> = self

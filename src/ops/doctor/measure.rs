@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use crate::diagnostic::{Diagnostic, Kind, Result};
+use crate::diagnostic::{Code, Diagnostic, Kind, Result};
 use crate::doctor::{Facts, History, KeyChange, LogicChange};
 use crate::execute::preflight;
 use crate::guard;
 use crate::incremental::Strategy;
 use crate::incremental::filter::FilterKind;
 use crate::incremental::lateness::only_rises;
-use crate::ops::built_model::{BuiltModel, NOT_BUILT};
+use crate::ops::built_model::BuiltModel;
 use crate::ops::drift::{self, Compared};
 use crate::ops::hashed_key::HashedKey;
 use crate::ops::relatives::logic_of;
@@ -64,7 +64,7 @@ pub fn measure(
     });
     facts.measured.server_version = is_postgres.then(|| session.server_version());
     let built = match BuiltModel::open(workspace, session, facts.id, limit) {
-        Err(error) if error.code.as_deref() == Some(NOT_BUILT) => {
+        Err(error) if error.has_code(Code::NotBuilt) => {
             notes.push("it is not built, so the rules that look at rows are silent".into());
             let preview = workspace.preview(Some(session), facts.id, Branch::Full, limit);
             facts.measured.columns = preview
@@ -79,7 +79,7 @@ pub fn measure(
         Err(error)
             if matches!(
                 error.kind,
-                Kind::Refused | Kind::NotNative | Kind::Cancelled
+                Kind::Refused | Kind::NotNative | Kind::Cancelled | Kind::Timeout
             ) =>
         {
             notes.push(format!("its rows were not looked at: {}", error.message));
@@ -109,7 +109,7 @@ pub fn measure(
         cancel.check()?;
         match look(&doctor, facts) {
             Err(error) if error.kind == Kind::Connection => return Err(error),
-            Err(error) if error.kind == Kind::Cancelled => {
+            Err(error) if error.was_stopped() => {
                 notes.push(format!("{what} could not be measured in time"))
             }
             // The project's own faults are for the rules to name, and a column that cannot be chosen is no fault.
@@ -150,7 +150,7 @@ impl Doctor<'_> {
             measured.null_keys = measured.null_keys.max(
                 built
                     .read_with(&self.batch, &null_keys_query(&rows, key))?
-                    .count(0, 0),
+                    .count_or_zero(0, 0),
             );
         }
         let mut rekeyed = guard::rekeyed(next.rekeyed, "", &built.settings)
@@ -165,8 +165,9 @@ impl Doctor<'_> {
             };
             // The model's own rows must bear the expression out, or it has been misread.
             let (stored, incoming) = (stale(&built.relation())?, stale(&batch)?);
-            let is_borne_out = incoming.count(0, 0) > 0 && incoming.count(0, 1) == 0;
-            rekeyed = Some(stored.count(0, 1))
+            let is_borne_out =
+                incoming.count_or_zero(0, 0) > 0 && incoming.count_or_zero(0, 1) == 0;
+            rekeyed = Some(stored.count_or_zero(0, 1))
                 .filter(|rows| *rows > 0 && is_borne_out)
                 .or(rekeyed);
         }
@@ -254,7 +255,7 @@ impl Doctor<'_> {
         let [first, last, input_starts] =
             [1, 2, 3].map(|column| reply.cell(0, column).and_then(parse_instant));
         // A few old rows that have since been updated, or deleted on purpose, are no history.
-        let rows = reply.count(0, 0);
+        let rows = reply.count_or_zero(0, 0);
         let is_days = |first: &jiff::Timestamp| {
             input_starts.is_none_or(|start| Period::Day.floor(*first) < Period::Day.floor(start))
         };

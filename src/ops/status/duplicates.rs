@@ -114,7 +114,7 @@ pub fn count(session: &Arc<dyn Session>, batch: &[StatusProbe]) -> Result<Vec<Re
         let found: Vec<_> = questions
             .into_iter()
             .zip(columns.by_ref())
-            .filter(|(_, column)| reply.count(0, *column) > 0)
+            .filter(|(_, column)| reply.count_or_zero(0, *column) > 0)
             .collect();
         found
             .into_iter()
@@ -136,8 +136,8 @@ pub fn verdict(
     };
     let reply = session.read(&probe.probe.repeats_in_detail(grain), probe.options)?;
     let (values, surplus) = (
-        words::count(reply.count(0, 0), "value"),
-        words::count(reply.count(0, 1), "row"),
+        words::count(reply.count_or_zero(0, 0), "value"),
+        words::count(reply.count_or_zero(0, 1), "row"),
     );
     let mut evidence = vec![
         Evidence::new(

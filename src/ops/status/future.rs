@@ -81,7 +81,7 @@ pub fn ahead(built: &BuiltModel) -> Result<Option<Ahead>> {
         return Ok(None);
     };
     let (rows, [first, rest]) = (
-        reply.count(0, 0),
+        reply.count_or_zero(0, 0),
         [1, 2].map(|column| reply.cell(0, column).and_then(parse_instant)),
     );
     let mut ahead = Ahead {
@@ -91,7 +91,7 @@ pub fn ahead(built: &BuiltModel) -> Result<Option<Ahead>> {
         predicate: None,
     };
     if rows == 0
-        || rows > FEW_ROWS.max(reply.count(0, 3) / 100)
+        || rows > FEW_ROWS.max(reply.count_or_zero(0, 3) / 100)
         || built.filter.kind != FilterKind::Watermark
     {
         return Ok(Some(ahead));

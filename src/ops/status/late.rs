@@ -66,7 +66,7 @@ pub fn verdict(
     }
     let lag = short_span(lag);
     let verdict = match waiting(probe, session) {
-        Err(error) if error.kind == Kind::Cancelled => Verdict::timed_out(format!(
+        Err(error) if error.was_stopped() => Verdict::timed_out(format!(
             "It is {lag} old, and what waits for it could not be counted in time."
         )),
         Err(error) => return Err(error),
@@ -318,8 +318,10 @@ fn waiting(probe: &StatusProbe, session: &Arc<dyn Session>) -> Result<u64> {
             },
         )
     }) {
-        Some(Ok(reply)) if reply.count(0, 0) == 0 => return Ok(0),
-        Some(Ok(reply)) if reply.count(0, 1) > 0 && !is_stamped() => return Ok(reply.count(0, 1)),
+        Some(Ok(reply)) if reply.count_or_zero(0, 0) == 0 => return Ok(0),
+        Some(Ok(reply)) if reply.count_or_zero(0, 1) > 0 && !is_stamped() => {
+            return Ok(reply.count_or_zero(0, 1));
+        }
         Some(Err(error)) if error.kind != Kind::Database => return Err(error),
         _ => {}
     }

@@ -139,7 +139,7 @@ impl Verdict {
 
     fn failed(error: &Diagnostic) -> Self {
         match error.kind {
-            Kind::Cancelled => Self::timed_out("It could not be measured in time."),
+            Kind::Cancelled | Kind::Timeout => Self::timed_out("It could not be measured in time."),
             Kind::Locked | Kind::Refused | Kind::NotNative => Self::new(
                 State::Unknown,
                 format!("It could not be measured: {}.", error.message),

@@ -40,17 +40,20 @@ pub struct DuplicateKey {
 impl Duplicates {
     pub(super) fn read(reply: &Reply, tag: usize, grain: &Grain) -> Self {
         let mut rows: Vec<_> = (0..reply.rows.len())
-            .filter(|&row| reply.count(row, 0) == tag as u64)
+            .filter(|&row| reply.count_or_zero(row, 0) == tag as u64)
             .collect();
-        rows.sort_by_key(|&row| reply.count(row, FIGURES));
-        let total = |figure| rows.first().map_or(0, |&row| reply.count(row, figure));
+        rows.sort_by_key(|&row| reply.count_or_zero(row, FIGURES));
+        let total = |figure| {
+            rows.first()
+                .map_or(0, |&row| reply.count_or_zero(row, figure))
+        };
         let key = |&row: &usize| DuplicateKey {
             values: (1..=grain.columns.len())
                 .map(|part| reply.cell(row, FIGURES + part).map(str::to_owned))
                 .collect(),
-            in_batch: reply.count(row, 5),
-            in_table: reply.count(row, 6),
-            after_run: reply.count(row, 7),
+            in_batch: reply.count_or_zero(row, 5),
+            in_table: reply.count_or_zero(row, 6),
+            after_run: reply.count_or_zero(row, 7),
         };
         let keys = rows.iter().map(key).collect();
         Self {

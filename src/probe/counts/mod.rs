@@ -47,7 +47,7 @@ impl Counts {
             contested,
             groups,
             null_keys,
-        ] = std::array::from_fn(|figure| reply.count(row, 1 + figure));
+        ] = std::array::from_fn(|figure| reply.count_or_zero(row, 1 + figure));
         Self {
             batch_rows,
             insert,
@@ -180,12 +180,12 @@ impl CountsQuery<'_> {
 
     pub fn read(&self, reply: &Reply) -> ChangeCounts {
         let row = (0..reply.rows.len())
-            .find(|&row| reply.count(row, 0) == 0)
+            .find(|&row| reply.count_or_zero(row, 0) == 0)
             .unwrap_or(0);
 
         ChangeCounts {
             counts: Counts::read(reply, row),
-            stored_rows: reply.count(row, FIGURES),
+            stored_rows: reply.count_or_zero(row, FIGURES),
             duplicates: self
                 .grains
                 .iter()

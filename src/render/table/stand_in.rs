@@ -33,6 +33,7 @@ pub fn stand_in(sql: &str, dialect: Dialect) -> Reply {
         fields,
         rows: vec![cells],
         affected: 1,
+        is_unsent: false,
     }
 }
 

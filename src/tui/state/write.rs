@@ -7,9 +7,9 @@ use jiff::Timestamp;
 
 use super::overlay::{Choice, Offer, step};
 use super::{App, Effect, Overlay};
-use crate::diagnostic::{Diagnostic, Kind, Result};
+use crate::diagnostic::{Code, Diagnostic, Kind, Result};
 use crate::execute::{Options, Phase, Progress};
-use crate::guard::{Allowance, code};
+use crate::guard::Allowance;
 use crate::ops::Report;
 use crate::ops::command::CommandLine;
 use crate::tui::action::{Action, Tab};
@@ -90,13 +90,13 @@ impl Write {
             "--allow-duplicates, as dbt would",
             &|options| allow(&mut options.allow_duplicates),
         );
-        match (error.code.as_deref(), error.kind, &self.request) {
-            (Some(code::LOSS), _, Request::Undo { .. } | Request::Repair(..)) => {
+        match (&error.code, error.kind, &self.request) {
+            (Some(Code::Loss), _, Request::Undo { .. } | Request::Repair(..)) => {
                 vec![again("go on anyway", "--allow-loss", &|options| {
                     options.allow_loss = Allowance::Everybody
                 })]
             }
-            (Some(code::LOSS), ..) => vec![
+            (Some(Code::Loss), ..) => vec![
                 act(
                     "repair instead",
                     "mends rows, and deletes none",
@@ -106,10 +106,10 @@ impl Write {
                     allow(&mut options.allow_loss)
                 }),
             ],
-            (Some(code::DUPLICATES), ..) => {
+            (Some(Code::Duplicates), ..) => {
                 [check].into_iter().chain(edit).chain([store]).collect()
             }
-            (Some(code::REKEYED), ..) => [act(
+            (Some(Code::Rekeyed), ..) => [act(
                 "see the fix",
                 "Why offers to recompute the stored keys",
                 Action::Show(Tab::Why),
@@ -118,7 +118,7 @@ impl Write {
             .chain(edit)
             .chain([store])
             .collect(),
-            (Some(code::DEPENDENTS), ..) => {
+            (Some(Code::Dependents), ..) => {
                 vec![again(
                     "drop them",
                     "--drop-dependents, as dbt does",

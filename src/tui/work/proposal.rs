@@ -2,9 +2,9 @@
 
 use super::intent::{Request, WriteRequest};
 use super::proposal_of_run::propose_run;
-use crate::diagnostic::Result;
+use crate::diagnostic::{Code, Result};
 use crate::execute::Options;
-use crate::guard::{Allowance, code};
+use crate::guard::Allowance;
 use crate::ops::command::CommandLine;
 use crate::ops::dedupe::{self, DedupePlan};
 use crate::ops::repair::{self, RepairPlan};
@@ -179,7 +179,7 @@ fn propose_repair(
         };
     }
     let plan = match repair::plan(&workspace, &request, cancel) {
-        Err(refusal) if refusal.code.as_deref() == Some(code::LOSS) => {
+        Err(refusal) if refusal.has_code(Code::Loss) => {
             let lines = [format!("Refused: {}.", refusal.message)]
                 .into_iter()
                 .chain(refusal.notes.clone())

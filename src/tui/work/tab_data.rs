@@ -156,12 +156,12 @@ pub fn read(
             );
             match reading {
                 Err(error) if error.kind == Kind::Connection => return Err(error),
-                Err(error) if error.kind == Kind::Cancelled && topic.starts_from_files() => {}
-                Err(error) if error.kind == Kind::Cancelled => {
+                Err(error) if error.was_stopped() && topic.starts_from_files() => {}
+                Err(error) if error.was_stopped() => {
                     tell(JobEvent::Read(
                         id,
                         topic,
-                        Err(Diagnostic::new(Kind::Cancelled, "it takes over a second")),
+                        Err(Diagnostic::new(Kind::Timeout, "it takes over a second")),
                     ));
                 }
                 reading => tell(JobEvent::Read(id, topic, reading)),

@@ -39,7 +39,7 @@ pub fn kind_of_type(oid: u32) -> ValueKind {
 const KIND_COLUMNS: &str = "coalesce(nullif(t.typbasetype, 0), t.oid), t.typcategory = 'A'";
 
 fn kind_in(reply: &Reply, row: usize, column: usize) -> ValueKind {
-    let oid = u32::try_from(reply.count(row, column)).unwrap_or_default();
+    let oid = u32::try_from(reply.count_or_zero(row, column)).unwrap_or_default();
     if reply.flag(row, column + 1) {
         ValueKind::Array
     } else {

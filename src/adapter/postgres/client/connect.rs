@@ -318,7 +318,7 @@ impl Failure {
                     "Postgres at {server} refused the connection: {cause}"
                 ))
                 .hint(hint);
-                failure.code = error.code().map(|code| code.code().to_owned());
+                failure.code = error.code().map(|code| code.code().into());
                 failure.notes.extend(settings.passfile_problem.clone());
                 failure
             }

@@ -26,7 +26,7 @@ pub fn explain(error: &tokio_postgres::Error, sql: &str) -> Diagnostic {
         return lost(error.message()).code(code);
     }
     let mut diagnostic = match code {
-        "57014" => Diagnostic::new(Kind::Cancelled, error.message()),
+        "57014" => Diagnostic::new(Kind::Timeout, error.message()),
         "55P03" | "40P01" => Diagnostic::new(Kind::Locked, error.message()),
         // SQLSTATE class 22 (data exception) quotes the offending value.
         _ if code.starts_with("22") && code != "22023" => without_values(error.message()),

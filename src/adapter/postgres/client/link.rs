@@ -221,7 +221,7 @@ impl Link {
             .await
             .map_err(|_| unanswered())??;
         let plainly = |error: Diagnostic| {
-            if error.kind == Kind::Cancelled {
+            if error.kind == Kind::Timeout {
                 Diagnostic::cancelled()
             } else {
                 error

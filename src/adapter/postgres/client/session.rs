@@ -203,10 +203,9 @@ impl Driver for Connection {
                 (Err(error), [only])
                     if is_outside
                         && script::kind(only, Postgres) == StatementKind::Other
-                        && error
-                            .code
-                            .as_deref()
-                            .is_some_and(|code| NEEDS_NO_TRANSACTION.contains(&code)) =>
+                        && NEEDS_NO_TRANSACTION
+                            .iter()
+                            .any(|code| error.has_code(*code)) =>
                 {
                     this.send_alone(only)
                 }

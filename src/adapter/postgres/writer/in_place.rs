@@ -2,9 +2,8 @@
 
 use super::attachments::{Dependent, Part};
 use super::{DIALECT, PostgresWriter};
-use crate::diagnostic::{Diagnostic, Result};
+use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::execute::backup::Record;
-use crate::guard;
 use crate::plan::{Alteration, BatchStats, Change, Keyed, Layout, Rule, all, list};
 use crate::warehouse::{Column, ForeignKey, Table};
 use crate::words::count;
@@ -149,7 +148,7 @@ impl PostgresWriter<'_> {
                 .send([format!(
                     "select count(*) from {table} as stored where {is_gone} and {is_referenced}"
                 )])?
-                .count(0, 0);
+                .count_or_zero(0, 0);
             if orphaning > 0 {
                 let (from, rows) = (key.from.label(DIALECT), count(orphaning, "row"));
                 return Err(Diagnostic::refused(format!(
@@ -157,7 +156,7 @@ impl PostgresWriter<'_> {
                     key.name
                 ))
                 .hint("remove the rows that point at them; --drop-dependents drops the foreign key as dbt would")
-                .code(guard::code::DEPENDENTS));
+                .code(Code::Dependents));
             }
         }
         // The key may be an identity, which cannot be assigned.

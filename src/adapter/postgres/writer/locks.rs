@@ -134,7 +134,7 @@ impl PostgresWriter<'_> {
     }
 
     fn explain_dbt(&self, error: Diagnostic) -> Diagnostic {
-        if error.code.as_deref() != Some(DBT_IS_WAITING) {
+        if !error.has_code(DBT_IS_WAITING) {
             return error;
         }
         Diagnostic::refused(
@@ -146,7 +146,7 @@ impl PostgresWriter<'_> {
     /// Rewrites the error of a statement that timed out on a lock of its own, such as one on a source.
     pub(super) fn name_blocker(&self, error: &mut Diagnostic) {
         const DEADLOCK: &str = "40P01";
-        if let (false, Ok(blocker)) = (error.code.as_deref() == Some(DEADLOCK), self.blockers()) {
+        if let (false, Ok(blocker)) = (error.has_code(DEADLOCK), self.blockers()) {
             *error = self.job.gave_up(&blocker, self.job.options.lock_wait);
         }
     }
@@ -219,9 +219,5 @@ pub(super) fn lock_timeout(time: Duration) -> String {
 
 /// Whether the warehouse rejected a statement with one of these codes.
 pub(super) fn is_one_of(error: &Diagnostic, codes: &[&str]) -> bool {
-    error.kind == Kind::Database
-        && error
-            .code
-            .as_deref()
-            .is_some_and(|code| codes.contains(&code))
+    error.kind == Kind::Database && codes.iter().any(|code| error.has_code(*code))
 }

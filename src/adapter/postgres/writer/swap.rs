@@ -3,10 +3,9 @@
 use super::attachments::{Attachments, Dependent, Part};
 use super::locks::is_one_of;
 use super::{DIALECT, PostgresWriter};
-use crate::diagnostic::{Diagnostic, Kind, Result};
+use crate::diagnostic::{Code, Diagnostic, Kind, Result};
 use crate::execute::backup::Record;
 use crate::execute::writer::TableSpec;
-use crate::guard;
 use crate::plan::create::keyword;
 use crate::plan::list;
 use crate::sql::{Relation, RelationKind};
@@ -146,7 +145,7 @@ impl PostgresWriter<'_> {
             list(foreign)
         ))
         .hint("change or drop that first; --drop-dependents drops it as dbt would")
-        .code(guard::code::DEPENDENTS))
+        .code(Code::Dependents))
     }
 
     /// False when the part no longer fits the table, which is said. Rows that break it fail the write, but another
@@ -177,7 +176,7 @@ impl PostgresWriter<'_> {
         refusal.notes = error.notes.clone();
         Err(refusal
             .hint("mend the model, or drop that first; --drop-dependents drops it as dbt would")
-            .code(guard::code::DEPENDENTS))
+            .code(Code::Dependents))
     }
 
     /// Gives the foreign keys of other models that it had to drop.

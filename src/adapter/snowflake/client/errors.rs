@@ -51,7 +51,7 @@ pub fn explain(answer: &Envelope, sql: &str, account: &Account) -> Diagnostic {
             .hint(format!("check the target's `{key}` and `role`"))
     };
     let mut error = match answer.code.as_deref().unwrap_or_default() {
-        ABORTED | "000630" => on_one_line(Kind::Cancelled),
+        ABORTED | "000630" => on_one_line(Kind::Timeout),
         "000625" => on_one_line(Kind::Locked),
         "000606" => unusable("warehouse")
             .note("a suspended warehouse that does not resume by itself gives this too"),

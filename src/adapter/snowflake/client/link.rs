@@ -161,7 +161,7 @@ impl Link {
         if !answer.success {
             let error = errors::explain(&answer, statement.sql, &self.account);
             return Err(
-                if error.kind == Kind::Cancelled && self.cancel.is_cancelled() {
+                if error.kind == Kind::Timeout && self.cancel.is_cancelled() {
                     Diagnostic::cancelled()
                 } else {
                     error

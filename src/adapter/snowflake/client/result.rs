@@ -222,6 +222,7 @@ pub async fn collect(client: &Client, data: Value, time_zone: &str) -> Result<An
         fields,
         affected: rows.len() as u64,
         rows,
+        is_unsent: false,
     };
     if data
         .statement_type_id
@@ -232,7 +233,7 @@ pub async fn collect(client: &Client, data: Value, time_zone: &str) -> Result<An
             .iter()
             .enumerate()
             .filter(|(_, column)| column.name.to_lowercase().starts_with("number of rows"));
-        reply.affected = counts.map(|(at, _)| reply.count(0, at)).sum();
+        reply.affected = counts.map(|(at, _)| reply.count_or_zero(0, at)).sum();
     }
     Ok(Answer { reply, columns })
 }

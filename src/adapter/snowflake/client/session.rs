@@ -124,7 +124,7 @@ impl Connection {
     /// `None` when the schema is not there.
     fn look_up(&mut self, sql: &str) -> Result<Option<Reply>> {
         match self.run(sql) {
-            Err(error) if error.code.as_deref() == Some(NO_SUCH_OBJECT) => Ok(None),
+            Err(error) if error.has_code(NO_SUCH_OBJECT) => Ok(None),
             outcome => outcome.map(Some),
         }
     }

@@ -86,7 +86,7 @@ pub async fn sign_in(account: &Account) -> Result<Envelope> {
     cache.refusal = outcome
         .as_ref()
         .err()
-        .filter(|error| error.code.as_deref() == Some(WRONG_PASSWORD))
+        .filter(|error| error.has_code(WRONG_PASSWORD))
         .cloned();
     outcome
 }
@@ -288,6 +288,6 @@ pub fn refusal(account: &Account, answer: &Envelope) -> Diagnostic {
     let mut refusal = account
         .fault(key, format!("Snowflake refused the sign-in: {why}"))
         .hint(hint);
-    refusal.code = answer.code.clone();
+    refusal.code = answer.code.as_deref().map(Into::into);
     refusal
 }

@@ -115,7 +115,7 @@ impl Lease {
             let is_taken = |outcome: &Result<_>| {
                 outcome
                     .as_ref()
-                    .is_err_and(|error: &Diagnostic| error.code.as_deref() == Some(ALREADY_EXISTS))
+                    .is_err_and(|error: &Diagnostic| error.has_code(ALREADY_EXISTS))
             };
             if is_taken(&outcome) && other()?.is_some_and(|other| other.is_gone()) {
                 job.send([format!("drop table if exists {table}")])?;

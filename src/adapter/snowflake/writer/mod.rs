@@ -252,7 +252,7 @@ impl Writer for SnowflakeWriter<'_> {
         };
         let rows = job
             .send([format!("select count(*) from {built}")])?
-            .count(0, 0);
+            .count_or_zero(0, 0);
         Ok((built, rows))
     }
 

@@ -210,7 +210,7 @@ impl<'a> TabContext<'a> {
         match (app.readings.get(id, topic), started) {
             (Some(Ok(reading)), _) => return Some(reading),
             (_, Some(started)) => page.row(spaces(2).and(waiting(app, app.seconds_since(started)))),
-            (Some(Err(error)), _) if error.kind == Kind::Cancelled => {
+            (Some(Err(error)), _) if error.was_stopped() => {
                 page.text(offer.then(Role::Muted, format!("  ({})", error.message)))
             }
             // A usage error here means that the model lacks a suitable column, so it is not shown
