@@ -220,3 +220,16 @@ impl fmt::Display for Diagnostic {
 }
 
 impl std::error::Error for Diagnostic {}
+
+/// Turns a panic in `work` into an error of kind `Panic`, with the panic's message.
+pub fn catch_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).unwrap_or_else(|payload| {
+        let text = payload
+            .downcast_ref::<String>()
+            .map(String::as_str)
+            .or(payload.downcast_ref::<&str>().copied())
+            .unwrap_or("a panic without a message");
+        let error = Diagnostic::new(Kind::Panic, format!("internal error: {text}"));
+        Err(error.hint("this is a fault in highwater; please report it"))
+    })
+}

@@ -1,7 +1,7 @@
 //! `highwater check`
 
-use super::Exit;
 use super::console::{Console, Models};
+use super::exit::Exit;
 use super::flags::{EventRange, Select};
 use super::page::{BAD, BOLD, DIM, GOOD, PLAIN, Page, WARN};
 use crate::diagnostic::Result;

@@ -1,7 +1,7 @@
 //! `highwater config`
 
-use super::Exit;
 use super::console::{Console, Models};
+use super::exit::Exit;
 use super::page::{BAD, BOLD, DIM, Page, WARN, plain};
 use crate::diagnostic::Result;
 use crate::ops::config::config;

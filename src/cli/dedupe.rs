@@ -1,13 +1,14 @@
 //! `highwater dedupe`
 
-use super::Exit;
 use super::console::Console;
+use super::exit::Exit;
 use super::flags::{Allow, Write};
-use super::progress::Printer;
-use super::triage::{columns, mend};
+use super::triage::columns;
+use super::write::plan_and_apply;
 use crate::diagnostic::Result;
 use crate::ops::Workspace;
-use crate::ops::dedupe::{self, Request};
+use crate::ops::dedupe::Request;
+use crate::ops::write_plan::WriteCommand;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  highwater dedupe fct_orders\n  \
@@ -30,14 +31,16 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn request(self, workspace: &Workspace) -> Result<Request> {
-        Ok(Request {
+    pub fn command(self, workspace: &Workspace) -> Result<WriteCommand> {
+        let request = Request {
             model: workspace.incremental_model(&self.model)?,
             by: columns(&self.by, workspace.dialect()),
             keep: self.keep,
             rekey: self.rekey,
             options: self.allow.over(self.write.options()),
-        })
+        };
+        let name = workspace.project()[request.model].name.clone();
+        Ok(WriteCommand::Dedupe(name, request))
     }
 }
 
@@ -45,8 +48,6 @@ pub fn run(args: Args, console: &Console) -> Result<Exit> {
     console.require_consent("a dedupe", args.write.yes)?;
     let workspace = console.open("run", false)?;
     console.takes_no_threads();
-    let (yes, request) = (args.write.yes, args.request(&workspace)?);
-    let plan = dedupe::plan(&workspace, &request, &console.cancel)?;
-    let write = || dedupe::dedupe(&workspace, &plan, &Printer::new(console), &console.cancel);
-    mend(console, &plan.lines(), !yes && !plan.is_empty(), write)
+    let yes = args.write.yes;
+    plan_and_apply(&workspace, args.command(&workspace)?, yes, console)
 }

@@ -2,11 +2,9 @@
 
 use std::ffi::OsString;
 
-use clap::Parser;
-
 use super::console::Console;
+use super::exit::Exit;
 use super::page::{BOLD, DIM, Page};
-use super::{Cli, Command, Exit, dispatch};
 use crate::demo::Demo;
 use crate::diagnostic::{Diagnostic, Result};
 
@@ -22,21 +20,25 @@ pub struct Args {
     #[arg(trailing_var_arg = true)]
     command: Vec<OsString>,
     #[command(flatten)]
-    _ui: super::ui::Args,
+    _ui: super::flags::Ui,
 }
 
-pub fn run(args: Args, console: &Console) -> Result<Exit> {
-    // The same line without `demo`, so that a flag may stand anywhere in it.
+/// The command line without `demo`, so that a flag may stand anywhere in it.
+pub fn inner_command_line() -> Vec<OsString> {
     let mut line: Vec<_> = std::env::args_os()
         .filter(|word| word != "--shell")
         .collect();
-    line.iter()
-        .position(|word| word == "demo")
-        .map(|at| line.remove(at));
-    let Cli { command, global } = Cli::parse_from(line);
-    if matches!(command, Some(Command::Demo(_))) {
-        return Err(Diagnostic::usage("the demo cannot open another demo"));
+    if let Some(at) = line.iter().position(|word| word == "demo") {
+        line.remove(at);
     }
+    line
+}
+
+pub fn run(
+    args: Args,
+    console: &Console,
+    inner_command: impl FnOnce(&Demo) -> Result<Exit>,
+) -> Result<Exit> {
     if console.can_ask() {
         console.say(Page::default().line(
             DIM,
@@ -47,7 +49,7 @@ pub fn run(args: Args, console: &Console) -> Result<Exit> {
     if args.shell {
         shell(&demo, console)
     } else {
-        dispatch(command, &Console::new(global.aimed_at(&demo)))
+        inner_command(&demo)
     }
 }
 

@@ -1,7 +1,7 @@
 //! `highwater drift`
 
-use super::Exit;
 use super::console::Console;
+use super::exit::Exit;
 use super::flags::Select;
 use super::page::{BAD, DIM, GOOD, PLAIN, Page, plain};
 use super::triage::{Compare, Diagnosis, report, write_fix};

@@ -56,7 +56,7 @@ pub struct Global {
     #[command(flatten)]
     pub idle: Idle,
     #[command(flatten)]
-    pub ui: super::ui::Args,
+    pub ui: Ui,
     /// Where the history goes, in place of the user's folder for it.
     #[arg(skip)]
     pub state_dir: Option<PathBuf>,
@@ -95,6 +95,18 @@ impl Global {
             command: command.into(),
         }
     }
+}
+
+#[derive(Args, Clone, Default)]
+#[group(id = "ui")]
+#[command(next_help_heading = "Terminal UI")]
+pub struct Ui {
+    /// Open it so that nothing can be written
+    #[arg(long)]
+    pub read_only: bool,
+    /// terminal, dark, light, high-contrast, or one of your own
+    #[arg(long, value_name = "NAME")]
+    pub theme: Option<String>,
 }
 
 /// dbt's flags for what highwater does not have. They are taken, so that a job's line can be reused.

@@ -1,7 +1,7 @@
 //! `highwater gaps`
 
-use super::Exit;
 use super::console::Console;
+use super::exit::Exit;
 use super::flags::Select;
 use super::page::{BAD, GOOD, PLAIN, Page};
 use super::triage::{Diagnosis, Range, report, write_fix};

@@ -1,7 +1,7 @@
 //! `highwater history`
 
-use super::Exit;
 use super::console::{Console, Models};
+use super::exit::Exit;
 use super::flags::Select;
 use super::page::{BAD, BOLD, DIM, GOOD, plain};
 use crate::diagnostic::Result;

@@ -1,7 +1,7 @@
 //! `highwater lateness`
 
-use super::Exit;
 use super::console::Console;
+use super::exit::Exit;
 use super::flags::Select;
 use super::page::{DIM, PLAIN, Page, WARN, plain};
 use super::triage::{Diagnosis, report};

@@ -1,7 +1,7 @@
 //! `highwater ls`
 
-use super::Exit;
 use super::console::{Console, Models};
+use super::exit::Exit;
 use super::flags::Select;
 use super::page::{BAD, BOLD, Cell, DIM, WARN, plain};
 use crate::diagnostic::Result;

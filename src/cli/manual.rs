@@ -2,12 +2,12 @@
 
 use std::path::PathBuf;
 
-use clap::{Arg, CommandFactory};
+use clap::{Arg, Command};
 use clap_complete::env::Shells;
 use clap_complete::{ArgValueCandidates, CompleteEnv, CompletionCandidate};
 
 use super::console::{Console, write_all};
-use super::{Cli, Exit};
+use super::exit::Exit;
 use crate::diagnostic::{Diagnostic, Place, Result};
 use crate::project::{LoadOptions, NodeKind};
 
@@ -36,7 +36,7 @@ pub struct ManArgs {
 }
 
 /// If a shell is asking for completions, answers and ends the process.
-pub fn answer_shell() {
+pub fn answer_shell(cli: fn() -> Command) {
     let with_models = |arg: Arg| {
         let names = arg
             .get_value_names()
@@ -51,11 +51,9 @@ pub fn answer_shell() {
             arg
         }
     };
-    CompleteEnv::with_factory(|| {
-        Cli::command().mut_subcommands(|command| command.mut_args(with_models))
-    })
-    .var(ASKING)
-    .complete();
+    CompleteEnv::with_factory(|| cli().mut_subcommands(|command| command.mut_args(with_models)))
+        .var(ASKING)
+        .complete();
 }
 
 /// Those of the project that the shell is in. Nothing connects.
@@ -91,16 +89,16 @@ pub fn completions(args: CompletionsArgs, console: &Console) -> Result<Exit> {
     print_raw(&script, console)
 }
 
-pub fn man(args: ManArgs, console: &Console) -> Result<Exit> {
+pub fn man(args: ManArgs, cli: Command, console: &Console) -> Result<Exit> {
     let Some(folder) = args.folder else {
         let mut page = Vec::new();
-        clap_mangen::Man::new(Cli::command())
+        clap_mangen::Man::new(cli)
             .render(&mut page)
             .map_err(|error| Diagnostic::usage(error.to_string()))?;
         return print_raw(&page, console);
     };
     std::fs::create_dir_all(&folder)
-        .and_then(|()| clap_mangen::generate_to(Cli::command(), &folder))
+        .and_then(|()| clap_mangen::generate_to(cli, &folder))
         .map_err(|error| {
             Diagnostic::usage(format!("cannot write the pages: {error}"))
                 .at(Place::file(folder.display().to_string()))

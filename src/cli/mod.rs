@@ -7,6 +7,7 @@ mod dedupe;
 mod demo;
 mod doctor;
 mod drift;
+mod exit;
 mod flags;
 mod gaps;
 mod history;
@@ -24,14 +25,16 @@ mod status;
 mod triage;
 mod ui;
 mod undo;
+mod write;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::diagnostic::{Diagnostic, Kind, Result};
 use crate::ops::run::Task;
 use console::Console;
+use exit::Exit;
 pub use ui::parse_command;
 
 /// Inspect and operate dbt incremental models on Postgres and Snowflake.
@@ -104,23 +107,8 @@ enum Command {
     Man(manual::ManArgs),
 }
 
-/// How a command that could start has ended.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Exit {
-    Clean,
-    Fault,
-    /// Its report says which flag each model needs.
-    Unstarted,
-}
-
-impl Exit {
-    fn fault_if(found: bool) -> Self {
-        if found { Self::Fault } else { Self::Clean }
-    }
-}
-
 pub fn main() -> ExitCode {
-    manual::answer_shell();
+    manual::answer_shell(Cli::command);
     let Cli { command, global } = Cli::parse();
     let console = Console::new(global);
     match dispatch(command, &console) {
@@ -145,7 +133,7 @@ fn dispatch(command: Option<Command>, console: &Console) -> Result<Exit> {
     }
     match command {
         None => ui::run(console),
-        Some(Command::Demo(args)) => demo::run(args, console),
+        Some(Command::Demo(args)) => run_in_demo(args, console),
         Some(Command::Ls(args)) => ls::run(args, console),
         Some(Command::Config(args)) => config::run(args, console),
         Some(Command::Sql(args)) => sql::run(args, console),
@@ -165,8 +153,18 @@ fn dispatch(command: Option<Command>, console: &Console) -> Result<Exit> {
         Some(Command::Undo(args)) => undo::run(args, console),
         Some(Command::History(args)) => history::run(args, console),
         Some(Command::Completions(args)) => manual::completions(args, console),
-        Some(Command::Man(args)) => manual::man(args, console),
+        Some(Command::Man(args)) => manual::man(args, Cli::command(), console),
     }
+}
+
+fn run_in_demo(args: demo::Args, console: &Console) -> Result<Exit> {
+    let Cli { command, global } = Cli::parse_from(demo::inner_command_line());
+    if matches!(command, Some(Command::Demo(_))) {
+        return Err(Diagnostic::usage("the demo cannot open another demo"));
+    }
+    demo::run(args, console, |demo| {
+        dispatch(command, &Console::new(global.aimed_at(demo)))
+    })
 }
 
 fn exit_code(error: &Diagnostic) -> u8 {

@@ -1,7 +1,7 @@
 //! `highwater query`
 
-use super::Exit;
 use super::console::Console;
+use super::exit::Exit;
 use super::page::DIM;
 use crate::diagnostic::Result;
 use crate::ops::query::query;

@@ -1,13 +1,14 @@
 //! `highwater repair`
 
-use super::Exit;
 use super::console::Console;
+use super::exit::Exit;
 use super::flags::{Allow, Write};
-use super::progress::Printer;
-use super::triage::{Compare, mend};
+use super::triage::Compare;
+use super::write::plan_and_apply;
 use crate::diagnostic::Result;
 use crate::ops::Workspace;
-use crate::ops::repair::{self, Request};
+use crate::ops::repair::Request;
+use crate::ops::write_plan::WriteCommand;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  highwater repair fct_orders\n  \
@@ -27,13 +28,15 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn request(self, workspace: &Workspace) -> Result<Request> {
-        Ok(Request {
+    pub fn command(self, workspace: &Workspace) -> Result<WriteCommand> {
+        let request = Request {
             model: workspace.incremental_model(&self.model)?,
             compare: self.compare.request(workspace.dialect())?,
             downstream: self.downstream,
             options: self.allow.over(self.write.options()),
-        })
+        };
+        let name = workspace.project()[request.model].name.clone();
+        Ok(WriteCommand::Repair(name, request))
     }
 }
 
@@ -41,8 +44,6 @@ pub fn run(args: Args, console: &Console) -> Result<Exit> {
     console.require_consent("a repair", args.write.yes)?;
     let workspace = console.open("run", false)?;
     console.takes_no_threads();
-    let (yes, request) = (args.write.yes, args.request(&workspace)?);
-    let plan = repair::plan(&workspace, &request, &console.cancel)?;
-    let write = || repair::repair(&workspace, &plan, &Printer::new(console), &console.cancel);
-    mend(console, &plan.lines(), !yes && !plan.is_empty(), write)
+    let yes = args.write.yes;
+    plan_and_apply(&workspace, args.command(&workspace)?, yes, console)
 }

@@ -1,20 +1,18 @@
 //! `highwater run`, `test` and `build`
 
 use std::path::PathBuf;
-use std::time::Instant;
 
-use super::Exit;
 use super::console::Console;
+use super::exit::Exit;
 use super::flags::{Allow, EventRange, Select, Write};
-use super::page::{BOLD, DIM, PLAIN, Page, WARN, plain};
-use super::progress::Printer;
+use super::page::{BOLD, Page};
+use super::write;
 use crate::diagnostic::Result;
 use crate::execute::Options;
-use crate::ops::run::plan::{self, Role, RunPlan};
-use crate::ops::run::{self, Request, RunReport, Task};
+use crate::ops::run::{Request, RunReport, Task};
+use crate::ops::write_plan::{ConfirmedWrite, WriteCommand};
 use crate::ops::{Status, Workspace, test};
 use crate::project::NodeKind;
-use crate::words::elapsed;
 
 /// How many failing rows `--show` prints for a test.
 const SHOWN_ROWS: u64 = 20;
@@ -70,6 +68,7 @@ impl Common {
             options,
             fail_fast: self.fail_fast,
             dbt: self.with_dbt,
+            promised_undo: Vec::new(),
         }
     }
 }
@@ -95,104 +94,51 @@ impl Args {
 }
 
 pub fn run(args: Args, task: Task, console: &Console) -> Result<Exit> {
-    let (yes, full_refresh) = (args.write.yes, args.full_refresh);
+    let yes = args.write.yes;
     let request = args.request(task)?;
-    if request.refreshes() {
+    let asks = request.refreshes() && !yes;
+    if asks {
         console.require_consent("a full refresh", yes)?;
     }
-    let workspace = console.open(
-        if task == Task::Build { "build" } else { "run" },
-        full_refresh,
-    )?;
-    if request.refreshes() && !yes {
-        console.confirm(&plan_page(
-            &workspace,
-            &plan::plan(&workspace, &request, &console.cancel)?,
-        ))?;
+    let name = if task == Task::Build { "build" } else { "run" };
+    let workspace = console.open(name, request.options.full_refresh)?;
+    if asks {
+        return write::plan_and_apply(&workspace, WriteCommand::Run(request), yes, console);
     }
-    let report = execute(&workspace, &request, console)?;
-    Ok(Exit::fault_if(
-        report.has_failure() || console.cancel.is_cancelled(),
-    ))
+    // Nobody would read a plan, and it costs queries.
+    let report = write::apply(&workspace, &ConfirmedWrite::Run(request), console)?;
+    Ok(write::exit(&report, console))
 }
 
 pub fn test(args: TestArgs, console: &Console) -> Result<Exit> {
     let workspace = console.open("test", false)?;
     let request = args.common.into_request(Task::Test, Options::default());
-    let report = execute(&workspace, &request, console)?;
+    let report = write::apply(&workspace, &ConfirmedWrite::Run(request.clone()), console)?;
+    if args.show {
+        show_failing_rows(&workspace, &request, &report, console)?;
+    }
+    Ok(write::exit(&report, console))
+}
+
+fn show_failing_rows(
+    workspace: &Workspace,
+    request: &Request,
+    report: &RunReport,
+    console: &Console,
+) -> Result<()> {
     let has_rows = |name: &str| {
         report.results.iter().any(|result| {
             result.name == name && matches!(result.status, Status::Fail | Status::Warn)
         })
     };
-    for id in request.nodes(&workspace)?.into_iter().filter(|_| args.show) {
+    for id in request.nodes(workspace)? {
         let node = &workspace.project()[id];
         if node.kind == NodeKind::Test && has_rows(&node.name) {
-            let reply = test::failing_rows(
-                &workspace,
-                &workspace.session(&console.cancel)?,
-                id,
-                SHOWN_ROWS,
-            )?;
-            console.print(
-                Page::default()
-                    .line(BOLD, format!("\n{}", node.name))
-                    .reply("  ", &reply),
-            );
+            let session = workspace.session(&console.cancel)?;
+            let reply = test::failing_rows(workspace, &session, id, SHOWN_ROWS)?;
+            let title = format!("\n{}", node.name);
+            console.print(Page::default().line(BOLD, title).reply("  ", &reply));
         }
     }
-    Ok(Exit::fault_if(
-        report.has_failure() || console.cancel.is_cancelled(),
-    ))
-}
-
-fn execute(workspace: &Workspace, request: &Request, console: &Console) -> Result<RunReport> {
-    let clock = Instant::now();
-    let report = run::run(workspace, request, &Printer::new(console), &console.cancel)?;
-    console.emit(&report, |page| {
-        page.notes("", &report.notes);
-        if !report.results.is_empty() {
-            page.line(
-                DIM,
-                format!(
-                    "{} in {}",
-                    report.tally(),
-                    elapsed(clock.elapsed().as_secs_f64())
-                ),
-            );
-        }
-    });
-    Ok(report)
-}
-
-fn plan_page(workspace: &Workspace, plan: &RunPlan) -> Page {
-    let mut page = Page::default();
-    let target = &workspace.project().target;
-    page.push(
-        BOLD,
-        format!(
-            "FULL REFRESH on {} ({}.{})",
-            target.name, target.database, target.schema
-        ),
-    )
-    .line(DIM, "  Nothing has been changed yet.");
-    let rows = plan.steps.iter().map(|step| match step.role {
-        Role::Selected => vec![
-            plain("[x]"),
-            (BOLD, step.name.clone()),
-            plain(step.action()),
-            plain(step.reason()),
-        ],
-        _ => vec![
-            plain("[ ]"),
-            plain(&step.name),
-            (WARN, "not selected".into()),
-            plain(step.reason()),
-        ],
-    });
-    page.table("  ", &[], rows.collect());
-    for note in plan.notes() {
-        page.line(PLAIN, format!("  {note}"));
-    }
-    page
+    Ok(())
 }

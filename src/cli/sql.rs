@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use super::Exit;
 use super::console::Console;
+use super::exit::Exit;
 use super::flags::EventRange;
 use super::page::{DIM, PLAIN};
 use crate::diagnostic::Result;

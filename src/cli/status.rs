@@ -1,7 +1,7 @@
 //! `highwater status`
 
-use super::Exit;
 use super::console::{Console, Models};
+use super::exit::Exit;
 use super::flags::Select;
 use super::page::{BAD, BOLD, DIM, GOOD, PLAIN, Page, WARN, plain};
 use super::triage::write_fix;

@@ -3,13 +3,12 @@
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::Exit;
 use super::console::{Console, Models};
+use super::exit::Exit;
 use super::flags::instant;
 use super::page::{BAD, BOLD, DIM, GOOD, PLAIN, Page};
 use crate::diagnostic::{Diagnostic, Kind, Result};
 use crate::ops::fix::Fix;
-use crate::ops::run::RunReport;
 use crate::ops::{Scope, drift};
 use crate::sql::Dialect;
 use crate::sql::script::list_items;
@@ -128,25 +127,4 @@ pub fn write_fix(page: &mut Page, indent: &str, fix: Option<&Fix>) {
         page.push(PLAIN, format!("{indent}to {}:  ", fix.label))
             .line(GOOD, &fix.command);
     }
-}
-
-/// Shows a plan, asks unless that is answered or there is nothing to do, and writes.
-pub fn mend(
-    console: &Console,
-    plan: &[String],
-    asks: bool,
-    write: impl FnOnce() -> Result<RunReport>,
-) -> Result<Exit> {
-    let mut page = Page::default();
-    page.line(PLAIN, plan.join("\n"));
-    if asks {
-        console.confirm(&page)?
-    } else {
-        console.say(&page)
-    }
-    let report = write()?;
-    console.emit(&report, |_| {});
-    Ok(Exit::fault_if(
-        report.has_failure() || console.cancel.is_cancelled(),
-    ))
 }

@@ -1,26 +1,17 @@
 //! `highwater`, with no command
 
+use clap::error::ErrorKind;
 use clap::{Parser, Subcommand};
+use itertools::Itertools;
 
 use super::console::Console;
-use super::{Exit, dedupe, repair, run, undo};
+use super::exit::Exit;
+use super::{dedupe, repair, run, undo};
 use crate::diagnostic::{Diagnostic, Result};
+use crate::ops::Workspace;
 use crate::ops::run::Task;
-use crate::ops::{Workspace, fix};
-use crate::tui::work::Request;
+use crate::ops::write_plan::WriteCommand;
 use crate::tui::{self, Launch};
-
-#[derive(clap::Args, Clone, Default)]
-#[group(id = "ui")]
-#[command(next_help_heading = "Terminal UI")]
-pub struct Args {
-    /// Open it so that nothing can be written
-    #[arg(long)]
-    pub read_only: bool,
-    /// terminal, dark, light, high-contrast, or one of your own
-    #[arg(long, value_name = "NAME")]
-    pub theme: Option<String>,
-}
 
 pub fn run(console: &Console) -> Result<Exit> {
     let global = &console.global;
@@ -63,27 +54,10 @@ enum Write {
     Undo(undo::Args),
 }
 
-pub fn parse_command(line: &str, workspace: &Workspace) -> Result<Request> {
+pub fn parse_command(line: &str, workspace: &Workspace) -> Result<WriteCommand> {
     let words = shell_words::split(line).map_err(|error| Diagnostic::usage(error.to_string()))?;
     let words = words.iter().skip_while(|word| *word == "highwater");
-    let typed = Typed::try_parse_from(words).map_err(|error| {
-        let text = error.to_string();
-        let (message, rest) = text.split_once('\n').unwrap_or((&text, ""));
-        let problem = Diagnostic::usage(message.trim_start_matches("error: "));
-        // After a mistake, its first paragraph says what is missing, and the usage follows.
-        match error.use_stderr() && text.starts_with("error") {
-            true => problem
-                .note(
-                    rest.split("\n\n")
-                        .next()
-                        .filter(|_| !rest.starts_with('\n'))
-                        .unwrap_or_default()
-                        .trim(),
-                )
-                .hint("--help lists the flags"),
-            false => problem.note(rest.trim()),
-        }
-    })?;
+    let typed = Typed::try_parse_from(words).map_err(usage_error)?;
     let open = &workspace.project().target.name;
     if let Some(other) = typed.target.filter(|target| target != open) {
         return Err(Diagnostic::usage(format!(
@@ -91,21 +65,27 @@ pub fn parse_command(line: &str, workspace: &Workspace) -> Result<Request> {
         ))
         .hint("switch to it first"));
     }
-    Ok(match typed.command {
-        Write::Run(args) => Request::Run(args.request(Task::Run)?),
-        Write::Build(args) => Request::Run(args.request(Task::Build)?),
-        Write::Repair(args) => Request::of(
-            workspace.project(),
-            fix::Action::Repair(args.request(workspace)?),
-        ),
-        Write::Dedupe(args) => Request::of(
-            workspace.project(),
-            fix::Action::Dedupe(args.request(workspace)?),
-        ),
-        Write::Undo(args) => Request::Undo {
-            options: args.options(),
-            model: args.model,
-            operation: args.operation,
-        },
-    })
+    match typed.command {
+        Write::Run(args) => args.request(Task::Run).map(WriteCommand::Run),
+        Write::Build(args) => args.request(Task::Build).map(WriteCommand::Run),
+        Write::Repair(args) => args.command(workspace),
+        Write::Dedupe(args) => args.command(workspace),
+        Write::Undo(args) => args.command(workspace),
+    }
+}
+
+/// clap's message as a diagnostic. `--help` comes as an error too.
+fn usage_error(error: clap::Error) -> Diagnostic {
+    let text = error.to_string();
+    let (message, rest) = text.split_once('\n').unwrap_or((&text, ""));
+    let problem = Diagnostic::usage(message.trim_start_matches("error: "));
+    if matches!(
+        error.kind(),
+        ErrorKind::DisplayHelp | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand
+    ) {
+        return problem.note(rest.trim());
+    }
+    // The rest of the first paragraph says what is missing, and the usage follows it.
+    let missing = rest.lines().take_while(|line| !line.is_empty()).join("\n");
+    problem.note(missing.trim()).hint("--help lists the flags")
 }

@@ -6,7 +6,7 @@ use super::built_model::BuiltModel;
 use super::columns::{as_written, column_named, typed_sql};
 use super::relatives::incremental_descendants;
 use super::run::{Listener, RunReport};
-use super::{Branch, Workspace, Writing};
+use super::{Branch, PlanLine, Workspace, Writing};
 use crate::compare::dedupe::{Dedupe, DedupeCounts};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::execute::backup::Operation;
@@ -63,7 +63,7 @@ impl DedupePlan {
     }
 
     /// The plan in sentences.
-    pub fn lines(&self) -> Vec<String> {
+    pub fn lines(&self) -> Vec<PlanLine> {
         let (
             counts,
             Dedupe {
@@ -75,31 +75,31 @@ impl DedupePlan {
             },
         ) = (&self.counts, &self.dedupe);
         let (values, rows) = (count(counts.repeated, "value"), count(counts.rows, "row"));
-        let mut lines = vec![format!(
+        let mut lines = vec![PlanLine::Text(format!(
             "Dedupes {}: {values} of {} in more than one of its {rows}.",
             self.name,
             grain.label()
-        )];
+        ))];
         if counts.remove > 0 {
             let stays = keep.as_ref().map_or("one copy".into(), |keep| {
                 format!("the row with the highest {keep}")
             });
-            lines.push(format!(
+            lines.push(PlanLine::Deletion(format!(
                 "  DELETE  {}; of each value, {stays} stays",
                 count(counts.remove, "row")
-            ));
+            )));
         }
         if let Some((column, expression)) = rekey {
-            lines.push(format!(
+            lines.push(PlanLine::Text(format!(
                 "  update  {}: {} = {expression}",
                 count(counts.rekey, "row"),
                 dialect.display_name(&column.name)
-            ));
+            )));
         }
         if !self.is_empty() && !self.request.options.no_undo {
-            lines.push("The old rows stay 7 days for undo.".into());
+            lines.push(PlanLine::Text("The old rows stay 7 days for undo.".into()));
         }
-        lines.extend(self.notes.iter().map(|note| format!("note: {note}")));
+        lines.extend(self.notes.iter().cloned().map(PlanLine::Note));
         lines
     }
 }

@@ -19,6 +19,7 @@ pub mod lateness;
 pub mod lineage;
 pub mod list;
 mod locate;
+mod plan_line;
 pub mod query;
 mod relatives;
 pub mod repair;
@@ -30,7 +31,9 @@ pub mod timeline;
 pub mod undo;
 mod workspace;
 mod write;
+pub mod write_plan;
 
 pub use built_model::Scope;
+pub use plan_line::PlanLine;
 pub use workspace::{Branch, Preview, STACK_BYTES, StatementLog, Workspace, may_be_incremental};
 pub use write::{Report, Status, Writing};

@@ -6,7 +6,7 @@ use super::built_model::BuiltModel;
 use super::drift::{self, Compared, Drift, PeriodDrift};
 use super::relatives::{ancestors, incremental_descendants};
 use super::run::{Listener, RunReport};
-use super::{Branch, Report, Scope, Status, Workspace, Writing};
+use super::{Branch, PlanLine, Report, Scope, Status, Workspace, Writing};
 use crate::diagnostic::{Code, Diagnostic, Kind, Result};
 use crate::execute::backup::Operation;
 use crate::execute::repair::Repair;
@@ -74,62 +74,74 @@ impl RepairPlan {
     }
 
     /// The plan in sentences.
-    pub fn lines(&self) -> Vec<String> {
+    pub fn lines(&self) -> Vec<PlanLine> {
         let drift = &self.drift;
-        let mut lines = vec![format!(
+        let mut lines = vec![PlanLine::Text(format!(
             "Repairs {}, {}: {}.",
             drift.name,
             self.label,
             drift.summary()
-        )];
-        let mut line = |verb: &str, rows: u64, wanted: fn(&PeriodDrift) -> bool, more: &str| {
+        ))];
+        let mut line = |kind: fn(String) -> PlanLine,
+                        verb: &str,
+                        rows: u64,
+                        wanted: fn(&PeriodDrift) -> bool,
+                        more: &str| {
             let span = drift
                 .span(wanted)
                 .map(|span| format!(", {span}"))
                 .unwrap_or_default();
             lines.extend(
-                (rows > 0).then(|| format!("  {verb:7} {}{span}{more}", count(rows, "row"))),
+                (rows > 0).then(|| kind(format!("  {verb:7} {}{span}{more}", count(rows, "row")))),
             );
         };
-        line("insert", drift.missing, |period| period.missing > 0, "");
+        line(
+            PlanLine::Text,
+            "insert",
+            drift.missing,
+            |period| period.missing > 0,
+            "",
+        );
         let columns = if drift.columns.is_empty() {
             String::new()
         } else {
             format!(": {}", drift.changed_columns())
         };
         line(
+            PlanLine::Text,
             "update",
             drift.changed,
             |period| period.changed > 0,
             &columns,
         );
-        let (verb, why) = if self.deletes() {
-            ("DELETE", "")
+        let (kind, verb, why): (fn(String) -> PlanLine, _, _) = if self.deletes() {
+            (PlanLine::Deletion, "DELETE", "")
         } else {
-            ("keep", "; --allow-loss deletes them")
+            (PlanLine::Text, "keep", "; --allow-loss deletes them")
         };
         line(
+            kind,
             verb,
             drift.extra,
             |period| period.extra > 0,
             &format!(", that the model no longer gives{why}"),
         );
         if self.repair.steps.len() > 1 {
-            lines.push(format!(
+            lines.push(PlanLine::Text(format!(
                 "It goes in {} steps, each committed on its own.",
                 self.repair.steps.len()
-            ));
+            )));
         }
         if !self.children.is_empty() {
-            lines.push(format!(
+            lines.push(PlanLine::Text(format!(
                 "Then compares and repairs {}.",
                 list(&self.children)
-            ));
+            )));
         }
         if !self.is_empty() && !self.request.options.no_undo {
-            lines.push("The old rows stay 7 days for undo.".into());
+            lines.push(PlanLine::Text("The old rows stay 7 days for undo.".into()));
         }
-        lines.extend(self.notes.iter().map(|note| format!("note: {note}")));
+        lines.extend(self.notes.iter().cloned().map(PlanLine::Note));
         lines
     }
 }

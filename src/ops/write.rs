@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Workspace, history};
-use crate::diagnostic::{Diagnostic, Result};
+use crate::diagnostic::{Diagnostic, Result, catch_panic};
 use crate::execute::backup::Operation;
 use crate::execute::{Job, Observer, Options, Outcome, schemas};
 use crate::project::{Node, NodeId, NodeKind};
@@ -83,13 +83,13 @@ impl Report {
         }
     }
 
-    /// A success, unless `work` says otherwise or fails.
+    /// A success, unless `work` says otherwise, fails or panics.
     pub(super) fn timed(node: &Node, work: impl FnOnce(&mut Self) -> Result<()>) -> Self {
         let (mut report, clock) = (
             Self::new(&node.name, node.kind, Status::Success, ""),
             Instant::now(),
         );
-        if let Err(error) = work(&mut report) {
+        if let Err(error) = catch_panic(|| work(&mut report)) {
             report.fail(super::locate::locate(node, error));
         }
         report.seconds = clock.elapsed().as_secs_f64();

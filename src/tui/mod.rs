@@ -18,14 +18,14 @@ use std::path::{Path, PathBuf};
 
 use crate::diagnostic::{Diagnostic, Result};
 use crate::ops::Workspace;
+use crate::ops::write_plan::WriteCommand;
 use crate::project::LoadOptions;
 use settings::Settings;
 use state::{App, Preferences};
 use theme::Themes;
-use work::Request;
 
 /// Reads a write command as the command line would, for the project that is open.
-pub type CommandParser = fn(&str, &Workspace) -> Result<Request>;
+pub type CommandParser = fn(&str, &Workspace) -> Result<WriteCommand>;
 
 #[derive(Clone)]
 pub struct Launch {
@@ -48,8 +48,9 @@ pub fn run(launch: Launch) -> Result<()> {
 pub fn app(launch: Launch, folder: Option<&Path>, has_colour: bool) -> Result<App> {
     let mut problems: Vec<Diagnostic> = Vec::new();
     let settings = Settings::load(folder).unwrap_or_else(|problem| {
-        problems.push(problem);
-        Settings::default()
+        problems
+            .push(problem.note("every target is locked until highwater starts with this fixed"));
+        Settings::locked()
     });
     let mut themes = Themes::load(folder, &mut problems);
     match (&launch.theme, &settings.theme) {

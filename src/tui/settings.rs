@@ -1,5 +1,6 @@
 //! The user's settings file: theme, keys and production targets.
 
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use etcetera::BaseStrategy;
@@ -24,6 +25,8 @@ pub struct Settings {
     pub keymap: Keymap,
     pub releases_mouse: bool,
     production: Vec<GlobMatcher>,
+    /// The file has an error, so any target may be one that it names as production.
+    is_broken: bool,
 }
 
 #[derive(Deserialize)]
@@ -51,12 +54,21 @@ pub fn folder() -> Option<PathBuf> {
 
 impl Settings {
     pub fn load(folder: Option<&Path>) -> Result<Self> {
-        match folder
-            .map(|folder| folder.join("settings.toml"))
-            .filter(|path| path.exists())
-        {
-            Some(path) => Self::parse(&TomlFile::read(&path)?),
-            None => Ok(Self::default()),
+        let Some(path) = folder.map(|folder| folder.join("settings.toml")) else {
+            return Ok(Self::default());
+        };
+        // A broken link or a folder that cannot be read is an error, and not an absent file.
+        match path.symlink_metadata() {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Self::default()),
+            _ => Self::parse(&TomlFile::read(&path)?),
+        }
+    }
+
+    /// Stands in for a file that has an error: the defaults, with every target locked.
+    pub fn locked() -> Self {
+        Self {
+            is_broken: true,
+            ..Self::default()
         }
     }
 
@@ -83,6 +95,7 @@ impl Settings {
                 .iter()
                 .map(pattern)
                 .collect::<Result<_>>()?,
+            is_broken: false,
         })
     }
 
@@ -92,7 +105,8 @@ impl Settings {
                 .iter()
                 .any(|known| word.eq_ignore_ascii_case(known))
         };
-        target.split(|c: char| !c.is_alphabetic()).any(is_word)
+        self.is_broken
+            || target.split(|c: char| !c.is_alphabetic()).any(is_word)
             || self
                 .production
                 .iter()

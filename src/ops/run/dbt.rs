@@ -14,6 +14,16 @@ use crate::ops::Workspace;
 use crate::project::{Node, NodeKind};
 use crate::warehouse::Cancel;
 
+/// dbt's variables that would lead it to another project, or to a write that nobody confirmed.
+const UNCONFIRMED_VARIABLES: [&str; 6] = [
+    "PROJECT_DIR",
+    "FULL_REFRESH",
+    "EVENT_TIME_START",
+    "EVENT_TIME_END",
+    "EMPTY",
+    "SAMPLE",
+];
+
 /// Two dbt processes would share one `target` folder, so they take turns.
 #[derive(Default)]
 pub(super) struct Dbt(Mutex<()>);
@@ -27,7 +37,7 @@ impl Dbt {
         request: &Request,
         listener: &dyn Listener,
         cancel: &Cancel,
-    ) -> Result<String> {
+    ) -> Result<()> {
         let _turn = self.0.lock();
         let cannot_start = |error: io::Error| {
             Diagnostic::new(
@@ -66,7 +76,7 @@ impl Dbt {
         });
         cancel.check()?;
         match status.map_err(cannot_start)? {
-            status if status.success() => Ok("built by dbt".into()),
+            status if status.success() => Ok(()),
             status => Err(
                 Diagnostic::new(Kind::Database, format!("dbt failed ({status})"))
                     .hint("its output says why"),
@@ -75,8 +85,28 @@ impl Dbt {
     }
 }
 
+/// Refuses a refresh that dbt would not do as it was confirmed.
+pub(super) fn check_refresh(node: &Node, request: &Request) -> Result<()> {
+    let name = &node.name;
+    let is_forced = request.options.force_refresh.contains(name);
+    if is_forced && node.config.flag("full_refresh") == Some(false) {
+        let message = format!(
+            "only dbt can build {name}, and dbt will not refresh it while it says full_refresh: false"
+        );
+        return Err(Diagnostic::refused(message)
+            .at(node.place_of_config("full_refresh"))
+            .hint("take that setting out for this run"));
+    }
+    if request.promised_undo.contains(name) {
+        let message = format!("only dbt can build {name}, and dbt keeps no copy for undo");
+        return Err(Diagnostic::refused(message).hint("add --no-undo to go on without one"));
+    }
+    Ok(())
+}
+
 fn command(program: &Path, workspace: &Workspace, node: &Node, request: &Request) -> Command {
-    let (project, options) = (workspace.project(), &workspace.options);
+    let project = workspace.project();
+    let options = &workspace.options;
     let verb = match node.kind {
         NodeKind::Seed => "seed",
         NodeKind::Snapshot => "snapshot",
@@ -84,7 +114,8 @@ fn command(program: &Path, workspace: &Workspace, node: &Node, request: &Request
         NodeKind::Model => "run",
         _ => "build",
     };
-    // dbt looks for profiles in its working folder, so it runs in the project's, and paths must hold from there.
+    // dbt looks for profiles in its working folder, so it runs in the project's. Paths must hold
+    // from there.
     let absolute = |path: &Path| std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
     let mut command = Command::new(if program.components().count() > 1 {
         absolute(program)
@@ -92,14 +123,9 @@ fn command(program: &Path, workspace: &Workspace, node: &Node, request: &Request
         program.to_owned()
     });
     command.current_dir(&project.root);
-    // These would lead dbt to another project, or to a full refresh that nobody confirmed.
-    for variable in [
-        "DBT_PROJECT_DIR",
-        "DBT_ENGINE_PROJECT_DIR",
-        "DBT_FULL_REFRESH",
-        "DBT_ENGINE_FULL_REFRESH",
-    ] {
-        command.env_remove(variable);
+    for name in UNCONFIRMED_VARIABLES {
+        command.env_remove(format!("DBT_{name}"));
+        command.env_remove(format!("DBT_ENGINE_{name}"));
     }
     let only = format!(
         "fqn:{},resource_type:{}",
@@ -124,8 +150,16 @@ fn command(program: &Path, workspace: &Workspace, node: &Node, request: &Request
         command.arg("--profiles-dir").arg(absolute(folder));
     }
     command.args(options.vars.iter().flat_map(|vars| ["--vars", vars]));
-    if request.options.full_refresh && matches!(node.kind, NodeKind::Seed | NodeKind::Model) {
+    if request.asks_refresh_of(node) && matches!(node.kind, NodeKind::Seed | NodeKind::Model) {
         command.arg("--full-refresh");
+    }
+    let times = request.options.event_times;
+    if node.kind == NodeKind::Model
+        && let Some((start, end)) = times.start.zip(times.end)
+    {
+        for (flag, time) in [("--event-time-start", start), ("--event-time-end", end)] {
+            command.args([flag, &time.strftime("%Y-%m-%dT%H:%M:%S").to_string()]);
+        }
     }
     command
 }

@@ -35,6 +35,8 @@ pub struct Request {
     pub fail_fast: bool,
     /// The user's dbt, which is handed what is not native.
     pub dbt: Option<PathBuf>,
+    /// The models whose confirmed plan promised an undo. dbt keeps no copy, so it gets none of them.
+    pub promised_undo: Vec<String>,
 }
 
 /// Hears how a run goes, from several threads.
@@ -95,9 +97,20 @@ impl Request {
             && (self.options.full_refresh || !self.options.force_refresh.is_empty())
     }
 
+    /// Whether a flag asks for a refresh of this node, whatever its config says.
+    fn asks_refresh_of(&self, node: &Node) -> bool {
+        self.options.full_refresh || self.options.force_refresh.contains(&node.name)
+    }
+
+    /// A model that its own config refreshes on every run gets no copy, since they would pile up.
+    fn keeps_copy_of(&self, node: &Node) -> bool {
+        self.asks_refresh_of(node) && !self.options.no_undo
+    }
+
     /// The nodes that it acts on, parents first.
     pub fn nodes(&self, workspace: &Workspace) -> Result<Vec<NodeId>> {
-        let (project, options) = (workspace.project(), &self.options);
+        let project = workspace.project();
+        let options = &self.options;
         let allowed = [&options.allow_duplicates, &options.allow_loss]
             .into_iter()
             .flat_map(|allowance| match allowance {
@@ -113,11 +126,14 @@ impl Request {
             NodeKind::Seed | NodeKind::Snapshot | NodeKind::Function => self.task == Task::Build,
             _ => false,
         };
-        Ok(project
-            .select(&self.selection)?
-            .into_iter()
-            .filter(|&id| is_wanted(&project[id]))
-            .collect())
+        let mut nodes = project.select(&self.selection)?;
+        nodes.retain(|&id| is_wanted(&project[id]));
+        for node in nodes.iter().map(|&id| &project[id]) {
+            if self.dbt.is_some() && node.not_native().is_some() {
+                dbt::check_refresh(node, self)?;
+            }
+        }
+        Ok(nodes)
     }
 
     /// The flags that were given and change nothing for these nodes.
@@ -125,7 +141,10 @@ impl Request {
         let mut models = nodes
             .iter()
             .map(|&id| &workspace.project()[id])
-            .filter(|node| node.is_incremental());
+            .filter(|node| {
+                let is_handed_over = self.dbt.is_some() && node.not_native().is_some();
+                node.is_incremental() || node.kind == NodeKind::Model && is_handed_over
+            });
         let unselected = self
             .options
             .force_refresh
@@ -219,16 +238,20 @@ impl Runner<'_> {
         let node = &workspace.project()[id];
         let hand_over = |program| {
             Report::timed(node, |report| {
-                self.dbt
-                    .run(
-                        program,
-                        workspace,
-                        node,
-                        self.request,
-                        self.listener,
-                        cancel,
-                    )
-                    .map(|said| report.message = said)
+                dbt::check_refresh(node, self.request)?;
+                self.dbt.run(
+                    program,
+                    workspace,
+                    node,
+                    self.request,
+                    self.listener,
+                    cancel,
+                )?;
+                report.message = "built by dbt".into();
+                if node.is_incremental() && self.request.keeps_copy_of(node) {
+                    report.notes.push("dbt keeps no copy for undo".into());
+                }
+                Ok(())
             })
         };
         let report = match (node.kind, node.not_native(), &self.request.dbt) {

@@ -1,18 +1,20 @@
-//! What a run would do to each model, and what it would leave stale. This is what the user confirms.
+//! What a run would do to each model, and what it would leave stale.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::Serialize;
 
 use super::Request;
-use crate::diagnostic::{Place, Result};
+use crate::diagnostic::{Kind, Place, Result};
 use crate::execute::{Mode, Options, mode_of, preflight};
 use crate::incremental;
 use crate::ops::list::{QUERY_BUDGET, catalog};
 use crate::ops::{Branch, Workspace, history};
-use crate::project::{NodeId, NodeKind, reachable};
-use crate::sql::{Dialect, RelationKind};
+use crate::plan::list;
+use crate::project::{Materialization, NodeId, NodeKind, Project, reachable};
+use crate::sql::RelationKind;
 use crate::time::parse_instant;
 use crate::warehouse::{Cancel, ReadOptions, Session};
 use crate::words::{bytes, compact, elapsed};
@@ -23,8 +25,12 @@ pub struct RunPlan {
     pub steps: Vec<Step>,
     /// What is attached to the refreshed tables, and stays.
     pub kept: Vec<String>,
-    /// The size of the old tables that would be kept for `undo`.
+    /// The refreshed models whose old tables would be kept for `undo`.
+    pub with_undo: Vec<String>,
+    /// The size of those tables.
     pub undo_bytes: Option<u64>,
+    /// The refreshed models whose old tables would be gone.
+    pub without_undo: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -37,8 +43,11 @@ pub struct Step {
     pub mode: Mode,
     /// The line of a `full_refresh: false` that keeps it from being refreshed.
     pub protected_by: Option<Place>,
-    /// The catalog's estimate.
+    /// Why only dbt can build it.
+    pub not_native: Option<String>,
+    /// The catalog's estimates.
     pub rows: Option<u64>,
+    pub bytes: Option<u64>,
     /// Its first and last time, where they can be read at a glance.
     pub span: Option<(Timestamp, Timestamp)>,
     /// How long its last full build took.
@@ -57,14 +66,51 @@ pub enum Role {
 }
 
 impl RunPlan {
-    /// What stays, in sentences.
+    pub fn step(&self, model: NodeId) -> Option<&Step> {
+        let at = self.steps.binary_search_by_key(&model, |step| step.model);
+        at.ok().map(|at| &self.steps[at])
+    }
+
+    fn record_undo(&mut self, step: &Step, keeps_copy: bool) {
+        if !keeps_copy {
+            return self.without_undo.push(step.name.clone());
+        }
+        self.with_undo.push(step.name.clone());
+        if let Some(size) = step.bytes {
+            *self.undo_bytes.get_or_insert(0) += size;
+        }
+    }
+
+    pub fn needs_dbt(&self) -> bool {
+        self.steps
+            .iter()
+            .any(|step| step.role == Role::Selected && step.not_native.is_some())
+    }
+
+    /// What stays and what does not, in sentences.
     pub fn notes(&self) -> Vec<String> {
-        let kept =
-            (!self.kept.is_empty()).then(|| format!("Kept: {}.", crate::plan::list(&self.kept)));
-        let undo = self
-            .undo_bytes
-            .map(|size| format!("The old tables stay 7 days for undo ({}).", bytes(size)));
-        kept.into_iter().chain(undo).collect()
+        let mut notes = Vec::new();
+        if !self.kept.is_empty() {
+            notes.push(format!("Kept: {}.", list(&self.kept)));
+        }
+        if !self.without_undo.is_empty() {
+            notes.push(format!(
+                "The refresh of {} cannot be undone.",
+                list(&self.without_undo)
+            ));
+        }
+        if let Some(size) = self.undo_bytes {
+            let which = if self.without_undo.is_empty() {
+                "The"
+            } else {
+                "The other"
+            };
+            notes.push(format!(
+                "{which} old tables stay 7 days for undo ({}).",
+                bytes(size)
+            ));
+        }
+        notes
     }
 }
 
@@ -106,47 +152,58 @@ impl Step {
 }
 
 pub fn plan(workspace: &Workspace, request: &Request, cancel: &Cancel) -> Result<RunPlan> {
-    let (steps, sizes) = steps(workspace, request, &request.nodes(workspace)?, cancel)?;
-    let mut plan = RunPlan {
-        steps,
-        ..RunPlan::default()
-    };
+    let mut plan = RunPlan::default();
+    let steps = steps(workspace, request, &request.nodes(workspace)?, cancel)?;
     let session = workspace.session(cancel)?;
-    for (step, size) in plan
-        .steps
-        .iter_mut()
-        .zip(sizes)
-        .filter(|(step, _)| step.mode == Mode::FullRefresh)
-    {
-        let node = &workspace.project()[step.model];
-        step.last_seconds =
-            history::last_full_build(workspace, node).and_then(|entry| entry.seconds);
-        if step.role != Role::Selected {
-            continue;
+    for mut step in steps {
+        if step.mode == Mode::FullRefresh {
+            let node = &workspace.project()[step.model];
+            step.last_seconds =
+                history::last_full_build(workspace, node).and_then(|entry| entry.seconds);
+            if step.role == Role::Selected && node.error.is_none() {
+                measure_refresh(workspace, session.as_ref(), &mut step)?;
+                // dbt keeps neither a copy nor what is attached to the table.
+                let is_native = step.not_native.is_none();
+                if is_native {
+                    plan.kept
+                        .extend(preflight::attached_to(session.as_ref(), &node.relation)?);
+                }
+                plan.record_undo(&step, is_native && request.keeps_copy_of(node));
+            }
         }
-        step.span = time_span(workspace, session.as_ref(), step.model);
-        plan.kept
-            .extend(preflight::attached_to(session.as_ref(), &node.relation)?);
-        if let Some(size) = size.filter(|_| !request.options.no_undo) {
-            *plan.undo_bytes.get_or_insert(0) += size;
-        }
-        if let Ok(preview) = workspace.preview(None, step.model, Branch::Full, None) {
-            step.bytes_to_scan = session.scan_estimate(&preview.rendered.sql)?;
-        }
+        plan.steps.push(step);
     }
     Ok(plan)
 }
 
-/// Not on Snowflake, where this would wake a warehouse before anything is confirmed.
+/// Adds what a refresh would replace and read, and whether its Jinja needs dbt.
+fn measure_refresh(workspace: &Workspace, session: &dyn Session, step: &mut Step) -> Result<()> {
+    if step.not_native.is_some() {
+        return Ok(());
+    }
+    step.span = time_span(workspace, session, step.model);
+    match workspace.preview(None, step.model, Branch::Full, None) {
+        Ok(preview) => step.bytes_to_scan = session.scan_estimate(&preview.rendered.sql)?,
+        Err(error) if error.kind == Kind::NotNative => {
+            step.not_native = Some(error.message.clone())
+        }
+        // The run reports any other error, if it meets it too.
+        Err(_) => {}
+    }
+    Ok(())
+}
+
+/// Not asked where queries cost money, since nothing is confirmed yet.
 fn time_span(
     workspace: &Workspace,
     session: &dyn Session,
     model: NodeId,
 ) -> Option<(Timestamp, Timestamp)> {
-    let (node, dialect) = (
-        &workspace.project()[model],
-        Some(workspace.dialect()).filter(|dialect| *dialect == Dialect::Postgres)?,
-    );
+    let node = &workspace.project()[model];
+    let dialect = workspace.dialect();
+    if dialect.capabilities().bills_queries {
+        return None;
+    }
     let filter = incremental::filter_offline(&workspace.renderer, model).ok();
     let column = dialect.quote(&incremental::time_column(node, filter.as_ref(), dialect)?);
     let options = ReadOptions {
@@ -159,13 +216,10 @@ fn time_span(
             &options,
         )
         .ok()?;
-    let instant = |at| {
-        parse_instant(
-            reply
-                .cell(0, at)
-                .filter(|_| reply.fields.iter().all(|field| field.kind.is_instant()))?,
-        )
-    };
+    if !reply.fields.iter().all(|field| field.kind.is_instant()) {
+        return None;
+    }
+    let instant = |at| parse_instant(reply.cell(0, at)?);
     instant(0).zip(instant(1))
 }
 
@@ -192,110 +246,102 @@ pub(super) fn advice(
         )),
     };
     Ok(steps(workspace, request, nodes, cancel)?
-        .0
         .iter()
         .filter_map(advise)
         .collect())
 }
 
-/// The steps, and the size of each one's table.
 fn steps(
     workspace: &Workspace,
     request: &Request,
     nodes: &[NodeId],
     cancel: &Cancel,
-) -> Result<(Vec<Step>, Vec<Option<u64>>)> {
-    let (project, session) = (workspace.project(), workspace.session(cancel)?);
-    let selected: BTreeSet<_> = nodes
+) -> Result<Vec<Step>> {
+    let project = workspace.project();
+    let session = workspace.session(cancel)?;
+    let candidates = candidates(project, nodes, &request.options);
+    let relations = candidates.keys().map(|&id| &project[id].relation);
+    let tables = catalog(session.as_ref(), relations)?;
+    let refreshing = Options {
+        full_refresh: true,
+        ..request.options.clone()
+    };
+    let mut steps = Vec::new();
+    for (id, role) in candidates {
+        let node = &project[id];
+        let table = tables.get(&node.relation);
+        let (is_affected, options) = match role {
+            Role::Selected => (true, &request.options),
+            Role::StaleChild => (table.is_some(), &refreshing),
+            Role::ChangedParent => (
+                table.is_some() && view_differs(workspace, &session, id)?,
+                &refreshing,
+            ),
+        };
+        if !is_affected {
+            continue;
+        }
+        let mode = mode_of(node, table.map(|table| table.kind), options);
+        let is_protected = mode == Mode::Increment && options.full_refresh;
+        steps.push(Step {
+            model: id,
+            name: node.name.clone(),
+            role,
+            mode,
+            protected_by: if is_protected {
+                node.config.place("full_refresh")
+            } else {
+                None
+            },
+            not_native: node.not_native(),
+            rows: table.and_then(|table| table.rows),
+            bytes: table.and_then(|table| table.bytes),
+            span: None,
+            last_seconds: None,
+            bytes_to_scan: None,
+        });
+    }
+    Ok(steps)
+}
+
+/// The selected models, the views that the refreshed ones read, and the incremental models below.
+fn candidates(project: &Project, nodes: &[NodeId], options: &Options) -> BTreeMap<NodeId, Role> {
+    let selected = nodes
         .iter()
         .copied()
-        .filter(|&id| project[id].kind == NodeKind::Model)
+        .filter(|&id| project[id].kind == NodeKind::Model);
+    let refreshed: Vec<_> = selected
+        .clone()
+        .filter(|&id| {
+            mode_of(&project[id], Some(RelationKind::Table), options) == Mode::FullRefresh
+        })
         .collect();
-    let could_refresh = |id: &NodeId| {
-        mode_of(&project[*id], Some(RelationKind::Table), &request.options) == Mode::FullRefresh
-    };
-    let refreshed: Vec<_> = selected.iter().copied().filter(could_refresh).collect();
+    let is_view = |id: NodeId| project[id].materialization() == Materialization::View;
     // A table holds its own rows, so only views and ephemeral models pass a parent's logic on.
-    let is_transparent = |id: NodeId| {
-        refreshed.contains(&id) || ["view", "ephemeral"].contains(&project[id].materialized())
-    };
     let above = reachable(&refreshed, |id| {
-        if is_transparent(id) {
+        if refreshed.contains(&id) || is_view(id) || project[id].is_ephemeral() {
             &project[id].parents
         } else {
             &[]
         }
     });
-    let below = reachable(&refreshed, |id| project.children(id));
     let views = above
         .into_iter()
-        .filter(|&id| project[id].materialized() == "view")
+        .filter(|&id| is_view(id))
         .map(|id| (id, Role::ChangedParent));
-    let children = below
+    let children = reachable(&refreshed, |id| project.children(id))
         .into_iter()
         .filter(|&id| project[id].is_incremental() && project[id].is_enabled())
         .map(|id| (id, Role::StaleChild));
-    let others = views
-        .chain(children)
-        .filter(|(id, _)| !selected.contains(id));
-    let mut candidates: Vec<_> = selected
-        .iter()
-        .map(|&id| (id, Role::Selected))
-        .chain(others)
-        .collect();
-    candidates.sort_by_key(|(id, _)| *id);
+    let mut candidates: BTreeMap<_, _> = views.chain(children).collect();
+    candidates.extend(selected.map(|id| (id, Role::Selected)));
+    candidates
+}
 
-    let tables = catalog(
-        session.as_ref(),
-        candidates.iter().map(|(id, _)| &project[*id].relation),
-    )?;
-    let refreshing = Options {
-        full_refresh: true,
-        ..request.options.clone()
+fn view_differs(workspace: &Workspace, session: &Arc<dyn Session>, view: NodeId) -> Result<bool> {
+    let Ok(preview) = workspace.preview(Some(session), view, Branch::Full, None) else {
+        return Ok(false);
     };
-    let mut steps = (Vec::new(), Vec::new());
-    for (id, role) in candidates {
-        let (node, table) = (&project[id], tables.get(&project[id].relation));
-        let is_affected = match (role, table) {
-            (Role::Selected, _) => true,
-            (_, None) => false,
-            (Role::StaleChild, Some(_)) => true,
-            (Role::ChangedParent, Some(_)) => {
-                match workspace.preview(Some(&session), id, Branch::Full, None) {
-                    Ok(preview) => preflight::view_differs(
-                        session.as_ref(),
-                        &node.relation,
-                        &preview.rendered.sql,
-                    )?,
-                    Err(_) => false,
-                }
-            }
-        };
-        if is_affected {
-            let options = if role == Role::Selected {
-                &request.options
-            } else {
-                &refreshing
-            };
-            let mode = mode_of(node, table.map(|table| table.kind), options);
-            let protected_by = node
-                .config
-                .place("full_refresh")
-                .filter(|_| mode == Mode::Increment && options.full_refresh);
-            let rows = table.and_then(|table| table.rows);
-            steps.0.push(Step {
-                model: id,
-                name: node.name.clone(),
-                role,
-                mode,
-                protected_by,
-                rows,
-                span: None,
-                last_seconds: None,
-                bytes_to_scan: None,
-            });
-            steps.1.push(table.and_then(|table| table.bytes));
-        }
-    }
-    Ok(steps)
+    let relation = &workspace.project()[view].relation;
+    preflight::view_differs(session.as_ref(), relation, &preview.rendered.sql)
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use parking_lot::{Condvar, Mutex};
 
 use super::{Listener, Request, Task};
-use crate::diagnostic::{Diagnostic, Result};
+use crate::diagnostic::{Diagnostic, Result, catch_panic};
 use crate::ops::workspace::spawn;
 use crate::ops::{Report, Status, Workspace};
 use crate::project::{NodeId, NodeKind, Project};
@@ -36,10 +36,8 @@ pub(super) fn run(
     work: impl Fn(NodeId) -> Report + Sync,
 ) -> Result<Vec<(NodeId, Report)>> {
     let project = workspace.project();
-    let (queue, changed) = (
-        Mutex::new(Queue::new(project, nodes, request.task)),
-        Condvar::new(),
-    );
+    let queue = Mutex::new(Queue::new(project, nodes, request.task));
+    let changed = Condvar::new();
     let worker = || {
         let mut queue = queue.lock();
         loop {
@@ -61,14 +59,8 @@ pub(super) fn run(
                     None => {
                         listener.started(&node.name);
                         // The other workers would wait for ever on a node that never finishes.
-                        std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| work(id)))
-                            .unwrap_or_else(|_| {
-                                Report::timed(node, |_| {
-                                    Err(Diagnostic::refused(
-                                        "stopped by a fault in highwater itself",
-                                    ))
-                                })
-                            })
+                        catch_panic(|| Ok(work(id)))
+                            .unwrap_or_else(|error| Report::timed(node, |_| Err(error)))
                     }
                 };
                 listener.finished(&report);

@@ -2,7 +2,6 @@
 //! job, and replaces its queued one.
 
 use std::collections::HashMap;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
@@ -10,7 +9,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex};
 
 use super::Message;
-use crate::diagnostic::Diagnostic;
+use crate::diagnostic::{Diagnostic, catch_panic};
 use crate::ops::{STACK_BYTES, StatementLog};
 use crate::tui::state::Event;
 use crate::tui::work::{self, Job, JobEvent, Lane};
@@ -105,21 +104,13 @@ impl Drop for Jobs {
 impl Shared {
     fn serve(&self, lane: Lane) {
         while let Some((Job { id, task }, cancel)) = self.next(lane) {
-            let report = |news| self.report(id, news);
-            if let Err(panic) = catch_unwind(AssertUnwindSafe(|| {
-                work::perform(task, &self.log, &cancel, &report)
-            })) {
-                let text = panic
-                    .downcast_ref::<String>()
-                    .map(String::as_str)
-                    .or(panic.downcast_ref::<&str>().copied());
-                let error = Diagnostic::usage(format!(
-                    "internal error: {}",
-                    text.unwrap_or("a job panicked")
-                ));
-                report(JobEvent::Ended(Err(
-                    error.hint("this is a fault in highwater; please report it")
-                )));
+            let report = |event| self.report(id, event);
+            let performed = catch_panic(|| {
+                work::perform(task, &self.log, &cancel, &report);
+                Ok(())
+            });
+            if performed.is_err() {
+                report(JobEvent::Ended(performed));
             }
         }
     }

@@ -3,12 +3,13 @@
 use super::overlay::{Choice, Offer, step};
 use super::{App, Effect, Overlay, Picker, PromptKind};
 use crate::execute::Options;
+use crate::ops::write_plan::{FixAction, WriteCommand};
 use crate::ops::{dedupe, repair, run};
 use crate::project::NodeId;
 use crate::time::Period;
 use crate::tui::action::{Action, Group, Scope, Tab, entries};
 use crate::tui::theme::Role;
-use crate::tui::work::{Depth, FixAction, Lane, Request, Topic};
+use crate::tui::work::{Depth, Lane, Topic};
 
 impl App {
     /// Why an action is unavailable now. `None` if it is available.
@@ -302,7 +303,7 @@ impl App {
         let Some(project) = self.workspace().map(|workspace| workspace.project()) else {
             return;
         };
-        let run = Request::run(
+        let run = WriteCommand::run(
             project,
             &self.list.chosen(),
             if action == Action::RunParents {
@@ -325,18 +326,18 @@ impl App {
                     &format!("run -s {} ", run.selection.select.join(" ")),
                 );
             }
-            Action::Build => Request::Run(run::Request {
+            Action::Build => WriteCommand::Run(run::Request {
                 task: run::Task::Build,
                 ..run
             }),
-            Action::FullRefresh => Request::Run(run::Request {
+            Action::FullRefresh => WriteCommand::Run(run::Request {
                 options: Options {
                     full_refresh: true,
                     ..Options::default()
                 },
                 ..run
             }),
-            Action::Undo => Request::Undo {
+            Action::Undo => WriteCommand::Undo {
                 model,
                 operation: None,
                 options: Options::default(),
@@ -345,13 +346,13 @@ impl App {
                 let offer = |remedy: FixAction| {
                     Offer::new(
                         remedy.label,
-                        remedy.request.command_line().to_string(),
-                        Choice::Plan(Box::new(remedy.request.into())),
+                        remedy.command.command_line().to_string(),
+                        Choice::Plan(remedy.command.into()),
                     )
                 };
                 return self.offer("Fixes", self.remedies().into_iter().map(offer).collect());
             }
-            Action::Repair => Request::Repair(
+            Action::Repair => WriteCommand::Repair(
                 model,
                 repair::Request {
                     downstream: true,
@@ -359,30 +360,30 @@ impl App {
                 },
             ),
             Action::Dedupe => self.dedupe_request(id, model),
-            Action::Idempotency => Request::Idempotency(
+            Action::Idempotency => WriteCommand::Idempotency(
                 self.list
                     .chosen()
                     .into_iter()
                     .map(|id| project[id].name.clone())
                     .collect(),
             ),
-            _ => Request::Run(run),
+            _ => WriteCommand::Run(run),
         };
-        self.plan(request.into());
+        self.plan(request);
     }
 
     /// Dedupes by the columns last tried as the key, or else by those that the model's fix names.
-    fn dedupe_request(&self, id: NodeId, model: String) -> Request {
+    fn dedupe_request(&self, id: NodeId, model: String) -> WriteCommand {
         let by = self.tried_key().to_vec();
         if by.is_empty() {
-            let mut fixes = self.remedies().into_iter().map(|remedy| remedy.request);
+            let mut fixes = self.remedies().into_iter().map(|remedy| remedy.command);
             let is_dedupe =
-                |fix: &Request| matches!(fix, Request::Dedupe(name, _) if *name == model);
+                |fix: &WriteCommand| matches!(fix, WriteCommand::Dedupe(name, _) if *name == model);
             if let Some(fix) = fixes.find(is_dedupe) {
                 return fix;
             }
         }
-        Request::Dedupe(
+        WriteCommand::Dedupe(
             model,
             dedupe::Request {
                 by,

@@ -7,10 +7,11 @@ use crate::doctor::filter_place;
 use crate::ops::command::CommandLine;
 use crate::ops::config::config;
 use crate::ops::doctor::Finding;
+use crate::ops::write_plan::FixAction;
 use crate::project::Node;
 use crate::tui::action::Tab;
 use crate::tui::theme::Role;
-use crate::tui::work::{FixAction, TabData, Topic};
+use crate::tui::work::{TabData, Topic};
 
 /// Wraps rendered SQL in `{% raw %}` if the console would otherwise read its braces as Jinja.
 pub fn verbatim(sql: &str) -> String {
@@ -269,7 +270,7 @@ impl App {
             _ => None,
         };
         match remedy
-            .map(|remedy| remedy.request.command_line())
+            .map(|remedy| remedy.command.command_line())
             .or_else(|| self.tab_commands().into_iter().next())
         {
             Some(command) => self.copy_commands(&[command]),

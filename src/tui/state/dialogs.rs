@@ -374,7 +374,7 @@ impl App {
     pub(super) fn choose(&mut self, choice: Choice) {
         match choice {
             Choice::Act(action) => self.act(action),
-            Choice::Plan(intent) => self.plan(*intent),
+            Choice::Plan(command) => self.plan(*command),
             Choice::Query(sql) => self.open_console(&sql),
             Choice::Theme(name) => match self.preferences.themes.choose(&name) {
                 Ok(()) => self.say(
@@ -445,7 +445,7 @@ impl App {
             PromptKind::Command => match (self.launch.parse_command)(&text, &site.workspace) {
                 Ok(request) => {
                     self.layers.pop();
-                    self.plan(request.into());
+                    self.plan(request);
                 }
                 Err(error) => prompt.error = Some(error),
             },

@@ -44,9 +44,9 @@ impl App {
                 self.detect_outage(reading.as_ref().err(), id.lane);
                 self.readings.put(model, topic, reading);
             }
-            JobEvent::Proposed(proposal) => self.take_proposal(Ok(*proposal)),
+            JobEvent::Planned(plan) => self.take_plan(Ok(*plan)),
             JobEvent::Rows(rows) => self.console.take(Ok(rows)),
-            JobEvent::Write(news) => self.take_write_news(news),
+            JobEvent::Write(news) => self.take_write_event(news),
             JobEvent::Ended(outcome) => {
                 self.end(id.lane);
                 self.detect_outage(outcome.as_ref().err(), id.lane);
@@ -99,7 +99,7 @@ impl App {
             }
             (Lane::Topic(topic), outcome) => self.readings.finish(topic, outcome.err()),
             (Lane::Measure | Lane::Doctor, Err(error)) => self.say(Role::Bad, error.to_string()),
-            (Lane::Plan, Err(error)) => self.take_proposal(Err(error)),
+            (Lane::Plan, Err(error)) => self.take_plan(Err(error)),
             (Lane::Console, Err(error)) => self.console.take(Err(error)),
             (Lane::Write, outcome) => self.finish_write(outcome),
             _ => {}

@@ -87,7 +87,7 @@ impl App {
         self.remedies()
             .into_iter()
             .map(|fix| {
-                let command = fix.request.command_line().on(&site.workspace);
+                let command = fix.command.command_line().on(&site.workspace);
                 format!("{}: `{command}`", fix.label)
             })
             .collect()
@@ -99,7 +99,7 @@ impl App {
         let Some(write) = write.filter(|write| write.rows.contains_key(model)) else {
             return Vec::new();
         };
-        let what = write.request.title().to_lowercase();
+        let what = write.command.title().to_lowercase();
         write
             .reports()
             .map(|report| {

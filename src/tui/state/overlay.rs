@@ -5,8 +5,8 @@ use nucleo_matcher::pattern::{CaseMatching, Normalization, Pattern};
 
 use super::PlanDialog;
 use crate::diagnostic::{Diagnostic, Place};
+use crate::ops::write_plan::WriteCommand;
 use crate::tui::action::Action;
-use crate::tui::work::WriteRequest;
 use crate::warehouse::Sent;
 
 pub enum Overlay {
@@ -81,7 +81,7 @@ pub enum Choice {
     Theme(String),
     Edit(Place),
     Query(String),
-    Plan(Box<WriteRequest>),
+    Plan(Box<WriteCommand>),
 }
 
 #[derive(Clone)]

@@ -3,14 +3,15 @@
 use super::overlay::step;
 use super::{App, Layer, Overlay, PromptKind};
 use crate::diagnostic::Result;
+use crate::ops::write_plan::{WriteCommand, WritePlan, WriteRequest};
 use crate::tui::action::Action;
 use crate::tui::theme::Role;
-use crate::tui::work::{Lane, Request, Task, WritePlan, WriteRequest};
+use crate::tui::work::{Lane, Task};
 
 pub struct PlanDialog {
-    pub intent: WriteRequest,
+    pub request: WriteRequest,
     /// While a tick is planned, this is the plan from before it.
-    pub proposal: Option<Result<WritePlan>>,
+    pub plan: Option<Result<WritePlan>>,
     /// This plan has been on the screen, so a key that was typed ahead cannot confirm it.
     pub is_seen: bool,
     pub typed: String,
@@ -32,15 +33,12 @@ pub enum Gate {
 
 impl PlanDialog {
     pub fn ready(&self) -> Option<&WritePlan> {
-        self.proposal.as_ref()?.as_ref().ok()
+        self.plan.as_ref()?.as_ref().ok()
     }
 
     /// The positions of the items that can be ticked.
     pub fn choices(&self) -> Vec<usize> {
-        let items = self
-            .ready()
-            .into_iter()
-            .flat_map(|proposal| &proposal.items);
+        let items = self.ready().into_iter().flat_map(|plan| &plan.items);
         items
             .enumerate()
             .filter(|(_, item)| item.tick.is_some())
@@ -53,12 +51,7 @@ impl App {
     pub fn gate(&self, dialog: &PlanDialog) -> Gate {
         match &self.site {
             _ if self.jobs.started(Lane::Plan).is_some() => Gate::Planning,
-            _ if dialog
-                .ready()
-                .is_none_or(|proposal| proposal.order.is_none()) =>
-            {
-                Gate::Closed
-            }
+            _ if !dialog.ready().is_some_and(WritePlan::can_be_confirmed) => Gate::Closed,
             Some(site) if site.is_production => {
                 if site.is_unlocked {
                     Gate::Name
@@ -70,17 +63,18 @@ impl App {
         }
     }
 
-    pub(super) fn plan(&mut self, intent: WriteRequest) {
+    pub(super) fn plan(&mut self, command: WriteCommand) {
         if let Some(reason) = self.why_no_write() {
             return self.say(Role::Warning, reason);
         }
         let Some(workspace) = self.workspace().cloned() else {
             return;
         };
-        self.start(Lane::Plan, Task::Plan(workspace, intent.clone()));
+        let request = WriteRequest::with_suggestions(command);
+        self.start(Lane::Plan, Task::Plan(workspace, request.clone()));
         let dialog = PlanDialog {
-            intent,
-            proposal: None,
+            request,
+            plan: None,
             is_seen: false,
             typed: String::new(),
             is_on_go: false,
@@ -96,14 +90,14 @@ impl App {
         }
     }
 
-    pub(super) fn take_proposal(&mut self, proposal: Result<WritePlan>) {
+    pub(super) fn take_plan(&mut self, plan: Result<WritePlan>) {
         if let Some(Overlay::Plan(dialog)) = self
             .layers
             .iter_mut()
             .map(|layer| &mut layer.overlay)
             .find(|overlay| matches!(overlay, Overlay::Plan(_)))
         {
-            (dialog.proposal, dialog.is_seen, dialog.is_on_go) = (Some(proposal), false, false);
+            (dialog.plan, dialog.is_seen, dialog.is_on_go) = (Some(plan), false, false);
         }
     }
 
@@ -124,7 +118,7 @@ impl App {
             dialog.choices(),
             dialog
                 .ready()
-                .is_some_and(|proposal| proposal.subject == dialog.typed),
+                .is_some_and(|plan| plan.subject == dialog.typed),
         );
         match (action, gate) {
             (Action::Confirm, Gate::Key) => self.confirm(),
@@ -160,26 +154,26 @@ impl App {
                 else {
                     return;
                 };
-                *dialog.intent.ticks.entry(name).or_insert(was_ticked) ^= true;
-                let intent = dialog.intent.clone();
+                *dialog.request.ticks.entry(name).or_insert(was_ticked) ^= true;
+                let request = dialog.request.clone();
                 self.workspace().cloned().into_iter().for_each(|workspace| {
-                    self.start(Lane::Plan, Task::Plan(workspace, intent.clone()))
+                    self.start(Lane::Plan, Task::Plan(workspace, request.clone()))
                 });
             }
             (Action::CopyCommand, _) => {
-                if let Some(commands) = dialog.ready().map(|proposal| proposal.commands.clone()) {
+                if let Some(commands) = dialog.ready().map(|plan| plan.command_lines.clone()) {
                     self.copy_commands(&commands);
                 }
             }
             (Action::EditCommand, _)
-                if matches!(dialog.intent.request, Request::Idempotency(_)) =>
+                if matches!(dialog.request.command, WriteCommand::Idempotency(_)) =>
             {
                 self.say(Role::Warning, "it has no flags to change");
             }
             (Action::EditCommand, _) => {
                 let line = dialog
                     .ready()
-                    .map_or(&dialog.intent.request, |proposal| &proposal.request)
+                    .map_or(&dialog.request.command, |plan| &plan.command)
                     .command_line();
                 self.prompt(
                     PromptKind::Command,
@@ -211,9 +205,9 @@ impl App {
                 overlay: Overlay::Plan(dialog),
                 ..
             }) = self.layers.pop_if(is_seen)
-            && let Some(Ok(proposal)) = dialog.proposal
+            && let Some(Ok(plan)) = dialog.plan
         {
-            self.start_write(proposal);
+            self.start_write(plan);
         }
     }
 }

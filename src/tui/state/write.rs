@@ -9,17 +9,17 @@ use super::overlay::{Choice, Offer, step};
 use super::{App, Effect, Overlay};
 use crate::diagnostic::{Code, Diagnostic, Kind, Result};
 use crate::execute::{Options, Phase, Progress};
-use crate::guard::Allowance;
 use crate::ops::Report;
 use crate::ops::command::CommandLine;
+use crate::ops::write_plan::{WriteCommand, WritePlan, allow};
 use crate::tui::action::{Action, Tab};
-use crate::tui::work::{Lane, LockWait, Request, Task, WriteEvent, WritePlan};
+use crate::tui::work::{Lane, LockWait, Task, WriteEvent};
 
 const MAX_OUTPUT_LINES: usize = 1_000;
 
 pub struct Write {
-    pub request: Request,
-    pub commands: Vec<CommandLine>,
+    pub command: WriteCommand,
+    pub command_lines: Vec<CommandLine>,
     pub rows: IndexMap<String, WriteRow>,
     /// The end of what dbt and the hooks printed.
     pub output: VecDeque<String>,
@@ -67,14 +67,11 @@ impl Write {
             return Vec::new();
         };
         let again = |name: &str, detail: &str, change: &dyn Fn(&mut Options)| {
-            let mut request = self.request.clone();
-            request.options_mut().into_iter().for_each(change);
-            Offer::new(name, detail, Choice::Plan(Box::new(request.into())))
+            let mut command = self.command.retry(model);
+            command.options_mut().into_iter().for_each(change);
+            Offer::new(name, detail, Choice::Plan(command.into()))
         };
-        let allow = |allowance: &mut Allowance| match allowance {
-            Allowance::Only(models) => models.push(model.to_owned()),
-            _ => *allowance = Allowance::Only(vec![model.to_owned()]),
-        };
+
         let act = |name: &str, detail: &str, action| Offer::new(name, detail, Choice::Act(action));
         let edit = error
             .place
@@ -88,12 +85,12 @@ impl Write {
         let store = again(
             "store them anyway",
             "--allow-duplicates, as dbt would",
-            &|options| allow(&mut options.allow_duplicates),
+            &|options| allow(&mut options.allow_duplicates, model),
         );
-        match (&error.code, error.kind, &self.request) {
-            (Some(Code::Loss), _, Request::Undo { .. } | Request::Repair(..)) => {
+        match (&error.code, error.kind, &self.command) {
+            (Some(Code::Loss), _, WriteCommand::Undo { .. } | WriteCommand::Repair(..)) => {
                 vec![again("go on anyway", "--allow-loss", &|options| {
-                    options.allow_loss = Allowance::Everybody
+                    allow(&mut options.allow_loss, model)
                 })]
             }
             (Some(Code::Loss), ..) => vec![
@@ -103,7 +100,7 @@ impl Write {
                     Action::Repair,
                 ),
                 again("lose the rows", "--allow-loss", &|options| {
-                    allow(&mut options.allow_loss)
+                    allow(&mut options.allow_loss, model)
                 }),
             ],
             (Some(Code::Duplicates), ..) => {
@@ -125,15 +122,15 @@ impl Write {
                     &|options| options.drop_dependents = true,
                 )]
             }
-            (_, Kind::NotNative, Request::Run(request)) if request.dbt.is_none() => {
-                let request = Request::Run(crate::ops::run::Request {
+            (_, Kind::NotNative, WriteCommand::Run(request)) if request.dbt.is_none() => {
+                let request = WriteCommand::Run(crate::ops::run::Request {
                     dbt: Some("dbt".into()),
                     ..request.clone()
                 });
                 vec![Offer::new(
                     "hand it to dbt",
                     "--with-dbt",
-                    Choice::Plan(Box::new(request.into())),
+                    Choice::Plan(request.into()),
                 )]
             }
             (_, Kind::Refused, _) => [check].into_iter().chain(edit).collect(),
@@ -158,22 +155,22 @@ impl Write {
 }
 
 impl App {
-    pub(super) fn start_write(&mut self, proposal: WritePlan) {
+    pub(super) fn start_write(&mut self, plan: WritePlan) {
         let WritePlan {
             workspace,
-            request,
-            commands,
+            command,
+            command_lines,
             items,
-            order: Some(order),
+            write: Ok(confirmed),
             ..
-        } = proposal
+        } = plan
         else {
             return;
         };
         let written = items.into_iter().filter(|item| item.is_written);
         self.write = Some(Write {
-            request,
-            commands,
+            command,
+            command_lines,
             rows: written
                 .map(|item| {
                     (
@@ -199,14 +196,14 @@ impl App {
         self.forget_readings();
         self.abandon(Lane::Survey);
         self.abandon(Lane::Measure);
-        self.start(Lane::Write, Task::Write(workspace, order));
+        self.start(Lane::Write, Task::Write(workspace, confirmed));
         self.layers.clear();
         self.show(Overlay::Write);
     }
 
-    pub(super) fn take_write_news(&mut self, news: WriteEvent) {
+    pub(super) fn take_write_event(&mut self, event: WriteEvent) {
         let Some(write) = &mut self.write else { return };
-        match news {
+        match event {
             WriteEvent::Started(name) => {
                 write.rows.entry(name).or_default().started = Some(self.now)
             }
@@ -309,18 +306,15 @@ impl App {
             }
             Action::Undo => {
                 if let Some(model) = write.undoable().map(str::to_owned) {
-                    self.plan(
-                        Request::Undo {
-                            model,
-                            operation: None,
-                            options: Options::default(),
-                        }
-                        .into(),
-                    );
+                    self.plan(WriteCommand::Undo {
+                        model,
+                        operation: None,
+                        options: Options::default(),
+                    });
                 }
             }
             Action::Copy => {
-                let commands = write.commands.clone();
+                let commands = write.command_lines.clone();
                 self.copy_commands(&commands);
             }
             Action::Log => self.show(Overlay::Log),

@@ -87,7 +87,7 @@ fn status_line(app: &App) -> Option<Line> {
         .as_ref()
         .filter(|write| !write.is_result_seen && !matches!(app.overlay(), Some(Overlay::Write)))
     {
-        let title = write.request.title().to_lowercase();
+        let title = write.command.title().to_lowercase();
         let said = match write.ended {
             None => spinner(app).then(
                 Role::Warning,

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use super::{FixAction, JobEvent, Tell};
+use super::{JobEvent, Tell};
 use crate::diagnostic::Result;
 use crate::ops::list::{self, Model};
 use crate::ops::status::{self, Evidence, ModelStatus, State};
+use crate::ops::write_plan::FixAction;
 use crate::ops::{StatementLog, Workspace, gaps, may_be_incremental};
 
 use crate::tui::Launch;

@@ -1,18 +1,13 @@
 //! What jobs do, off the main thread: a task goes in, and news comes out. Nothing here knows the screen.
 
-mod intent;
 mod load_status;
-mod proposal;
-mod proposal_of_run;
+mod relay;
 mod tab_data;
-mod write;
 
 use std::sync::mpsc::Sender;
 use std::time::Duration;
 
-pub use intent::{FixAction, Request, WriteRequest};
 pub use load_status::{DAYS, Opened, Verdict};
-pub use proposal::{ConfirmedWrite, Item, WritePlan};
 pub use tab_data::{Depth, Question, Select, TabData, TestResult, Topic};
 
 use super::Launch;
@@ -22,6 +17,7 @@ use crate::ops::checkout::{Checkout, checkout};
 use crate::ops::doctor::{self, Examined};
 use crate::ops::list::Model;
 use crate::ops::query::{self, Rows};
+use crate::ops::write_plan::{self, ConfirmedWrite, WritePlan, WriteRequest};
 use crate::ops::{Report, StatementLog, Workspace};
 use crate::project::NodeId;
 use crate::warehouse::Cancel;
@@ -96,7 +92,7 @@ pub enum JobEvent {
         is_measured: bool,
     },
     Read(NodeId, Topic, Result<TabData>),
-    Proposed(Box<WritePlan>),
+    Planned(Box<WritePlan>),
     Rows(Rows),
     Write(WriteEvent),
     /// Always the last.
@@ -155,14 +151,16 @@ pub fn perform(task: Task, log: &StatementLog, cancel: &Cancel, tell: Tell) {
                 });
                 Ok(())
             }),
-        Task::Plan(workspace, intent) => proposal::propose(&workspace, &intent, cancel)
-            .map(|proposal| tell(JobEvent::Proposed(proposal.into()))),
+        Task::Plan(workspace, request) => workspace
+            .reloaded(request.command.load_options(workspace.options.clone()))
+            .and_then(|workspace| write_plan::plan(&workspace, &request, cancel))
+            .map(|plan| tell(JobEvent::Planned(plan.into()))),
         Task::Query {
             workspace,
             model,
             text,
         } => query::query(&workspace, model, &text, cancel).map(|rows| tell(JobEvent::Rows(rows))),
-        Task::Write(workspace, order) => write::write(&workspace, &order, cancel, tell),
+        Task::Write(workspace, write) => relay::apply(&workspace, &write, cancel, tell),
     };
     tell(JobEvent::Ended(ended));
 }

@@ -198,7 +198,7 @@ fn steady(mut news: JobEvent) -> JobEvent {
                 }
             }
         }
-        JobEvent::Proposed(proposal) => proposal
+        JobEvent::Planned(plan) => plan
             .items
             .iter_mut()
             .for_each(|item| item.last_seconds = Some(250.0)),

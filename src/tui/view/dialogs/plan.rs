@@ -8,19 +8,21 @@ use super::super::header::badge;
 use super::super::line::{Line, line, muted, plain, spaces};
 use super::super::page::Page;
 use super::{Dialog, MAX_LISTED};
+use crate::ops::PlanLine;
+use crate::ops::write_plan::{PlanItem, WriteCommand, WritePlan};
 use crate::tui::action::Action;
 use crate::tui::state::{App, Gate, Hit, Layer, PlanDialog, Scroll};
 use crate::tui::theme::Role;
-use crate::tui::work::{Item, Lane, Request, WritePlan};
+use crate::tui::work::Lane;
 use crate::words::{count, elapsed};
 
 /// A box for a write: its name, and the target in its own colour.
-pub fn framed(area: Rect, app: &App, request: &Request) -> Dialog {
+pub fn framed(area: Rect, app: &App, command: &WriteCommand) -> Dialog {
     let place = app
         .workspace()
         .map(|workspace| &workspace.project().target)
         .map(|target| format!(" {}.{}", target.database, target.schema));
-    let title = line(Role::Strong, format!("{} ", request.title()))
+    let title = line(Role::Strong, format!("{} ", command.title()))
         .and(badge(app))
         .then(Role::Text, place.unwrap_or_default());
     let is_production = app.site.as_ref().is_some_and(|site| site.is_production);
@@ -38,79 +40,72 @@ pub fn draw(
     canvas: &mut Canvas,
     area: Rect,
     app: &App,
-    plan: &PlanDialog,
+    state: &PlanDialog,
     layer: &Layer,
 ) -> Scroll {
     let mut dialog = framed(
         area,
         app,
-        plan.ready()
-            .map_or(&plan.intent.request, |proposal| &proposal.request),
+        state
+            .ready()
+            .map_or(&state.request.command, |plan| &plan.command),
     );
     dialog.aside = muted("Nothing has been changed yet.");
-    let gate = app.gate(plan);
+    let gate = app.gate(state);
     let body = &mut dialog.body;
     body.row(Line::default());
-    match &plan.proposal {
+    match &state.plan {
         None => {}
         Some(Err(error)) => {
             body.error(error);
         }
-        Some(Ok(proposal)) => {
-            write_summary(body, &proposal.lines);
-            if proposal.lines.is_empty() || !plan.choices().is_empty() {
-                write_items(
-                    body.gap(),
-                    &proposal.items,
-                    layer.cursor,
-                    proposal.lines.is_empty(),
-                );
+        Some(Ok(plan)) => {
+            write_summary(body, &plan.lines);
+            if plan.lines.is_empty() || !state.choices().is_empty() {
+                write_items(body.gap(), &plan.items, layer.cursor, plan.lines.is_empty());
             }
-            write_notes(body.gap(), app, proposal);
-            write_command(&mut dialog, app, proposal);
+            write_notes(body.gap(), app, plan);
+            write_command(&mut dialog, app, plan);
         }
     }
-    if plan.proposal.is_some() {
+    if state.plan.is_some() {
         dialog.body.gap();
         dialog.foot.gap();
     }
-    dialog.foot.text(gate_prompt(app, plan, gate));
+    dialog.foot.text(gate_prompt(app, state, gate));
     let (scroll, _, foot) = dialog.draw(canvas, area, layer.scroll);
     if gate == Gate::Key {
-        draw_buttons(canvas, foot, app, plan);
+        draw_buttons(canvas, foot, app, state);
     }
     scroll
 }
 
-fn write_summary(page: &mut Page, lines: &[String]) {
-    for (at, text) in lines.iter().enumerate() {
-        if at == 0 {
-            page.prose(Role::Strong, 0, text);
-        } else if let Some(note) = text.strip_prefix("note: ") {
-            page.notes(0, [&note.to_owned()]);
-        } else if text.trim_start().starts_with("DELETE") {
-            page.prose(Role::Warning, 0, text);
-        } else {
-            page.prose(Role::Text, 0, text);
-        }
+fn write_summary(page: &mut Page, lines: &[PlanLine]) {
+    for (at, line) in lines.iter().enumerate() {
+        match line {
+            PlanLine::Text(text) if at == 0 => page.prose(Role::Strong, 0, text),
+            PlanLine::Text(text) => page.prose(Role::Text, 0, text),
+            PlanLine::Deletion(text) => page.prose(Role::Warning, 0, text),
+            PlanLine::Note(note) => page.notes(0, [note]),
+        };
     }
 }
 
-fn write_notes(page: &mut Page, app: &App, proposal: &WritePlan) {
-    for note in &proposal.notes {
+fn write_notes(page: &mut Page, app: &App, plan: &WritePlan) {
+    for note in &plan.notes {
         page.text(muted(note));
     }
     let checkout = app.site.as_ref().and_then(|site| site.checkout.as_ref());
     let changed = checkout.map_or(0, |checkout| checkout.changed);
-    if changed > 0 && !matches!(proposal.request, Request::Undo { .. }) {
+    if changed > 0 && !matches!(plan.command, WriteCommand::Undo { .. }) {
         let warning = format!("The project has {}.", count(changed, "uncommitted file"));
         page.text(line(Role::Warning, warning));
     }
 }
 
-fn write_command(dialog: &mut Dialog, app: &App, proposal: &WritePlan) {
+fn write_command(dialog: &mut Dialog, app: &App, plan: &WritePlan) {
     let mut command = Page::new(dialog.body.width);
-    command.command(0, &super::super::command_text(app, &proposal.commands));
+    command.command(0, &super::super::command_text(app, &plan.command_lines));
     // A long command scrolls with the body, since in the foot it would push the plan out of view.
     let page = if command.lines.len() <= 3 {
         &mut dialog.foot
@@ -121,8 +116,8 @@ fn write_command(dialog: &mut Dialog, app: &App, proposal: &WritePlan) {
 }
 
 /// Says what the user must do, or wait for, before the write can start.
-fn gate_prompt(app: &App, plan: &PlanDialog, gate: Gate) -> Line {
-    let subject = plan.ready().map_or("", |proposal| &proposal.subject);
+fn gate_prompt(app: &App, state: &PlanDialog, gate: Gate) -> Line {
+    let subject = state.ready().map_or("", |plan| &plan.subject);
     let seconds = app
         .jobs
         .started(Lane::Plan)
@@ -137,9 +132,9 @@ fn gate_prompt(app: &App, plan: &PlanDialog, gate: Gate) -> Line {
             "unlocks it",
         )),
         Gate::Name => {
-            let role = if plan.typed == subject {
+            let role = if state.typed == subject {
                 Role::Good
-            } else if subject.starts_with(&plan.typed) {
+            } else if subject.starts_with(&state.typed) {
                 Role::Strong
             } else {
                 Role::Bad
@@ -147,14 +142,14 @@ fn gate_prompt(app: &App, plan: &PlanDialog, gate: Gate) -> Line {
             plain("Type ")
                 .then(Role::Strong, subject)
                 .then(Role::Text, " to go on: ")
-                .then(role, &plan.typed)
+                .then(role, &state.typed)
                 .then(Role::Key, "▏")
         }
         Gate::Key => Line::default(),
     }
 }
 
-fn draw_buttons(canvas: &mut Canvas, foot: Rect, app: &App, plan: &PlanDialog) {
+fn draw_buttons(canvas: &mut Canvas, foot: Rect, app: &App, state: &PlanDialog) {
     let button = |label: String, is_focused| {
         if is_focused {
             line(Role::Target, format!("▸ {label}  "))
@@ -165,19 +160,19 @@ fn draw_buttons(canvas: &mut Canvas, foot: Rect, app: &App, plan: &PlanDialog) {
     let last = row(foot, usize::from(foot.height).saturating_sub(1));
     let rest = canvas.button(
         last,
-        &button("Cancel".into(), !plan.is_on_go),
+        &button("Cancel".into(), !state.is_on_go),
         Hit::Action(Action::Back),
     );
     let go = format!("Go on ({})", app.keymap().shown(Action::Confirm));
     canvas.button(
         after(rest, 3),
-        &button(go, plan.is_on_go),
+        &button(go, state.is_on_go),
         Hit::Action(Action::Confirm),
     );
 }
 
 /// Lists the plan's items. Unless `has_all` is set, only those with a checkbox are listed.
-fn write_items(page: &mut Page, items: &[Item], cursor: usize, has_all: bool) {
+fn write_items(page: &mut Page, items: &[PlanItem], cursor: usize, has_all: bool) {
     let all = items.len();
     let fixed = if has_all { MAX_LISTED } else { 0 };
     let items: Vec<_> = items
@@ -186,7 +181,7 @@ fn write_items(page: &mut Page, items: &[Item], cursor: usize, has_all: bool) {
         .filter(|(at, item)| *at < fixed || item.tick.is_some())
         .map(|(_, item)| item)
         .collect();
-    let widest = |text: fn(&Item) -> &String| {
+    let widest = |text: fn(&PlanItem) -> &String| {
         items
             .iter()
             .map(|item| plain(text(item)).width())

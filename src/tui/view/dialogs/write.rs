@@ -17,7 +17,7 @@ use crate::words::{count, elapsed};
 const STATUS: usize = 11;
 
 pub fn write(area: Rect, app: &App, write: &Write, cursor: usize) -> Dialog {
-    let mut dialog = super::plan::framed(area, app, &write.request);
+    let mut dialog = super::plan::framed(area, app, &write.command);
     dialog.aside = outcome(app, write);
     let body = dialog.body.row(Line::default());
     write_models(body, app, write);
@@ -135,7 +135,7 @@ fn write_choices(foot: &mut Page, app: &App, write: &Write, cursor: usize) {
             ]
         }
         None if ways.is_empty() => {
-            foot.command(0, &super::super::command_text(app, &write.commands))
+            foot.command(0, &super::super::command_text(app, &write.command_lines))
                 .lines
                 .truncate(3);
             Vec::new()

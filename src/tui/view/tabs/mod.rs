@@ -19,12 +19,13 @@ use super::line::{Line, line, muted, plain, spaces};
 use super::page::Page;
 use crate::diagnostic::Kind;
 use crate::ops::fix::Fix;
+use crate::ops::write_plan::FixAction;
 use crate::ops::{Status, Workspace};
 use crate::project::Node;
 use crate::tui::action::{Action, Tab};
 use crate::tui::state::{App, Hit, Row, Scroll};
 use crate::tui::theme::Role;
-use crate::tui::work::{FixAction, Lane, TabData, Topic};
+use crate::tui::work::{Lane, TabData, Topic};
 use crate::words::elapsed;
 
 /// From this height on, an empty line follows the titles.
@@ -175,7 +176,7 @@ impl<'a> TabContext<'a> {
         let offer = spaces(indent)
             .and(key)
             .then(Role::Strong, format!(" {}", remedy.label));
-        let command = super::command_text(self.app, &[remedy.request.command_line()]);
+        let command = super::command_text(self.app, &[remedy.command.command_line()]);
         if offer.width() + plain(&command).width() + 5 <= page.width {
             page.row(offer.then(Role::Muted, "   $ ").then(Role::Accent, command));
         } else {

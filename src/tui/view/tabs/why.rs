@@ -10,10 +10,11 @@ use crate::diagnostic::{Diagnostic, Place};
 use crate::ops::doctor::{Examined, Level};
 use crate::ops::fix::Fix;
 use crate::ops::status::{Evidence, State};
+use crate::ops::write_plan::FixAction;
 use crate::tui::action::{Action, Tab};
 use crate::tui::state::App;
 use crate::tui::theme::Role;
-use crate::tui::work::{FixAction, Lane, TabData, Topic, Verdict};
+use crate::tui::work::{Lane, TabData, Topic, Verdict};
 use crate::words::count;
 
 const LEVEL: usize = 9;
@@ -203,7 +204,7 @@ fn write_risks(page: &mut Page, context: &TabContext, examined: &Examined, is_me
         app.pane.is_full_screen || app.geometry.pane_height >= 10 + 3 * examined.findings.len();
     let is_shown_above = |fix: &&Fix| {
         let command = FixAction::of(context.workspace.project(), fix)
-            .request
+            .command
             .command_line()
             .to_string();
         let remedy = context
@@ -211,7 +212,7 @@ fn write_risks(page: &mut Page, context: &TabContext, examined: &Examined, is_me
             .verdict
             .as_ref()
             .and_then(|verdict| verdict.remedy.as_ref());
-        remedy.is_some_and(|remedy| remedy.request.command_line().to_string() == command)
+        remedy.is_some_and(|remedy| remedy.command.command_line().to_string() == command)
     };
     for finding in &examined.findings {
         page.item(

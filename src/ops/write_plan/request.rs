@@ -1,15 +1,16 @@
-//! What the user wants written, before it is planned. It names models by name, so it outlasts a reload.
+//! What the user wants written, before it is planned. It names its models, so it outlasts a reload.
 
 use std::collections::{BTreeMap, HashSet};
 
 use crate::execute::Options;
+use crate::guard::Allowance;
 use crate::ops::command::CommandLine;
 use crate::ops::fix::{self, Fix};
 use crate::ops::{dedupe, repair, run};
-use crate::project::{NodeId, NodeKind, Project, Selection};
+use crate::project::{LoadOptions, NodeId, NodeKind, Project, Selection};
 
 #[derive(Clone, Debug)]
-pub enum Request {
+pub enum WriteCommand {
     Run(run::Request),
     /// With its model's name, by which the id is found again.
     Repair(String, repair::Request),
@@ -24,43 +25,52 @@ pub enum Request {
 
 #[derive(Clone, Debug)]
 pub struct WriteRequest {
-    pub request: Request,
+    pub command: WriteCommand,
     /// The lines of the plan that the user has ticked or unticked, by name.
     pub ticks: BTreeMap<String, bool>,
+    /// What the plan suggests starts out ticked: stale children, changed parents, dbt for what is
+    /// not native, and the rest of an undone operation. Otherwise it does only what was typed.
+    pub takes_suggestions: bool,
 }
 
 /// A fix, in a form that outlasts a reload.
 #[derive(Clone, Debug)]
 pub struct FixAction {
     pub label: String,
-    pub request: Request,
+    pub command: WriteCommand,
 }
 
 impl FixAction {
     pub fn of(project: &Project, fix: &Fix) -> Self {
         Self {
             label: fix.label.clone(),
-            request: Request::of(project, fix.action.clone()),
-        }
-    }
-}
-
-impl From<Request> for WriteRequest {
-    fn from(request: Request) -> Self {
-        Self {
-            request,
-            ticks: BTreeMap::new(),
+            command: WriteCommand::of(project, fix.action.clone()),
         }
     }
 }
 
 impl WriteRequest {
+    pub fn as_typed(command: WriteCommand) -> Self {
+        Self {
+            command,
+            ticks: BTreeMap::new(),
+            takes_suggestions: false,
+        }
+    }
+
+    pub fn with_suggestions(command: WriteCommand) -> Self {
+        Self {
+            takes_suggestions: true,
+            ..Self::as_typed(command)
+        }
+    }
+
     pub fn is_ticked(&self, name: &str, by_default: bool) -> bool {
         self.ticks.get(name).copied().unwrap_or(by_default)
     }
 }
 
-impl Request {
+impl WriteCommand {
     pub fn of(project: &Project, action: fix::Action) -> Self {
         match action {
             fix::Action::Run(request) => Self::Run(request),
@@ -88,11 +98,33 @@ impl Request {
         }
     }
 
+    /// `base` with this command's name and flags, which Jinja can read while the project loads.
+    pub fn load_options(&self, base: LoadOptions) -> LoadOptions {
+        let is_build = matches!(self, Self::Run(run) if run.task == run::Task::Build);
+        LoadOptions {
+            command: if is_build { "build" } else { "run" }.into(),
+            full_refresh: matches!(self, Self::Run(run) if run.options.full_refresh),
+            ..base
+        }
+    }
+
+    /// The command that tries again after `failed` has failed.
+    pub fn retry(&self, failed: &str) -> Self {
+        match self {
+            // To undo the first model once more would take back its undo.
+            Self::Undo { model, options, .. } if model != failed => Self::Undo {
+                model: failed.to_owned(),
+                operation: None,
+                options: options.clone(),
+            },
+            _ => self.clone(),
+        }
+    }
+
     pub fn title(&self) -> &'static str {
         match self {
             Self::Run(request) if request.refreshes() => "FULL REFRESH",
             Self::Run(request) if request.task == run::Task::Build => "BUILD",
-
             Self::Run(_) => "RUN",
             Self::Repair(..) => "REPAIR",
             Self::Dedupe(..) => "DEDUPE",
@@ -123,13 +155,40 @@ impl Request {
                 options,
             } => CommandLine::new(["undo", model])
                 .flag("--operation", operation)
-                .options(options),
+                .switch("--allow-loss", options.allow_loss.covers(model))
+                .options(&Options {
+                    allow_loss: Allowance::Nobody,
+                    ..options.clone()
+                }),
         }
     }
 }
 
-/// A bare name also selects a folder or a package of that name, so such a model is named by its file.
-pub fn selectors(project: &Project, models: &[NodeId]) -> Vec<String> {
+/// Extends an allowance to one more model, and to no other.
+pub fn allow(allowance: &mut Allowance, model: &str) {
+    match allowance {
+        Allowance::Nobody => *allowance = Allowance::Only(vec![model.to_owned()]),
+        Allowance::Only(models) if !models.iter().any(|name| name == model) => {
+            models.push(model.to_owned());
+        }
+        Allowance::Only(_) | Allowance::Everybody => {}
+    }
+}
+
+/// Takes a model out of an allowance. One for all models is withdrawn whole.
+pub(super) fn disallow(allowance: &mut Allowance, model: &str) {
+    if let Allowance::Only(models) = allowance {
+        models.retain(|name| name != model);
+        if !models.is_empty() {
+            return;
+        }
+    }
+    *allowance = Allowance::Nobody;
+}
+
+/// A bare name also selects a folder or a package of that name, so such a model is named by its
+/// file.
+pub(super) fn selectors(project: &Project, models: &[NodeId]) -> Vec<String> {
     let others = project
         .nodes
         .iter()

@@ -1,0 +1,84 @@
+//! Turns a request into the plan that the user confirms.
+
+use super::confirmed::ConfirmedWrite;
+use super::plan::{PlanItem, WritePlan};
+use super::repair::plan_repair;
+use super::request::{WriteCommand, WriteRequest};
+use super::run::plan_run;
+use super::undo::plan_undo;
+use crate::diagnostic::Result;
+use crate::ops::{PlanLine, Workspace, dedupe};
+use crate::plan::list;
+use crate::warehouse::Cancel;
+
+/// Only reads. The workspace must have been loaded with the command's `load_options`.
+pub fn plan(workspace: &Workspace, request: &WriteRequest, cancel: &Cancel) -> Result<WritePlan> {
+    match &request.command {
+        WriteCommand::Run(run) => plan_run(workspace, run.clone(), request, cancel),
+        WriteCommand::Repair(name, repair) => {
+            plan_repair(workspace, name, repair.clone(), request, cancel)
+        }
+        WriteCommand::Dedupe(name, dedupe) => plan_dedupe(workspace, name, dedupe.clone(), cancel),
+        WriteCommand::Idempotency(names) => plan_idempotency(workspace, names),
+        WriteCommand::Undo {
+            model,
+            operation,
+            options,
+        } => plan_undo(
+            workspace,
+            model,
+            operation.as_deref(),
+            options,
+            request,
+            cancel,
+        ),
+    }
+}
+
+fn plan_dedupe(
+    workspace: &Workspace,
+    name: &str,
+    mut request: dedupe::Request,
+    cancel: &Cancel,
+) -> Result<WritePlan> {
+    request.model = workspace.incremental_model(name)?;
+    let plan = dedupe::plan(workspace, &request, cancel)?;
+    let command = WriteCommand::Dedupe(name.into(), request);
+    Ok(WritePlan {
+        lines: plan.lines(),
+        items: vec![PlanItem::written(name)],
+        is_empty: plan.is_empty(),
+        ..WritePlan::new(
+            workspace,
+            command,
+            name,
+            Ok(ConfirmedWrite::Dedupe(plan.into())),
+        )
+    })
+}
+
+fn plan_idempotency(workspace: &Workspace, names: &[String]) -> Result<WritePlan> {
+    let models = names
+        .iter()
+        .map(|name| workspace.incremental_model(name))
+        .collect::<Result<_>>()?;
+    let lines = [
+        format!(
+            "Copies {} to a scratch table, and runs it there twice.",
+            list(names)
+        ),
+        "Its own table is only read, and no hook is run.".into(),
+    ];
+    let command = WriteCommand::Idempotency(names.to_vec());
+    let subject = names.first().map_or("", String::as_str);
+    Ok(WritePlan {
+        lines: lines.map(PlanLine::Text).into(),
+        items: names.iter().map(|name| PlanItem::written(name)).collect(),
+        ..WritePlan::new(
+            workspace,
+            command,
+            subject,
+            Ok(ConfirmedWrite::Idempotency(models)),
+        )
+    })
+}

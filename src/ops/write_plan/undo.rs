@@ -1,0 +1,68 @@
+//! The plan of an undo, with a tick for each other model of the same operation.
+
+use super::confirmed::ConfirmedWrite;
+use super::plan::{PlanItem, WritePlan};
+use super::request::{WriteCommand, WriteRequest};
+use crate::diagnostic::Result;
+use crate::execute::Options;
+use crate::guard;
+use crate::ops::{PlanLine, Workspace, undo};
+use crate::warehouse::Cancel;
+
+pub(super) fn plan_undo(
+    workspace: &Workspace,
+    model: &str,
+    operation: Option<&str>,
+    options: &Options,
+    request: &WriteRequest,
+    cancel: &Cancel,
+) -> Result<WritePlan> {
+    let plan_for = |name, operation| {
+        let model = workspace.project().find_model(name)?;
+        undo::plan(workspace, model, operation, cancel)
+    };
+    let first = plan_for(model, operation)?;
+    let mut plans = vec![first.clone()];
+    let mut items = vec![PlanItem::written(model)];
+    let mut command_lines = vec![request.command.command_line()];
+    let mut left = Vec::new();
+    for name in &first.others {
+        if !request.is_ticked(name, request.takes_suggestions) {
+            items.push(PlanItem {
+                action: "STAYS AS IT IS".into(),
+                is_warning: true,
+                ..PlanItem::switch(name, false, "same operation")
+            });
+            left.push(name.clone());
+            continue;
+        }
+        let plan = plan_for(name, Some(&first.kept.record.operation_id))?;
+        let reason = format!(
+            "same operation; back to {}",
+            guard::describe(&plan.restored)
+        );
+        items.push(PlanItem {
+            action: "undo".into(),
+            is_written: true,
+            ..PlanItem::switch(name, true, reason)
+        });
+        let command = WriteCommand::Undo {
+            model: name.clone(),
+            operation: None,
+            options: options.clone(),
+        };
+        command_lines.push(command.command_line());
+        plans.push(plan);
+    }
+    let write = ConfirmedWrite::Undo {
+        plans,
+        options: options.clone(),
+        left,
+    };
+    Ok(WritePlan {
+        lines: first.lines().into_iter().map(PlanLine::Text).collect(),
+        items,
+        command_lines,
+        ..WritePlan::new(workspace, request.command.clone(), model, Ok(write))
+    })
+}
