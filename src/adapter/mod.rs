@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use crate::diagnostic::Result;
 use crate::execute::WriteAdapter;
+use crate::plan::PlanDialect;
 use crate::profile::Credentials;
 use crate::render::DbtAdapter;
 use crate::sql::{Capabilities, Dialect, SqlDialect};
@@ -50,6 +51,13 @@ impl Dialect {
     }
 
     pub fn dbt_adapter(self) -> &'static dyn DbtAdapter {
+        match self {
+            Self::Postgres => &postgres::Postgres,
+            Self::Snowflake => &snowflake::Snowflake,
+        }
+    }
+
+    pub fn planner(self) -> &'static dyn PlanDialect {
         match self {
             Self::Postgres => &postgres::Postgres,
             Self::Snowflake => &snowflake::Snowflake,

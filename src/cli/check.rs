@@ -54,10 +54,10 @@ fn write_model(page: &mut Page, model: &Checked) {
         page.diagnostic(BAD, "error", error);
         return;
     }
-    let (style, verdict) = if model.verdict == Verdict::Clean {
-        (GOOD, "clean")
-    } else {
-        (BAD, "duplicates")
+    let (style, verdict) = match model.verdict {
+        Verdict::Clean => (GOOD, "clean"),
+        Verdict::Refused => (BAD, "refused"),
+        _ => (BAD, "duplicates"),
     };
     page.line(style, verdict);
     if let Some(summary) = model.summary() {

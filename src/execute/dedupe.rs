@@ -1,7 +1,7 @@
 //! Removes a table's duplicates, and recomputes its key.
 
 use super::backup::Operation;
-use super::increment::as_refusal;
+use super::guards::as_refusal;
 use super::repair::{keep, refuse_cascade, unchanged_table};
 use super::{Job, Outcome, Phase, with_writer};
 use crate::compare::dedupe::{Dedupe, DedupeCounts};

@@ -1,54 +1,99 @@
-//! Writes batches into a table that exists.
+//! Writes batches into a table that exists: plan, stage, count, guard, write.
 
-use super::model::{Pass, verify_contract};
-use super::{Job, Outcome, Phase, Progress, Writer};
-use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::guard;
+use std::time::{Duration, Instant};
+
+use super::guards::{as_refusal, check_duplicates, evaluate, guards};
+use super::model::Pass;
+use super::{BatchWriter, Diff, Job, Outcome, Phase, Progress, Writer};
+use crate::diagnostic::{Code, Kind, Result};
+use crate::guard::{Batch, Evidence, NullKeys};
 use crate::incremental::{Grain, Settings, Strategy, bracketed};
-use crate::plan::ctid_diff::{CtidDiff, PAIRS};
-use crate::plan::{BatchStats, Change, Keyed, Plan, Rule, WRITE_TUNING, tune, under, untune};
+use crate::plan::contract::Contract;
+use crate::plan::{AccessPath, BatchStats, Change, Plan, WRITE_TUNING, tune, untune};
 use crate::probe::counts::{ChangeCounts, Counts, CountsQuery, Duplicates, Recount};
-use crate::probe::rekey::RekeyQuery;
-use crate::probe::summary::SummaryQuery;
-use crate::sql::Dialect;
+use crate::sql::script;
 use crate::warehouse::{Column, ReadOptions, Table};
 use crate::words::{count, grouped};
 
 pub(crate) struct Increment<'a> {
     job: &'a Job<'a>,
     writer: &'a dyn Writer,
+    batch_writer: Box<dyn BatchWriter + 'a>,
     settings: &'a Settings,
     table: Table,
     is_guarded: bool,
-    /// The columns of the batch staged last.
-    staged: Option<Vec<Column>>,
-    /// How the last batch was paired, which decides the columns of its pairs.
-    paired_one_to_one: Option<bool>,
+    /// The columns of the last batch.
+    last_columns: Option<Vec<Column>>,
+    access_path: Option<AccessPath>,
     /// `None` once a project's macro has written, since only it knows what it did.
     counts: Option<Counts>,
     rows_affected: u64,
-    /// For each grain that is judged after the write, the query that counts its duplicates.
+    /// For each grain that is checked after the write, the query that counts its duplicates.
     recounts: Vec<(Grain, String)>,
+}
+
+/// A batch in its temporary table.
+struct Staged {
+    name: String,
+    stats: BatchStats,
+    took: Duration,
+    /// The batch before it had the same columns, so temporary tables can be filled again.
+    has_same_columns: bool,
+    /// The stored rows as the guards see them, as they can follow `from`.
+    stored: String,
+}
+
+impl Staged {
+    fn change<'a>(&'a self, plan: &'a Plan) -> Change<'a> {
+        Change {
+            layout: &plan.layout,
+            rule: &plan.rule,
+            table: &self.stored,
+            batch: &self.name,
+            stats: &self.stats,
+        }
+    }
+
+    fn evidence<'a>(&'a self, plan: &'a Plan, counts: Counts) -> Batch<'a> {
+        Batch {
+            plan,
+            change: self.change(plan),
+            unstaged: None,
+            counts,
+            took: self.took,
+        }
+    }
+}
+
+/// What a batch would do to the table.
+struct Counted {
+    counts: Counts,
+    /// Empty where they can be counted only after the write.
+    duplicates: Vec<Duplicates>,
+    /// The grains that the batch could add duplicates to.
+    at_risk: Vec<Grain>,
+    /// Those of them that were not counted, because a unique index stops duplicates by itself.
+    indexed: Vec<Grain>,
 }
 
 impl<'a> Increment<'a> {
     pub fn new(job: &'a Job, writer: &'a dyn Writer, settings: &'a Settings, table: Table) -> Self {
-        let counts = Some(Counts::default());
         Self {
             job,
             writer,
+            batch_writer: job.dialect().write_adapter().batch_writer(job, writer),
             settings,
             table,
             is_guarded: true,
-            staged: None,
-            paired_one_to_one: None,
-            counts,
+            last_columns: None,
+            access_path: None,
+            counts: Some(Counts::default()),
             rows_affected: 0,
             recounts: Vec::new(),
         }
     }
 
-    /// For a table that is judged as a whole when it is complete.
+    /// For a table that is checked as a whole when it is complete.
     pub fn unguarded(self) -> Self {
         Self {
             is_guarded: false,
@@ -58,138 +103,90 @@ impl<'a> Increment<'a> {
 
     /// `has_hooks` says that post-hooks will run before `check`.
     pub fn write(&mut self, pass: &Pass, has_hooks: bool) -> Result<()> {
-        let (job, dialect) = (self.job, self.job.dialect());
+        let job = self.job;
         job.enter(Phase::Selecting);
-        let columns = job
-            .session
-            .describe(&pass.rendered.sql, &ReadOptions::default())?;
-        verify_contract(job, &pass.rendered.sql, Some(&columns))?;
-        let mut plan = Plan::new(
-            job.renderer,
-            job.model,
-            &pass.rendering,
-            &pass.rendered,
-            &self.table,
-            &columns,
-            pass.period,
-        )?;
-        plan.keep_grains(|select| job.session.describe(select, &ReadOptions::default()))?;
-        plan.notes.iter().for_each(|note| job.note(note));
-        if !self.is_guarded {
-            plan.grains.clear();
-        }
-        let (batch, stats) = self.stage(&plan, columns)?;
+        let (mut plan, columns) = self.plan(pass)?;
+        let staged = self.stage(&plan, columns)?;
 
-        // Where DDL commits, the guards must have spoken before it, so they see the table as if it were altered.
-        if dialect.has_transactional_ddl() {
+        // Where DDL commits, the guards must come before it. They then see the table as if altered.
+        let alters_first = job.dialect().has_transactional_ddl();
+        if alters_first {
             self.alter(&plan)?;
         }
-        let relation = self.table.relation.to_string();
-        let stored = if dialect.has_transactional_ddl() {
-            relation.clone()
-        } else {
-            plan.layout.as_altered(&self.table.relation)
-        };
-        let probe = Change {
-            layout: &plan.layout,
-            rule: &plan.rule,
-            table: &stored,
-            batch: &batch,
-            stats: &stats,
-        };
         job.enter(Phase::Checking);
+        // Hooks, triggers and macros may add or remove duplicates, so those are counted afterwards.
         let is_foreseeable = !has_hooks && self.table.is_plain && plan.custom_macro.is_none();
-        let (diff, paired) = self.pair(probe)?.unzip();
-        let at_risk = plan.grains_at_risk(&stats, diff.is_some_and(|diff| diff.is_one_to_one()));
-        // A unique index stops duplicates by itself, so its grain is counted only to explain that it did.
-        let can_write = diff.is_some() || plan.rule == Rule::Append;
-        let (indexed, open): (Vec<_>, Vec<_>) = at_risk
-            .iter()
-            .cloned()
-            .partition(|grain| can_write && plan.is_proven(grain));
-        let counted =
-            self.count_changes(probe, if is_foreseeable { &open } else { &[] }, paired)?;
-        if plan.custom_macro.is_none() {
-            self.check_plan(&plan, probe, &counted)?;
+        let mut counted = self.count(&plan, &staged, is_foreseeable)?;
+        if guards(job, self.settings)
+            .choose_for_null_keys(staged.evidence(&plan, counted.counts))?
+            == NullKeys::Add
+        {
+            plan.leave_null_keys_unmatched();
+            counted = self.count(&plan, &staged, is_foreseeable)?;
         }
-        if !is_foreseeable {
-            self.prepare_recounts(
-                &plan,
-                probe,
-                Change {
-                    table: &relation,
-                    ..probe
-                },
-                &at_risk,
-            )?;
-        }
-        if !dialect.has_transactional_ddl() {
-            self.alter(&plan)?;
-        }
+        self.note_odd_keys(&plan, counted.counts);
+        self.guard(&plan, &staged, &counted)?;
 
-        job.enter(Phase::Writing);
+        let relation = self.table.relation.to_string();
         let change = Change {
             table: &relation,
-            ..probe
+            ..staged.change(&plan)
         };
+        if !is_foreseeable {
+            self.prepare_recounts(&plan, &staged, change, &counted.at_risk)?;
+        }
+        if !alters_first {
+            self.alter(&plan)?;
+        }
+        job.enter(Phase::Writing);
         let (code, affected) = match plan.custom_macro {
-            Some(_) => self.write_by_macro(pass, &plan, &batch)?,
-            None => self
-                .write_by_rule(&plan, change, counted.counts, diff)
-                .or_else(|error| {
-                    if is_unique_violation(&error) {
-                        check_duplicates(
-                            job,
-                            &self.count_changes(probe, &indexed, paired)?.duplicates,
-                            self.settings,
-                            false,
-                        )?;
-                    }
-                    Err(as_refusal(error))
-                })?,
+            Some(_) => self.write_by_macro(pass, &plan, &staged.name)?,
+            None => self.write_by_rule(&plan, change, &counted)?,
         };
         self.rows_affected += affected;
         pass.rendering.set_main_result(code, affected);
         Ok(())
     }
 
-    /// Judges what could not be foreseen, now that the write and the hooks are done.
+    /// Checks what could not be foreseen, now that the write and the hooks are done.
     pub fn check(&mut self) -> Result<()> {
+        let job = self.job;
         let (grains, queries): (Vec<_>, Vec<_>) =
             std::mem::take(&mut self.recounts).into_iter().unzip();
-        if self.job.dialect() == Dialect::Postgres && !queries.is_empty() {
-            self.job
-                .send_ahead(tune(&WRITE_TUNING, self.job.dialect()))?;
+        if queries.is_empty() {
+            return Ok(());
         }
-        let replies = self.job.send_all(queries)?;
-        let found: Vec<_> = grains
+        job.send_ahead(tune(&WRITE_TUNING, job.dialect()))?;
+        let replies = job.send_all(queries)?;
+        job.send_ahead(untune(&WRITE_TUNING, job.dialect()))?;
+        let found = grains
             .iter()
             .zip(&replies)
-            .map(|(grain, reply)| Recount { grain }.read(reply))
-            .collect();
-        check_duplicates(self.job, &found, self.settings, false)
+            .map(|(grain, reply)| Recount { grain }.read(reply));
+        check_duplicates(
+            job,
+            &found.collect::<Result<Vec<_>>>()?,
+            self.settings,
+            false,
+        )
     }
 
     pub fn outcome(&self) -> Outcome {
         let message = match self.counts {
-            Some(Counts {
-                insert,
-                update,
-                unchanged,
-                delete,
-                ..
-            }) => {
-                let deleted = if delete > 0 {
-                    format!(", {} deleted", grouped(delete))
+            Some(counts) => {
+                let [insert, update, unchanged, delete] = [
+                    counts.insert,
+                    counts.update,
+                    counts.unchanged,
+                    counts.delete,
+                ]
+                .map(grouped);
+                let deleted = if counts.delete > 0 {
+                    format!(", {delete} deleted")
                 } else {
                     String::new()
                 };
-                format!(
-                    "{} inserted, {} updated, {} unchanged{deleted}",
-                    grouped(insert),
-                    grouped(update),
-                    grouped(unchanged)
-                )
+                format!("{insert} inserted, {update} updated, {unchanged} unchanged{deleted}")
             }
             None => format!(
                 "{} written by the project's macro",
@@ -200,52 +197,72 @@ impl<'a> Increment<'a> {
             message,
             rows_affected: self.rows_affected,
             counts: self.counts,
+            access_path: self.access_path,
             ..Outcome::default()
         }
     }
 
-    /// Gives the staged batch's name, and what is known of it.
-    fn stage(&mut self, plan: &Plan, columns: Vec<Column>) -> Result<(String, BatchStats)> {
+    /// Gives the plan, and the columns of the model's select.
+    fn plan(&self, pass: &Pass) -> Result<(Plan, Vec<Column>)> {
         let job = self.job;
-        let watermark_scan = plan.watermark_scan(true);
-        let stage = |name: &str, select: &str| self.writer.stage(name, select, false).1;
-        let mut statements = watermark_scan
-            .as_ref()
-            .map(|watermark_scan| watermark_scan.statements(stage))
-            .unwrap_or_default();
-        let select = watermark_scan
-            .as_ref()
-            .map_or(&plan.select, |watermark_scan| &watermark_scan.select);
-        let (batch, staging) =
-            self.writer
-                .stage("batch", select, self.staged.as_ref() == Some(&columns));
-        statements.extend(staging);
-        self.staged = Some(columns);
-        let unmatchable = plan.rule.keyed().filter(|keyed| !keyed.nulls_match);
-        let (stats, null_keys) = if job.dialect() == Dialect::Postgres {
-            let query = BatchStats::query(plan, &batch, watermark_scan.as_ref());
-            statements.extend(tune(&WRITE_TUNING, job.dialect()));
-            statements.extend(query.statements.iter().cloned());
-            let stats = query.read(&job.send(statements)?);
-            job.report(Progress::Rows(stats.rows));
-            let null_keys = stats.null_keys;
-            (stats, null_keys)
-        } else {
-            let key = unmatchable.and_then(|keyed| keyed.key.first());
-            statements
-                .extend(key.map(|key| format!("select count(*) - count({key}) from {batch}")));
-            (
-                BatchStats::default(),
-                job.send(statements)?.count_or_zero(0, 0),
-            )
+        let describe = |select: &str| job.session.describe(select, &ReadOptions::default());
+        let mut rendered = pass.rendered.clone();
+        let columns = match describe(&rendered.sql) {
+            // A select that locks or deletes rows cannot be tried in a read-only transaction.
+            Err(error)
+                if !job.is_recording
+                    && (error.kind == Kind::Refused
+                        || error.has_code(Code::ReadOnlyTransaction)) =>
+            {
+                let (selected, statements) = self.writer.stage("selected", &rendered.sql, false);
+                job.send(statements)?;
+                rendered.sql = format!("select * from {selected}");
+                describe(&rendered.sql)?
+            }
+            columns => columns?,
         };
-        if let Some(keyed) = unmatchable.filter(|_| null_keys > 0) {
-            let (rows, key) = (count(null_keys, "row"), bracketed(&keyed.key));
-            job.note(format!(
-                "{key} is NULL in {rows} of the batch; NULL matches nothing, so each run adds them again, as in dbt"
-            ));
+        if let Some(contract) = Contract::of(job.node(), job.dialect()) {
+            contract.check(&columns, describe)?;
         }
-        Ok((batch, stats))
+        let mut plan = Plan::new(
+            job.renderer,
+            job.model,
+            &pass.rendering,
+            &rendered,
+            &self.table,
+            &columns,
+            pass.period,
+        )?;
+        plan.model_select.clone_from(&pass.rendered.sql);
+        plan.forced_path = job.options.forced_path;
+        plan.keep_grains(describe)?;
+        for note in &plan.notes {
+            job.note(note);
+        }
+        if !self.is_guarded {
+            plan.grains.clear();
+        }
+        Ok((plan, columns))
+    }
+
+    fn stage(&mut self, plan: &Plan, columns: Vec<Column>) -> Result<Staged> {
+        let started = Instant::now();
+        let has_same_columns = self.last_columns.as_ref() == Some(&columns);
+        self.last_columns = Some(columns);
+        let (name, stats) = self.batch_writer.stage(plan, has_same_columns)?;
+        self.access_path = Some(stats.access_path);
+        let stored = if self.job.dialect().has_transactional_ddl() {
+            self.table.relation.to_string()
+        } else {
+            plan.layout.as_altered(&self.table.relation)
+        };
+        Ok(Staged {
+            name,
+            stats,
+            took: started.elapsed(),
+            has_same_columns,
+            stored,
+        })
     }
 
     fn alter(&mut self, plan: &Plan) -> Result<()> {
@@ -262,44 +279,35 @@ impl<'a> Increment<'a> {
         Ok(())
     }
 
-    /// Pairs the rows by address in the first way that works, and gives that with the counts.
-    fn pair<'c>(&mut self, change: Change<'c>) -> Result<Option<(CtidDiff<'c>, Counts)>> {
-        for diff in CtidDiff::ways(change, &self.table) {
-            let is_one_to_one = diff.is_one_to_one();
-            let has_same_columns =
-                self.paired_one_to_one.replace(is_one_to_one) == Some(is_one_to_one);
-            let stage = |select: &str| {
-                self.writer
-                    .stage(
-                        PAIRS.trim_start_matches("pg_temp._hw_"),
-                        select,
-                        has_same_columns,
-                    )
-                    .1
-            };
-            let reply = self.job.send(diff.statements(stage))?;
-            if let Some((counts, _)) = diff.read_counts(&reply) {
-                return Ok(Some((diff, counts)));
-            }
-        }
-        Ok(None)
-    }
-
-    fn count_changes(
-        &self,
-        change: Change,
-        grains: &[Grain],
-        paired: Option<Counts>,
-    ) -> Result<ChangeCounts> {
-        let is_counted_append =
-            *change.rule == Rule::Append && self.job.dialect() == Dialect::Postgres;
-        let known = paired.or(is_counted_append.then(|| Counts::appending(change.stats.rows)));
-        if let Some(counts) = known.filter(|_| grains.is_empty()) {
-            return Ok(ChangeCounts {
+    fn count(&mut self, plan: &Plan, staged: &Staged, counts_duplicates: bool) -> Result<Counted> {
+        let change = staged.change(plan);
+        let diff = self.batch_writer.diff(plan, change)?;
+        let at_risk =
+            plan.grains_at_risk(&staged.stats, diff.is_some_and(|diff| diff.is_one_to_one));
+        let (indexed, open): (Vec<_>, Vec<_>) = at_risk
+            .iter()
+            .cloned()
+            .partition(|grain| diff.is_some() && plan.is_proven(grain));
+        let grains: &[Grain] = if counts_duplicates { &open } else { &[] };
+        let ChangeCounts {
+            counts, duplicates, ..
+        } = match diff {
+            Some(Diff { counts, .. }) if grains.is_empty() => ChangeCounts {
                 counts,
                 ..ChangeCounts::default()
-            });
-        }
+            },
+            _ => self.count_by_key(change, grains)?,
+        };
+        self.job.report(Progress::Rows(counts.batch_rows));
+        Ok(Counted {
+            counts,
+            duplicates,
+            at_risk,
+            indexed,
+        })
+    }
+
+    fn count_by_key(&self, change: Change, grains: &[Grain]) -> Result<ChangeCounts> {
         let query = CountsQuery {
             change,
             grains,
@@ -307,88 +315,89 @@ impl<'a> Increment<'a> {
             whole_table: None,
             tries_one_to_one: false,
         };
-        let counted = query.read(&self.job.send([query.sql()])?);
-        self.job.report(Progress::Rows(counted.counts.batch_rows));
-        Ok(counted)
+        query.read(&self.job.send([query.sql()])?)
+    }
+
+    fn note_odd_keys(&self, plan: &Plan, counts: Counts) {
+        let Some(keyed) = plan.rule.keyed() else {
+            return;
+        };
+        let key = bracketed(&keyed.key);
+        if !keyed.nulls_match && counts.null_keys > 0 {
+            self.job.note(format!(
+                "{key} is NULL in {} of the batch; NULL matches nothing, so each run that brings them adds them, as in dbt",
+                count(counts.null_keys, "row")
+            ));
+        }
+        if counts.contested > 0
+            && counts.groups == 0
+            && self.settings.strategy == Strategy::DeleteInsert
+        {
+            let values = count(counts.contested, "value");
+            self.job.note(format!(
+                "{key} has stopped being unique: {values} had one row, and now have several"
+            ));
+        }
     }
 
     /// The guards that can speak before anything is written.
-    fn check_plan(&self, plan: &Plan, change: Change, counted: &ChangeCounts) -> Result<()> {
-        let (job, counts, name) = (self.job, &counted.counts, &self.job.node().name);
-        if let Some(keyed) = plan.rule.keyed() {
-            if keyed.updates.is_some() && counts.contested > 0 {
-                // The grains may have been left for after the hooks, which this write will never reach.
-                guard::contested(
-                    counts,
-                    &self.count_changes(change, &plan.grains, None)?.duplicates,
-                    self.settings,
-                )?;
-            } else if counts.contested > 0
-                && counts.groups == 0
-                && self.settings.strategy == Strategy::DeleteInsert
-            {
-                let (values, key) = (count(counts.contested, "value"), bracketed(&keyed.key));
-                job.note(format!(
-                    "{key} has stopped being unique: {values} had one row, and now have several"
-                ));
-            }
-        }
-        if !self.is_guarded {
+    fn guard(&self, plan: &Plan, staged: &Staged, counted: &Counted) -> Result<()> {
+        let is_contested = counted.counts.contested > 0
+            && plan
+                .rule
+                .keyed()
+                .is_some_and(|keyed| keyed.updates.is_some());
+        if plan.custom_macro.is_some() || !(self.is_guarded || is_contested) {
             return Ok(());
         }
-        check_duplicates(job, &counted.duplicates, self.settings, false)?;
-        if guard::may_be_rekeyed(counts) && !job.options.allow_duplicates.covers(name) {
-            let query = plan.rekey_query(change, None);
-            guard::rekeyed(RekeyQuery::read(&job.send(query)?), name, self.settings)?;
-        }
-        if plan.rule.replaces_table() && !job.options.allow_loss.covers(name) {
-            let [old, new] = [change.table, change.batch].map(|rows| {
-                SummaryQuery::new(
-                    rows,
-                    &self.table.columns,
-                    plan.time_column.as_deref(),
-                    job.dialect(),
-                )
-            });
-            super::rebuild::check_loss(
-                job,
-                (change.table, old.read(&job.send([&old.sql])?)),
-                (change.batch, new.read(&job.send([&new.sql])?)),
-                &plan.grains,
-            )?;
-        }
-        Ok(())
+        // The refusal names the keys, which may have been left to count after the hooks.
+        let duplicates = if is_contested {
+            &self
+                .count_by_key(staged.change(plan), &plan.grains)?
+                .duplicates
+        } else {
+            &counted.duplicates
+        };
+        let batch = Some(staged.evidence(plan, counted.counts));
+        evaluate(
+            self.job,
+            self.settings,
+            Evidence {
+                duplicates,
+                batch,
+                ..Evidence::default()
+            },
+        )
     }
 
-    /// Keeps the duplicates that the batch's values have now, to tell them later from those that the run adds.
+    /// Keeps the duplicates that the batch's values have now, to tell them later from those that
+    /// the run adds. `after` is the change against the table as it will then be.
     fn prepare_recounts(
         &mut self,
         plan: &Plan,
-        before: Change,
+        staged: &Staged,
         after: Change,
         at_risk: &[Grain],
     ) -> Result<()> {
         let mut statements = Vec::new();
         // A unique index stops a hook's duplicates by itself.
-        for (index, grain) in plan
-            .grains
-            .iter()
-            .filter(|grain| !plan.is_proven(grain))
-            .enumerate()
-        {
+        let grains = plan.grains.iter().filter(|grain| !plan.is_proven(grain));
+        for (index, grain) in grains.enumerate() {
             let recount = Recount { grain };
-            // The pairs have shown that a grain which is not at risk has none now.
+            // The diff has shown that a grain which is not at risk has none now.
             let select = format!(
                 "select * from ({}) as repeated where {}",
-                recount.before(&before),
+                recount.before(&staged.change(plan)),
                 at_risk.contains(grain)
             );
-            let (kept, staging) = self
-                .writer
-                .stage(&format!("repeated{index}"), &select, false);
+            let (before, staging) = self.writer.stage(
+                &format!("repeated{index}"),
+                &select,
+                staged.has_same_columns,
+            );
             statements.extend(staging);
-            let query = recount.after(&after, &kept);
-            self.recounts.push((grain.clone(), query));
+            self.recounts
+                .push((grain.clone(), recount.after(&after, &before)));
         }
         self.job.send(statements).map(drop)
     }
@@ -398,61 +407,47 @@ impl<'a> Increment<'a> {
         &mut self,
         plan: &Plan,
         change: Change,
-        counts: Counts,
-        diff: Option<CtidDiff>,
+        counted: &Counted,
     ) -> Result<(&'static str, u64)> {
         let job = self.job;
-        let is_referenced = !self.table.referenced_by.is_empty();
-        let cascading = self.table.referenced_by.iter().find(|key| key.cascades);
-        if let Some(key) = cascading.filter(|_| counts.delete > 0) {
-            let from = key.from.label(job.dialect());
-            return Err(Diagnostic::refused(format!(
-                "deleting {} would cascade into {from}, by its foreign key {}",
-                count(counts.delete, "row"),
-                key.name
-            ))
-            .hint("use a unique_key that names one row, so that rows are updated in place"));
-        }
-        let skips_unchanged = self.table.is_plain;
-        let changes_nothing =
-            counts.insert + counts.update + counts.delete == 0 && !job.is_recording;
-        let mut statements = match (diff, change.rule.keyed()) {
-            (Some(_), _) if changes_nothing => Vec::new(),
-            (Some(diff), _) => diff.writes(is_referenced),
-            (None, Some(keyed)) if is_referenced && counts.delete == 0 => {
-                vec![change.merge(keyed, skips_unchanged)]
-            }
-            (None, Some(keyed @ Keyed { updates: None, .. }))
-                if job.dialect() == Dialect::Snowflake && counts.unchanged > 0 =>
-            {
-                [change.prune(keyed), change.statements(true)].concat()
-            }
-            _ => change.statements(skips_unchanged),
-        };
-        let is_postgres = job.dialect() == Dialect::Postgres;
-        // The table may lead the joins of a write by key, so loops are ruled out where no index can serve them.
-        let is_by_key = diff.is_none() && change.rule.keyed().is_some();
-        if is_postgres && is_by_key && (change.stats.null_keys > 0 || !plan.has_indexed_key()) {
-            statements = under(&[("enable_nestloop", "off")], statements);
+        let counts = counted.counts;
+        let mut writes = self.batch_writer.writes(plan, change, counts);
+        if let Some(first) = writes.statements.first_mut() {
+            first.insert_str(
+                0,
+                &format!("/* access path: {} */\n", change.stats.access_path),
+            );
         }
         self.writer.begin_writes()?;
-        if self.table.indexes.iter().any(|index| index.is_unique) && is_postgres {
-            job.attempt_statements(&statements)?;
+        // Triggers and rules may write other rows than were counted.
+        let send = || writes.send(job, self.table.is_plain);
+        let sent = if counted.indexed.is_empty() {
+            send()
         } else {
-            job.send(statements)?;
+            job.attempt(send)
+        };
+        if let Err(error) = sent {
+            // The guard says more than the index's own error does.
+            if error.has_code(Code::UniqueViolation) && !counted.indexed.is_empty() {
+                check_duplicates(
+                    job,
+                    &self.count_by_key(change, &counted.indexed)?.duplicates,
+                    self.settings,
+                    false,
+                )?;
+            }
+            return Err(as_refusal(error));
         }
-        if is_postgres {
-            job.send_ahead(untune(&WRITE_TUNING, job.dialect()))?;
-        }
+        job.send_ahead(untune(&WRITE_TUNING, job.dialect()))?;
         if let Some(total) = &mut self.counts {
             *total += counts;
         }
-        Ok(
-            match change.rule.keyed().and_then(|keyed| keyed.updates.as_ref()) {
-                Some(_) => ("MERGE", counts.insert + counts.update + counts.unchanged),
-                None => ("INSERT", counts.batch_rows),
-            },
-        )
+        Ok(match change.rule.keyed() {
+            Some(keyed) if keyed.updates.is_some() => {
+                ("MERGE", counts.insert + counts.update + counts.unchanged)
+            }
+            _ => ("INSERT", counts.batch_rows),
+        })
     }
 
     fn write_by_macro(
@@ -461,61 +456,23 @@ impl<'a> Increment<'a> {
         plan: &Plan,
         batch: &str,
     ) -> Result<(&'static str, u64)> {
+        let job = self.job;
+        let dialect = job.dialect();
+        job.send_ahead(untune(&WRITE_TUNING, dialect))?;
         let columns: Vec<_> = plan
             .layout
             .written()
             .map(|mapped| mapped.column.clone())
             .collect();
-        let script = pass
+        let sql = pass
             .rendering
             .strategy_sql(self.settings.strategy.name(), batch, &columns)?;
-        // The macro's own `begin` and `commit` would end the transaction before the guards have spoken.
-        let statements = crate::sql::script::statements(&script, self.job.dialect()).into_iter();
-        let statements = statements
-            .filter(|sql| !crate::sql::script::kind(sql, self.job.dialect()).bounds_transaction());
+        // The macro's own `begin` and `commit` would end the transaction before the last guards.
+        let statements = script::statements(&sql, dialect)
+            .into_iter()
+            .filter(|sql| !script::kind(sql, dialect).bounds_transaction());
         self.writer.begin_writes()?;
         self.counts = None;
-        let untuned = untune(&WRITE_TUNING, self.job.dialect());
-        Ok((
-            "INSERT",
-            self.job
-                .send(untuned.as_deref().into_iter().chain(statements))?
-                .affected,
-        ))
+        Ok(("INSERT", job.send(statements)?.affected))
     }
-}
-
-/// Refuses the duplicates that a write adds, unless they are allowed, and notes the others.
-pub(crate) fn check_duplicates(
-    job: &Job,
-    found: &[Duplicates],
-    settings: &Settings,
-    is_build: bool,
-) -> Result<()> {
-    for found in found {
-        if !job.options.allow_duplicates.covers(&job.node().name) {
-            guard::duplicates(found, settings, is_build)?;
-        }
-        guard::duplicates_warning(found)
-            .into_iter()
-            .for_each(|warning| job.note(warning));
-    }
-    Ok(())
-}
-
-/// A unique index stops duplicates by itself, and its error names the key.
-pub(crate) fn as_refusal(error: Diagnostic) -> Diagnostic {
-    if !is_unique_violation(&error) {
-        return error;
-    }
-    let mut refusal = Diagnostic::refused(format!(
-        "the run would leave duplicates that a unique index forbids: {}",
-        error.message
-    ));
-    refusal.notes = error.notes.clone();
-    refusal.hint("`highwater check` shows the rows")
-}
-
-pub(crate) fn is_unique_violation(error: &Diagnostic) -> bool {
-    error.has_code(Code::UniqueViolation)
 }

@@ -78,7 +78,12 @@ impl Job<'_> {
 
     /// For statements whose replies are not wanted, and whose failure may show only at the next call.
     pub fn send_ahead<T: AsRef<str>>(&self, statements: impl IntoIterator<Item = T>) -> Result<()> {
-        self.session.send_ahead(&script(statements))
+        let script = script(statements);
+        if script.is_empty() {
+            Ok(())
+        } else {
+            self.session.send_ahead(&script)
+        }
     }
 
     /// Does `work` so that its failure leaves the transaction as it was, and usable.

@@ -1,8 +1,10 @@
 //! The only code that writes to a warehouse: claim the model, stage, probe, guard, apply, commit.
 
 pub mod backup;
+mod batch_writer;
 pub mod dedupe;
 mod finish;
+mod guards;
 mod increment;
 pub(crate) mod job;
 mod model;
@@ -19,6 +21,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+pub use batch_writer::{BatchWriter, Diff, Writes};
 pub use finish::run_script;
 pub use job::Job;
 pub use model::{Mode, build, mode_of};
@@ -27,6 +30,7 @@ pub use writer::{WriteAdapter, Writer, with_writer};
 
 use crate::guard::{self, Allowance};
 use crate::incremental::EventTimes;
+use crate::plan::AccessPath;
 use crate::probe::counts::Counts;
 use crate::probe::summary::TableSummary;
 
@@ -42,6 +46,8 @@ pub struct Options {
     pub no_undo: bool,
     pub lock_wait: Duration,
     pub event_times: EventTimes,
+    /// For tests: the access path to take where it is possible, whatever it costs.
+    pub forced_path: Option<AccessPath>,
 }
 
 impl Options {
@@ -59,6 +65,7 @@ impl Default for Options {
             no_undo: false,
             lock_wait: Self::DEFAULT_LOCK_WAIT,
             event_times: EventTimes::default(),
+            forced_path: None,
         }
     }
 }
@@ -136,6 +143,9 @@ pub struct Outcome {
     pub before: Option<TableSummary>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub after: Option<TableSummary>,
+    /// How the last batch found its stored rows.
+    #[serde(skip)]
+    pub access_path: Option<AccessPath>,
     /// The whole table was made from the model's full select.
     pub is_full_build: bool,
     /// The old rows were kept for `undo`.

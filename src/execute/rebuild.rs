@@ -1,17 +1,17 @@
 //! Makes a model's table anew: a `table` model, a first build or a full refresh.
 
 use super::backup::{Operation, Record};
-use super::increment::{as_refusal, check_duplicates, is_unique_violation};
+use super::guards::{as_refusal, check_duplicates, evaluate, guards};
 use super::model::{Pass, verify_contract};
 use super::writer::TableSpec;
 use super::{Job, Mode, Outcome, Phase, Progress, Writer};
-use crate::diagnostic::Result;
-use crate::guard;
+use crate::diagnostic::{Code, Result};
+use crate::guard::{self, Evidence, Replacement, Side};
 use crate::incremental::{self, Grain, Settings};
 use crate::plan::contract::Contract;
 use crate::plan::{Layout, create, readable_grains};
 use crate::probe::counts::Recount;
-use crate::probe::summary::{SummaryQuery, TableSummary, distinct_keys_query};
+use crate::probe::summary::{SummaryQuery, TableSummary};
 use crate::sql::{Dialect, Relation};
 use crate::warehouse::{ReadOptions, Table};
 use crate::words::count;
@@ -36,11 +36,12 @@ impl<'a> Rebuild<'a> {
         has_hooks: bool,
     ) -> Self {
         let is_guarded = matches!(mode, Mode::FirstBuild | Mode::FullRefresh);
-        let grains = if is_guarded {
+        let mut grains = if is_guarded {
             Grain::all(job.renderer.project(), job.model, settings)
         } else {
             Vec::new()
         };
+        Grain::let_null_keys_repeat(&mut grains);
         let filter = (mode == Mode::FullRefresh)
             .then(|| incremental::filter_offline(job.renderer, job.model).ok())
             .flatten();
@@ -66,7 +67,9 @@ impl<'a> Rebuild<'a> {
             return Ok(());
         };
         let mut summary = self.measure(old)?;
-        summary.keys = count_keys(self.job, &old.relation.to_string(), &self.grains)?;
+        summary.keys = guards(self.job, self.settings)
+            .inquiry
+            .count_keys(&old.relation.to_string(), &self.grains)?;
         self.outcome.before = Some(summary);
         Ok(())
     }
@@ -96,7 +99,7 @@ impl<'a> Rebuild<'a> {
         if pass.period.is_some() {
             self.outcome.rows_affected = job
                 .send([format!("select count(*) from {built}")])?
-                .count_or_zero(0, 0);
+                .count(0, 0)?;
         }
         if let (Mode::FullRefresh, None, Some(old)) = (self.mode, &self.outcome.before, old) {
             self.outcome.before = Some(self.measure(old)?);
@@ -104,15 +107,12 @@ impl<'a> Rebuild<'a> {
         if !self.waits_for_hooks() {
             self.check(built)?;
         }
-        // A model that its own config refreshes on every run would pile up copies.
-        let was_asked =
-            job.options.full_refresh || job.options.force_refresh.contains(&job.node().name);
-        let before = self
-            .outcome
-            .before
-            .as_ref()
-            .filter(|_| was_asked && !job.options.no_undo);
-        let record = before.map(|before| Record::new(job, Operation::FullRefresh, before.rows));
+        let record = match &self.outcome.before {
+            Some(before) if self.keeps_backup(before) => {
+                Some(Record::new(job, Operation::FullRefresh, before.rows))
+            }
+            _ => None,
+        };
         job.enter(Phase::Swapping);
         self.writer.install(
             built,
@@ -155,6 +155,20 @@ impl<'a> Rebuild<'a> {
         }
     }
 
+    /// A model that its own config refreshes on every run would pile up copies, so it gets one only
+    /// when it shrinks a lot.
+    fn keeps_backup(&self, before: &TableSummary) -> bool {
+        let options = self.job.options;
+        let was_asked =
+            options.full_refresh || options.force_refresh.contains(&self.job.node().name);
+        let rows = |rows| TableSummary {
+            rows,
+            ..TableSummary::default()
+        };
+        let shrinks = guard::loss(&rows(before.rows), &rows(self.outcome.rows_affected)).is_err();
+        !options.no_undo && (was_asked || shrinks)
+    }
+
     /// Hooks may remove duplicates or restore rows, and count where the new table can still be taken back.
     fn waits_for_hooks(&self) -> bool {
         self.has_hooks && self.job.dialect().has_transactional_ddl()
@@ -180,7 +194,7 @@ impl<'a> Rebuild<'a> {
             return Ok(());
         };
         // Where a unique index failed on a grain, the guard says more than its error does.
-        if is_unique_violation(&error) {
+        if error.has_code(Code::UniqueViolation) {
             self.job
                 .session
                 .table(built)?
@@ -204,14 +218,26 @@ impl<'a> Rebuild<'a> {
             return Ok(());
         };
         let after = self.outcome.after.insert(self.measure(&table)?).clone();
-        if job.options.allow_loss.covers(&job.node().name) {
-            return Ok(());
-        }
-        check_loss(
+        let old_rows = job.relation().to_string();
+        let new_rows = relation.to_string();
+        let replacement = Some(Replacement {
+            old: Side {
+                rows: (old_rows != new_rows).then_some(&old_rows),
+                summary: before,
+            },
+            new: Side {
+                rows: Some(&new_rows),
+                summary: after,
+            },
+            grains: &self.grains,
+        });
+        evaluate(
             job,
-            (&job.relation().to_string(), before),
-            (&relation.to_string(), after),
-            &self.grains,
+            self.settings,
+            Evidence {
+                replacement,
+                ..Evidence::default()
+            },
         )
     }
 
@@ -238,7 +264,7 @@ impl<'a> Rebuild<'a> {
             .iter()
             .zip(&replies)
             .map(|(recount, reply)| recount.read(reply))
-            .collect();
+            .collect::<Result<_>>()?;
         check_duplicates(job, &found, self.settings, true)
     }
 
@@ -249,36 +275,6 @@ impl<'a> Rebuild<'a> {
             self.time_column.as_deref(),
             self.job.dialect(),
         );
-        Ok(query.read(&self.job.send([&query.sql])?))
-    }
-}
-
-/// Each side is its rows as SQL, with their extent. Keys are counted only when the rows alone would refuse, or when
-/// duplicates were let in, which could hide a loss.
-pub(crate) fn check_loss(
-    job: &Job,
-    old: (&str, TableSummary),
-    new: (&str, TableSummary),
-    grains: &[Grain],
-) -> Result<()> {
-    let ((old_rows, mut old), (new_rows, mut new)) = (old, new);
-    if !job.options.allow_duplicates.covers(&job.node().name) && guard::loss(&old, &new).is_ok() {
-        return Ok(());
-    }
-    if old.keys.is_none() && old_rows != new_rows {
-        old.keys = count_keys(job, old_rows, grains)?;
-    }
-    new.keys = count_keys(job, new_rows, grains)?;
-    guard::loss(&old, &new)
-}
-
-/// `None` without a grain over all rows, or when the table lacks its columns, as an old one may.
-fn count_keys(job: &Job, rows: &str, grains: &[Grain]) -> Result<Option<u64>> {
-    let Some(grain) = grains.iter().find(|grain| grain.condition.is_none()) else {
-        return Ok(None);
-    };
-    match job.attempt(|| job.send([distinct_keys_query(rows, grain)])) {
-        Err(error) if error.kind == crate::diagnostic::Kind::Database => Ok(None),
-        reply => Ok(Some(reply?.count_or_zero(0, 0))),
+        query.read(&self.job.send([&query.sql])?)
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::backup::{self, Backup, Operation, Record, tolerate};
 use super::finish::Finish;
-use super::increment::{as_refusal, check_duplicates};
+use super::guards::{as_refusal, check_duplicates};
 use super::{Job, Outcome, Phase, Progress, Writer, with_writer};
 use crate::compare::drift::{BucketChecksums, Comparison, Differences, RepairSql};
 use crate::diagnostic::{Diagnostic, Result};
@@ -256,7 +256,7 @@ impl Step<'_> {
                 .iter()
                 .zip(&replies)
                 .map(|((_, recount), reply)| recount.read(reply))
-                .collect();
+                .collect::<Result<_>>()?;
             check_duplicates(job, &found, &Settings::of(job.node(), job.dialect()), false)
         })?;
         tally.counts += Counts {
@@ -298,7 +298,7 @@ impl Step<'_> {
             .unwrap_or_default();
         let measure = |rows: &str| {
             let query = SummaryQuery::new(rows, columns, Some(&time.name), job.dialect());
-            job.send([&query.sql]).map(|reply| query.read(&reply))
+            job.send([&query.sql]).and_then(|reply| query.read(&reply))
         };
         guard::loss(&measure(&comparison.in_range(&comparison.stored()))?, &measure(near)?).map_err(|mut refusal| {
             refusal.message = format!("{}, {}", comparison.between.label(), refusal.message);
@@ -353,7 +353,7 @@ impl Step<'_> {
             unstaged: None,
         }
         .sql();
-        let returning = RekeyQuery::read(&job.send(query)?).returning;
+        let returning = RekeyQuery::read(&job.send(query)?)?.returning;
         let settings = Settings {
             key: key.clone(),
             ..Settings::of(job.node(), job.dialect())

@@ -14,6 +14,12 @@ use crate::warehouse::{Session, Table};
 pub trait WriteAdapter: Sync {
     fn writer<'a>(&self, job: &'a Job<'a>) -> Box<dyn Writer + 'a>;
 
+    fn batch_writer<'a>(
+        &self,
+        job: &'a Job<'a>,
+        writer: &'a dyn Writer,
+    ) -> Box<dyn super::BatchWriter + 'a>;
+
     /// The views, grants, indexes and the like that a rebuild of a table keeps.
     fn attached_to(&self, session: &dyn Session, table: &Relation) -> Result<Vec<String>>;
 

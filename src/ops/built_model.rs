@@ -13,7 +13,7 @@ use crate::incremental::{self, EventTimes, Grain, Settings};
 use crate::plan::{Plan, tuning};
 use crate::probe::counts::ChangeCounts;
 use crate::probe::dry_run::DryRun;
-use crate::probe::rekey::{RekeyQuery, Rekeyed};
+use crate::probe::rekey::{self, RekeyQuery, Rekeyed};
 use crate::probe::timeline::{Between, TimeColumn};
 use crate::project::{Node, NodeId};
 use crate::sql::{Dialect, RelationKind};
@@ -204,17 +204,16 @@ impl<'a> BuiltModel<'a> {
         plan.grains.retain(|_| searches_table);
         plan.keep_grains(|select| self.session.describe(select, &preview.read_options))?;
         let dry_run = DryRun::new(&plan);
-        let query = dry_run.count_changes(searches_table);
-        let counted = query.read(&self.read_with(preview, &query.sql())?);
-        let is_suspect = searches_table && crate::guard::may_be_rekeyed(&counted.counts);
-        let rekey = is_suspect.then(|| dry_run.rekey_query()).flatten();
-        let rekeyed = rekey
-            .map(|query| self.read_with(preview, &query))
-            .transpose()?;
-        Ok(NextRun {
-            counted,
-            rekeyed: rekeyed.as_ref().map(RekeyQuery::read).unwrap_or_default(),
-        })
+        let query = dry_run.counts_query(searches_table);
+        let counted = query.read(&self.read_with(preview, &query.sql())?)?;
+        let mut rekeyed = Rekeyed::default();
+        if searches_table
+            && crate::guard::may_be_rekeyed(&counted.counts)
+            && let Some(query) = rekey::query_for(&plan, dry_run.change(), Some(dry_run.unstaged()))
+        {
+            rekeyed = RekeyQuery::read(&self.read_with(preview, &query)?)?;
+        }
+        Ok(NextRun { counted, rekeyed })
     }
 }
 

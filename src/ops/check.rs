@@ -1,22 +1,24 @@
 //! The dry run: what the next run would insert, update and delete, and the duplicates that it would leave.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
 use super::built_model::tuned;
 use super::{Branch, Preview, Workspace};
-use crate::diagnostic::{Diagnostic, Kind, Result};
+use crate::diagnostic::{Code, Diagnostic, Kind, Result};
 use crate::execute::{Mode, Options, mode_of};
-use crate::guard;
-use crate::incremental::{Grain, GrainSource, Settings};
+use crate::guard::{self, Batch, Evidence, Guards, Inquiry, NullKeys, Replacement, Side};
+use crate::incremental::{self, Grain, GrainSource, Settings};
+use crate::plan::contract::Contract;
 use crate::plan::{
-    BatchStats, Change, Layout, Plan, Rule, UNSTAGED_BATCH, Unstaged, enclosed, readable_grains,
+    BatchStats, Change, Layout, Plan, Rule, UNSTAGED_BATCH, enclosed, readable_grains,
 };
 use crate::probe::counts::{ChangeCounts, Counts, CountsQuery, Duplicates, sample_query};
 use crate::probe::dry_run::DryRun;
-use crate::probe::rekey::RekeyQuery;
-use crate::project::NodeId;
+
+use crate::project::{Node, NodeId};
 use crate::render::HookTime;
 use crate::sql::{Dialect, RelationKind};
 use crate::warehouse::{Cancel, Column, ReadOptions, Reply, Session, Table};
@@ -35,6 +37,8 @@ pub struct Request {
 pub enum Verdict {
     Clean,
     Duplicates,
+    /// Another guard would refuse the run.
+    Refused,
     Error,
 }
 
@@ -93,6 +97,15 @@ pub struct SampleRow {
 }
 
 impl Checked {
+    /// Duplicates come first, and the grains already tell of them.
+    fn refuse(&mut self, refusal: Diagnostic) {
+        if self.verdict == Verdict::Clean {
+            self.verdict = Verdict::Refused;
+        }
+        if !refusal.has_code(Code::Duplicates) {
+            self.refusal = Some(refusal);
+        }
+    }
     /// `3 rows in the batch: 1 to insert, 1 to update, 1 unchanged, 0 to delete; 4 afterwards`.
     pub fn summary(&self) -> Option<String> {
         let (counts, after) = (self.counts?, grouped(self.rows_after?));
@@ -183,18 +196,27 @@ pub fn check(
         error: None,
         query: None,
     };
-    if let Err(error) = ModelCheck::start(workspace, session, id, request)
-        .and_then(|dry_run| dry_run.fill(&mut checked))
-    {
-        (checked.verdict, checked.error) =
-            (Verdict::Error, Some(super::locate::locate(node, error)));
+    let outcome = ModelCheck::start(workspace, session, id, request)
+        .and_then(|check| check.fill(&mut checked));
+    match outcome {
+        Ok(()) => {}
+        Err(error)
+            if error.kind == Kind::Refused
+                && (checked.counts.is_some() || error.code.is_some()) =>
+        {
+            checked.refuse(error)
+        }
+        Err(error) => {
+            checked.verdict = Verdict::Error;
+            checked.error = Some(super::locate::locate(node, error));
+        }
     }
     checked
 }
 
 struct ModelCheck<'a> {
     workspace: &'a Workspace,
-    session: &'a dyn Session,
+    session: &'a Arc<dyn Session>,
     id: NodeId,
     request: &'a Request,
     settings: Settings,
@@ -226,10 +248,14 @@ impl<'a> ModelCheck<'a> {
             table.as_ref().map(|table| table.kind),
             &request.options,
         );
-        let branch = if mode == Mode::Increment {
-            Branch::Incremental
-        } else {
-            Branch::Full
+        let branch = match mode {
+            Mode::Increment => Branch::Incremental,
+            _ if request.options.full_refresh
+                || request.options.force_refresh.contains(&node.name) =>
+            {
+                Branch::Full
+            }
+            _ => Branch::FirstBuild,
         };
         let preview = workspace.preview_between(
             Some(session),
@@ -245,7 +271,7 @@ impl<'a> ModelCheck<'a> {
         };
         Ok(Self {
             workspace,
-            session: session.as_ref(),
+            session,
             id,
             request,
             settings: Settings::of(node, workspace.dialect()),
@@ -266,9 +292,14 @@ impl<'a> ModelCheck<'a> {
             }
         }
         let columns = self.describe(&self.preview.rendered.sql)?;
-        match self.table.as_ref().filter(|_| self.mode == Mode::Increment) {
-            Some(table) => self.increment(table, &columns, checked),
-            None => self.rebuild(&columns, checked),
+        if let Some(contract) =
+            Contract::of(&self.workspace.project()[self.id], self.workspace.dialect())
+        {
+            contract.check(&columns, |select| self.describe(select))?;
+        }
+        match &self.table {
+            Some(table) if self.mode == Mode::Increment => self.increment(table, &columns, checked),
+            _ => self.rebuild(&columns, checked),
         }
     }
 
@@ -288,42 +319,72 @@ impl<'a> ModelCheck<'a> {
             columns,
             *period,
         )?;
-        plan.grains = self.asked_grain().map_or(plan.grains, |grain| vec![grain]);
+        plan.forced_path = self.request.options.forced_path;
+        if let Some(grain) = self.asked_grain() {
+            plan.grains = vec![grain];
+        }
         plan.keep_grains(|select| self.describe(select))?;
         checked.notes.append(&mut plan.notes);
-        let dry_run = DryRun::new(&plan);
-        let counted = self.count_changes(&dry_run.count_changes(true), checked)?;
+        let indexes = table.indexes.iter().filter(|index| index.is_unique);
+        add_index_grains(
+            &mut plan.grains,
+            indexes.map(|index| {
+                index
+                    .columns
+                    .iter()
+                    .map(|name| plan.layout.dialect.quote(name))
+                    .collect()
+            }),
+            &plan.layout,
+        );
+        let guards = self.guards();
+        let started = Instant::now();
+        let mut dry_run = DryRun::new(&plan);
+        let mut counted = self.count_changes(&dry_run.counts_query(true), checked)?;
+        let took = started.elapsed();
         if let Some(name) = &plan.custom_macro {
-            checked.notes.push(format!(
-                "the macro `{name}` writes this model, so what it inserts and updates cannot be foreseen"
-            ));
-            (checked.counts, checked.rows_after) = (None, None);
-        } else if guard::may_be_rekeyed(&counted.counts)
-            && let Some(query) = dry_run.rekey_query()
-        {
-            checked.refusal = guard::rekeyed(
-                RekeyQuery::read(&self.read(&query)?),
-                &checked.name,
-                &self.settings,
-            )
-            .err();
+            checked.notes.push(format!("the macro `{name}` writes this model, so what it inserts and updates cannot be foreseen"));
+            self.report(&counted, checked)?;
+            checked.counts = None;
+            checked.rows_after = None;
+            return Ok(());
         }
-        Ok(())
+        let null_keys = guards.choose_for_null_keys(batch_evidence(&dry_run, counted.counts, took));
+        if null_keys == Ok(NullKeys::Add) {
+            plan.leave_null_keys_unmatched();
+            dry_run = DryRun::new(&plan);
+            counted = self.count_changes(&dry_run.counts_query(true), checked)?;
+        }
+        self.report(&counted, checked)?;
+        null_keys?;
+        let batch = Some(batch_evidence(&dry_run, counted.counts, took));
+        guards
+            .evaluate(Evidence {
+                duplicates: &counted.duplicates,
+                batch,
+                ..Evidence::default()
+            })
+            .map(drop)
     }
 
     /// A first build or a full refresh: the batch against nothing.
     fn rebuild(&self, columns: &[Column], checked: &mut Checked) -> Result<()> {
         let layout = Layout::of(columns, self.workspace.dialect());
-        let grains = self.asked_grain().map_or_else(
+        let mut grains = self.asked_grain().map_or_else(
             || Grain::all(self.workspace.project(), self.id, &self.settings),
             |grain| vec![grain],
         );
-        let grains = readable_grains(
+        Grain::let_null_keys_repeat(&mut grains);
+        let mut grains = readable_grains(
             grains,
             &layout,
             |select| self.describe(select),
             &mut checked.notes,
         )?;
+        let node = &self.workspace.project()[self.id];
+        if layout.dialect.capabilities().has_indexes {
+            add_index_grains(&mut grains, configured_unique_indexes(node), &layout);
+        }
         let nothing = format!("(select * from {UNSTAGED_BATCH} where false)");
         let change = Change {
             layout: &layout,
@@ -332,7 +393,10 @@ impl<'a> ModelCheck<'a> {
             batch: UNSTAGED_BATCH,
             stats: &BatchStats::default(),
         };
-        let unstaged = Unstaged::new(&self.preview.rendered.sql, layout.dialect);
+        let unstaged = layout
+            .dialect
+            .planner()
+            .unstaged(&self.preview.rendered.sql);
         let query = CountsQuery {
             change,
             grains: &grains,
@@ -340,25 +404,91 @@ impl<'a> ModelCheck<'a> {
             whole_table: None,
             tries_one_to_one: false,
         };
-        let counts = self.count_changes(&query, checked)?.counts;
-        if let Some(table) = &self.table {
-            let delete = self
-                .read(&format!("select count(*) from {}", table.relation))?
-                .count_or_zero(0, 0);
-            checked.counts = Some(Counts { delete, ..counts });
+        let counted = self.count_changes(&query, checked)?;
+        self.report(&counted, checked)?;
+        let guards = self.guards();
+        let evidence = Evidence {
+            duplicates: &counted.duplicates,
+            is_build: true,
+            ..Evidence::default()
+        };
+        let Some(table) = &self.table else {
+            return guards.evaluate(evidence).map(drop);
+        };
+
+        let filter = incremental::filter_offline(&self.workspace.renderer, self.id).ok();
+        let time_column = incremental::time_column(node, filter.as_ref(), layout.dialect);
+        let summary = |rows, columns| {
+            guards
+                .inquiry
+                .summary(rows, columns, time_column.as_deref())
+        };
+        let old_rows = table.relation.to_string();
+        let new_rows = enclosed(&self.preview.rendered.sql);
+        let old = summary(&old_rows, &table.columns)?;
+        checked.counts = Some(Counts {
+            delete: old.rows,
+            ..counted.counts
+        });
+        // Only a table that shrinks can be refused, so only then does the select run again.
+        let new = if counted.counts.batch_rows < old.rows {
+            summary(&new_rows, columns)?
+        } else {
+            old.clone()
+        };
+        let replacement = Some(Replacement {
+            old: Side {
+                rows: Some(&old_rows),
+                summary: old,
+            },
+            new: Side {
+                rows: Some(&new_rows),
+                summary: new,
+            },
+            grains: &grains,
+        });
+        guards
+            .evaluate(Evidence {
+                replacement,
+                ..evidence
+            })
+            .map(drop)
+    }
+
+    fn guards(&self) -> Guards<'_> {
+        let name = &self.workspace.project()[self.id].name;
+        let options = &self.request.options;
+        Guards {
+            inquiry: Inquiry::new(
+                &self.workspace.renderer,
+                self.id,
+                self.session,
+                self.options.clone(),
+            ),
+            settings: &self.settings,
+            // Columns that are only tried with `--by` guard nothing.
+            allows_duplicates: options.allow_duplicates.covers(name) || !self.request.by.is_empty(),
+            allows_loss: options.allow_loss.covers(name),
         }
-        Ok(())
     }
 
     fn count_changes(&self, query: &CountsQuery, checked: &mut Checked) -> Result<ChangeCounts> {
-        let sql = checked.query.insert(query.sql());
+        query.read(&self.read(checked.query.insert(query.sql()))?)
+    }
+
+    /// Puts the counts and the duplicates in the report.
+    fn report(&self, counted: &ChangeCounts, checked: &mut Checked) -> Result<()> {
         checked.bytes_to_scan = self.session.scan_estimate(&self.preview.rendered.sql)?;
-        let counted = query.read(&self.read(sql)?);
         checked.counts = Some(counted.counts);
         checked.rows_after = Some(
             (counted.stored_rows + counted.counts.insert).saturating_sub(counted.counts.delete),
         );
-        for duplicates in &counted.duplicates {
+        // A unique index is worth a mention only where it would stop the run.
+        let shown = counted
+            .duplicates
+            .iter()
+            .filter(|found| found.grain.source != GrainSource::Index || found.added > 0);
+        for duplicates in shown {
             let keys = &mut checked.duplicate_keys;
             keys.in_batch = keys.in_batch.max(duplicates.in_batch);
             keys.in_table = keys.in_table.max(duplicates.in_table);
@@ -375,12 +505,10 @@ impl<'a> ModelCheck<'a> {
         if checked.duplicate_keys != DuplicateKeys::default() {
             checked.verdict = Verdict::Duplicates;
         }
-        if query.grains.is_empty() {
-            checked
-                .notes
-                .push("no merge key or unique test says what must be unique; --by COLS tries some columns".into());
+        if counted.duplicates.is_empty() {
+            checked.notes.push("no merge key or unique test says what must be unique; --by COLS tries some columns".into());
         }
-        Ok(counted)
+        Ok(())
     }
 
     fn sample(&self, duplicates: &Duplicates) -> Result<Option<Sample>> {
@@ -419,5 +547,54 @@ impl<'a> ModelCheck<'a> {
 
     fn read(&self, query: &str) -> Result<Reply> {
         self.session.read(query, &self.options)
+    }
+}
+
+fn batch_evidence<'a>(dry_run: &'a DryRun, counts: Counts, took: Duration) -> Batch<'a> {
+    Batch {
+        plan: dry_run.plan,
+        change: dry_run.change(),
+        unstaged: Some(dry_run.unstaged()),
+        counts,
+        took,
+    }
+}
+
+/// The columns of each unique index that the model's config would create.
+fn configured_unique_indexes(node: &Node) -> impl Iterator<Item = Vec<String>> {
+    let indexes = node
+        .config
+        .items("indexes")
+        .iter()
+        .filter(|index| index["unique"] == true);
+    indexes.filter_map(|index| serde_json::from_value(index["columns"].clone()).ok())
+}
+
+/// A run leaves a unique index to stop duplicates by itself, so a dry run must count them. An index
+/// on an expression, or on more than a grain, is passed over.
+fn add_index_grains(
+    grains: &mut Vec<Grain>,
+    indexes: impl Iterator<Item = Vec<String>>,
+    layout: &Layout,
+) {
+    for columns in indexes {
+        let is_plain = columns
+            .iter()
+            .all(|column| layout.column_of(column).is_some());
+        let columns = columns
+            .iter()
+            .filter_map(|column| layout.column_of(column))
+            .map(|mapped| layout.name(mapped))
+            .collect();
+        let index = Grain {
+            nulls_collide: false,
+            ..Grain::of_key(columns, GrainSource::Index, None)
+        };
+        let is_implied = grains.iter().any(|grain| {
+            grain.condition.is_none() && index.includes(&grain.columns, layout.dialect)
+        });
+        if is_plain && !is_implied {
+            grains.push(index);
+        }
     }
 }

@@ -101,9 +101,9 @@ pub fn plan(
             time_column.as_deref(),
             dialect,
         );
-        Ok(Some(
-            query.read(&session.read(&query.sql, &ReadOptions::default())?),
-        ))
+        Ok(Some(query.read(
+            &session.read(&query.sql, &ReadOptions::default())?,
+        )?))
     };
     let is_later = |entry: &history::Entry| {
         entry.at > kept.record.at

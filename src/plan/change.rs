@@ -1,11 +1,9 @@
 //! A batch against a table: how their rows match, and when a match changes something.
 
-use super::candidate_filter::CandidateFilter;
 use super::layout::MappedColumn;
-use super::{BATCH, BatchStats, Keyed, Layout, Rule, STORED, all, joined, list};
-use crate::sql::data_type::{DataType, cast_target};
+use super::{BATCH, BatchStats, CandidateFilter, Compared, Keyed, Layout, Rule, STORED, all, list};
+use crate::sql::data_type::cast_target;
 use crate::sql::{Dialect, expression};
-use crate::warehouse::{Column, ValueKind};
 
 #[derive(Clone, Copy)]
 pub struct Change<'a> {
@@ -19,7 +17,7 @@ pub struct Change<'a> {
 }
 
 /// One way for a row of the batch to match. Each row of the batch falls under exactly one.
-pub(crate) struct Matching {
+pub struct Matching {
     /// Which rows of the batch it is for.
     pub rows: String,
     pub condition: String,
@@ -27,7 +25,7 @@ pub(crate) struct Matching {
 }
 
 /// The two sides of one part of a key.
-pub(crate) struct Term {
+pub struct Term {
     pub stored: String,
     pub incoming: String,
     pub may_be_null: bool,
@@ -184,50 +182,14 @@ impl Change<'_> {
         if self.stats.is_too_wide_to_compare || columns.iter().any(takes_default) {
             return "true".into();
         }
-        let stored = |mapped: &MappedColumn| format!("{STORED}.{}", self.layout.name(mapped));
-        if self.dialect() == Dialect::Snowflake {
-            let same = columns.iter().map(|mapped| {
-                snowflake_same(
-                    mapped,
-                    &stored(mapped),
-                    &self.layout.incoming(mapped, BATCH),
-                )
-            });
-            return format!("not ({})", all(same));
-        }
-        let (equatable, others): (Vec<_>, Vec<_>) = columns
-            .into_iter()
-            .partition(|mapped| equals_exactly(&mapped.column));
-        let typed = |mapped: &MappedColumn, value: String| {
-            let collation =
-                if mapped.column.kind == ValueKind::Text && equals_exactly(&mapped.column) {
-                    " collate \"C\""
-                } else {
-                    ""
-                };
-            format!(
-                "{value}::{}{collation}",
-                cast_target(&mapped.column.data_type)
-            )
-        };
-        let sides = |columns: &[&MappedColumn]| {
-            let row = |value: &dyn Fn(&MappedColumn) -> String| {
-                format!(
-                    "row({})",
-                    list(columns.iter().map(|mapped| typed(mapped, value(mapped))))
-                )
-            };
-            (!columns.is_empty()).then(|| {
-                (
-                    row(&stored),
-                    row(&|mapped| self.layout.incoming(mapped, BATCH)),
-                )
-            })
-        };
-        let by_value = sides(&equatable).map(|(old, new)| format!("{old} is distinct from {new}"));
-        // Comparing images is slower, but takes json, and tells 1.0 from 1.00. It needs the very same types on both sides.
-        let by_image = sides(&others).map(|(old, new)| format!("{old}::record *<> {new}::record"));
-        format!("({})", joined(by_value.into_iter().chain(by_image), " or "))
+        let compared = columns.into_iter().map(|mapped| Compared {
+            column: &mapped.column,
+            stored: format!("{STORED}.{}", self.layout.name(mapped)),
+            incoming: self.layout.incoming(mapped, BATCH),
+        });
+        self.dialect()
+            .planner()
+            .differs(&compared.collect::<Vec<_>>())
     }
 
     /// `a = batch.a, …`, which gives a matched row the values that the rule leaves it with.
@@ -253,115 +215,24 @@ impl Change<'_> {
     }
 }
 
-/// Postgres can neither hash nor index `is not distinct from`. So rows with no NULL match by plain equality, and the
-/// others by one-element arrays, which hash and take NULL as equal to NULL.
-///
-/// The planner must not expect one stored row where there are thousands, or it compares each with the whole batch.
-/// So a match has one range at most, and for a batch that was not `measured`, the tests for NULL are put so that it
-/// takes them for even odds.
+/// The ways to match the parts of a key. See `PlanDialect::matchings`.
 pub(crate) fn matchings(terms: &[Term], dialect: Dialect, is_measured: bool) -> Vec<Matching> {
-    let equal = |term: &Term| format!("{} = {}", term.stored, term.incoming);
-    let range = |has_value: fn(&&Term) -> bool| {
-        terms
-            .iter()
-            .filter(has_value)
-            .find_map(|term| term.range.clone())
-    };
-    let nullable: Vec<_> = terms.iter().filter(|term| term.may_be_null).collect();
-    let null_safe = |same: &dyn Fn(&Term) -> String| {
-        all(terms
-            .iter()
-            .map(|term| {
-                if term.may_be_null {
-                    same(term)
-                } else {
-                    equal(term)
-                }
-            })
-            .chain(range(|term| !term.may_be_null)))
-    };
-    if nullable.is_empty() || dialect == Dialect::Snowflake {
-        let condition =
-            null_safe(&|term| format!("equal_null({}, {})", term.stored, term.incoming));
-        return vec![Matching {
+    dialect.planner().matchings(terms, is_measured)
+}
+
+impl Matching {
+    /// For every row of the batch, among all stored rows.
+    pub fn on(condition: String) -> Self {
+        Self {
             rows: "true".into(),
             condition,
             among: None,
-        }];
-    }
-    let any_null = |side: fn(&Term) -> &String| {
-        let test = joined(
-            nullable
-                .iter()
-                .map(|term| format!("{} is null", side(term))),
-            " or ",
-        );
-        if is_measured {
-            format!("({test})")
-        } else {
-            format!("case when {test} then true else false end")
         }
-    };
-    // A stored NULL lies in no range, and may still match.
-    let loose_range = nullable.iter().find_map(|term| {
-        Some(format!(
-            "({} is null or {})",
-            term.stored,
-            term.range.as_ref()?
-        ))
-    });
-    let loose_range = loose_range.filter(|_| range(|term| !term.may_be_null).is_none());
-    let as_arrays = null_safe(&|term| {
-        let cast = term
-            .common_type
-            .as_ref()
-            .map_or(String::new(), |data_type| format!("::{data_type}"));
-        let (stored, incoming) = (&term.stored, &term.incoming);
-        format!(
-            "array[{stored}{cast}] = array[{incoming}{cast}] and ({stored} is null) = ({incoming} is null)"
-        )
-    });
-    vec![
-        Matching {
-            rows: format!("not {}", any_null(|term| &term.incoming)),
-            condition: all(terms.iter().map(equal).chain(range(|_| true))),
-            among: None,
-        },
-        Matching {
-            rows: any_null(|term| &term.incoming),
-            condition: all([any_null(|term| &term.stored), as_arrays]
-                .into_iter()
-                .chain(loose_range)),
-            among: None,
-        },
-    ]
-}
-
-/// Whether two values of a Postgres column are equal only if they are the very same, text under the collation "C".
-fn equals_exactly(column: &Column) -> bool {
-    match DataType::parse(&column.data_type) {
-        DataType::Numeric(None) | DataType::Float(_) => false,
-        DataType::Other => ["boolean", "uuid", "bytea"].contains(&column.data_type.as_str()),
-        _ => true,
     }
 }
 
-/// Snowflake's equality overlooks a collation's differences and a timestamp's offset, and some types have none.
-fn snowflake_same(mapped: &MappedColumn, stored: &str, incoming: &str) -> String {
-    let data_type = mapped.column.data_type.to_ascii_uppercase();
-    let equal =
-        |wrap: &dyn Fn(&str) -> String| format!("equal_null({}, {})", wrap(stored), wrap(incoming));
-    let plain = equal(&str::to_owned);
-    if data_type.contains(" COLLATE ") {
-        equal(&|value| format!("collate({value}, '')"))
-    } else if data_type.starts_with("TIMESTAMP_TZ") {
-        all([plain, equal(&|value| format!("to_char({value}, 'TZHTZM')"))])
-    } else if mapped.column.kind == ValueKind::Other
-        && DataType::parse(&data_type) == DataType::Other
-        && !data_type.starts_with("BINARY")
-    {
-        "false".into()
-    } else {
-        plain
+impl Term {
+    pub fn equal(&self) -> String {
+        format!("{} = {}", self.stored, self.incoming)
     }
 }

@@ -20,6 +20,15 @@ impl<'a> Contract<'a> {
             .then_some(Self { node, dialect })
     }
 
+    /// Refuses a select that breaks the contract. `describe` asks the warehouse for a select's columns.
+    pub fn check(
+        &self,
+        given: &[Column],
+        describe: impl Fn(&str) -> Result<Vec<Column>>,
+    ) -> Result<()> {
+        self.verify(&describe(&self.empty_select()?)?, given)
+    }
+
     /// A select with the promised columns, so that the warehouse can say what their types are called.
     pub fn empty_select(&self) -> Result<String> {
         if self.node.columns.is_empty() {
@@ -84,16 +93,7 @@ impl<'a> Contract<'a> {
                 .unwrap_or_default(),
         );
         let element = name.trim_end_matches("[]");
-        let family = match (self.dialect, element) {
-            (
-                Dialect::Postgres,
-                "character varying" | "character" | "bpchar" | "name" | "\"char\"",
-            ) => "text",
-            (Dialect::Postgres, "smallint") => "integer",
-            (Dialect::Postgres, "real") => "double precision",
-            (Dialect::Postgres, "time with time zone") => "time without time zone",
-            _ => element,
-        };
+        let family = self.dialect.planner().type_family(element);
         name.replacen(element, family, 1)
     }
 
@@ -155,7 +155,7 @@ impl<'a> Contract<'a> {
             "not_null" if on.is_none() => Some(plain("not null")),
             "unique" => Some(plain("unique")),
             "primary_key" => Some(plain("primary key")),
-            "check" if self.dialect == Dialect::Postgres => {
+            "check" if self.dialect.capabilities().has_check_constraints => {
                 expression.map(|text| format!("check ({text})"))
             }
             "custom" => expression.map(str::to_owned),

@@ -1,12 +1,10 @@
 //! All that is decided about a batch before any of its rows is looked at. `check` and `run` both start from it.
 
 use super::rule::require_column;
-use super::{BatchStats, Change, Layout, Rule, Unstaged, enclosed, list};
+use super::{AccessPath, BatchStats, Layout, Rule, enclosed, list};
 use crate::diagnostic::{Kind, Result};
 use crate::incremental::filter::{Filter, FilterKind};
 use crate::incremental::{self, Grain, GrainSource, OnSchemaChange, Settings, Strategy};
-use crate::probe::counts::Search;
-use crate::probe::rekey::RekeyQuery;
 use crate::project::NodeId;
 use crate::render::{Rendered, Renderer, Rendering};
 use crate::sql::{Dialect, expression};
@@ -25,10 +23,14 @@ pub struct Plan {
     /// What the user should know of it.
     pub notes: Vec<String>,
     pub filter: Filter,
-    renderer: Renderer,
-    model: NodeId,
-    /// What gives the batch.
+    pub renderer: Renderer,
+    pub model: NodeId,
+    /// The model's select as it was rendered.
+    pub model_select: String,
+    /// The select that gives the batch.
     pub select: String,
+    /// For tests: the path to take where it is possible, whatever it costs.
+    pub forced_path: Option<AccessPath>,
     pub table: Table,
 }
 
@@ -46,6 +48,7 @@ impl Plan {
         let project = renderer.project();
         let (node, dialect) = (&project[model], project.target.dialect);
         let settings = Settings::of(node, dialect);
+        let overwrites_table = dialect.capabilities().dbt.insert_overwrite_replaces_table;
         let mut layout = Layout::reconcile(
             &table.columns,
             batch,
@@ -54,7 +57,7 @@ impl Plan {
             dialect,
         )
         .map_err(|error| error.at(node.place_of_config("on_schema_change")))?;
-        if settings.strategy == Strategy::InsertOverwrite && dialect == Dialect::Snowflake {
+        if settings.strategy == Strategy::InsertOverwrite && overwrites_table {
             layout.write_only(&incremental::expressions(
                 node,
                 "overwrite_columns",
@@ -95,10 +98,10 @@ impl Plan {
             ));
         }
         if settings.strategy == Strategy::InsertOverwrite && rule.keyed().is_some() {
-            let dbt = if dialect == Dialect::Postgres {
-                "would refuse this strategy"
-            } else {
+            let dbt = if overwrites_table {
                 "would replace the whole table with the batch"
+            } else {
+                "would refuse this strategy"
             };
             notes.push(format!(
                 "replaces only the partitions in the batch; dbt {dbt}"
@@ -110,6 +113,8 @@ impl Plan {
             table: table.clone(),
             renderer: renderer.clone(),
             model,
+            model_select: rendered.sql.clone(),
+            forced_path: None,
             select,
             layout,
             rule,
@@ -195,37 +200,6 @@ impl Plan {
             .cloned()
             .collect()
     }
-
-    /// The look for a changed key, unless the filter cannot bring stored rows again or its window is unknown.
-    pub fn rekey_query(&self, change: Change, unstaged: Option<&Unstaged>) -> Option<String> {
-        let filter = &self.filter;
-        let input = filter
-            .input_column
-            .as_ref()
-            .and_then(|column| self.layout.column_of(column))
-            .map(|mapped| &mapped.column.name);
-        let time_column = filter
-            .watermark
-            .as_ref()
-            .or(self.time_column.as_ref())
-            .or(input)
-            .filter(|name| self.layout.column(name).is_some());
-        let brings_stored_rows = match filter.kind {
-            FilterKind::None | FilterKind::AntiJoin => true,
-            FilterKind::Watermark if filter.window.seconds == Some(0) && !filter.inclusive => false,
-            _ => time_column.is_some(),
-        };
-        let keyed = self.rule.keyed().filter(|_| brings_stored_rows)?;
-        RekeyQuery {
-            change,
-            keyed,
-            time_column: time_column.map(String::as_str),
-            derived: &incremental::derived_keys(&self.renderer, self.model),
-            volatile: &incremental::volatile_columns(&self.renderer, self.model, &self.select),
-            unstaged,
-        }
-        .sql()
-    }
 }
 
 /// A test that cannot be run fails under `test`, and must not stop a sound model from running.
@@ -279,4 +253,29 @@ pub fn readable_grains(
         }
     }
     Ok(readable)
+}
+
+/// Which of a table's rows must be searched to find all duplicates of a grain.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Search {
+    /// A unique index rules them out.
+    Nothing,
+    /// A unique index rules out the others, and lets NULLs repeat.
+    RowsWithNulls,
+    Everything,
+}
+
+impl Search {
+    pub fn needed(grain: &Grain, table: &Table, dialect: Dialect) -> Self {
+        let names: Vec<_> = grain
+            .columns
+            .iter()
+            .filter_map(|sql| expression::as_name(sql, dialect))
+            .collect();
+        match (table.is_unique_within(&names), grain.nulls_collide) {
+            (false, _) => Self::Everything,
+            (true, true) => Self::RowsWithNulls,
+            (true, false) => Self::Nothing,
+        }
+    }
 }

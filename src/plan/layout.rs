@@ -41,17 +41,13 @@ impl Alteration {
             Self::Add { data_type, .. } => {
                 format!("alter table {table} add column {column} {data_type}")
             }
-            // A cast would round a float to 6 or 15 digits, where its text is exact.
-            Self::Retype { data_type, .. }
-                if data_type == "numeric" && dialect == Dialect::Postgres =>
-            {
-                format!(
-                    "alter table {table} alter column {column} set data type numeric using {column}::text::numeric"
-                )
-            }
+
             Self::Drop { .. } => format!("alter table {table} drop column {column}"),
             Self::Retype { data_type, .. } => {
-                format!("alter table {table} alter column {column} set data type {data_type}")
+                let conversion = dialect.planner().conversion(&column, data_type);
+                format!(
+                    "alter table {table} alter column {column} set data type {data_type}{conversion}"
+                )
             }
         }
     }
@@ -436,7 +432,11 @@ fn synced(stored: Column, source: &Column, dialect: Dialect) -> Column {
     if !old.is_number() || !new.is_number() {
         return as_source;
     }
-    let unlimited = (dialect == Dialect::Postgres).then(|| "numeric".to_owned());
+    let unlimited = dialect
+        .capabilities()
+        .max_numeric_precision
+        .is_none()
+        .then(|| "numeric".to_owned());
     match old.common_numeric(new, dialect).or(unlimited) {
         Some(data_type) => Column {
             data_type,

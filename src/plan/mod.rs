@@ -1,27 +1,27 @@
 //! What a write would do, as SQL. No I/O: `check` probes these statements and `run` executes them.
 
+mod access_path;
 mod apply;
-pub(crate) mod batch_stats;
-mod bitmap;
-mod candidate_filter;
 pub(crate) mod change;
 pub mod contract;
 pub mod create;
-pub mod ctid_diff;
+mod dialect;
 pub mod hash;
 mod increment;
 pub(crate) mod layout;
 mod rule;
+mod stats;
 mod unstaged;
-pub(crate) mod watermark_scan;
 
+pub use access_path::AccessPath;
 pub use apply::WRITTEN;
-pub use batch_stats::BatchStats;
 pub use change::Change;
-pub use increment::{Plan, readable_grains};
+pub use dialect::{Compared, PlanDialect};
+pub use increment::{Plan, Search, readable_grains};
 pub use layout::{Alteration, Layout};
 pub use rule::{Keyed, Rule, unknown_strategy};
-pub use unstaged::Unstaged;
+pub use stats::{BatchStats, Bounds, CandidateFilter};
+pub use unstaged::{UNSTAGED_BATCH, Unstaged};
 
 use crate::sql::Dialect;
 
@@ -87,9 +87,6 @@ pub fn under(settings: &[Setting], statements: Vec<String>) -> Vec<String> {
         .collect()
 }
 
-/// The CTE that holds a batch which is not staged.
-pub const UNSTAGED_BATCH: &str = "_hw_batch";
-
 /// dbt's aliases, which `incremental_predicates` use.
 pub(crate) const STORED: &str = "DBT_INTERNAL_DEST";
 pub(crate) const BATCH: &str = "DBT_INTERNAL_SOURCE";
@@ -129,13 +126,9 @@ pub fn count_if(condition: &str) -> String {
     format!("count(case when {condition} then 1 end)")
 }
 
-/// What makes Postgres compute a CTE once. Snowflake has no such word.
+/// The keyword that makes a CTE run once.
 pub(crate) fn materialized(dialect: Dialect) -> &'static str {
-    if dialect == Dialect::Postgres {
-        "materialized "
-    } else {
-        ""
-    }
+    dialect.planner().materialized()
 }
 
 /// The condition that one of some expressions is NULL.

@@ -78,28 +78,28 @@ impl Rule {
                     nulls_must_match: true,
                     ..Keyed::replacing(key)
                 }),
-                _ if dialect == Dialect::Snowflake => Self::Sweep {
+                _ if dialect.capabilities().dbt.insert_overwrite_replaces_table => Self::Sweep {
                     conditions: Vec::new(),
                 },
                 _ => {
                     return Err(misconfigured(
                         node,
                         "incremental_strategy",
-                        "on Postgres, `insert_overwrite` needs `partition_by`",
+                        "on this warehouse, `insert_overwrite` needs `partition_by`",
                     )
                     .hint("add partition_by={'field': 'day', 'data_type': 'date'}, or use `delete+insert`"));
                 }
             },
-            Strategy::Microbatch if dialect == Dialect::Postgres => {
+            Strategy::Microbatch if dialect.capabilities().dbt.microbatch_merges => {
                 return Err(misconfigured(
                     node,
                     "incremental_strategy",
-                    "on Postgres, `microbatch` needs a `unique_key`",
+                    "on this warehouse, `microbatch` needs a `unique_key`",
                 )
                 .hint("set the columns that name one row"));
             }
             Strategy::Microbatch => Self::Sweep {
-                conditions: period_conditions(node, conditions, period)?,
+                conditions: period_conditions(node, conditions, period, dialect)?,
             },
             Strategy::Custom(name) => return Err(unknown_strategy(node, name)),
         };
@@ -195,24 +195,18 @@ fn period_conditions(
     node: &Node,
     predicates: Vec<String>,
     period: Option<TimeRange>,
+    dialect: Dialect,
 ) -> Result<Vec<String>> {
     let column = Microbatch::of(node)?.event_time;
     let period = period
         .ok_or_else(|| Diagnostic::usage("a microbatch model is run one period at a time"))?;
     let bound = |comparison, at: jiff::Timestamp| {
-        format!(
-            "{column} {comparison} to_timestamp_tz('{}')",
-            at.strftime("%Y-%m-%d %H:%M:%S%:z")
-        )
+        let text = at.strftime("%Y-%m-%d %H:%M:%S%:z").to_string();
+        format!("{column} {comparison} {}", dialect.planner().instant(&text))
     };
     // This one strategy calls the table by another alias.
     let predicates = predicates.iter().map(|predicate| {
-        expression::rename(
-            predicate,
-            "DBT_INTERNAL_TARGET",
-            super::STORED,
-            Dialect::Snowflake,
-        )
+        expression::rename(predicate, "DBT_INTERNAL_TARGET", super::STORED, dialect)
     });
     Ok(predicates
         .chain([bound(">=", period.start), bound("<", period.end)])

@@ -1,14 +1,14 @@
 //! Stored rows that a batch would delete or overwrite without bringing them again, and whether the model's full
 //! select still gives them.
 
+use crate::diagnostic::Result;
 use crate::plan::change::Matching;
-use crate::plan::hash::{content_hash, is_hashable};
+use crate::plan::hash::content_hash;
 use crate::plan::layout::MappedColumn;
 use crate::plan::{
     BATCH, Change, Keyed, STORED, Unstaged, aliased, all, any_null, count_if, enclosed, joined,
     list, materialized, numbered,
 };
-use crate::sql::Dialect;
 use crate::warehouse::Reply;
 
 /// Up to this many keys are handed to the full select as a list, which an index can serve.
@@ -71,16 +71,15 @@ impl DisplacedQuery<'_> {
         )
     }
 
-    pub fn read(reply: &Reply) -> Displaced {
-        let [rows, keys, returning, shrinking_keys, repeated_keys] =
-            std::array::from_fn(|column| reply.count_or_zero(0, column));
-        Displaced {
+    pub fn read(reply: &Reply) -> Result<Displaced> {
+        let [rows, keys, returning, shrinking_keys, repeated_keys] = reply.counts(0, 0)?;
+        Ok(Displaced {
             rows,
             keys,
             returning,
             shrinking_keys,
             repeated_keys,
-        }
+        })
     }
 
     /// Counts the displaced rows that `full_select` still gives. A row that has also changed shows in its key's
@@ -192,26 +191,24 @@ impl DisplacedQuery<'_> {
         }
     }
 
-    /// Conditions that Postgres can push down into the full select.
+    /// Conditions on the key that the warehouse can push down into the full select.
     fn among_suspects(&self) -> Vec<String> {
         let layout = self.change.layout;
         let condition = |(part, name): (&String, String)| {
-            let mapped = layout
-                .column_of(part)
-                .filter(|mapped| is_hashable(&mapped.column))?;
+            let mapped = layout.column_of(part)?;
             let value = format!("{STORED}.{}", layout.name(mapped));
-            let or_null = if self.keyed.nulls_match {
-                format!(" or {value} is null")
+            let suspects = format!("select {name} from _hw_suspects");
+            let is_listed =
+                layout
+                    .dialect
+                    .planner()
+                    .pushable_in(&value, &mapped.column, &suspects)?;
+            Some(if self.keyed.nulls_match {
+                format!("({is_listed} or {value} is null)")
             } else {
-                String::new()
-            };
-            Some(format!(
-                "({value} = any(array(select {name} from _hw_suspects)){or_null})"
-            ))
+                is_listed
+            })
         };
-        if layout.dialect != Dialect::Postgres {
-            return Vec::new();
-        }
         self.keyed
             .key
             .iter()
@@ -274,14 +271,14 @@ impl KeyNames {
     }
 
     /// A few stray duplicates make no groups.
-    pub fn read(reply: &Reply) -> Self {
-        let [rows, keys] = [0, 1].map(|column| reply.count_or_zero(0, column));
-        if keys * 10 < rows * 9 {
+    pub fn read(reply: &Reply) -> Result<Self> {
+        let [rows, keys] = reply.counts(0, 0)?;
+        Ok(if keys * 10 < rows * 9 {
             Self::Groups
         } else if rows < MIN_CONCLUSIVE_ROWS {
             Self::RowsSoFar
         } else {
             Self::Rows
-        }
+        })
     }
 }

@@ -1,12 +1,10 @@
 //! What the next run would do, as single queries that only read.
 
-use crate::plan::watermark_scan::WatermarkScan;
-use crate::plan::{BatchStats, Change, Plan, Rule, UNSTAGED_BATCH, Unstaged};
+use crate::plan::{AccessPath, BatchStats, Change, Plan, Rule, UNSTAGED_BATCH, Unstaged};
 use crate::probe::counts::CountsQuery;
-use crate::sql::Dialect;
 
 pub struct DryRun<'a> {
-    plan: &'a Plan,
+    pub plan: &'a Plan,
     stored: String,
     stats: BatchStats,
     unstaged: Unstaged,
@@ -14,39 +12,26 @@ pub struct DryRun<'a> {
 
 impl<'a> DryRun<'a> {
     pub fn new(plan: &'a Plan) -> Self {
-        let watermark_scan = plan.watermark_scan(false);
-        let select = watermark_scan
-            .as_ref()
-            .map_or(&plan.select, |watermark_scan| &watermark_scan.select);
-        let (stats, facts) = BatchStats::unmeasured(plan, watermark_scan.as_ref());
-        let parts = watermark_scan.iter().flat_map(WatermarkScan::ctes);
-        let ctes = parts
-            .chain(Unstaged::new(select, plan.layout.dialect).ctes)
-            .chain(facts)
-            .collect();
+        let (unstaged, stats) = plan.layout.dialect.planner().unstaged_batch(plan);
         Self {
             plan,
             stored: plan.layout.as_altered(&plan.table.relation),
             stats,
-            unstaged: Unstaged { ctes },
+            unstaged,
         }
     }
 
     /// `whole_table` also counts the table, and searches it for duplicates.
-    pub fn count_changes(&self, whole_table: bool) -> CountsQuery<'_> {
+    pub fn counts_query(&self, whole_table: bool) -> CountsQuery<'_> {
         let (plan, change) = (self.plan, self.change());
         CountsQuery {
             change,
             grains: &plan.grains,
             unstaged: Some(&self.unstaged),
             whole_table: whole_table.then(|| plan.searches()),
-            tries_one_to_one: change.dialect() == Dialect::Postgres
+            tries_one_to_one: self.stats.access_path != AccessPath::Plain
                 && plan.grains_at_risk(&self.stats, true).is_empty(),
         }
-    }
-
-    pub fn rekey_query(&self) -> Option<String> {
-        self.plan.rekey_query(self.change(), Some(&self.unstaged))
     }
 
     pub fn unstaged(&self) -> &Unstaged {

@@ -1,11 +1,14 @@
 //! Finds stored rows that a batch brings again under another key, as after a change to a hash.
 
+use crate::diagnostic::Result;
+use crate::incremental::{self, filter::FilterKind};
+use crate::plan::Plan;
+use crate::plan::hash::comparable;
 use crate::plan::layout::MappedColumn;
 use crate::plan::{
     BATCH, Change, Keyed, STORED, Unstaged, aliased, all, count_if, joined, list, numbered,
 };
-use crate::sql::data_type::is_shape;
-use crate::sql::{Dialect, expression};
+use crate::sql::expression;
 use crate::warehouse::{Reply, ValueKind};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -26,17 +29,6 @@ pub struct RekeyQuery<'a> {
     /// The columns that the clock or chance makes, which tell no rows apart.
     pub volatile: &'a [String],
     pub unstaged: Option<&'a Unstaged>,
-}
-
-/// Postgres can print any type, and group only some. Snowflake groups all but shapes, and prints only some.
-fn groupable(value: &str, mapped: &MappedColumn, dialect: Dialect) -> String {
-    match dialect {
-        Dialect::Postgres => format!("cast({value} as text)"),
-        Dialect::Snowflake if is_shape(&mapped.column.data_type, dialect) => {
-            format!("st_asewkt({value})")
-        }
-        Dialect::Snowflake => value.to_owned(),
-    }
 }
 
 impl RekeyQuery<'_> {
@@ -86,7 +78,7 @@ impl RekeyQuery<'_> {
             let text = |mapped: &&MappedColumn| {
                 let (name, text) = (
                     layout.name(mapped),
-                    groupable(&value(mapped), mapped, layout.dialect),
+                    comparable(&value(mapped), &mapped.column, layout.dialect),
                 );
                 let is_timestamp = matches!(
                     mapped.column.kind,
@@ -147,10 +139,39 @@ impl RekeyQuery<'_> {
         ))
     }
 
-    pub fn read(reply: &Reply) -> Rekeyed {
-        Rekeyed {
-            stored: reply.count_or_zero(0, 0),
-            returning: reply.count_or_zero(0, 1),
-        }
+    pub fn read(reply: &Reply) -> Result<Rekeyed> {
+        let [stored, returning] = reply.counts(0, 0)?;
+        Ok(Rekeyed { stored, returning })
     }
+}
+
+/// The query for a plan's batch, unless the filter cannot bring stored rows again or its window is unknown.
+pub fn query_for(plan: &Plan, change: Change, unstaged: Option<&Unstaged>) -> Option<String> {
+    let filter = &plan.filter;
+    let input = filter
+        .input_column
+        .as_ref()
+        .and_then(|column| plan.layout.column_of(column))
+        .map(|mapped| &mapped.column.name);
+    let time_column = filter
+        .watermark
+        .as_ref()
+        .or(plan.time_column.as_ref())
+        .or(input)
+        .filter(|name| plan.layout.column(name).is_some());
+    let brings_stored_rows = match filter.kind {
+        FilterKind::None | FilterKind::AntiJoin => true,
+        FilterKind::Watermark if filter.window.seconds == Some(0) && !filter.inclusive => false,
+        _ => time_column.is_some(),
+    };
+    let keyed = plan.rule.keyed().filter(|_| brings_stored_rows)?;
+    RekeyQuery {
+        change,
+        keyed,
+        time_column: time_column.map(String::as_str),
+        derived: &incremental::derived_keys(&plan.renderer, plan.model),
+        volatile: &incremental::volatile_columns(&plan.renderer, plan.model, &plan.select),
+        unstaged,
+    }
+    .sql()
 }

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::diagnostic::Result;
 use crate::incremental::Grain;
 use crate::plan::{any_null, count_if, list};
 use crate::sql::Dialect;
@@ -42,62 +43,46 @@ impl SummaryQuery {
             .find(|column| Some(column.name.as_str()) == time_column && column.kind.is_instant());
         let span = ["min", "max"].map(|end| {
             time.map_or("null".into(), |time| {
-                iso(&format!("{end}({})", dialect.quote(&time.name)), dialect)
+                dialect
+                    .planner()
+                    .iso_text(&format!("{end}({})", dialect.quote(&time.name)))
             })
         });
         let is_amount =
             |column: &&Column| matches!(column.kind, ValueKind::Decimal | ValueKind::Float);
-        let amounts: Vec<_> = columns
+        let summed = |column: &Column| {
+            Some((
+                dialect.display_name(&column.name),
+                dialect.planner().sum(column)?,
+            ))
+        };
+        let (summed, sums): (Vec<_>, Vec<_>) = columns
             .iter()
             .filter(is_amount)
-            .filter(|column| can_sum(column, dialect))
+            .filter_map(summed)
             .take(MAX_SUMS)
-            .collect();
-        let sums = amounts.iter().map(|column| match dialect {
-            Dialect::Postgres => format!(", sum({}::numeric)", dialect.quote(&column.name)),
-            Dialect::Snowflake => format!(", sum({}::float)", dialect.quote(&column.name)),
-        });
+            .unzip();
         let sql = format!(
-            "select count(*), {}{} from {rows} as t",
-            list(span),
-            sums.collect::<String>()
+            "select count(*), {} from {rows} as t",
+            list(span.into_iter().chain(sums))
         );
-        Self {
-            sql,
-            summed: amounts
-                .iter()
-                .map(|column| dialect.display_name(&column.name))
-                .collect(),
-        }
+        Self { sql, summed }
     }
 
-    pub fn read(&self, reply: &Reply) -> TableSummary {
+    pub fn read(&self, reply: &Reply) -> Result<TableSummary> {
         let [first, last] = [1, 2].map(|column| reply.cell(0, column).and_then(parse_instant));
         let sums = self
             .summed
             .iter()
             .zip(3..)
             .filter_map(|(name, at)| Some((name.clone(), reply.cell(0, at)?.to_owned())));
-        TableSummary {
-            rows: reply.count_or_zero(0, 0),
+        Ok(TableSummary {
+            rows: reply.count(0, 0)?,
             keys: None,
             first,
             last,
             sums: sums.collect(),
-        }
-    }
-}
-
-/// `money` is a decimal to read, and no amount to cast.
-fn can_sum(column: &Column, dialect: Dialect) -> bool {
-    dialect == Dialect::Snowflake || column.data_type != "money"
-}
-
-/// A time as ISO text, whatever the session's settings.
-fn iso(time: &str, dialect: Dialect) -> String {
-    match dialect {
-        Dialect::Postgres => format!("to_json({time}) #>> '{{}}'"),
-        Dialect::Snowflake => time.to_owned(),
+        })
     }
 }
 

@@ -13,6 +13,8 @@ pub struct Capabilities {
     pub has_indexes: bool,
     /// Unique and primary key constraints reject duplicates, and are not merely declared.
     pub enforces_unique_constraints: bool,
+    /// `check` constraints exist.
+    pub has_check_constraints: bool,
     /// A session can read tables in databases other than its own.
     pub cross_database_queries: bool,
     /// The first `Session::server_version` that has `merge`, if older ones lack it.

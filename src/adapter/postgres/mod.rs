@@ -1,7 +1,10 @@
 //! Everything that is specific to Postgres.
 
+mod batch;
 mod client;
 mod dbt;
+mod hash;
+mod planner;
 mod sql;
 mod writer;
 
@@ -27,6 +30,7 @@ pub static CAPABILITIES: Capabilities = Capabilities {
     bills_queries: false,
     has_indexes: true,
     enforces_unique_constraints: true,
+    has_check_constraints: true,
     cross_database_queries: false,
     merge_since_version: Some(15),
     max_numeric_precision: None,

@@ -1,13 +1,17 @@
 //! Everything that is specific to Snowflake.
 
+mod batch;
 mod client;
 mod dbt;
+mod planner;
 mod sql;
 mod writer;
 
 pub use client::Client;
 
-use crate::sql::{Capabilities, Case, DbtDefaults, DefaultStrategy, LexicalRules};
+use crate::sql::{Capabilities, Case, DbtDefaults, DefaultStrategy, Dialect, LexicalRules};
+
+const DIALECT: Dialect = Dialect::Snowflake;
 
 /// Implements the traits that lower layers declare.
 pub struct Snowflake;
@@ -25,6 +29,7 @@ pub static CAPABILITIES: Capabilities = Capabilities {
     bills_queries: true,
     has_indexes: false,
     enforces_unique_constraints: false,
+    has_check_constraints: false,
     cross_database_queries: true,
     merge_since_version: None,
     max_numeric_precision: Some(38),

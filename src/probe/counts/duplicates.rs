@@ -2,14 +2,15 @@
 
 use serde::Serialize;
 
-use super::FIGURES;
+use super::reply::{FIGURES, rows_tagged};
+use crate::diagnostic::Result;
 use crate::incremental::Grain;
 use crate::plan::change::{Term, matchings};
 use crate::plan::{
-    Change, Layout, aliased, all, any_null, count_if, enclosed, hash, joined, list, materialized,
+    Change, Layout, Search, aliased, all, any_null, count_if, enclosed, joined, list, materialized,
     numbered,
 };
-use crate::sql::{Dialect, expression};
+use crate::sql::Dialect;
 use crate::warehouse::{Reply, Table};
 
 /// How many keys are named, and how many rows of them shown.
@@ -38,32 +39,33 @@ pub struct DuplicateKey {
 }
 
 impl Duplicates {
-    pub(super) fn read(reply: &Reply, tag: usize, grain: &Grain) -> Self {
-        let mut rows: Vec<_> = (0..reply.rows.len())
-            .filter(|&row| reply.count_or_zero(row, 0) == tag as u64)
-            .collect();
-        rows.sort_by_key(|&row| reply.count_or_zero(row, FIGURES));
-        let total = |figure| {
-            rows.first()
-                .map_or(0, |&row| reply.count_or_zero(row, figure))
-        };
-        let key = |&row: &usize| DuplicateKey {
-            values: (1..=grain.columns.len())
-                .map(|part| reply.cell(row, FIGURES + part).map(str::to_owned))
-                .collect(),
-            in_batch: reply.count_or_zero(row, 5),
-            in_table: reply.count_or_zero(row, 6),
-            after_run: reply.count_or_zero(row, 7),
-        };
-        let keys = rows.iter().map(key).collect();
-        Self {
-            grain: grain.clone(),
-            in_batch: total(1),
-            in_table: total(2),
-            after_run: total(3),
-            added: total(4),
-            keys,
+    /// From the rows of `summary` that carry the tag.
+    pub(super) fn read(reply: &Reply, tag: usize, grain: &Grain) -> Result<Self> {
+        let mut totals = [0; 4];
+        let mut keys = Vec::new();
+        for row in rows_tagged(reply, tag)? {
+            totals = reply.counts(row, 1)?;
+            let [in_batch, in_table, after_run] = reply.counts(row, 5)?;
+            let values = (1..=grain.columns.len())
+                .map(|part| reply.cell(row, FIGURES + part).map(str::to_owned));
+            let key = DuplicateKey {
+                values: values.collect(),
+                in_batch,
+                in_table,
+                after_run,
+            };
+            keys.push((reply.count(row, FIGURES)?, key));
         }
+        keys.sort_by_key(|(place, _)| *place);
+        let [in_batch, in_table, after_run, added] = totals;
+        Ok(Self {
+            grain: grain.clone(),
+            in_batch,
+            in_table,
+            after_run,
+            added,
+            keys: keys.into_iter().map(|(_, key)| key).collect(),
+        })
     }
 
     pub fn any(&self) -> bool {
@@ -71,30 +73,7 @@ impl Duplicates {
     }
 }
 
-/// Which of a table's rows must be searched to find all duplicates of a grain.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Search {
-    /// A unique index rules them out.
-    Nothing,
-    /// A unique index rules out the others, and lets NULLs repeat.
-    RowsWithNulls,
-    Everything,
-}
-
 impl Search {
-    pub fn needed(grain: &Grain, table: &Table, dialect: Dialect) -> Self {
-        let names: Vec<_> = grain
-            .columns
-            .iter()
-            .filter_map(|sql| expression::as_name(sql, dialect))
-            .collect();
-        match (table.is_unique_within(&names), grain.nulls_collide) {
-            (false, _) => Self::Everything,
-            (true, true) => Self::RowsWithNulls,
-            (true, false) => Self::Nothing,
-        }
-    }
-
     /// Those rows, as they can follow `from`.
     fn rows(self, grain: &Grain, table: &str) -> Option<String> {
         let any_null = any_null(&grain.columns);
@@ -142,9 +121,7 @@ fn repeated(grain: &Grain, rows: &str, figures: &str) -> String {
 fn repeated_in_table(grain: &Grain, table: &str, layout: &Layout, figures: &str) -> String {
     let typed = |(sql, name): (&String, String)| Some((name, &layout.column_of(sql)?.column));
     let typed: Option<Vec<_>> = grain.columns.iter().zip(names(grain)).map(typed).collect();
-    let distinct = typed
-        .filter(|_| layout.dialect == Dialect::Postgres)
-        .and_then(|typed| hash::count_distinct(&typed));
+    let distinct = typed.and_then(|typed| layout.dialect.planner().quick_count_distinct(&typed));
     let Some(distinct) = distinct else {
         return repeated(grain, table, figures);
     };
@@ -383,7 +360,7 @@ impl Recount<'_> {
         ))
     }
 
-    pub fn read(&self, reply: &Reply) -> Duplicates {
+    pub fn read(&self, reply: &Reply) -> Result<Duplicates> {
         Duplicates::read(reply, 1, self.grain)
     }
 

@@ -3,19 +3,20 @@
 mod duplicates;
 mod one_to_one;
 mod pairs;
+mod reply;
 
 use serde::Serialize;
 
-pub use duplicates::{DuplicateKey, Duplicates, Recount, Search, sample_query};
+pub use duplicates::{DuplicateKey, Duplicates, Recount, sample_query};
 
+pub(crate) use reply::FIGURES;
+
+use crate::diagnostic::{Diagnostic, Kind, Result};
 use crate::incremental::Grain;
 use crate::plan::{
-    Change, Rule, STORED, Unstaged, all, any_null, count_if, joined, list, numbered,
+    Change, Rule, STORED, Search, Unstaged, all, any_null, count_if, joined, list, numbered,
 };
 use crate::warehouse::Reply;
-
-/// The numbers in each row of a census, after its tag.
-pub(crate) const FIGURES: usize = 9;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Counts {
@@ -37,7 +38,7 @@ pub struct Counts {
 
 impl Counts {
     /// From a row that holds a tag, and then `count_figures`.
-    pub(crate) fn read(reply: &Reply, row: usize) -> Self {
+    pub(crate) fn read(reply: &Reply, row: usize) -> Result<Self> {
         let [
             batch_rows,
             insert,
@@ -47,8 +48,8 @@ impl Counts {
             contested,
             groups,
             null_keys,
-        ] = std::array::from_fn(|figure| reply.count_or_zero(row, 1 + figure));
-        Self {
+        ] = reply.counts(row, 1)?;
+        Ok(Self {
             batch_rows,
             insert,
             update,
@@ -57,7 +58,7 @@ impl Counts {
             contested,
             groups,
             null_keys,
-        }
+        })
     }
 
     pub fn appending(rows: u64) -> Self {
@@ -98,7 +99,7 @@ pub struct CountsQuery<'a> {
     /// `None` looks only at the batch's keys. Otherwise the whole table is counted, and searched for duplicates
     /// of each grain as far as this says.
     pub whole_table: Option<Vec<Search>>,
-    /// No grain can gain a duplicate if the keys pair one to one, so that is tried first. It needs an unmeasured profile.
+    /// No grain can gain a duplicate if the keys pair one to one, so that is tried first. It needs the CTE `_hw_stats`.
     pub tries_one_to_one: bool,
 }
 
@@ -178,21 +179,25 @@ impl CountsQuery<'_> {
         format!("{}\n{}", joined(head, ",\n"), joined(rows, "\nunion all\n"))
     }
 
-    pub fn read(&self, reply: &Reply) -> ChangeCounts {
-        let row = (0..reply.rows.len())
-            .find(|&row| reply.count_or_zero(row, 0) == 0)
-            .unwrap_or(0);
-
-        ChangeCounts {
-            counts: Counts::read(reply, row),
-            stored_rows: reply.count_or_zero(row, FIGURES),
-            duplicates: self
-                .grains
-                .iter()
-                .enumerate()
-                .map(|(index, grain)| Duplicates::read(reply, index + 1, grain))
-                .collect(),
-        }
+    pub fn read(&self, reply: &Reply) -> Result<ChangeCounts> {
+        let row = match reply::rows_tagged(reply, 0)?[..] {
+            [row] => row,
+            _ if reply.is_unsent => 0,
+            _ => {
+                return Err(Diagnostic::new(
+                    Kind::Database,
+                    "the warehouse's reply does not count the batch",
+                ));
+            }
+        };
+        let grains = self.grains.iter().zip(1..);
+        Ok(ChangeCounts {
+            counts: Counts::read(reply, row)?,
+            stored_rows: reply.count(row, FIGURES)?,
+            duplicates: grains
+                .map(|(grain, tag)| Duplicates::read(reply, tag, grain))
+                .collect::<Result<_>>()?,
+        })
     }
 }
 

@@ -1,9 +1,9 @@
 //! The usual case of a dry run, counted in one pass: each key of the batch names one row there, and one at most in
 //! the table. Only if that proves wrong does the same query go on to count key by key.
 
-use super::FIGURES;
-use crate::plan::batch_stats::{UNMEASURED_IS_SIMPLE, UNMEASURED_ROWS};
-use crate::plan::{BATCH, Change, Keyed, STORED, count_if};
+use super::reply::FIGURES;
+
+use crate::plan::{BATCH, BatchStats, Change, Keyed, STORED, count_if};
 
 /// The condition that the usual case holds.
 pub(super) const HOLDS: &str = "(select _hw_holds from _hw_one_to_one)";
@@ -26,11 +26,13 @@ impl Change<'_> {
         };
         format!(
             "_hw_one_to_one as materialized (\n  \
-             select {UNMEASURED_IS_SIMPLE} and count(*) = {UNMEASURED_ROWS} as _hw_holds,\n    \
+             select {is_simple} and count(*) = {batch_rows} as _hw_holds,\n    \
              count(*) as _hw_arriving, count(_hw_differs) as _hw_matched, {changed} as _hw_changed\n  \
              from (\n    select case when {STORED}._hw_is_stored is not null then {differs}\n      else {otherwise} end as _hw_differs\n    \
              from {batch} as {BATCH}\n    left join {rows}\n      on {condition}\n    \
-             where {UNMEASURED_IS_SIMPLE} offset 0) as paired)",
+             where {is_simple} offset 0) as paired)",
+            is_simple = BatchStats::UNMEASURED_IS_SIMPLE,
+            batch_rows = BatchStats::UNMEASURED_ROWS,
             changed = count_if("_hw_differs"),
             batch = self.batch,
             rows = candidates(first),

@@ -269,6 +269,14 @@ impl WriteAdapter for super::Postgres {
         Box::new(PostgresWriter::new(job))
     }
 
+    fn batch_writer<'a>(
+        &self,
+        job: &'a Job<'a>,
+        writer: &'a dyn Writer,
+    ) -> Box<dyn crate::execute::BatchWriter + 'a> {
+        Box::new(super::batch::PostgresBatchWriter::new(job, writer))
+    }
+
     fn attached_to(&self, session: &dyn Session, relation: &Relation) -> Result<Vec<String>> {
         Ok(attachments::inspect(session, relation, false)?.labels())
     }

@@ -197,6 +197,14 @@ impl WriteAdapter for super::Snowflake {
         Box::new(SnowflakeWriter::new(job))
     }
 
+    fn batch_writer<'a>(
+        &self,
+        job: &'a Job<'a>,
+        writer: &'a dyn Writer,
+    ) -> Box<dyn crate::execute::BatchWriter + 'a> {
+        Box::new(super::batch::SnowflakeBatchWriter { job, writer })
+    }
+
     fn attached_to(&self, session: &dyn Session, table: &Relation) -> Result<Vec<String>> {
         attachments::attached_to(session, table)
     }

@@ -1,12 +1,17 @@
 //! The quick way to write a batch into a plain Postgres table: pair the rows by their addresses in one pass,
 //! then touch only those that are new or differ.
 
-use super::change::Matching;
-use super::hash::{self, is_hashable};
-use super::layout::MappedColumn;
-use super::{BATCH, Change, Keyed, STORED, aliased, count_if, joined, list, numbered, under};
+use crate::adapter::postgres::DIALECT;
+use crate::adapter::postgres::hash::is_hashable;
+use crate::diagnostic::Result;
+use crate::plan::change::Matching;
+use crate::plan::layout::MappedColumn;
+use crate::plan::{
+    AccessPath, BATCH, Change, Keyed, STORED, aliased, count_if, hash, joined, list, numbered,
+    under,
+};
 use crate::probe::counts::{Counts, FIGURES};
-use crate::sql::{Dialect, expression};
+use crate::sql::expression;
 use crate::warehouse::{Reply, Table};
 
 /// The addresses `incoming` and `stored`, and `differs`, which is NULL where a row is new.
@@ -21,7 +26,7 @@ const PREFER_PROBES: (&str, &str) = ("random_page_cost", "0.25");
 const AVOID_SORTS: (&str, &str) = ("enable_mergejoin", "off");
 
 #[derive(Clone, Copy, PartialEq)]
-enum By {
+pub(super) enum By {
     /// Each key is taken to name one row on each side.
     Key,
     /// Keys name groups, and no two rows of a side are taken to be alike.
@@ -31,10 +36,10 @@ enum By {
 }
 
 #[derive(Clone, Copy)]
-pub struct CtidDiff<'a> {
-    change: Change<'a>,
-    keyed: &'a Keyed,
-    by: By,
+pub(super) struct CtidDiff<'a> {
+    pub change: Change<'a>,
+    pub keyed: &'a Keyed,
+    pub by: By,
 }
 
 impl<'a> CtidDiff<'a> {
@@ -42,17 +47,19 @@ impl<'a> CtidDiff<'a> {
     /// only if they are replaced and no foreign key points into them.
     pub fn ways(change: Change<'a>, table: &Table) -> Vec<Self> {
         let has_addresses = table.is_plain && table.has_row_addresses;
-        let Some(keyed) = change
-            .rule
-            .keyed()
-            .filter(|_| has_addresses && change.stats.rows <= MAX_ROWS)
-        else {
+        let Some(keyed) = change.rule.keyed() else {
             return Vec::new();
         };
+        if !has_addresses
+            || change.stats.rows > MAX_ROWS
+            || change.stats.access_path == AccessPath::Plain
+        {
+            return Vec::new();
+        }
         let key_names = keyed
             .key
             .iter()
-            .flat_map(|part| expression::names(part, Dialect::Postgres));
+            .flat_map(|part| expression::names(part, DIALECT));
         let hashes_key = key_names
             .filter_map(|name| change.layout.column(&name))
             .all(|mapped| is_hashable(&mapped.column));
@@ -60,13 +67,14 @@ impl<'a> CtidDiff<'a> {
             && table.referenced_by.is_empty()
             && hashes_key
             && !change.stats.is_too_wide_to_compare;
-        let by_key = change.stats.has_unique_keys.then_some(By::Key);
-        let by_content = [By::Content, By::NumberedContent]
-            .into_iter()
-            .filter(|_| can_pair_groups);
-        by_key
-            .into_iter()
-            .chain(by_content)
+        let mut ways = Vec::new();
+        if change.stats.has_unique_keys {
+            ways.push(By::Key);
+        }
+        if can_pair_groups {
+            ways.extend([By::Content, By::NumberedContent]);
+        }
+        ways.into_iter()
             .map(|by| Self { change, keyed, by })
             .collect()
     }
@@ -135,7 +143,7 @@ impl<'a> CtidDiff<'a> {
                 .filter(|mapped| is_hashable(&mapped.column));
             hash::content_hash(
                 hashed.map(|mapped| (value(mapped), &mapped.column)),
-                Dialect::Postgres,
+                DIALECT,
             )
         };
         let incoming_hash = hash(&|mapped| layout.incoming(mapped, BATCH));
@@ -232,25 +240,25 @@ impl<'a> CtidDiff<'a> {
             );
         }
         format!(
-            "select 0, {}, (select count(incoming) + count(stored) from {PAIRS}) from (\n  select sum(arriving) as _hw_arriving, sum(matched) as _hw_matched, \
+            "select 0, {}, (select count(incoming) + count(stored) from {PAIRS}) from (\n  select {key}, sum(arriving) as _hw_arriving, sum(matched) as _hw_matched, \
              sum(arriving) - least(sum(matched), 1) as _hw_unmatched,\n    {} as _hw_changed, \
-             sum(arriving) = 1 and sum(matched) = 1 as _hw_is_single\n  from {PAIRS} group by {}) as _hw_keys",
+             sum(arriving) = 1 and sum(matched) = 1 as _hw_is_single\n  from {PAIRS} group by {key}) as _hw_keys",
             list(self.change.count_figures()),
             count_if("differs"),
-            list(numbered("_hw_k", self.keyed.key.len())),
+            key = list(numbered("_hw_k", self.keyed.key.len())),
         )
     }
 
     /// The counts, and the rows that `writes` deletes and inserts if it replaces them. `None` unless each row of the batch
     /// is in one pair, as this way took for granted.
-    pub fn read_counts(&self, reply: &Reply) -> Option<(Counts, u64)> {
+    pub fn read_counts(&self, reply: &Reply) -> Result<Option<(Counts, u64)>> {
         let stats = self.change.stats;
         if !self.is_one_to_one() {
-            let counts = Counts::read(reply, 0);
-            return (counts.batch_rows == stats.rows)
-                .then(|| (counts, reply.count_or_zero(0, FIGURES)));
+            let counts = Counts::read(reply, 0)?;
+            let written = reply.count(0, FIGURES)?;
+            return Ok((counts.batch_rows == stats.rows).then_some((counts, written)));
         }
-        let [pairs, insert, update] = std::array::from_fn(|column| reply.count_or_zero(0, column));
+        let [pairs, insert, update] = reply.counts(0, 0)?;
         let counts = Counts {
             batch_rows: pairs,
             insert,
@@ -259,10 +267,10 @@ impl<'a> CtidDiff<'a> {
             null_keys: stats.null_keys,
             ..Counts::default()
         };
-        (pairs == stats.rows).then_some((counts, insert + 2 * update))
+        Ok((pairs == stats.rows).then_some((counts, insert + 2 * update)))
     }
 
-    /// `in_place` updates rows that the rule would replace. Replacing is otherwise kept, since rows that trade
+    /// `in_place` updates rows, and does not replace them. Replacing is kept where the rule asks for it, since rows that trade
     /// the values of a unique column cannot be updated one by one.
     pub fn writes(&self, in_place: bool) -> Vec<String> {
         let (change, table) = (&self.change, self.change.table);
@@ -271,7 +279,7 @@ impl<'a> CtidDiff<'a> {
                 "ctid = any(array(select incoming from {PAIRS} where {pairs}))"
             )))
         };
-        if self.keyed.updates.is_none() && !in_place {
+        if !in_place {
             let delete = format!(
                 "delete from {table} where ctid = any(array(select stored from {PAIRS} where differs))"
             );

@@ -5,9 +5,11 @@
 //! pages that hold a row above any floor. However the sample falls, the highest watermark is in those rows or is the
 //! floor itself, and a batch whose keys lie above a floor can match no other row. A poor sample costs only time.
 
-use super::{aliased, count_if, joined, numbered, under};
+use super::table_facts::{TableFacts, is_ranged};
+use crate::adapter::postgres::DIALECT;
 use crate::incremental::filter::redirect;
-use crate::sql::{Dialect, Relation};
+use crate::plan::{AccessPath, CandidateFilter, aliased, count_if, joined, numbered, under};
+use crate::sql::Relation;
 
 const SAMPLED_ROWS: f64 = 20_000.0;
 /// The floors lie this share of the table below the window, for keys that arrive a little out of order.
@@ -21,14 +23,15 @@ pub struct WatermarkScan {
     /// The model's select, which takes its watermark from them.
     pub select: String,
     /// The table or CTE of pages, each with the `_hw_first` and `_hw_last` address that was noted in it.
-    pub(crate) pages: String,
+    pub pages: String,
     /// The condition that a stored row was noted.
-    pub(crate) is_noted: String,
+    pub is_noted: String,
     /// An aggregate of the batch: whether every stored row that shares a key with it was noted.
-    pub(crate) covers: Option<String>,
+    pub covers: Option<String>,
 }
 
-pub(crate) struct Terrain<'a> {
+/// What the floors are estimated from.
+struct Sample<'a> {
     pub table: &'a Relation,
     pub estimated_rows: u64,
     /// The quoted names of the watermark, and then of the key's columns that are to have a floor.
@@ -38,23 +41,81 @@ pub(crate) struct Terrain<'a> {
 }
 
 impl WatermarkScan {
+    /// A scan for a plan in which the model's own `max()` would read the whole table, and no index would
+    /// then find the batch. `is_staged` says that its parts will be temporary tables, and not CTEs.
+    pub fn plan(facts: TableFacts, is_staged: bool) -> Option<Self> {
+        let plan = facts.plan;
+        let watermark = plan.layout.column(plan.filter.watermark.as_ref()?)?;
+        let is_wanted = match plan.forced_path {
+            Some(path) => matches!(
+                path,
+                AccessPath::ScannedPages | AccessPath::RecentPagesFirst
+            ),
+            None => facts.is_large() && !facts.leads_index(watermark),
+        };
+        // Altering a column moves the rows.
+        let has_stable_addresses = plan.table.is_plain
+            && plan.table.has_row_addresses
+            && plan.layout.alterations.is_empty();
+        if !is_wanted || !has_stable_addresses || !is_ranged(watermark) {
+            return None;
+        }
+        // Only a batch that has been measured can show that its keys lie above a floor.
+        let has_key_floors = is_staged && !facts.has_indexed_key();
+        let key: Vec<_> = facts
+            .key_columns()
+            .filter(|mapped| has_key_floors && is_ranged(mapped) && mapped.has_same_type())
+            .collect();
+        if key.is_empty() && !facts.tries_recent_first() {
+            return None;
+        }
+        let sample = Sample {
+            table: &plan.table.relation,
+            estimated_rows: plan.table.estimated_rows.unwrap_or(0).max(1),
+            columns: [watermark]
+                .into_iter()
+                .chain(key)
+                .map(|mapped| plan.layout.name(mapped))
+                .collect(),
+            window_seconds: if watermark.column.kind.is_instant() {
+                plan.filter.window.seconds
+            } else {
+                None
+            },
+        };
+        Self::new(
+            &sample,
+            &plan.select,
+            if is_staged { "pg_temp._hw_" } else { "_hw_" },
+        )
+    }
+
+    /// The rows in the noted pages that meet a condition.
+    pub fn pages_where(&self, condition: &str, is_complete: bool) -> CandidateFilter {
+        CandidateFilter {
+            before: format!(
+                "select noted.* from {} as _hw_page, lateral (\n  ",
+                self.pages
+            ),
+            // The offset keeps it a loop over the pages.
+            after: format!(
+                " and ctid between _hw_page._hw_first and _hw_page._hw_last and {condition} offset 0) as noted"
+            ),
+            is_complete,
+        }
+    }
+
     /// `prefix` turns a part's name into that of its table or CTE. `None` if the select has no bare `max()` to save.
-    pub(crate) fn new(terrain: &Terrain, select: &str, prefix: &str) -> Option<Self> {
-        let (table, mark) = (terrain.table, terrain.columns.first()?);
+    fn new(sample: &Sample, select: &str, prefix: &str) -> Option<Self> {
+        let (table, mark) = (sample.table, sample.columns.first()?);
         let (floors, pages) = (format!("{prefix}floors"), format!("{prefix}pages"));
         let highest = format!(
             "(select _hw_mark as {mark} from {pages} union all select _hw_floor0 from {floors})"
         );
-        let select = redirect(
-            select,
-            table,
-            &Dialect::Postgres.stored_name(mark),
-            &highest,
-            Dialect::Postgres,
-        )?;
+        let select = redirect(select, table, &DIALECT.stored_name(mark), &highest, DIALECT)?;
 
         let above = |value: fn(&String) -> String| {
-            let columns = terrain.columns.iter().enumerate();
+            let columns = sample.columns.iter().enumerate();
             columns
                 .map(|(at, column)| {
                     format!("{} > (select _hw_floor{at} from {floors})", value(column))
@@ -75,7 +136,7 @@ impl WatermarkScan {
         let covers =
             (batch.len() > 1).then(|| format!("({}) is true", joined(&batch[1..], " or ")));
         Some(Self {
-            parts: [("floors", terrain.floors_query()), ("pages", scan)],
+            parts: [("floors", sample.floors_query()), ("pages", scan)],
             select,
             pages,
             is_noted,
@@ -91,7 +152,7 @@ impl WatermarkScan {
             .parts
             .iter()
             .flat_map(|(name, select)| stage(name, select));
-        // Taken for thousands, a few pages would be joined the slower way round.
+        // Without statistics a few pages are estimated at thousands, and joined in the slower order.
         under(
             &settings,
             staging
@@ -101,15 +162,20 @@ impl WatermarkScan {
     }
 
     /// The same as CTEs.
-    pub(crate) fn ctes(&self) -> impl Iterator<Item = String> {
+    pub fn ctes(&self) -> impl Iterator<Item = String> {
         self.parts
             .iter()
             .map(|(name, select)| format!("_hw_{name} as materialized ({select})"))
     }
 }
 
-impl Terrain<'_> {
-    /// Each floor is the sample's value that as many rows lie above as lie in its window, and the slack.
+impl Sample<'_> {
+    /// Estimates the share of the table that lies in the model's window, and adds `SLACK`. Each
+    /// column's floor is the percentile of the sample that leaves that share above it.
+    ///
+    /// ```sql
+    /// select percentile_disc(0.985) within group (order by updated_at) as _hw_floor0, … from _hw_sample
+    /// ```
     fn floors_query(&self) -> String {
         let (table, names) = (self.table, numbered("_hw_v", self.columns.len()));
         let in_window = self.window_seconds.map_or("false".into(), |seconds| {

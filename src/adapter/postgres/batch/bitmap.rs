@@ -1,30 +1,43 @@
 //! A batch's keys as one value of bits. Postgres' parallel workers can test a row against that, where they could not
 //! join a temporary table or a CTE.
 
-use super::hash::{self, Typed};
-use super::layout::MappedColumn;
-use crate::sql::Dialect;
+use super::table_facts::TableFacts;
+use crate::adapter::postgres::{DIALECT, hash};
+use crate::plan::BatchStats;
+use crate::plan::hash::Typed;
+use crate::plan::layout::MappedColumn;
 use crate::warehouse::ValueKind;
 
 /// Lets one stored row in 32 pass by chance.
 const BITS_PER_KEY: u64 = 32;
-const FEWEST_BITS: u64 = 1024;
+const MIN_BITS: u64 = 1024;
 /// About what a processor's cache holds.
-pub(crate) const MAX_BITS: u64 = 1 << 23;
+pub(super) const MAX_BITS: u64 = 1 << 23;
 
-/// The condition that a row of `table` hashes like one of `batch` in the columns of `key`, which must have the same
-/// types in both. `keys` is how many the batch has, if that is known.
-pub(crate) fn condition(
-    key: &[&MappedColumn],
-    table: &str,
-    batch: &str,
-    keys: Option<u64>,
-) -> String {
-    let wanted = keys.map_or(MAX_BITS / 2, |keys| keys.saturating_mul(BITS_PER_KEY));
-    let bits = wanted.clamp(FEWEST_BITS, MAX_BITS).next_power_of_two();
+/// The condition that a stored row's key hashes like one of the batch's. `None` unless some column
+/// of the key hashes quickly, and has the same type on both sides.
+///
+/// ```sql
+/// get_bit((select string_agg(…) from … batch …), hashint8extended(id, …) & 1023) = 1
+/// ```
+pub(super) fn condition(facts: TableFacts, batch: &str, stats: &BatchStats) -> Option<String> {
+    let key: Vec<_> = facts
+        .key_columns()
+        .filter(|mapped| mapped.has_same_type() && hash::is_quick(&mapped.column))
+        .collect();
+    if key.is_empty() || !facts.plan.layout.alterations.is_empty() {
+        return None;
+    }
+    let table = &facts.plan.table.relation.to_string();
+    let wanted = if stats.is_measured {
+        stats.keys.saturating_mul(BITS_PER_KEY)
+    } else {
+        MAX_BITS / 2
+    };
+    let bits = wanted.clamp(MIN_BITS, MAX_BITS).next_power_of_two();
     let place = |other_side: &str| {
         let value = |mapped: &&MappedColumn| {
-            let name = Dialect::Postgres.quote(&mapped.column.name);
+            let name = DIALECT.quote(&mapped.column.name);
             // Text is hashed by its collation, so each side takes on the other's, as it does when they are compared.
             match mapped.column.kind {
                 ValueKind::Text => {
@@ -37,14 +50,10 @@ pub(crate) fn condition(
             .iter()
             .map(|mapped| (value(mapped), &mapped.column))
             .collect();
-        format!(
-            "{} & {}",
-            hash::row_hash(&values, Dialect::Postgres),
-            bits - 1
-        )
+        format!("{} & {}", hash::row_hash(&values), bits - 1)
     };
     // A bit string counts each byte's bits from the left, and `get_bit` on bytes from the right.
-    format!(
+    Some(format!(
         "get_bit((\n    select string_agg(substr(varbit_send(coalesce(bits, 0::bit(1024))), 5), '' order by block)\n    \
          from generate_series(0, {}) as block left join (\n      \
          select place >> 10 as block, bit_or(set_bit(0::bit(1024), (place & 1023) # 7, 1)) as bits\n      \
@@ -52,6 +61,6 @@ pub(crate) fn condition(
          {}) = 1",
         bits / 1024 - 1,
         place(table),
-        place(batch),
-    )
+        place(batch)
+    ))
 }
