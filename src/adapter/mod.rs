@@ -8,9 +8,11 @@ mod snowflake;
 
 use std::sync::Arc;
 
+use crate::compare::CompareSql;
 use crate::diagnostic::Result;
 use crate::execute::WriteAdapter;
 use crate::plan::PlanDialect;
+use crate::probe::timeline::TimeSql;
 use crate::profile::Credentials;
 use crate::render::DbtAdapter;
 use crate::sql::{Capabilities, Dialect, SqlDialect};
@@ -44,6 +46,20 @@ impl Dialect {
     }
 
     pub fn sql(self) -> &'static dyn SqlDialect {
+        match self {
+            Self::Postgres => &postgres::Postgres,
+            Self::Snowflake => &snowflake::Snowflake,
+        }
+    }
+
+    pub fn time_sql(self) -> &'static dyn TimeSql {
+        match self {
+            Self::Postgres => &postgres::Postgres,
+            Self::Snowflake => &snowflake::Snowflake,
+        }
+    }
+
+    pub fn compare_sql(self) -> &'static dyn CompareSql {
         match self {
             Self::Postgres => &postgres::Postgres,
             Self::Snowflake => &snowflake::Snowflake,

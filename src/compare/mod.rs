@@ -1,5 +1,24 @@
 //! The SQL that compares a table with its model's full select, repairs it, and removes its
 //! duplicates. No I/O.
 
+pub mod aggregates;
+pub mod checksums;
+pub mod comparison;
 pub mod dedupe;
-pub mod drift;
+pub mod repair;
+
+/// What a comparison needs to know of a warehouse.
+pub trait CompareSql: Sync {
+    /// A number for a `comparable` value, NULL included, that can be summed without overflow.
+    fn summable_hash(&self, value: &str) -> String;
+
+    /// A row hash mixed once more for a checksum, so that two rows cannot trade values unseen
+    /// within a sum. `None` where a pass of checksums would only run the select twice.
+    fn checksum_term(&self, row_hash: &str) -> Option<String>;
+
+    /// The statement that gives the planner a staged table's size, if it needs one.
+    fn analyze(&self, table: &str) -> Option<String>;
+
+    /// The clause with which an insert may fill an identity column.
+    fn identity_override(&self) -> &'static str;
+}

@@ -7,6 +7,7 @@ mod finish;
 mod guards;
 mod increment;
 pub(crate) mod job;
+mod limits;
 mod model;
 pub mod preflight;
 mod rebuild;

@@ -5,34 +5,40 @@ use std::sync::Arc;
 use super::backup::{self, Backup, Operation, Record, tolerate};
 use super::finish::Finish;
 use super::guards::{as_refusal, check_duplicates};
+use super::limits::{check_within_plan, write_exactly};
 use super::{Job, Outcome, Phase, Progress, Writer, with_writer};
-use crate::compare::drift::{BucketChecksums, Comparison, Differences, RepairSql};
-use crate::diagnostic::{Diagnostic, Result};
+use crate::compare::checksums::BucketChecksums;
+use crate::compare::comparison::Comparison;
+use crate::compare::repair::{RepairCounts, RepairSql, Safeguards, waiting_outside_query};
+use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::guard;
-use crate::incremental::{Grain, Settings, bracketed};
-use crate::plan::{BatchStats, Change, Keyed, Rule, tuning};
+use crate::incremental::{self, Grain, Settings, bracketed};
+use crate::plan::{
+    BatchStats, Change, Keyed, NO_NESTED_LOOPS, Rule, Setting, WRITE_TUNING, all, tune, untune,
+};
 use crate::probe::counts::{Counts, Recount};
 use crate::probe::rekey::{RekeyQuery, Rekeyed};
-use crate::probe::summary::SummaryQuery;
 use crate::probe::timeline::{Between, TimeColumn};
 use crate::render::{Access, Request};
-use crate::sql::{Dialect, RelationKind};
+use crate::sql::{RelationKind, expression};
 use crate::time::{TimeRange, parse_instant, short_instant};
 use crate::warehouse::Table;
 use crate::words::{count, grouped};
 
+/// The table's statistics may be older than the rows to mend, so no join is left to a nested loop.
+pub(super) const TUNING: [Setting; 3] = [WRITE_TUNING[0], WRITE_TUNING[1], NO_NESTED_LOOPS];
+
 #[derive(Clone, Debug)]
 pub struct Repair {
     pub comparison: Comparison,
+    pub safeguards: Safeguards,
+    /// What the plan showed.
+    pub planned: RepairCounts,
     /// The table that the comparison was made for.
     pub table: Table,
     /// Together they are the comparison's range. Each is committed on its own.
     pub steps: Vec<Between>,
     pub grains: Vec<Grain>,
-    /// The catalog names of the columns that an update leaves as they are.
-    pub preserved: Vec<String>,
-    /// The column that the next run starts from, and how many seconds it looks back.
-    pub watermark: Option<(TimeColumn, i64)>,
     /// The part of its parents that a microbatch model sees.
     pub batch: Option<TimeRange>,
 }
@@ -41,24 +47,18 @@ pub struct Repair {
 #[derive(Default)]
 struct Tally {
     counts: Counts,
-    /// The rows that differ and were left, for want of `--allow-loss`.
-    left: u64,
     record: Option<Record>,
 }
 
 pub fn repair(job: &Job, repair: &Repair) -> Result<Outcome> {
-    let mut tally = Tally {
-        record: unfinished(job)?.map(|kept| kept.record),
-        ..Tally::default()
+    let earlier = if repair.steps.is_empty() {
+        None
+    } else {
+        unfinished(job)?
     };
-    if let Some(record) = &tally.record {
-        job.note(format!(
-            "this finishes the repair of {} UTC, and `undo` takes back both",
-            short_instant(record.at)
-        ));
-    }
+    let mut tally = Tally::default();
+    let of = repair.steps.len();
     for (done, &between) in repair.steps.iter().enumerate() {
-        let of = repair.steps.len();
         if of > 1 {
             job.report(Progress::Batch {
                 number: done + 1,
@@ -69,7 +69,7 @@ pub fn repair(job: &Job, repair: &Repair) -> Result<Outcome> {
             between,
             ..repair.comparison.clone()
         };
-        with_writer(job, |writer, existing| {
+        let outcome = with_writer(job, |writer, existing| {
             Step {
                 job,
                 writer,
@@ -77,25 +77,28 @@ pub fn repair(job: &Job, repair: &Repair) -> Result<Outcome> {
                 comparison,
             }
             .run(existing, &mut tally)
-        })
-        .map_err(|error| match done {
+        });
+        outcome.map_err(|error| match done {
             0 => error,
             _ => error.note(format!(
                 "{done} of {of} steps are done; the same command goes on from there"
             )),
         })?;
     }
-    if let Some(Backup { record, copy, .. }) = unfinished(job)? {
-        tolerate(
-            job.send([Record {
-                is_partial: false,
-                ..record
-            }
-            .comment_on(&copy, job.dialect())]),
-        )?;
+    if tally
+        .record
+        .as_ref()
+        .is_some_and(|record| record.is_partial)
+    {
+        mark_finished(job)?;
     }
-    if tally.left > 0 {
-        job.note(left_note(tally.left));
+    if let (Some(Backup { record, .. }), Some(_)) = (earlier, &tally.record) {
+        job.note(format!(
+            "the repair of {} UTC was cut short; `undo` takes back this one, and \
+             `undo --operation {}` goes back to before both",
+            short_instant(record.at),
+            record.operation_id
+        ));
     }
     let Counts {
         insert,
@@ -117,14 +120,6 @@ pub fn repair(job: &Job, repair: &Repair) -> Result<Outcome> {
     })
 }
 
-pub fn left_note(rows: u64) -> String {
-    format!(
-        "left {} that the model no longer gives, or that share a key with such rows; the table may hold the only copy, \
-         and --allow-loss deletes them",
-        count(rows, "row")
-    )
-}
-
 /// The copy from before a repair that has steps left, unless a later operation has kept another.
 fn unfinished(job: &Job) -> Result<Option<Backup>> {
     let copies = backup::list(job.session.as_ref(), [job.relation()])?;
@@ -132,6 +127,35 @@ fn unfinished(job: &Job) -> Result<Option<Backup>> {
         .into_iter()
         .find(|kept| kept.record.table == *job.relation())
         .filter(|kept| kept.record.is_partial))
+}
+
+/// Records on this repair's copy that its last step is done.
+fn mark_finished(job: &Job) -> Result<()> {
+    let own = unfinished(job)?.filter(|kept| kept.record.operation_id == job.operation_id);
+    if let Some(Backup { record, copy, .. }) = own {
+        let record = Record {
+            is_partial: false,
+            ..record
+        };
+        tolerate(job.send([record.comment_on(&copy, job.dialect())]))?;
+    }
+    Ok(())
+}
+
+fn as_counts(counts: &RepairCounts) -> Counts {
+    let RepairCounts {
+        insert,
+        update,
+        delete,
+        ..
+    } = *counts;
+    Counts {
+        batch_rows: insert + update,
+        insert,
+        update,
+        delete,
+        ..Counts::default()
+    }
 }
 
 struct Step<'a> {
@@ -150,88 +174,30 @@ impl Step<'_> {
             comparison,
         } = self;
         let table = unchanged_table(existing, &repair.table)?;
-        job.enter(Phase::Rendering);
-        let open = |incremental| {
-            let access = Access::Write(Arc::clone(&job.session));
-            job.renderer.open(
-                job.model,
-                Request {
-                    access,
-                    incremental,
-                    batch: repair.batch,
-                    ..Request::default()
-                },
-            )
-        };
-        let rendering = open(false);
-        let rendered = rendering.select()?;
-        let settings = crate::incremental::session_settings(&rendering, &rendered, job.dialect());
-        let tuning = tuning(job.dialect());
-        job.send(tuning.chain(settings).chain(rendered.header))?;
-
-        job.enter(Phase::Selecting);
-        let fresh = comparison.fresh(&rendered.sql);
-        let near = self.stage(
-            "near",
-            format!("select * from {} as t", comparison.in_range(&fresh)),
-        )?;
-        job.enter(Phase::Checking);
-        let checksums = BucketChecksums::query(comparison, &near)
-            .map(|query| job.send([query]))
-            .transpose()?;
-        let checksums = checksums
-            .as_ref()
-            .map(BucketChecksums::read)
-            .unwrap_or_default();
-        let paired = comparison.pair(&fresh, &near, &checksums, &mut |name, select| {
-            self.stage(name, select)
-        })?;
-        let found = Differences::of(
-            &comparison
-                .read(&job.send([comparison.report_query(&paired)])?)
-                .0,
-        );
-        let deletes = comparison.key.is_empty() || job.options.allow_loss.covers(&job.node().name);
-        let repair_sql = RepairSql {
-            comparison,
-            paired: &paired,
-            deletes,
-            preserved: &repair.preserved,
-        };
-        let batch = self.stage("batch", repair_sql.batch_select())?;
-        let reply = job.send([repair_sql.count_query(&batch)])?;
-        let [insert, update, delete, repeated] =
-            std::array::from_fn(|column| reply.count_or_zero(0, column));
-        tally.left +=
-            (found.missing + found.changed + found.extra).saturating_sub(insert + update + delete);
-        if insert + update + delete == 0 {
+        writer.require_plain_sight(job.relation())?;
+        let fresh = self.render()?;
+        let sql = self.stage_differences(&fresh)?;
+        let counts = sql.read_counts(&job.send([sql.counts_query()])?, 0)?;
+        if counts.written() == 0 {
             return Ok(());
         }
 
-        let in_place = repeated == 0 && !comparison.key.is_empty();
-        let stats = BatchStats::default();
-        let (layout, stored) = (&comparison.layout, &comparison.table);
+        let mut total = tally.counts;
+        total += as_counts(&counts);
+        check_within_plan(&total, &as_counts(&repair.planned))?;
+        refuse_cascade(job, &table, counts.delete > 0)?;
         let change = Change {
-            layout,
+            layout: &comparison.layout,
             rule: &Rule::Append,
-            table: stored,
-            batch: &batch,
-            stats: &stats,
+            table: &comparison.table,
+            batch: &sql.batch,
+            stats: &BatchStats::default(),
         };
-        refuse_cascade(job, &table, delete > 0 || (!in_place && update > 0))?;
-        if !job.options.allow_loss.covers(&job.node().name) {
-            self.check_loss(&near)?;
-            self.check_watermark(&repair_sql, &batch, &fresh)?;
+        if !repair.safeguards.allows_loss {
+            self.check_watermark(&sql, &counts, &fresh)?;
+            self.check_keys(change, &counts)?;
         }
-        if !deletes && found.extra > 0 && !job.options.allow_duplicates.covers(&job.node().name) {
-            self.check_keys(change, insert)?;
-        }
-        let mut recounts = Vec::new();
-        for (index, grain) in repair.grains.iter().enumerate() {
-            let recount = Recount { grain };
-            let before = self.stage(&format!("repeated{index}"), recount.before(&change))?;
-            recounts.push((recount.after(&change, &before), recount));
-        }
+        let recounts = self.stage_recounts(&change)?;
 
         job.enter(Phase::Writing);
         let record = match &tally.record {
@@ -245,12 +211,90 @@ impl Step<'_> {
             kept => kept.clone(),
         };
         writer.begin_writes()?;
-        job.send(repair_sql.statements(&batch, in_place))
-            .map_err(as_refusal)?;
-        // Post-hooks follow as they do a run, since they may be what removes or masks rows.
-        let rendering = open(true);
-        rendering.set_main_result("MERGE", insert + update);
-        Finish::new(job, *writer, &rendering)?.run(&rendering, RelationKind::Table, || {
+        for write in sql.writes(&counts) {
+            write_exactly(job, write.verb, &write.statements, write.rows).map_err(as_refusal)?;
+        }
+        job.send(untune(&TUNING, job.dialect()))?;
+        self.finish(&counts, &recounts)?;
+        *tally = Tally {
+            counts: total,
+            record,
+        };
+        Ok(())
+    }
+
+    fn access(&self) -> Access {
+        Access::Write(Arc::clone(&self.job.session))
+    }
+
+    /// Renders the full select and makes its settings. Gives its rows as the table would store them.
+    fn render(&self) -> Result<String> {
+        let job = self.job;
+        job.enter(Phase::Rendering);
+        let request = Request {
+            batch: self.repair.batch,
+            ..Request::full_select(self.access())
+        };
+        let rendering = job.renderer.open(job.model, request);
+        let rendered = rendering.select()?;
+        let settings = incremental::session_settings(&rendering, &rendered, job.dialect());
+        job.send(settings.into_iter().chain(rendered.header))?;
+        Ok(self.comparison.fresh(&rendered.sql))
+    }
+
+    fn stage_differences(&self, fresh: &str) -> Result<RepairSql<'_>> {
+        let Self {
+            job, comparison, ..
+        } = self;
+        job.enter(Phase::Selecting);
+        let near = self.stage(
+            "near",
+            format!("select * from {} as t", comparison.in_range(fresh)),
+        )?;
+        job.enter(Phase::Checking);
+        job.send(tune(&TUNING, job.dialect()))?;
+        let checksums = BucketChecksums::take(comparison, &near, |query| job.send([query]))?;
+        let mut hold = |name: &str, select| self.stage(name, select);
+        let paired = comparison.pair(fresh, &near, &checksums.filter, &mut hold)?;
+        RepairSql::prepare(
+            comparison,
+            &self.repair.safeguards,
+            fresh,
+            &paired,
+            &mut hold,
+        )
+    }
+
+    fn stage(&self, name: &str, select: String) -> Result<String> {
+        let (table, mut statements) = self.writer.stage(name, &select, false);
+        statements.extend(self.job.dialect().compare_sql().analyze(&table));
+        self.job.send(statements)?;
+        Ok(table)
+    }
+
+    /// Notes each grain's duplicates before the write, and gives the query that counts them after.
+    fn stage_recounts(&self, change: &Change) -> Result<Vec<(String, Recount<'_>)>> {
+        let mut recounts = Vec::new();
+        for (index, grain) in self.repair.grains.iter().enumerate() {
+            let recount = Recount { grain };
+            let before = self.stage(&format!("repeated{index}"), recount.before(change))?;
+            recounts.push((recount.after(change, &before), recount));
+        }
+        Ok(recounts)
+    }
+
+    /// Post-hooks follow as they do a run, since they may be what removes or masks rows.
+    fn finish(&self, counts: &RepairCounts, recounts: &[(String, Recount)]) -> Result<()> {
+        let job = self.job;
+        let request = Request {
+            access: self.access(),
+            incremental: true,
+            batch: self.repair.batch,
+            ..Request::default()
+        };
+        let rendering = job.renderer.open(job.model, request);
+        rendering.set_main_result("MERGE", counts.insert + counts.update);
+        Finish::new(job, self.writer, &rendering)?.run(&rendering, RelationKind::Table, || {
             let replies = job.send_all(recounts.iter().map(|(query, _)| query))?;
             let found: Vec<_> = recounts
                 .iter()
@@ -258,119 +302,121 @@ impl Step<'_> {
                 .map(|((_, recount), reply)| recount.read(reply))
                 .collect::<Result<_>>()?;
             check_duplicates(job, &found, &Settings::of(job.node(), job.dialect()), false)
-        })?;
-        tally.counts += Counts {
-            batch_rows: insert + update,
-            insert,
-            update,
-            delete,
-            ..Counts::default()
-        };
-        tally.record = record;
-        Ok(())
-    }
-
-    fn stage(&self, name: &str, select: String) -> Result<String> {
-        let (table, mut statements) = self.writer.stage(name, &select, false);
-        if self.job.dialect() == Dialect::Postgres {
-            statements.push(format!("analyze {table}"));
-        }
-        self.job.send(statements).map(|_| table)
-    }
-
-    /// With no key the range is replaced, which must not empty it.
-    fn check_loss(&self, near: &str) -> Result<()> {
-        let Self {
-            job, comparison, ..
-        } = self;
-        let Some(time) = comparison
-            .time
-            .as_ref()
-            .filter(|_| comparison.key.is_empty())
-        else {
-            return Ok(());
-        };
-        let columns = self
-            .repair
-            .table
-            .column(&time.name)
-            .map(std::slice::from_ref)
-            .unwrap_or_default();
-        let measure = |rows: &str| {
-            let query = SummaryQuery::new(rows, columns, Some(&time.name), job.dialect());
-            job.send([&query.sql]).and_then(|reply| query.read(&reply))
-        };
-        guard::loss(&measure(&comparison.in_range(&comparison.stored()))?, &measure(near)?).map_err(|mut refusal| {
-            refusal.message = format!("{}, {}", comparison.between.label(), refusal.message);
-            refusal.hint("narrow the range, or name a key with --by so that nothing is deleted; --allow-loss goes on")
         })
     }
 
-    /// Rows that are new to the table raise its watermark, and the next run would skip what lies below.
-    fn check_watermark(&self, repair_sql: &RepairSql, batch: &str, fresh: &str) -> Result<()> {
-        let (job, whole) = (self.job, &self.repair.comparison);
-        let watermark = self
-            .repair
-            .watermark
-            .as_ref()
-            .filter(|_| !whole.between.is_everything());
-        let Some((column, window)) = watermark else {
-            return Ok(());
-        };
-        let reply = job.send([repair_sql.overtakes_query(batch, column)])?;
-        let [new, old] = [0, 1].map(|at| reply.cell(0, at).and_then(parse_instant));
-        let cutoff = new.and_then(|new| {
-            new.checked_sub(jiff::SignedDuration::from_secs(*window))
-                .ok()
-        });
-        let Some(cutoff) = cutoff.filter(|cutoff| old < Some(*cutoff)) else {
-            return Ok(());
-        };
-        let after = old.map(|old| format!("{} > {}", column.sql(), column.literal(old)));
-        let waiting = crate::plan::all(after.into_iter().chain([column.within(Between {
-            from: None,
-            to: Some(cutoff),
-        })]));
-        match job
-            .send([whole.waiting_outside_query(fresh, &waiting)])?
-            .count_or_zero(0, 0)
-        {
-            0 => Ok(()),
-            rows => Err(guard::overtakes(rows, &job.node().name)),
+    /// New rows raise the table's watermark, and the next run would skip what waits below it.
+    fn check_watermark(&self, sql: &RepairSql, counts: &RepairCounts, fresh: &str) -> Result<()> {
+        let rows = counts.overtaken + self.overtaken_outside_range(sql, fresh)?;
+        if rows > 0 {
+            return Err(guard::overtakes(rows, &self.job.node().name));
         }
+        Ok(())
     }
 
-    /// After a change to a hashed key, stored rows look both extra and missing.
-    fn check_keys(&self, change: Change, missing: u64) -> Result<()> {
-        let (job, key) = (self.job, &self.comparison.key);
-        let time_column = self.comparison.time.as_ref().map(|time| time.name.as_str());
+    fn overtaken_outside_range(&self, sql: &RepairSql, fresh: &str) -> Result<u64> {
+        let job = self.job;
+        let Repair {
+            comparison: whole,
+            safeguards,
+            table,
+            ..
+        } = self.repair;
+        let column = safeguards
+            .watermark
+            .as_ref()
+            .and_then(|name| table.column(name));
+        let Some(column) = column else { return Ok(0) };
+        if whole.between.is_everything() {
+            return Ok(0);
+        }
+        let Some(time) = TimeColumn::of(column, job.dialect()) else {
+            let waiting = sql.between_watermarks(&column.name);
+            return job
+                .send([waiting_outside_query(whole, fresh, &waiting)])?
+                .count(0, 0);
+        };
+        let reply = job.send([sql.watermarks_query(&time)])?;
+        let [new, old] = [0, 1].map(|at| reply.cell(0, at).and_then(parse_instant));
+        let window = jiff::SignedDuration::from_secs(safeguards.window);
+        let cutoff = new.and_then(|new| new.checked_sub(window).ok());
+        if cutoff <= old {
+            return Ok(0);
+        }
+        let after = old.map(|old| format!("{} > {}", time.sql(), time.literal(old)));
+        let waiting = all(after.into_iter().chain([time.within(Between {
+            from: None,
+            to: cutoff,
+        })]));
+        job.send([waiting_outside_query(whole, fresh, &waiting)])?
+            .count(0, 0)
+    }
+
+    /// Rows whose key has changed look both extra and missing, and adding them would double them.
+    fn check_keys(&self, change: Change, counts: &RepairCounts) -> Result<()> {
+        let job = self.job;
+        let name = &job.node().name;
+        if counts.kept == 0 || counts.insert == 0 || job.options.allow_duplicates.covers(name) {
+            return Ok(());
+        }
+        let Comparison {
+            key,
+            layout,
+            time,
+            ignored,
+            ..
+        } = &self.comparison;
+        let parts = key
+            .iter()
+            .flat_map(|part| expression::names(part, job.dialect()));
+        // A time in the key tells snapshots apart, so only the other parts can have moved.
+        let is_label = |name: &String| {
+            layout
+                .column(name)
+                .is_some_and(|mapped| !mapped.column.kind.is_instant())
+        };
+        let mut moved: Vec<_> = parts
+            .filter(is_label)
+            .map(|name| (name, Vec::new()))
+            .collect();
+        let mut derived = incremental::derived_keys(job.renderer, job.model);
+        derived.retain(|(name, _)| moved.iter().any(|(part, _)| part == name));
+        let is_derived = !derived.is_empty();
+        if is_derived {
+            moved = derived;
+        }
         let query = RekeyQuery {
-            derived: &crate::incremental::derived_keys(job.renderer, job.model),
+            derived: &moved,
             change,
             keyed: &Keyed::replacing(key.clone()),
-            time_column,
-            volatile: &[],
+            time_column: time.as_ref().map(|time| time.name.as_str()),
+            volatile: ignored,
             unstaged: None,
-        }
-        .sql();
-        let returning = RekeyQuery::read(&job.send(query)?)?.returning;
+        };
+        let Some(query) = query.sql() else {
+            return Ok(());
+        };
+        let returning = RekeyQuery::read(&job.send([query])?)?.returning;
+        // A plain key is weaker evidence, so most of the new rows must look like kept ones.
+        let stored = if is_derived { returning } else { counts.insert };
         let settings = Settings {
             key: key.clone(),
             ..Settings::of(job.node(), job.dialect())
         };
-        guard::rekeyed(
-            Rekeyed {
-                stored: missing.min(returning),
-                returning,
-            },
-            &job.node().name,
-            &settings,
-        )
-        .map_err(|mut refusal| {
-            let (rows, key) = (count(returning, "stored row"), bracketed(key));
-            refusal.message =
-                format!("{rows} come back under another {key}, and would be stored twice");
-            refusal
+        guard::rekeyed(Rekeyed { stored, returning }, name, &settings).map_err(|mut refusal| {
+            refusal.message = format!(
+                "{} come back under another {}, and would be stored twice",
+                count(returning, "stored row"),
+                bracketed(key)
+            );
+            if is_derived {
+                return refusal;
+            }
+            Diagnostic::refused(refusal.message.clone())
+                .hint(format!(
+                    "--allow-loss={name} deletes the old rows; --allow-duplicates keeps both"
+                ))
+                .code(Code::Loss)
         })
     }
 }
@@ -412,7 +458,7 @@ pub(crate) fn keep(
     }
     let rows = job
         .send([format!("select count(*) from {}", table.relation)])?
-        .count_or_zero(0, 0);
+        .count(0, 0)?;
     let record = Record {
         is_partial,
         ..Record::new(job, operation, rows)

@@ -4,6 +4,7 @@ pub mod branches;
 pub mod filter;
 pub mod gaps;
 mod grain;
+pub mod hooks;
 pub mod lateness;
 mod microbatch;
 mod model;

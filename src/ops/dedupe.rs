@@ -1,14 +1,16 @@
 //! Keeps one row for each key, from the table alone.
 
+use itertools::Itertools;
 use serde::Serialize;
 
 use super::built_model::BuiltModel;
 use super::columns::{as_written, column_named, typed_sql};
 use super::relatives::incremental_descendants;
+use super::row_key::ranked_grains;
 use super::run::{Listener, RunReport};
 use super::{Branch, PlanLine, Workspace, Writing};
 use crate::compare::dedupe::{Dedupe, DedupeCounts};
-use crate::diagnostic::{Diagnostic, Result};
+use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::execute::backup::Operation;
 use crate::execute::{self, Options};
 use crate::incremental::{Grain, GrainSource, bracketed};
@@ -16,6 +18,7 @@ use crate::plan::{enclosed, list};
 use crate::probe::health::Probe;
 use crate::probe::timeline::Between;
 use crate::project::NodeId;
+use crate::sql::expression;
 use crate::warehouse::{Cancel, Column};
 use crate::words::{count, grouped};
 
@@ -64,17 +67,16 @@ impl DedupePlan {
 
     /// The plan in sentences.
     pub fn lines(&self) -> Vec<PlanLine> {
-        let (
-            counts,
-            Dedupe {
-                grain,
-                keep,
-                rekey,
-                dialect,
-                ..
-            },
-        ) = (&self.counts, &self.dedupe);
-        let (values, rows) = (count(counts.repeated, "value"), count(counts.rows, "row"));
+        let counts = &self.counts;
+        let Dedupe {
+            grain,
+            keep,
+            rekey,
+            dialect,
+            ..
+        } = &self.dedupe;
+        let values = count(counts.repeated, "value");
+        let rows = count(counts.rows, "row");
         let mut lines = vec![PlanLine::Text(format!(
             "Dedupes {}: {values} of {} in more than one of its {rows}.",
             self.name,
@@ -105,81 +107,140 @@ impl DedupePlan {
 }
 
 pub fn plan(workspace: &Workspace, request: &Request, cancel: &Cancel) -> Result<DedupePlan> {
-    let (project, session) = (workspace.project(), workspace.session(cancel)?);
+    let session = workspace.session(cancel)?;
     let built = BuiltModel::open(workspace, &session, request.model, None)?;
-    let (dialect, columns, name) = (built.dialect, &built.table.columns, &built.node.name);
-    let typed = |written: &String| typed_sql(columns, written, dialect);
+    let typed = |written: &String| typed_sql(&built.table.columns, written, built.dialect);
     let rekey = request
         .rekey
         .as_ref()
         .map(|sql| Ok((key_column(&built)?, typed(sql)?)))
         .transpose()?;
-    let by = request.by.iter().map(typed).collect::<Result<Vec<_>>>()?;
-    let asked = Some(by)
-        .filter(|by| !by.is_empty())
-        .or_else(|| Some(vec![rekey.as_ref()?.1.clone()]));
-    let known = asked
-        .map(|by| Grain::of_key(by, GrainSource::Request, None))
-        .or_else(|| built.grains().into_iter().next());
-    let is_untested = known.is_none();
-    let grain = known
-        .unwrap_or_else(|| Grain::of_key(built.settings.key.clone(), GrainSource::UniqueKey, None));
-    if grain.columns.is_empty() {
-        return Err(
-            Diagnostic::usage(format!("no key or unique test names the rows of {name}"))
-                .hint("pass --by COLS"),
-        );
+    let mut by = request.by.iter().map(typed).collect::<Result<Vec<_>>>()?;
+    if by.is_empty() {
+        by.extend(rekey.iter().map(|(_, expression)| expression.clone()));
     }
+    let grain = choose_grain(&built, by)?;
     let watermark = built
         .filter
         .watermark
         .as_ref()
         .filter(|name| built.table.column(name).is_some());
-    let keep = request
-        .keep
-        .as_ref()
-        .map(typed)
-        .transpose()?
-        .or(watermark.map(|name| as_written(name, dialect)));
+    let keep = request.keep.as_ref().map(typed).transpose()?;
     let dedupe = Dedupe {
         table: built.table.clone(),
-        dialect,
+        dialect: built.dialect,
+        allows_loss: request.options.allow_loss.covers(&built.node.name),
+        other_keys: if rekey.is_some() {
+            Vec::new()
+        } else {
+            other_keys(&built, &grain)
+        },
+        keep: keep.or(watermark.map(|name| as_written(name, built.dialect))),
         grain,
-        keep,
         rekey,
     };
-    let counts = Dedupe::read(&built.read(&dedupe.counts_query())?);
+    let counts = Dedupe::read(&built.read(&dedupe.counts_query())?)?;
+    let is_untested = dedupe.grain.source == GrainSource::UniqueKey && built.grains().is_empty();
     if is_untested && counts.remove > 0 && may_name_groups(&built, &dedupe.grain, &counts) {
-        let key = dedupe.grain.label();
         return Err(Diagnostic::usage(format!(
-            "under {}, {key} may name a group of rows, and no test says that it is unique",
-            built.settings.strategy
+            "under {}, {} may name a group of rows, and no test says that it is unique",
+            built.settings.strategy,
+            dedupe.grain.label()
         ))
         .hint("pass --by with the columns that name one row"));
     }
     check(&dedupe, &counts)?;
-
-    let mut notes = Vec::new();
-    if let Some(keep) = dedupe.keep.as_ref().filter(|_| counts.ties > 0) {
-        let rows = grouped(counts.ties);
-        notes.push(format!(
-            "{rows} of the rows to delete differ from the one that stays, and tie with it on {keep}; --keep COL chooses"
-        ));
-    }
-    let children = incremental_descendants(project, request.model);
-    if counts.remove > 0 && !children.is_empty() {
-        let names = list(children.iter().map(|&id| &project[id].name));
-        notes.push(format!(
-            "{names} may have counted the duplicates; `highwater drift -s {name}+` tells"
-        ));
-    }
     Ok(DedupePlan {
         request: request.clone(),
-        name: name.clone(),
+        name: built.node.name.clone(),
+        notes: notes(&built, &dedupe, &counts),
         counts,
-        notes,
         dedupe,
     })
+}
+
+/// The columns that were asked for, else the model's first grain, else its key.
+fn choose_grain(built: &BuiltModel, by: Vec<String>) -> Result<Grain> {
+    if !by.is_empty() {
+        return Ok(Grain::of_key(by, GrainSource::Request, None));
+    }
+    let grains = ranked_grains(built.workspace.project(), built.id, &built.settings);
+    if let Some(grain) = grains.into_iter().next() {
+        return Ok(grain);
+    }
+    if built.settings.key.is_empty() {
+        let message = format!(
+            "no key or unique test names the rows of {}",
+            built.node.name
+        );
+        return Err(Diagnostic::usage(message).hint("pass --by COLS"));
+    }
+    Ok(Grain::of_key(
+        built.settings.key.clone(),
+        GrainSource::UniqueKey,
+        None,
+    ))
+}
+
+/// The parts of the model's key and grains that `grain` lacks, as far as the table has them.
+fn other_keys(built: &BuiltModel, grain: &Grain) -> Vec<String> {
+    let grains = built
+        .grains()
+        .into_iter()
+        .filter(|other| other.condition.is_none());
+    let parts = built
+        .settings
+        .key
+        .iter()
+        .cloned()
+        .chain(grains.flat_map(|other| other.columns));
+    let is_stored = |part: &String| {
+        let names = expression::names(part, built.dialect);
+        names.iter().any(|name| built.table.column(name).is_some())
+    };
+    parts
+        .unique()
+        .filter(|part| {
+            is_stored(part) && !grain.includes(std::slice::from_ref(part), built.dialect)
+        })
+        .collect()
+}
+
+fn notes(built: &BuiltModel, dedupe: &Dedupe, counts: &DedupeCounts) -> Vec<String> {
+    let mut notes = Vec::new();
+    if counts.ties > 0 {
+        notes.push(format!(
+            "{} of the rows to delete differ from the one that stays, and rank no lower; \
+             --keep COL chooses",
+            grouped(counts.ties)
+        ));
+    }
+    if counts.other_key > 0 {
+        notes.push(format!(
+            "{} of the rows to delete differ from the one that stays in {}",
+            grouped(counts.other_key),
+            bracketed(&dedupe.other_keys)
+        ));
+    }
+    if counts.null_keys > 0 {
+        let rows = count(counts.null_keys, "differing row");
+        let key = dedupe.grain.label();
+        notes.push(if dedupe.allows_loss {
+            format!("deletes {rows} with a NULL in {key}, which may mean \"unknown\"")
+        } else {
+            format!("keeps {rows} with a NULL in {key}; --allow-loss takes them for duplicates")
+        });
+    }
+    let project = built.workspace.project();
+    let children = incremental_descendants(project, built.id);
+    if counts.remove > 0 && !children.is_empty() {
+        notes.push(format!(
+            "{} may have counted the duplicates; `highwater drift -s {}+` tells",
+            list(children.iter().map(|&id| &project[id].name)),
+            built.node.name
+        ));
+    }
+    notes
 }
 
 fn key_column(built: &BuiltModel) -> Result<Column> {
@@ -223,12 +284,28 @@ fn may_name_groups(built: &BuiltModel, key: &Grain, counts: &DedupeCounts) -> bo
 }
 
 fn check(dedupe: &Dedupe, counts: &DedupeCounts) -> Result<()> {
-    if dedupe.keep.is_none() && counts.ties > 0 {
+    if dedupe.grain.source != GrainSource::Request && counts.other_key > 0 {
+        return Err(Diagnostic::usage(format!(
+            "rows that share {} differ in {}, so they may not be duplicates",
+            dedupe.grain.label(),
+            bracketed(&dedupe.other_keys)
+        ))
+        .hint("pass --by with the columns that name one row"));
+    }
+    if dedupe.keep.is_none() && counts.ties > 0 && !dedupe.allows_loss {
         return Err(Diagnostic::usage(format!(
             "the rows of one {} differ, and there is no watermark to choose by",
             dedupe.grain.label()
         ))
         .hint("pass --keep COL: the row in which it is highest stays"));
+    }
+    if let (Some(keep), false) = (&dedupe.keep, counts.ties == 0 || dedupe.allows_loss) {
+        return Err(Diagnostic::refused(format!(
+            "{} would go that differ from the one that stays, and tie with it on {keep}",
+            count(counts.ties, "row")
+        ))
+        .hint("pass --keep with a column that tells the newer row; --allow-loss keeps any one")
+        .code(Code::Loss));
     }
     if counts.clashes > 0 {
         return Err(Diagnostic::refused(format!(
@@ -251,7 +328,9 @@ pub fn dedupe(
     let writing = Writing::start(workspace, &[*model], true, options, listener, cancel)?;
     listener.started(&plan.name);
     let report = writing.write(*model, Operation::Dedupe, |job| {
-        execute::dedupe::dedupe(job, &plan.dedupe, |counts| check(&plan.dedupe, counts))
+        execute::dedupe::dedupe(job, &plan.dedupe, &plan.counts, |counts| {
+            check(&plan.dedupe, counts)
+        })
     });
     listener.finished(&report);
     Ok(RunReport {

@@ -151,7 +151,7 @@ fn fill(gaps: &mut Gaps, built: &BuiltModel, request: &Request) -> Result<()> {
             to,
         },
     ));
-    let counts = TimeColumn::read_counts(&built.read(query)?);
+    let counts = TimeColumn::read_counts(&built.read(query)?)?;
     if let Some(period) = coarser_period(&counts).filter(|_| scope.period.is_none()) {
         gaps.notes.push(format!(
             "{} holds whole {}s, so those are the periods; --period day overrides that",
@@ -271,7 +271,7 @@ fn add_rebuilt(
     };
     let preview = built.preview(Branch::Full, Between::default())?;
     let query = time.counts_query(&enclosed(&preview.rendered.sql), gaps.period, range);
-    let rebuilt: BTreeMap<_, _> = TimeColumn::read_counts(&built.read_with(&preview, &query)?)
+    let rebuilt: BTreeMap<_, _> = TimeColumn::read_counts(&built.read_with(&preview, &query)?)?
         .into_iter()
         .collect();
     let first = range.from.map(|from| gaps.period.floor(from));
@@ -349,11 +349,11 @@ pub fn recent(
                 let day = whole(&reply, row, 1)
                     .and_then(|day| usize::try_from(day - since.as_second() / 86_400).ok());
                 if let Some(mapped) = counts
-                    .get_mut(reply.count_or_zero(row, 0) as usize)
+                    .get_mut(reply.count(row, 0)? as usize)
                     .zip(day)
                     .and_then(|(counts, day)| counts.get_mut(day))
                 {
-                    *mapped = reply.count_or_zero(row, 2);
+                    *mapped = reply.count(row, 2)?;
                 }
             }
             Ok(counts)

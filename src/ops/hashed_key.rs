@@ -24,7 +24,8 @@ pub(super) struct HashedKey {
 
 impl HashedKey {
     pub fn of(workspace: &Workspace, model: NodeId, key: &[String]) -> Option<Self> {
-        let (project, dialect) = (workspace.project(), workspace.dialect());
+        let project = workspace.project();
+        let dialect = workspace.dialect();
         let [column] = key else { return None };
         let name = expression::as_name(column, dialect)?;
         let may_make_it = |&id: &NodeId| {
@@ -86,7 +87,8 @@ impl HashedKey {
                 lines[at].matches(')').count() as isize - lines[at].matches('(').count() as isize;
             open <= 0
         });
-        let (first, file) = (first.unwrap_or(last) + 1, &node.place.file);
+        let first = first.unwrap_or(last) + 1;
+        let file = &node.place.file;
         (
             Place::line(file.clone(), first),
             git::last_change(&project.root, file, first, last + 1),
@@ -95,7 +97,8 @@ impl HashedKey {
 
     /// Removes the duplicates and gives the rest the keys that the next run will bring.
     pub fn dedupe(&self, model: NodeId, dialect: Dialect) -> Action {
-        let (by, rekey) = (self.inputs(dialect), Some(self.made.expression.clone()));
+        let by = self.inputs(dialect);
+        let rekey = Some(self.made.expression.clone());
         Action::Dedupe(dedupe::Request {
             by,
             rekey,

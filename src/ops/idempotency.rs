@@ -5,11 +5,11 @@ use std::cell::RefCell;
 use serde::Serialize;
 
 use super::drift::{self, ColumnDrift};
+use super::row_key::RowKey;
 use super::{Branch, Workspace};
-use crate::compare::drift::Comparison;
+use crate::compare::comparison::Comparison;
 use crate::diagnostic::{Diagnostic, Kind, Result};
 use crate::execute::{Job, Options, scratch};
-use crate::incremental::{Grain, Settings};
 use crate::plan::{Layout, list};
 use crate::probe::timeline::Between;
 use crate::project::NodeId;
@@ -117,23 +117,16 @@ fn try_twice(workspace: &Workspace, id: NodeId, cancel: &Cancel) -> Result<Idemp
     };
     let found = scratch::run_twice(&job, is_built, preview.period, |table, first| {
         volatile.retain(|name| table.column(name).is_some());
-        let settings = Settings::of(node, dialect);
-        let grains = Grain::all(workspace.project(), id, &settings)
-            .into_iter()
-            .filter(|grain| grain.condition.is_none());
         let is_usable = |part: &String| {
             let names = expression::names(part, dialect);
             names.iter().any(|name| table.column(name).is_some())
                 && !names.iter().any(|name| volatile.contains(name))
         };
-        let key = grains
-            .map(|grain| grain.columns)
-            .chain([settings.key.clone()])
-            .find(|key| key.iter().all(is_usable));
+
         let comparison = Comparison {
             layout: Layout::of(&table.columns, dialect),
             table: first.to_owned(),
-            key: key.unwrap_or_default(),
+            key: RowKey::of(workspace.project(), id, &is_usable).columns,
             is_grain: false,
             ignored: volatile.clone(),
             time: None,
@@ -143,7 +136,7 @@ fn try_twice(workspace: &Workspace, id: NodeId, cancel: &Cancel) -> Result<Idemp
         drift::measure(
             &comparison,
             &format!("select * from {}", table.relation),
-            &|query| job.send([query]),
+            &|query, _| job.send([query]),
         )
     })?;
     if !volatile.is_empty() {

@@ -85,7 +85,8 @@ impl Probe {
     /// The rows after `horizon` and the first of their times; the watermark of the other rows, and their number.
     /// Where none is after it, which an index can tell at once, nothing is counted.
     pub fn ahead(&self, horizon: Timestamp) -> Option<String> {
-        let (table, time) = (&self.table, self.time.as_ref()?);
+        let table = &self.table;
+        let time = self.time.as_ref()?;
         let is_ahead = format!("{} > {}", epoch(time, self.dialect), horizon.as_second());
         Some(format!(
             "select {}, min(case when {is_ahead} then {time} end), max(case when not {is_ahead} then {time} end), count(*) from {table} as t\n\
@@ -98,7 +99,8 @@ impl Probe {
 
     /// The `columns` of the row that holds the watermark.
     pub fn newest_row(&self, columns: &str) -> Option<String> {
-        let (table, time) = (&self.table, self.time.as_ref()?);
+        let table = &self.table;
+        let time = self.time.as_ref()?;
         Some(format!(
             "select {columns} from {table} as t where {time} = (select max({time}) from {table} as t) limit 1"
         ))
@@ -121,7 +123,8 @@ impl Probe {
 
     /// The rows of a select, and those of them that lie after the watermark.
     pub fn waiting(&self, select: &str) -> Option<String> {
-        let (table, time) = (&self.table, self.time.as_ref()?);
+        let table = &self.table;
+        let time = self.time.as_ref()?;
         Some(format!(
             "select count(*), {} from {} as b cross join (select max({time}) as _hw_mark from {table} as t) as m",
             count_if(&format!("b.{time} > _hw_mark")),

@@ -3,10 +3,25 @@
 use jiff::Timestamp;
 use serde::Serialize;
 
+use crate::diagnostic::Result;
 use crate::plan::all;
 use crate::sql::Dialect;
 use crate::time::{Period, parse_instant, short_instant};
 use crate::warehouse::{Column, Reply, ValueKind};
+
+/// How a warehouse spells times.
+pub trait TimeSql: Sync {
+    fn timestamp_type(&self, is_zoned: bool) -> &'static str;
+
+    /// A timestamp with a zone as one without, in UTC.
+    fn in_utc(&self, zoned: &str) -> String;
+
+    /// The Monday of a time's week.
+    fn week_start(&self, time: &str) -> String;
+
+    /// The seconds since 1970.
+    fn epoch(&self, time: &str) -> String;
+}
 
 /// From `from` up to, and not including, `to`. Either end may be open.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -61,31 +76,22 @@ impl TimeColumn {
     /// The start of each row's period, as a timestamp without a zone.
     pub fn period_start(&self, period: Period) -> String {
         let column = self.sql();
-        let utc = match (self.dialect, self.is_zoned) {
-            (Dialect::Postgres, true) => format!("timezone('UTC', {column})"),
-            (Dialect::Postgres, false) => format!("cast({column} as timestamp)"),
-            (Dialect::Snowflake, true) => {
-                format!("cast(convert_timezone('UTC', {column}) as timestamp_ntz)")
-            }
-            (Dialect::Snowflake, false) => format!("cast({column} as timestamp_ntz)"),
+        let sql = self.dialect.time_sql();
+        let utc = if self.is_zoned {
+            sql.in_utc(&column)
+        } else {
+            format!("cast({column} as {})", sql.timestamp_type(false))
         };
-        match (period, self.dialect) {
-            // There a session's WEEK_START moves the weeks of `date_trunc`.
-            (Period::Week, Dialect::Snowflake) => {
-                format!("dateadd('day', 1 - dayofweekiso({utc}), date_trunc('day', {utc}))")
-            }
+        match period {
+            Period::Week => sql.week_start(&utc),
             _ => format!("date_trunc('{}', {utc})", period.name()),
         }
     }
 
     /// An instant that can be compared with the bare column, so that an index or pruning applies.
     pub fn literal(&self, at: Timestamp) -> String {
-        let (offset, data_type) = match (self.dialect, self.is_zoned) {
-            (Dialect::Postgres, true) => ("+00:00", "timestamptz"),
-            (Dialect::Postgres, false) => ("", "timestamp"),
-            (Dialect::Snowflake, true) => ("+00:00", "timestamp_tz"),
-            (Dialect::Snowflake, false) => ("", "timestamp_ntz"),
-        };
+        let offset = if self.is_zoned { "+00:00" } else { "" };
+        let data_type = self.dialect.time_sql().timestamp_type(self.is_zoned);
         format!(
             "cast('{}{offset}' as {data_type})",
             at.strftime("%Y-%m-%d %H:%M:%S%.f")
@@ -105,30 +111,27 @@ impl TimeColumn {
 
     /// Each period's start and its number of rows.
     pub fn counts_query(&self, rows: &str, period: Period, between: Between) -> String {
-        let (start, within) = (self.period_start(period), self.within(between));
+        let start = self.period_start(period);
+        let within = self.within(between);
         format!("select {start}, count(*) from {rows} as t where {within} group by 1")
     }
 
     /// Oldest first, without the rows that have no time.
-    pub fn read_counts(reply: &Reply) -> Vec<(Timestamp, u64)> {
-        let period = |row| {
-            Some((
-                parse_instant(reply.cell(row, 0)?)?,
-                reply.count_or_zero(row, 1),
-            ))
-        };
-        let mut counts: Vec<_> = (0..reply.rows.len()).filter_map(period).collect();
+    pub fn read_counts(reply: &Reply) -> Result<Vec<(Timestamp, u64)>> {
+        let mut counts = Vec::new();
+        for row in 0..reply.rows.len() {
+            if let Some(start) = reply.cell(row, 0).and_then(parse_instant) {
+                counts.push((start, reply.count(row, 1)?));
+            }
+        }
         counts.sort();
-        counts
+        Ok(counts)
     }
 }
 
 /// The seconds since 1970 of any date or timestamp. One with no zone is taken as UTC.
 pub fn epoch(time: &str, dialect: Dialect) -> String {
-    match dialect {
-        Dialect::Postgres => format!("date_part('epoch', {time})"),
-        Dialect::Snowflake => format!("date_part(epoch_second, {time})"),
-    }
+    dialect.time_sql().epoch(time)
 }
 
 /// A day as text, which compares with a time column of any type. It is exact only to within a zone's offset.
@@ -161,7 +164,8 @@ pub fn delays_query(
 ) -> String {
     let [happened, loaded] = [event, load].map(|column| epoch(&column.sql(), column.dialect));
     let percentile = |share| format!("percentile_disc({share}) within group (order by delay)");
-    let (median, p99) = (percentile("0.5"), percentile("0.99"));
+    let median = percentile("0.5");
+    let p99 = percentile("0.99");
     format!(
         "with delays as (\n  select greatest({loaded} - {happened}, 0) as delay, floor({loaded} / 86400) as loaded_on from {rows} as t\n  \
          where {recent} and abs({loaded}) < 1e12 and abs({happened}) < 1e12)\n\

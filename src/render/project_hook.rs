@@ -34,6 +34,13 @@ pub struct NodeResult {
     pub finished: Timestamp,
 }
 
+impl ProjectHook {
+    /// Not yet rendered.
+    pub fn jinja(&self) -> &str {
+        &self.node.raw_sql
+    }
+}
+
 impl Renderer {
     pub fn project_hooks(&self, time: HookTime) -> Vec<ProjectHook> {
         let hook = |node: Node| ProjectHook {
@@ -59,6 +66,22 @@ impl Renderer {
         if let Some(error) = &hook.node.error {
             return Err(error.clone());
         }
+        let rendering = self.open_project_hook(hook, request, results);
+        let sql = jinja::render(&hook.node.raw_sql, &hook.place, &rendering.context)?;
+        // It may have rendered to a mapping, as `before_begin` does.
+        Ok((
+            Hook::new(&sql.into(), hook.place.clone())?.sql,
+            rendering.messages(),
+        ))
+    }
+
+    /// The context in which a hook's `jinja` is rendered.
+    pub fn open_project_hook(
+        &self,
+        hook: &ProjectHook,
+        request: Request,
+        results: &[NodeResult],
+    ) -> super::Rendering {
         let built = results
             .iter()
             .filter(|result| result.status == "success")
@@ -84,14 +107,7 @@ impl Renderer {
             "database_schemas",
             Value::list(built.into_iter().map(Value::tuple)),
         );
-        let rendering =
-            self.open_target(RenderTarget::Operation(hook.node.clone(), names), request);
-        let sql = jinja::render(&hook.node.raw_sql, &hook.place, &rendering.context)?;
-        // It may have rendered to a mapping, as `before_begin` does.
-        Ok((
-            Hook::new(&sql.into(), hook.place.clone())?.sql,
-            rendering.messages(),
-        ))
+        self.open_target(RenderTarget::Operation(hook.node.clone(), names), request)
     }
 
     fn result(&self, result: &NodeResult) -> Value {

@@ -327,6 +327,22 @@ impl Rendering {
         )
     }
 
+    /// Like `text`, but gives each script that is no plain query to `withhold`, and does not send it.
+    pub fn text_withholding_writes(
+        &self,
+        jinja: &str,
+        withhold: &dyn Fn(String),
+    ) -> Result<String> {
+        let dialect = self.run.renderer.project().target.dialect;
+        self.watched_text(jinja, &|sql| {
+            if crate::sql::script::is_single_query(sql, dialect) {
+                return Ok(sql);
+            }
+            withhold(sql.to_owned());
+            Ok("")
+        })
+    }
+
     /// Renders an ad hoc query in this node's context, and adds the ephemeral models that it refers
     /// to.
     pub fn query(&self, jinja: &str) -> Result<String> {

@@ -6,6 +6,7 @@ pub mod data_type;
 mod dialect;
 pub mod expression;
 mod output;
+pub mod references;
 mod relation;
 pub mod script;
 pub mod token;

@@ -63,7 +63,17 @@ fn a_tests_condition_and_a_composite_keys_nulls_are_heeded() {
             project.db.rows("select v from analytics.m order by 1"),
             ["0", "0", "2"]
         );
-        project.ok("dedupe m --yes --by id,w");
+        project
+            .ok("dedupe m --yes --by id,w")
+            .says("keeps 1 differing row with a NULL")
+            .says("nothing to remove");
+        project
+            .db
+            .sql("insert into analytics.m select * from analytics.m");
+        project
+            .ok("dedupe m --yes --by id,w")
+            .says("3 rows removed");
+        project.ok("dedupe m --yes --by id,w --allow-loss");
         assert_eq!(
             project.db.rows("select v from analytics.m order by 1"),
             ["0", "2"]
@@ -190,4 +200,74 @@ fn a_second_run_on_a_scratch_copy_shows_what_moves() {
             .unwrap();
         assert_eq!(tables.len(), 3);
     }
+}
+
+#[test]
+fn rows_that_differ_and_tie_go_only_if_loss_is_allowed() {
+    for project in Project::each(&[]) {
+        let rows = "(1, 1, '2026-03-02'), (1, 2, '2026-03-02'), (1, 3, '2026-03-01')";
+        stored(
+            &project,
+            "incremental_strategy='merge', unique_key='id'",
+            "id int, v int, ts timestamp",
+            rows,
+        );
+        project
+            .call("dedupe m --yes")
+            .exits(1)
+            .says("tie with it on ts");
+        project
+            .ok("dedupe m --yes --allow-loss")
+            .says("2 rows removed");
+        assert_eq!(
+            project
+                .db
+                .rows("select count(*) from analytics.m where v < 3"),
+            ["1"]
+        );
+    }
+}
+
+#[test]
+fn the_default_grain_must_agree_with_the_models_other_keys() {
+    let test = "models: [{name: m, columns: [{name: phone, data_tests: [unique]}]}]";
+    for project in Project::each(&[("models/m.yml", test)]) {
+        let rows = "(1, 7, '2026-03-01'), (2, 7, '2026-03-02')";
+        stored(
+            &project,
+            "incremental_strategy='delete+insert', unique_key='id'",
+            "id int, phone int, ts timestamp",
+            rows,
+        );
+        project.call("dedupe m --yes").exits(2).says("differ in id");
+        project
+            .ok("dedupe m --yes --by phone")
+            .says("stays in id")
+            .says("1 row removed");
+    }
+}
+
+#[test]
+fn a_table_that_is_no_plain_heap_is_deduped_without_row_addresses() {
+    let project = Project::new(&[]);
+    project.db.sql(
+        "create access method other type table handler heap_tableam_handler; \
+         create schema analytics; create table raw.t (a int, b int, ts date); \
+         create table analytics.m (a int, b int, ts date, n int generated always as identity) using other; \
+         insert into analytics.m values (1, 1, '2026-03-01'), (1, 1, '2026-03-02'), \
+         (2, null, '2026-03-01'), (2, null, '2026-03-02'), (3, 3, '2026-03-01')",
+    );
+    let select = format!("select * from raw.t {}", since("ts", "1 day"));
+    project.write(
+        "models/m.sql",
+        &model(
+            "incremental_strategy='merge', unique_key=['a', 'b']",
+            &select,
+        ),
+    );
+    let numbers = || project.db.rows("select n from analytics.m order by 1");
+    project.ok("dedupe m --yes --debug").never_says("ctid");
+    assert_eq!(numbers(), ["2", "3", "4", "5"]);
+    project.ok("dedupe m --yes --allow-loss");
+    assert_eq!(numbers(), ["2", "4", "5"]);
 }

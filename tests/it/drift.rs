@@ -321,7 +321,7 @@ fn days_are_utc_whatever_the_sessions_zone_and_names_may_need_quotes() {
 }
 
 #[test]
-fn with_no_key_a_range_is_needed_and_replaced_under_the_loss_guard() {
+fn with_no_key_a_range_is_needed_and_replaced_only_if_loss_is_allowed() {
     for project in Project::each(&[]) {
         let rows = "(1, '2026-03-01 01:00'), (1, '2026-03-01 09:00'), (1, '2026-03-01 09:00'), (2, '2026-03-02'), (3, '2026-03-09')";
         build(
@@ -340,10 +340,10 @@ fn with_no_key_a_range_is_needed_and_replaced_under_the_loss_guard() {
             .says("--by")
             .says("--from");
         project
-            .call("repair m --yes --from 2026-03-01 --to 2026-03-03")
-            .exits(1)
-            .says("--allow-loss");
-        project.ok("repair m --yes --from '2026-03-01 06:00' --to 2026-03-02");
+            .ok("repair m --yes --from 2026-03-01 --to 2026-03-03")
+            .says("--allow-loss")
+            .says("0 inserted, 0 updated, 0 deleted");
+        project.ok("repair m --yes --from '2026-03-01 06:00' --to 2026-03-02 --allow-loss");
         assert_eq!(
             project.db.rows("select v from analytics.m order by ts"),
             ["1", "7", "7", "2", "3"]
@@ -475,9 +475,9 @@ fn a_watermark_from_the_clock_is_not_moved_past_waiting_rows() {
         "create table raw.t as select 1 as id, 0 as v, date '2026-03-01' as ts, now() as loaded",
     );
     project.ok("run");
-    project
-        .db
-        .sql("update raw.t set v = 1; insert into raw.t values (2, 0, '2026-03-09', now())");
+    project.db.sql(
+        "insert into raw.t values (3, 0, '2026-03-01', '2020-01-01'), (2, 0, '2026-03-09', now())",
+    );
     project
         .call("repair m --yes --to 2026-03-02")
         .exits(1)
@@ -488,7 +488,7 @@ fn a_watermark_from_the_clock_is_not_moved_past_waiting_rows() {
 }
 
 #[test]
-fn a_repair_that_was_cut_goes_on_and_is_undone_as_a_whole() {
+fn a_repair_that_was_cut_goes_on_and_can_be_undone_as_a_whole() {
     for project in Project::each(&[]) {
         build(
             &project,
@@ -500,7 +500,7 @@ fn a_repair_that_was_cut_goes_on_and_is_undone_as_a_whole() {
         // The guard stops the last step.
         project
             .db
-            .sql("update raw.t set v = 1; insert into raw.t values (3, 2, '2026-03-03')");
+            .sql("update raw.t set v = 1; insert into raw.t values (4, 2, '2026-03-03'), (4, 2, '2026-03-03')");
         project
             .call("repair m --yes --period day")
             .exits(1)
@@ -510,11 +510,13 @@ fn a_repair_that_was_cut_goes_on_and_is_undone_as_a_whole() {
         project.db.sql("delete from raw.t where v = 2");
         project
             .ok("repair m --yes --period day")
-            .says("takes back both");
+            .says("goes back to before both");
         assert_eq!(values(), ["1", "1", "1"]);
 
         project.db.sql("update raw.t set v = 5");
-        project.ok("repair m --yes").never_says("takes back both");
+        project
+            .ok("repair m --yes")
+            .never_says("goes back to before both");
         let history = project.ok("history --output json").entry("m");
         let first = history["operations"]
             .as_array()

@@ -19,6 +19,7 @@ mod postgres_connections;
 mod postgres_sessions;
 mod projects;
 mod refresh;
+mod repair;
 mod runs;
 mod sessions;
 mod snowflake_models;

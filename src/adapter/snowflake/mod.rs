@@ -2,6 +2,7 @@
 
 mod batch;
 mod client;
+mod compare;
 mod dbt;
 mod planner;
 mod sql;

@@ -231,7 +231,7 @@ impl Doctor<'_> {
         } = Compared::new(built, &drift::Request::default())?;
         comparison.table = format!("{} as batch", comparison.fresh(&self.batch.rendered.sql));
         let query = comparison.query(&preview.rendered.sql, &Default::default())?;
-        let (periods, _) = comparison.read(&built.read_with(&self.batch, &query)?);
+        let (periods, _) = comparison.read(&built.read_with(&self.batch, &query)?)?;
         facts.measured.partial_totals = periods.iter().map(|period| period.changed).sum();
         Ok(())
     }

@@ -47,9 +47,14 @@ pub(super) fn plan_repair(
         let reason = "repair the incremental models below it too";
         items.push(PlanItem::switch(DOWNSTREAM, repair.downstream, reason));
     }
-    if plan.drift.extra > 0 && !plan.drift.key.is_empty() {
-        let rows = count(plan.drift.extra, "row");
-        let reason = format!("delete the {rows} that may be the only copy of their history");
+    if plan.rows_at_stake() > 0 {
+        let rows = count(plan.rows_at_stake(), "row");
+        let verb = if plan.counts.protected > 0 {
+            "replace"
+        } else {
+            "delete"
+        };
+        let reason = format!("{verb} the {rows} that may be the only copy of their history");
         items.push(PlanItem::switch(ALLOW_LOSS, allows_loss, reason));
     } else if allows_loss || request.ticks.contains_key(ALLOW_LOSS) {
         items.push(PlanItem::switch(ALLOW_LOSS, allows_loss, GO_ON));

@@ -347,14 +347,13 @@ fn a_repair_that_would_lose_rows_needs_its_tick() {
     project.ok("run -s plain");
     project.db.sql("delete from raw.orders where id < 700");
     let mut ui = Driver::open(&project, "dev");
-    ui.press("$ ctrl-a ctrl-k repair space plain space --from space 2020-01-01 enter y")
-        .shows("refused")
-        .shows("go on anyway");
+    ui.press("$ ctrl-a ctrl-k repair space plain space --from space 2020-01-01 enter")
+        .shows("--allow-loss deletes them");
     assert_eq!(
         project.db.rows("select count(*) from analytics.plain"),
         ["800"]
     );
-    ui.press("enter y").shows("success");
+    ui.press("space y").shows("success");
     assert_eq!(
         project.db.rows("select count(*) from analytics.plain"),
         ["100"]

@@ -1,21 +1,15 @@
 //! A table against its model's full select.
 //!
-//! Rows that are alike on both sides cancel. What is left of each key *comes* or is *gone*, and as many as pair up
-//! have *changed*. That one rule serves keys that name a row, keys that name a group, and tables with no key.
-
-mod checksums;
-mod repair_sql;
-mod values;
+//! Rows that are alike on both sides cancel. What is left of each key *comes* or is *gone*, and as
+//! many as pair up have *changed*. That one rule serves keys that name a row, keys that name a
+//! group, and tables with no key.
 
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::plan::hash::comparable;
-pub use checksums::BucketChecksums;
-pub use repair_sql::RepairSql;
-
 use crate::diagnostic::Result;
 use crate::plan::change::{Matching, Term, matchings};
+use crate::plan::hash::comparable;
 use crate::plan::layout::MappedColumn;
 use crate::plan::{
     BATCH, Layout, STORED, aliased, all, enclosed, joined, list, materialized, numbered,
@@ -44,6 +38,64 @@ pub struct Comparison {
 
 /// Gives a select a name, as a CTE or as a staged table.
 pub type Hold<'a> = dyn FnMut(&str, String) -> Result<String> + 'a;
+
+/// A condition that spares rows which are known to be alike. The default spares none.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct RowFilter(pub(super) Option<String>);
+
+impl RowFilter {
+    fn apply(&self, rows: &str) -> String {
+        match &self.0 {
+            Some(condition) => format!("(select * from {rows} as t where {condition})"),
+            None => rows.to_owned(),
+        }
+    }
+}
+
+/// The named selects of one query, for a session that cannot make temporary tables.
+#[derive(Clone, Debug)]
+pub struct Ctes {
+    dialect: Dialect,
+    definitions: Vec<String>,
+}
+
+impl Ctes {
+    pub fn new(dialect: Dialect) -> Self {
+        Self {
+            dialect,
+            definitions: Vec::new(),
+        }
+    }
+
+    /// Adds a select that is computed once, and gives its name.
+    pub fn hold(&mut self, name: &str, select: &str) -> String {
+        self.define(name, materialized(self.dialect), select)
+    }
+
+    /// Adds a select that the planner may merge into its reader, and gives its name.
+    pub fn inline(&mut self, name: &str, select: &str) -> String {
+        self.define(name, "", select)
+    }
+
+    fn define(&mut self, name: &str, how: &str, select: &str) -> String {
+        self.definitions
+            .push(format!("_hw_{name} as {how}(\n{select}\n)"));
+        format!("_hw_{name}")
+    }
+
+    /// `query`, which may have CTEs of its own, with these in reach.
+    pub fn around(&self, query: &str) -> String {
+        if self.definitions.is_empty() {
+            return query.to_owned();
+        }
+        self.before(&format!("select * from (\n{query}\n) as q"))
+    }
+
+    /// `select`, which has no CTEs of its own, after these.
+    pub fn before(&self, select: &str) -> String {
+        format!("with {}\n{select}", joined(&self.definitions, ",\n"))
+    }
+}
 
 /// What `Comparison::pair` holds, each as it can follow `from`.
 pub struct Paired {
@@ -138,7 +190,7 @@ pub fn widen_numbers(layout: &mut Layout) -> Vec<String> {
 }
 
 impl Comparison {
-    fn dialect(&self) -> Dialect {
+    pub(super) fn dialect(&self) -> Dialect {
         self.layout.dialect
     }
 
@@ -171,18 +223,18 @@ impl Comparison {
         format!("(select * from {rows} as t where {})", self.range())
     }
 
-    fn range(&self) -> String {
+    pub(super) fn range(&self) -> String {
         all(self.time.iter().map(|time| time.within(self.between)))
     }
 
-    fn compared(&self) -> impl Iterator<Item = &MappedColumn> {
+    pub(super) fn compared(&self) -> impl Iterator<Item = &MappedColumn> {
         self.layout
             .written()
             .filter(|mapped| !self.ignored.contains(&mapped.column.name))
     }
 
     /// With no key, the rows of a period are one group.
-    fn groups(&self) -> Vec<String> {
+    pub(super) fn groups(&self) -> Vec<String> {
         match (&self.key[..], &self.time) {
             ([], Some(time)) => vec![time.period_start(self.period)],
             ([], None) => vec!["0".into()],
@@ -195,11 +247,11 @@ impl Comparison {
         &self,
         fresh: &str,
         near: &str,
-        checksums: &BucketChecksums,
+        filter: &RowFilter,
         hold: &mut Hold,
     ) -> Result<Paired> {
         let sides = [self.in_range(&self.stored()), near.to_owned()];
-        let [stored_near, fresh_near] = sides.map(|rows| checksums.apply(self, &rows));
+        let [stored_near, fresh_near] = sides.map(|rows| filter.apply(&rows));
         let keys = hold("keys", self.differing_keys(&stored_near, &fresh_near))?;
         let is_time = |part: &String| {
             self.layout
@@ -229,6 +281,7 @@ impl Comparison {
             self.having_keys(
                 &format!("(select * from {rows} as t where {outside})"),
                 &keys,
+                "",
             )
         };
         let fresh_far = hold("far", far(fresh, unsettled("_hw_gone > _hw_come")))?;
@@ -249,16 +302,25 @@ impl Comparison {
         })
     }
 
+    /// The compared columns, in a form that is equal on two rows when they hold the same.
+    pub(super) fn values(&self) -> Vec<String> {
+        self.compared()
+            .map(|mapped| comparable(&self.layout.name(mapped), &mapped.column, self.dialect()))
+            .collect()
+    }
+
+    /// A row for each key that differs, with how many rows come and are gone, and in which columns.
+    ///
+    /// ```sql
+    /// select _hw_k0, sum(greatest(_hw_net, 0)) as _hw_come, … from (
+    ///   select _hw_k0, _hw_v0, sum(_hw_side) as _hw_net from (stored union all fresh)
+    ///   group by _hw_k0, _hw_v0 having sum(_hw_side) <> 0) group by _hw_k0
+    /// ```
     fn differing_keys(&self, stored: &str, fresh: &str) -> String {
-        let (dialect, groups) = (self.dialect(), self.groups());
-        let values: Vec<_> = self
-            .compared()
-            .map(|mapped| comparable(&self.layout.name(mapped), &mapped.column, dialect))
-            .collect();
-        let (keys, names) = (
-            numbered("_hw_k", groups.len()),
-            numbered("_hw_v", values.len()),
-        );
+        let groups = self.groups();
+        let values = self.values();
+        let keys = numbered("_hw_k", groups.len());
+        let names = numbered("_hw_v", values.len());
         let period = self
             .time
             .as_ref()
@@ -274,7 +336,8 @@ impl Comparison {
         let side = |rows, sign| {
             format!("select {columns}, {period} as _hw_period, {sign} as _hw_side from {rows} as t")
         };
-        let (come, gone) = ("sum(greatest(_hw_net, 0))", "sum(greatest(-_hw_net, 0))");
+        let come = "sum(greatest(_hw_net, 0))";
+        let gone = "sum(greatest(-_hw_net, 0))";
         let changed = match self.key.len() {
             0 => "0".into(),
             // A lone NULL names no row.
@@ -284,7 +347,7 @@ impl Comparison {
         let moved = names.iter().enumerate().map(|(at, name)| {
             format!(
                 ", sum(_hw_net) = 0 and sum(_hw_net * {}) <> 0 as _hw_d{at}",
-                values::value_hash(name, dialect)
+                self.dialect().compare_sql().summable_hash(name)
             )
         });
         format!(
@@ -300,7 +363,7 @@ impl Comparison {
     }
 
     /// How the rows under `STORED` match a table of keys under `BATCH`, NULL with NULL.
-    fn key_matchings(&self) -> Vec<Matching> {
+    pub(super) fn key_matchings(&self) -> Vec<Matching> {
         let terms = self
             .groups()
             .into_iter()
@@ -318,75 +381,74 @@ impl Comparison {
         matchings(&terms.collect::<Vec<_>>(), self.dialect(), false)
     }
 
-    /// A select of the rows whose key is among `keys`.
-    fn having_keys(&self, rows: &str, keys: &str) -> String {
-        let selects = self.key_matchings().into_iter().map(|Matching { rows: applies, condition, .. }| {
+    /// A select of the rows whose key is among `keys`. `extra` ends its list, and starts with a comma.
+    pub(super) fn having_keys(&self, rows: &str, keys: &str, extra: &str) -> String {
+        let select = |matching: Matching| {
             format!(
-                "select {STORED}.* from {rows} as {STORED}\njoin {keys} as {BATCH} on {condition}\n\
-                 where exists (select 1 from {keys} as {BATCH} where {applies})"
+                "select {STORED}.*{extra} from {rows} as {STORED}\njoin {keys} as {BATCH} on {}\n\
+                 where exists (select 1 from {keys} as {BATCH} where {})",
+                matching.condition, matching.rows
             )
-        });
-        joined(selects, "\nunion all\n")
+        };
+        joined(
+            self.key_matchings().into_iter().map(select),
+            "\nunion all\n",
+        )
     }
 
-    /// One query that needs no temporary table.
-    pub fn query(&self, select: &str, checksums: &BucketChecksums) -> Result<String> {
+    /// The report as one query that needs no temporary table.
+    pub fn query(&self, select: &str, filter: &RowFilter) -> Result<String> {
         let fresh = self.fresh(select);
-        let materialized = materialized(self.dialect());
-        let mut ctes = Vec::new();
-        let paired = self.pair(
-            &fresh,
-            &self.in_range(&fresh),
-            checksums,
-            &mut |name, select| {
-                ctes.push(format!("_hw_{name} as {materialized}(\n{select})"));
-                Ok(format!("_hw_{name}"))
-            },
-        )?;
-        Ok(format!(
-            "with {}\n{}",
-            joined(ctes, ",\n"),
-            self.report_query(&paired)
-        ))
+        let mut ctes = Ctes::new(self.dialect());
+        let mut hold = |name: &str, select: String| Ok(ctes.hold(name, &select));
+        let paired = self.pair(&fresh, &self.in_range(&fresh), filter, &mut hold)?;
+        Ok(ctes.before(&self.report_query(&paired)))
     }
 
+    /// The number of columns in `report_query`.
+    pub fn report_width(&self) -> usize {
+        4 + self.compared().count()
+    }
+
+    /// For each period that differs: its missing, extra and changed rows, and those of each column.
     pub fn report_query(&self, paired: &Paired) -> String {
         let columns = (0..self.compared().count())
-            .map(|at| format!(", sum(case when _hw_d{at} then _hw_changed end)"));
+            .map(|at| format!(", sum(case when _hw_d{at} then _hw_changed end) as column_{at}"));
         format!(
-            "select _hw_period, sum(_hw_come - _hw_changed), sum(_hw_gone - _hw_changed), sum(_hw_changed){}\n\
-             from {} as k group by _hw_period order by 1",
+            "select _hw_period, sum(_hw_come - _hw_changed) as missing,\n  \
+             sum(_hw_gone - _hw_changed) as extra, sum(_hw_changed) as changed{}\n\
+             from {} as k group by _hw_period",
             columns.collect::<String>(),
             paired.keys
         )
     }
 
     /// The periods oldest first, and the columns with the most changed rows first.
-    pub fn read(&self, reply: &Reply) -> (Vec<PeriodDrift>, Vec<ColumnDrift>) {
-        let period = |row| {
-            let [missing, extra, changed] =
-                [1, 2, 3].map(|column| reply.count_or_zero(row, column));
-            PeriodDrift {
-                start: reply.cell(row, 0).and_then(parse_instant),
+    pub fn read(&self, reply: &Reply) -> Result<(Vec<PeriodDrift>, Vec<ColumnDrift>)> {
+        let mut periods = Vec::new();
+        for row in 0..reply.rows.len() {
+            let [missing, extra, changed] = reply.counts(row, 1)?;
+            let start = reply.cell(row, 0).and_then(parse_instant);
+            periods.push(PeriodDrift {
+                start,
                 missing,
                 extra,
                 changed,
+            });
+        }
+        periods.sort_by_key(|period| (period.start.is_none(), period.start));
+        let mut columns = Vec::new();
+        for (at, mapped) in self.compared().enumerate() {
+            let rows = (0..reply.rows.len())
+                .map(|row| reply.count(row, 4 + at))
+                .sum::<Result<u64>>()?;
+            if rows > 0 {
+                let name = self.dialect().display_name(&mapped.column.name);
+                columns.push(ColumnDrift { name, rows });
             }
-        };
-        let column = |(at, mapped): (usize, &MappedColumn)| ColumnDrift {
-            name: self.dialect().display_name(&mapped.column.name),
-            rows: (0..reply.rows.len())
-                .map(|row| reply.count_or_zero(row, 4 + at))
-                .sum(),
-        };
-        let mut columns: Vec<_> = self
-            .compared()
-            .enumerate()
-            .map(column)
-            .filter(|column| column.rows > 0)
-            .collect();
+        }
         columns.sort_by_key(|column| std::cmp::Reverse(column.rows));
-        ((0..reply.rows.len()).map(period).collect(), columns)
+        Ok((periods, columns))
     }
 
     /// The number of stored rows in the range.

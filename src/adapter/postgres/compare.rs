@@ -1,0 +1,41 @@
+//! Postgres' SQL for comparing tables and for placing rows in time.
+
+use super::Postgres;
+use crate::compare::CompareSql;
+use crate::probe::timeline::TimeSql;
+
+impl CompareSql for Postgres {
+    fn summable_hash(&self, value: &str) -> String {
+        format!("coalesce(hashtextextended({value}::text, 0), 0)::numeric")
+    }
+
+    fn checksum_term(&self, row_hash: &str) -> Option<String> {
+        Some(format!("hashint8({row_hash})::int8"))
+    }
+
+    fn analyze(&self, table: &str) -> Option<String> {
+        Some(format!("analyze {table}"))
+    }
+
+    fn identity_override(&self) -> &'static str {
+        "overriding system value "
+    }
+}
+
+impl TimeSql for Postgres {
+    fn timestamp_type(&self, is_zoned: bool) -> &'static str {
+        if is_zoned { "timestamptz" } else { "timestamp" }
+    }
+
+    fn in_utc(&self, zoned: &str) -> String {
+        format!("timezone('UTC', {zoned})")
+    }
+
+    fn week_start(&self, time: &str) -> String {
+        format!("date_trunc('week', {time})")
+    }
+
+    fn epoch(&self, time: &str) -> String {
+        format!("date_part('epoch', {time})")
+    }
+}

@@ -1,0 +1,495 @@
+//! Decides what a repair does with each key that differs, and gives the statements that do it.
+//!
+//! | action | the key | its rows |
+//! | --- | --- | --- |
+//! | `add` | has no stored row that the select lacks | the missing ones are inserted |
+//! | `update` | has one row on each side | the compared columns are set |
+//! | `protect` | the same, but the stored values may be the only copy | stay |
+//! | `replace` | has stored rows that the select lacks | become the select's |
+//! | `keep` | the same, without `--allow-loss` | stay |
+//!
+//! The plan's counts and the write come from the same selects, as CTEs or as staged tables.
+
+use serde::Serialize;
+
+use super::aggregates::{Aggregates, any};
+use super::comparison::{Comparison, Hold, Paired};
+use crate::diagnostic::Result;
+use crate::incremental::hooks::HookDelete;
+use crate::plan::layout::MappedColumn;
+use crate::plan::{BATCH, STORED, all, count_if, joined, list, numbered};
+use crate::probe::timeline::{TimeColumn, epoch};
+use crate::warehouse::Reply;
+
+/// What a repair must not destroy, skip or bring back.
+#[derive(Clone, Debug, Default)]
+pub struct Safeguards {
+    /// Stored rows may be deleted and overwritten, whatever they hold.
+    pub allows_loss: bool,
+    /// The model takes values from its own table, which its full select cannot give again.
+    pub carries_values: bool,
+    /// Nothing says that the key names one row.
+    pub may_name_groups: bool,
+    pub aggregates: Aggregates,
+    pub hook_deletes: Vec<HookDelete>,
+    /// The catalog name of the column that the next run starts from.
+    pub watermark: Option<String>,
+    /// How many seconds before it the next run starts.
+    pub window: i64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct RepairCounts {
+    pub insert: u64,
+    pub update: u64,
+    pub delete: u64,
+    /// Stored rows that the select no longer gives, and that stay.
+    pub kept: u64,
+    /// Rows that are not added because they may be new versions of kept ones.
+    pub withheld: u64,
+    /// Changed rows that stay because their values may be the only copy.
+    pub protected: u64,
+    /// Rows that are not added because a hook deletes them.
+    pub removed_by_hook: u64,
+    /// Rows that are not written, and that a raised watermark would hide from the next run.
+    #[serde(skip)]
+    pub overtaken: u64,
+    /// Sound rows of a replaced key, which are deleted with it and put back.
+    #[serde(skip)]
+    pub restored: u64,
+}
+
+impl RepairCounts {
+    pub fn written(&self) -> u64 {
+        self.insert + self.update + self.delete
+    }
+
+    /// The rows that only `--allow-loss` would write.
+    pub fn left(&self) -> u64 {
+        self.kept + self.protected
+    }
+}
+
+/// Statements, and how many rows they must write between them.
+pub struct Write {
+    pub verb: &'static str,
+    pub statements: Vec<String>,
+    pub rows: u64,
+}
+
+pub struct RepairSql<'a> {
+    comparison: &'a Comparison,
+    safeguards: &'a Safeguards,
+    /// The stored and the new rows of each key that differs, with the key's `_hw_action`.
+    decided: String,
+    /// The rows to write, each with `_hw_write`: `insert`, `update` or `restore`.
+    pub batch: String,
+}
+
+impl<'a> RepairSql<'a> {
+    /// `fresh` is all of the model's rows.
+    pub fn prepare(
+        comparison: &'a Comparison,
+        safeguards: &'a Safeguards,
+        fresh: &str,
+        paired: &Paired,
+        hold: &mut Hold,
+    ) -> Result<Self> {
+        let mut sql = Self {
+            comparison,
+            safeguards,
+            decided: String::new(),
+            batch: String::new(),
+        };
+        let decided = sql.decide(fresh, paired, hold)?;
+        sql.decided = hold("decided", decided)?;
+        sql.batch = hold("batch", sql.batch_select())?;
+        Ok(sql)
+    }
+
+    fn key_names(&self) -> Vec<String> {
+        numbered("_hw_k", self.comparison.groups().len())
+    }
+
+    fn columns(&self) -> String {
+        let layout = &self.comparison.layout;
+        list(layout.written().map(|mapped| layout.name(mapped)))
+    }
+
+    /// A period that stands in for a key may reach past the range, which then limits its rows.
+    fn scope(&self) -> Option<String> {
+        self.comparison
+            .key
+            .is_empty()
+            .then(|| self.comparison.range())
+    }
+
+    /// ```sql
+    /// select *, case when _hw_gone = 0 then 'add' when count(*) over (partition by _hw_k0) = 2 …
+    /// from (stored rows of the keys union all new rows of the keys)
+    /// ```
+    fn decide(&self, fresh: &str, paired: &Paired, hold: &mut Hold) -> Result<String> {
+        let comparison = self.comparison;
+        let keys = self.key_names();
+        let side = |rows: &str, is_stored: u8| {
+            let figures = ["_hw_come", "_hw_gone", "_hw_changed"].map(String::from);
+            let carried = keys
+                .iter()
+                .chain(&figures)
+                .map(|name| format!("{BATCH}.{name}"));
+            let extra = format!(", {}, {is_stored} as _hw_is_stored", list(carried));
+            comparison.having_keys(rows, &paired.keys, &extra)
+        };
+        let stored = format!(
+            "(select * from {} as t where {})",
+            comparison.stored(),
+            all(self.scope())
+        );
+        let window = format!("(partition by {})", list(&keys));
+        let is_pair = format!("_hw_changed = 1 and count(*) over {window} = 2");
+        let otherwise = if self.safeguards.allows_loss {
+            format!("when {is_pair} then 'update' else 'replace'")
+        } else {
+            format!(
+                "when not ({is_pair}) then 'keep'\n    when {} then 'keep'\n    \
+                 when {} then 'protect' else 'update'",
+                self.names_groups(paired),
+                self.is_only_copy(fresh, &window, hold)?,
+            )
+        };
+        Ok(format!(
+            "select *, sum(_hw_is_stored) over {window} as _hw_stored,\n  \
+             row_number() over (partition by {} order by _hw_is_stored) as _hw_position,\n  \
+             case when _hw_gone = 0 then 'add'\n    {otherwise} end as _hw_action\n\
+             from ({}\nunion all\n{}) as sides",
+            list(&keys),
+            side(&stored, 1),
+            side(&paired.fresh, 0),
+        ))
+    }
+
+    /// The condition that both sides repeat the key. Two rows that share a key are then no more
+    /// the same row for being its only ones.
+    fn names_groups(&self, paired: &Paired) -> String {
+        let comparison = self.comparison;
+        if !self.safeguards.may_name_groups || comparison.key.is_empty() {
+            return "false".into();
+        }
+        let is_present = all(comparison
+            .key
+            .iter()
+            .map(|part| format!("({part}) is not null")));
+        let repeats = |rows: &str| {
+            format!(
+                "exists (select 1 from {rows} as t where {is_present} \
+                 group by {} having count(*) > 1)",
+                list(&comparison.key)
+            )
+        };
+        all([
+            repeats(&comparison.in_range(&comparison.stored())),
+            repeats(&paired.fresh),
+        ])
+    }
+
+    fn is_only_copy(&self, fresh: &str, window: &str, hold: &mut Hold) -> Result<String> {
+        if self.safeguards.carries_values {
+            return Ok("true".into());
+        }
+        let at_risk = self
+            .safeguards
+            .aggregates
+            .at_risk(self.comparison, fresh, window, hold)?;
+        Ok(any(at_risk.into_iter().collect()))
+    }
+
+    /// Where a key has stored rows, equal rows are numbered on each side. A new row with no stored
+    /// twin is inserted, and a stored row with a new twin outlives the replacement of its key.
+    ///
+    /// ```sql
+    /// select …, 'insert' as _hw_write from decided where _hw_action = 'add' and _hw_stored = 0
+    /// union all select …, 'insert' from numbered where _hw_is_stored = 0 and _hw_copy > _hw_twins
+    /// ```
+    fn batch_select(&self) -> String {
+        let decided = &self.decided;
+        let keys = list(self.key_names());
+        let identity = list(self.key_names().into_iter().chain(self.comparison.values()));
+        let numbered = format!(
+            "(select *, row_number() over (partition by {identity}, _hw_is_stored \
+             order by _hw_position) as _hw_copy,\n    \
+             sum(_hw_is_stored) over (partition by {identity}) as _hw_stored_copies,\n    \
+             sum(1 - _hw_is_stored) over (partition by {identity}) as _hw_new_copies\n  \
+             from {decided} as d where _hw_action in ('add', 'replace') and _hw_stored > 0)"
+        );
+        let columns = self.columns();
+        let written = format!(
+            "select {columns}, {keys},\n  \
+             case when _hw_action = 'add' then 'insert' else 'update' end as _hw_write\n\
+             from {decided} as d where _hw_is_stored = 0\n  \
+             and (_hw_action = 'update' or _hw_action = 'add' and _hw_stored = 0)\n\
+             union all\n\
+             select {columns}, {keys}, case when _hw_is_stored = 0 then 'insert' else 'restore' end\n\
+             from {numbered} as n\n\
+             where _hw_is_stored = 0 and _hw_copy > _hw_stored_copies\n  \
+             or _hw_is_stored = 1 and _hw_action = 'replace' and _hw_copy <= _hw_new_copies"
+        );
+        let deletes = self.safeguards.hook_deletes.iter();
+        deletes.fold(written, |rows, delete| {
+            delete.survivors(&rows, "_hw_write = 'insert'")
+        })
+    }
+
+    /// One row, for `read_counts`.
+    pub fn counts_query(&self) -> String {
+        let per_key = |figure: &str, actions: &str| {
+            format!(
+                "sum(case when _hw_position = 1 and _hw_action in ({actions}) then {figure} end)"
+            )
+        };
+        let writes = ["insert", "update", "restore"].map(|write| {
+            format!(
+                "{} as {write}s",
+                count_if(&format!("_hw_write = '{write}'"))
+            )
+        });
+        let decisions = [
+            format!("{} as replaced", per_key("_hw_stored", "'replace'")),
+            format!("{} as kept", per_key("_hw_gone", "'keep'")),
+            format!("{} as withheld", per_key("_hw_come", "'keep'")),
+            format!("{} as protected", per_key("1", "'protect'")),
+            format!("{} as coming", per_key("_hw_come", "'add', 'replace'")),
+        ];
+        format!(
+            "select * from (select {} from {} as b) as writes\n\
+             cross join (select {} from {} as d) as decisions\n\
+             cross join ({}) as waiting",
+            list(writes),
+            self.batch,
+            list(decisions),
+            self.decided,
+            self.overtaken_query(),
+        )
+    }
+
+    /// The figures of `counts_query`, from the column `first` of the reply's first row.
+    pub fn read_counts(&self, reply: &Reply, first: usize) -> Result<RepairCounts> {
+        let [
+            insert,
+            update,
+            restored,
+            replaced,
+            kept,
+            withheld,
+            protected,
+            coming,
+            overtaken,
+        ] = reply.counts(0, first)?;
+        let has_hooks = !self.safeguards.hook_deletes.is_empty();
+        Ok(RepairCounts {
+            insert,
+            update,
+            delete: replaced.saturating_sub(restored),
+            kept,
+            withheld,
+            protected,
+            removed_by_hook: if has_hooks {
+                coming.saturating_sub(insert)
+            } else {
+                0
+            },
+            overtaken,
+            restored,
+        })
+    }
+
+    /// Counts the new rows of keys that are left, between the old watermark and the new.
+    fn overtaken_query(&self) -> String {
+        let comparison = self.comparison;
+        let dialect = comparison.dialect();
+        let watermark = self.safeguards.watermark.as_ref();
+        let Some(mapped) = watermark.and_then(|name| comparison.layout.column(name)) else {
+            return "select 0 as overtaken".into();
+        };
+        let column = comparison.layout.name(mapped);
+        let highest = |value: &str, rows: &str| format!("(select max({value}) from {rows} as t)");
+        let is_passed = if self.safeguards.window > 0 && mapped.column.kind.is_instant() {
+            let seconds = epoch(&column, dialect);
+            format!(
+                "{seconds} <= {} - {}",
+                highest(&seconds, &self.batch),
+                self.safeguards.window
+            )
+        } else {
+            format!("{column} <= {}", highest(&column, &self.batch))
+        };
+        format!(
+            "select count(*) as overtaken from {} as d\n\
+             where _hw_is_stored = 0 and _hw_action in ('keep', 'protect')\n  \
+             and {is_passed} and {column} > {}",
+            self.decided,
+            highest(&column, &comparison.table),
+        )
+    }
+
+    /// The keys with one of these actions, each once.
+    fn keys_with(&self, actions: &str) -> String {
+        format!(
+            "(select {} from {} as d where _hw_position = 1 and _hw_action in ({actions}))",
+            list(self.key_names()),
+            self.decided
+        )
+    }
+
+    fn updates(&self) -> String {
+        format!(
+            "(select * from {} as b where _hw_write = 'update')",
+            self.batch
+        )
+    }
+
+    /// The ways in which a stored row matches a row of `keys`. The `exists` lets the warehouse skip
+    /// a way that no key needs.
+    fn matches(&self, keys: &str) -> Vec<String> {
+        let matchings = self.comparison.key_matchings().into_iter();
+        matchings
+            .map(|matching| {
+                let is_needed = format!(
+                    "exists (select 1 from {keys} as {BATCH} where {})",
+                    matching.rows
+                );
+                all([matching.condition, is_needed]
+                    .into_iter()
+                    .chain(self.scope()))
+            })
+            .collect()
+    }
+
+    /// The deletes, updates and inserts, in that order. Those with no rows are left out.
+    ///
+    /// ```sql
+    /// update m as stored set v = batch.v from (…) as batch where stored.id = batch._hw_k0
+    /// ```
+    pub fn writes(&self, counts: &RepairCounts) -> Vec<Write> {
+        let Comparison { table, layout, .. } = self.comparison;
+        let replaced = self.keys_with("'replace'");
+        let delete = |condition| {
+            format!(
+                "delete from {table} as {STORED}\nusing {replaced} as {BATCH}\nwhere {condition}"
+            )
+        };
+        let updates = self.updates();
+        let names = self.comparison.compared().map(|mapped| layout.name(mapped));
+        let assignments = list(names.map(|name| format!("{name} = {BATCH}.{name}")));
+        let update = |condition| {
+            format!(
+                "update {table} as {STORED} set {assignments}\n\
+                 from {updates} as {BATCH}\nwhere {condition}"
+            )
+        };
+        let columns = self.columns();
+        let insert = format!(
+            "insert into {table} ({columns})\n\
+             select {columns} from {} as b where _hw_write <> 'update'",
+            self.batch
+        );
+        let mut writes = vec![
+            Write {
+                verb: "deleted",
+                statements: self.matches(&replaced).into_iter().map(delete).collect(),
+                rows: counts.delete + counts.restored,
+            },
+            Write {
+                verb: "updated",
+                statements: self.matches(&updates).into_iter().map(update).collect(),
+                rows: counts.update,
+            },
+            Write {
+                verb: "inserted",
+                statements: vec![insert],
+                rows: counts.insert + counts.restored,
+            },
+        ];
+        writes.retain(|write| write.rows > 0);
+        writes
+    }
+
+    /// The table as the writes would leave it, for planning the models below.
+    ///
+    /// ```sql
+    /// select … from m where not exists (…) union all updated rows union all inserted rows
+    /// ```
+    pub fn repaired_select(&self) -> String {
+        let Comparison {
+            table,
+            layout,
+            ignored,
+            ..
+        } = self.comparison;
+        let row = |value: &dyn Fn(&MappedColumn) -> String| {
+            let item = |mapped| format!("{} as {}", value(mapped), layout.name(mapped));
+            list(layout.columns.iter().map(item))
+        };
+        let stored = |mapped: &MappedColumn| format!("{STORED}.{}", layout.name(mapped));
+        let new = |mapped: &MappedColumn| match mapped.source {
+            Some(_) => format!("{BATCH}.{}", layout.name(mapped)),
+            None => layout.stored_as("null", mapped),
+        };
+        let updated = |mapped: &MappedColumn| {
+            let is_set = mapped.source.is_some() && !ignored.contains(&mapped.column.name);
+            if is_set { new(mapped) } else { stored(mapped) }
+        };
+        let touched = self.keys_with("'update', 'replace'");
+        let is_untouched = self.comparison.key_matchings().into_iter().map(|matching| {
+            let condition = all([matching.condition].into_iter().chain(self.scope()));
+            format!("not exists (select 1 from {touched} as {BATCH} where {condition})")
+        });
+        let untouched = format!(
+            "select {} from {table} as {STORED} where {}",
+            row(&stored),
+            all(is_untouched)
+        );
+        let updates = self.updates();
+        let changed = self.matches(&updates).into_iter().map(|condition| {
+            format!(
+                "select {} from {table} as {STORED}, {updates} as {BATCH} where {condition}",
+                row(&updated)
+            )
+        });
+        let added = format!(
+            "select {} from {} as {BATCH} where _hw_write <> 'update'",
+            row(&new),
+            self.batch
+        );
+        joined(
+            [untouched].into_iter().chain(changed).chain([added]),
+            "\nunion all\n",
+        )
+    }
+
+    /// The condition that a watermark of any type lies above the table's and below the batch's.
+    pub fn between_watermarks(&self, watermark: &str) -> String {
+        let column = self.comparison.dialect().quote(watermark);
+        format!(
+            "{column} < (select max({column}) from {} as b) \
+             and coalesce({column} > (select max({column}) from {} as s), true)",
+            self.batch, self.comparison.table
+        )
+    }
+
+    /// The highest watermark in the batch, and that of the table.
+    pub fn watermarks_query(&self, watermark: &TimeColumn) -> String {
+        let column = watermark.sql();
+        format!(
+            "select (select max({column}) from {} as b), (select max({column}) from {} as t)",
+            self.batch, self.comparison.table
+        )
+    }
+}
+
+/// Counts the model's rows outside the comparison's range that meet the condition `waiting`.
+pub fn waiting_outside_query(comparison: &Comparison, fresh: &str, waiting: &str) -> String {
+    format!(
+        "select count(*) from {fresh} as t where {waiting} and not coalesce({}, false)",
+        comparison.range()
+    )
+}

@@ -1,0 +1,189 @@
+//! Reads from a model's SQL and hooks what a repair of it must not destroy or bring back.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use super::Branch;
+use super::built_model::BuiltModel;
+use crate::compare::aggregates::Aggregates;
+use crate::compare::comparison::Comparison;
+use crate::diagnostic::{Kind, Place, Result};
+use crate::incremental::hooks::{self, HookDelete, HookEffect};
+use crate::incremental::{self, branches};
+use crate::probe::timeline::{Between, TimeColumn};
+use crate::project::Materialization::{Ephemeral, Table, View};
+use crate::project::NodeId;
+use crate::render::{Access, HookTime, Rendering, Request};
+use crate::sql::{expression, script};
+use crate::warehouse::ReadOptions;
+
+/// What the model's hooks and the project's do to its stored rows.
+#[derive(Default)]
+pub(super) struct HookWrites {
+    pub deletes: Vec<HookDelete>,
+    /// The catalog names of the columns that they set.
+    pub columns: Vec<String>,
+    /// A hook that a repair does not run, and that removes rows which cannot be foreseen.
+    pub unknown: Option<Place>,
+}
+
+impl HookWrites {
+    pub fn of(built: &BuiltModel, comparison: &Comparison) -> Result<Self> {
+        let renderer = &built.workspace.renderer;
+        let request = |incremental| Request {
+            access: Access::Read(Arc::clone(built.session)),
+            incremental,
+            ..Request::default()
+        };
+        let mut reader = HookReader {
+            built,
+            comparison,
+            writes: Self::default(),
+        };
+        let rendering = renderer.open(built.id, request(true));
+        for time in [HookTime::Pre, HookTime::Post] {
+            for hook in rendering.hooks(time)? {
+                let (scripts, is_whole) = scripts(&rendering, &hook.sql)?;
+                if !is_whole && time == HookTime::Pre {
+                    reader.writes.unknown = Some(hook.place.clone());
+                }
+                reader.read(&scripts, &hook.place, time == HookTime::Post)?;
+            }
+            for hook in renderer.project_hooks(time) {
+                let rendering = renderer.open_project_hook(&hook, request(false), &[]);
+                reader.read(&scripts(&rendering, hook.jinja())?.0, &hook.place, false)?;
+            }
+        }
+        Ok(reader.writes)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.deletes.is_empty() && self.columns.is_empty() && self.unknown.is_none()
+    }
+}
+
+/// What a hook would send, its macros' statements included, and whether it rendered to its end.
+/// Only queries are sent.
+fn scripts(rendering: &Rendering, jinja: &str) -> Result<(Vec<String>, bool)> {
+    let scripts = RefCell::new(Vec::new());
+    let rendered = rendering.text_withholding_writes(jinja, &|sql| scripts.borrow_mut().push(sql));
+    let mut scripts = scripts.into_inner();
+    match rendered {
+        Ok(sql) => {
+            scripts.push(sql);
+            Ok((scripts, true))
+        }
+        Err(error) if matches!(error.kind, Kind::Connection | Kind::Cancelled) => Err(error),
+        Err(_) => Ok((scripts, false)),
+    }
+}
+
+struct HookReader<'a> {
+    built: &'a BuiltModel<'a>,
+    comparison: &'a Comparison,
+    writes: HookWrites,
+}
+
+impl HookReader<'_> {
+    /// `is_run` says that the hook follows a repair, and so removes its rows by itself.
+    fn read(&mut self, scripts: &[String], place: &Place, is_run: bool) -> Result<()> {
+        let BuiltModel { dialect, node, .. } = *self.built;
+        let statements = scripts
+            .iter()
+            .flat_map(|sql| script::statements(sql, dialect));
+        for effect in statements.flat_map(|sql| hooks::effects(sql, &node.relation, dialect)) {
+            match effect {
+                HookEffect::Update(columns) => self.writes.columns.extend(columns),
+                // What it finds in the table depends on the rows that the repair adds.
+                HookEffect::Delete(delete) if is_run && delete.reads_own_table => {}
+                HookEffect::Delete(delete) if self.can_evaluate(&delete)? => {
+                    self.writes.deletes.push(delete);
+                }
+                _ if is_run => {}
+                _ => self.writes.unknown = Some(place.clone()),
+            }
+        }
+        Ok(())
+    }
+
+    /// It may need a temporary table, or a column that the select does not give.
+    fn can_evaluate(&self, delete: &HookDelete) -> Result<bool> {
+        let rows = format!("select * from {} as t", self.comparison.stored());
+        let select = delete.survivors(&rows, "true");
+        match self
+            .built
+            .session
+            .describe(&select, &ReadOptions::default())
+        {
+            Err(error) if matches!(error.kind, Kind::Connection | Kind::Cancelled) => Err(error),
+            described => Ok(described.is_ok()),
+        }
+    }
+}
+
+/// Whether the model takes values from its own table. One that cannot be rendered may.
+pub(super) fn carries_values(built: &BuiltModel) -> bool {
+    let offline = || {
+        built
+            .workspace
+            .preview(None, built.id, Branch::Incremental, None)
+    };
+    let preview = built
+        .preview(Branch::Incremental, Between::default())
+        .or_else(|_| offline());
+    preview.ok().is_none_or(|preview| {
+        let BuiltModel {
+            node,
+            filter,
+            dialect,
+            ..
+        } = built;
+        branches::carries_stored_values(&preview.rendered.sql, &node.relation, filter, *dialect)
+    })
+}
+
+/// The model's aggregates, other than those in its key.
+pub(super) fn aggregates(built: &BuiltModel, comparison: &Comparison) -> Aggregates {
+    let dialect = built.dialect;
+    let mut columns = incremental::aggregated_columns(&built.workspace.renderer, built.id);
+    let parts = comparison
+        .key
+        .iter()
+        .flat_map(|part| expression::names(part, dialect));
+    let mut key: Vec<_> = parts.collect();
+    columns.retain(|(name, _)| !key.contains(name) && comparison.layout.column(name).is_some());
+    // A surrogate key stands for the columns that it is made from.
+    for (name, inputs) in incremental::derived_keys(&built.workspace.renderer, built.id) {
+        if key.contains(&name) {
+            key.extend(inputs);
+        }
+    }
+    let period = comparison
+        .layout
+        .written()
+        .filter(|mapped| key.contains(&mapped.column.name))
+        .find_map(|mapped| TimeColumn::of(&mapped.column, dialect));
+    Aggregates {
+        columns,
+        period,
+        inputs_keep_history: inputs_keep_history(built),
+        since: None,
+    }
+}
+
+/// Whether all rows come from incremental models with no hooks, through models that are rebuilt.
+fn inputs_keep_history(built: &BuiltModel) -> bool {
+    let project = built.workspace.project();
+    let rebuilt = incremental::built_from(project, built.id, &[View, Ephemeral, Table]);
+    let keeps_rows = |id: &NodeId| {
+        let node = &project[*id];
+        let has_no_hooks = |time| node.hooks(time).is_ok_and(|hooks| hooks.is_empty());
+        let is_archive =
+            node.is_incremental() && has_no_hooks(HookTime::Pre) && has_no_hooks(HookTime::Post);
+        rebuilt.contains(id) || is_archive
+    };
+    rebuilt.iter().all(|&id| {
+        let parents = &project[id].parents;
+        !parents.is_empty() && parents.iter().all(keeps_rows)
+    })
+}

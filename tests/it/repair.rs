@@ -1,0 +1,309 @@
+//! What `repair` must not destroy or bring back, and that it keeps to its plan.
+
+use highwater::ops::repair;
+use highwater::warehouse::Cancel;
+
+use crate::support::Project;
+use crate::support::rows::{model, since};
+
+const MERGE: &str = "incremental_strategy='merge', unique_key='id'";
+
+/// Builds `m` as a copy of `raw.t`, which has the columns `id`, `v` and `ts`.
+fn build(project: &Project, config: &str, rows: &str) {
+    project.db.sql(&format!(
+        "create table raw.t (id int, v int, ts timestamp); insert into raw.t values {rows}"
+    ));
+    let select = format!("select * from raw.t {}", since("ts", "1 day"));
+    project.write("models/m.sql", &model(config, &select));
+    project.ok("run");
+}
+
+/// A column of a model, in order.
+fn values(project: &Project, column: &str, name: &str) -> String {
+    project
+        .db
+        .rows(&format!("select {column} from analytics.{name} order by 1"))
+        .join(" ")
+}
+
+#[test]
+fn a_group_only_gains_rows_unless_loss_is_allowed() {
+    for project in Project::each(&[]) {
+        let rows = "(1, 10, '2026-03-01'), (1, 10, '2026-03-01'), (2, 20, '2026-03-02'), \
+                    (2, 21, '2026-03-02'), (3, 30, '2026-03-09')";
+        build(
+            &project,
+            "incremental_strategy='delete+insert', unique_key='id'",
+            rows,
+        );
+        project.db.sql(
+            "insert into raw.t values (1, 10, '2026-03-01'); \
+             update raw.t set v = v + 5 where v in (21, 30)",
+        );
+        project
+            .ok("repair m --yes")
+            .says("1 inserted, 0 updated, 0 deleted")
+            .says("left 2 rows");
+        assert_eq!(values(&project, "v", "m"), "10 10 10 20 21 30");
+        project
+            .ok("repair m --yes --allow-loss")
+            .says("1 inserted, 1 updated, 1 deleted");
+        assert_eq!(values(&project, "v", "m"), "10 10 10 20 26 35");
+    }
+}
+
+#[test]
+fn an_update_leaves_the_columns_that_are_not_compared() {
+    let select = "select *, gen_random_uuid() as token from raw.t";
+    let project = Project::new(&[("models/m.sql", &model(MERGE, select))]);
+    project
+        .db
+        .sql("create table raw.t as select 1 as id, 1 as v, 1 as w");
+    project.ok("run");
+    let token = values(&project, "token", "m");
+    project.db.sql("update raw.t set v = 2, w = 2");
+    project.ok("repair m --yes --ignore-columns w");
+    assert_eq!(values(&project, "v, w, token", "m"), format!("2|1|{token}"));
+}
+
+#[test]
+fn carried_values_stay_and_no_waiting_row_is_passed() {
+    let select = "select n.id, n.v {% if is_incremental() %} + coalesce(o.v, 0) {% endif %} as v, n.ts\n\
+        from (select id, cast(sum(v) as int) as v, max(ts) as ts from raw.t\n\
+        {% if is_incremental() %} where ts > (select max(ts) from {{ this }}) {% endif %} group by 1) n\n\
+        {% if is_incremental() %} left join {{ this }} o on o.id = n.id {% endif %}";
+    for project in Project::each(&[("models/m.sql", &model(MERGE, select))]) {
+        project.db.sql("create table raw.t (id int, v int, ts timestamp); insert into raw.t values (1, 3, '2026-03-01')");
+        project.ok("run");
+        project.db.sql("delete from raw.t; insert into raw.t values (1, 40, '2026-03-02'), (2, 7, '2026-03-03')");
+        project
+            .call("repair m --yes")
+            .exits(1)
+            .says("past 1 waiting row");
+        project.ok("run");
+        project
+            .call("drift")
+            .exits(1)
+            .says("carried")
+            .never_says("highwater repair");
+        project.ok("repair m --yes").says("--allow-loss overwrites");
+        assert_eq!(values(&project, "v", "m"), "7 43");
+        project.ok("repair m --yes --allow-loss");
+        assert_eq!(values(&project, "v", "m"), "7 40");
+    }
+}
+
+#[test]
+fn a_total_of_a_partly_purged_day_stays_and_later_days_are_mended() {
+    let select = "select cast(ts as date) as d, sum(v) as total, avg(v) as mean from raw.t\n\
+        {% if is_incremental() %} where ts >= (select max(d) from {{ this }}) {% endif %} group by 1";
+    let daily = model(
+        "incremental_strategy='delete+insert', unique_key='d'",
+        select,
+    );
+    for project in Project::each(&[("models/m.sql", &daily)]) {
+        project.db.sql(
+            "create table raw.t (v int, ts timestamp); insert into raw.t values \
+             (1, '2026-03-01 01:00'), (10, '2026-03-01 20:00'), (-2, '2026-03-02 01:00'), \
+             (22, '2026-03-02 20:00'), (35, '2026-03-03')",
+        );
+        project.ok("run");
+        project
+            .db
+            .sql("delete from raw.t where v = 1; update raw.t set v = 30 where v = 35");
+        project
+            .ok("repair m --yes")
+            .says("may have purged")
+            .says("1 updated");
+        assert_eq!(values(&project, "total", "m"), "11 20 30");
+        // The purge of a refund makes its day's total grow.
+        project
+            .db
+            .sql("delete from raw.t where ts < '2026-03-02 12:00'");
+        project
+            .ok("repair m --yes --from 2026-03-02")
+            .says("0 updated");
+        project.ok("repair m --yes --allow-loss");
+        assert_eq!(values(&project, "total", "m"), "22 30");
+    }
+}
+
+#[test]
+fn a_total_over_all_time_may_grow_and_not_shrink() {
+    let select = "select id, count(*) as n, avg(v) as mean from raw.t group by 1";
+    for project in Project::each(&[("models/m.sql", &model(MERGE, select))]) {
+        project.db.sql("create table raw.t (id int, v int); insert into raw.t values (1, 1), (1, 2), (2, 3), (2, 4)");
+        project.ok("run");
+        project
+            .db
+            .sql("delete from raw.t where v = 1; insert into raw.t values (2, 0)");
+        project.ok("repair m --yes");
+        assert_eq!(values(&project, "id, n", "m"), "1|2 2|3");
+    }
+}
+
+#[test]
+fn rows_that_a_hook_deletes_stay_away_and_others_come() {
+    let forget = "{% macro forget(table) %}{% if execute %}{% do run_query('delete from ' ~ table ~ \
+                  ' using raw.gone g where g.id = m.id') %}{% endif %}{% endmacro %}";
+    for project in Project::each(&[("macros/forget.sql", forget)]) {
+        project
+            .db
+            .sql("create table raw.gone (id int); insert into raw.gone values (1)");
+        let config = format!("{MERGE}, pre_hook='{{{{ forget(this) if is_incremental() }}}}'");
+        build(
+            &project,
+            &config,
+            "(1, 0, '2026-03-01'), (3, 0, '2026-03-09')",
+        );
+        project.ok("run");
+        project
+            .db
+            .sql("insert into raw.t values (2, 0, '2026-03-02')");
+        project
+            .call("drift")
+            .exits(1)
+            .says("a hook writes")
+            .says("mend the 1 row");
+        project
+            .ok("repair m --yes --allow-loss")
+            .says("1 row that a hook deletes");
+        assert_eq!(values(&project, "id", "m"), "2 3");
+    }
+}
+
+#[test]
+fn a_projects_hook_that_masks_or_removes_rows_is_heeded() {
+    let project = Project::new(&[]);
+    build(
+        &project,
+        MERGE,
+        "(1, 5, '2026-03-01'), (2, 5, '2026-03-02'), (3, 5, '2026-03-09')",
+    );
+    let settings = std::fs::read_to_string(project.path().join("dbt_project.yml")).unwrap();
+    let run_with = |hook: &str| {
+        project.write(
+            "dbt_project.yml",
+            &format!("{settings}\non-run-end: \"{hook}\"\n"),
+        );
+        project.ok("run");
+    };
+    run_with("update {{ ref('m') }} set v = 0 where id = 1");
+    project.ok("repair m --yes").says("v (a hook sets them");
+    run_with("do $$ begin delete from analytics.m where id = 2; end $$");
+    project
+        .call("repair m --yes")
+        .exits(1)
+        .says("a hook removes");
+    project
+        .call("drift")
+        .exits(1)
+        .never_says("highwater repair");
+    assert_eq!(values(&project, "id, v", "m"), "1|0 3|5");
+}
+
+#[test]
+fn the_plan_counts_the_models_below_and_loss_is_allowed_by_name() {
+    let copy = |config, parent| {
+        model(
+            config,
+            &format!(
+                "select * from {{{{ ref('{parent}') }}}} {}",
+                since("ts", "1 day")
+            ),
+        )
+    };
+    let files = [
+        ("models/seen.sql", "select m.* from {{ ref('m') }}"),
+        ("models/child.sql", &copy(MERGE, "seen")),
+        (
+            "models/log.sql",
+            &copy("incremental_strategy='append'", "child"),
+        ),
+    ];
+    for project in Project::each(&files) {
+        build(
+            &project,
+            MERGE,
+            "(1, 0, '2026-03-01'), (2, 0, '2026-03-02'), (9, 0, '2026-03-09')",
+        );
+        project.db.sql(
+            "delete from raw.t where id = 1; update raw.t set v = 1 where id = 2; \
+             insert into raw.t values (3, 0, '2026-03-03')",
+        );
+        project
+            .ok("repair m --yes --downstream --allow-loss")
+            .says("Then repairs child, matched by id: 1 missing, 1 changed, 1 extra")
+            .says("--allow-loss=child deletes")
+            .says("Then repairs log, with no key: 2 missing, 0 changed, 1 extra");
+        assert_eq!(values(&project, "id, v", "child"), "1|0 2|1 3|0 9|0");
+        assert_eq!(values(&project, "id, v", "log"), "1|0 2|0 3|0 9|0");
+        project.ok("repair m --yes --downstream --allow-loss=child,log");
+        project.assert_same("select * from analytics.log", "select * from raw.t");
+    }
+}
+
+#[test]
+fn a_repair_that_outgrows_its_plan_writes_nothing() {
+    let project = Project::new(&[]);
+    build(&project, MERGE, "(0, 0, '2026-03-01')");
+    project.insert("raw.t", (1..40).map(|id| format!("{id}, 0, '2026-03-02'")));
+    project.ok("run");
+    project.db.sql("update raw.t set v = 1 where id = 0");
+    let workspace = project.workspace("dev");
+    let cancel = Cancel::default();
+    let request = repair::Request::new(workspace.incremental_model("m").unwrap());
+    let plan = repair::plan(&workspace, &request, &cancel).unwrap();
+    project.db.sql("update raw.t set v = 1");
+    let report = repair::repair(&workspace, &plan, &(), &cancel).unwrap();
+    assert_eq!(
+        report.results[0].message,
+        "this would update 40 rows, and the plan showed 1"
+    );
+    assert_eq!(values(&project, "sum(v)", "m"), "0");
+}
+
+#[test]
+fn a_write_that_the_server_cuts_short_is_rolled_back() {
+    let project = Project::new(&[]);
+    build(
+        &project,
+        MERGE,
+        "(1, 0, '2026-03-01'), (2, 0, '2026-03-02')",
+    );
+    project.db.sql(
+        "update raw.t set v = 1; \
+         create function raw.veto() returns trigger language plpgsql as 'begin return null; end'; \
+         create trigger veto before update on analytics.m for each row when (old.id = 1) \
+         execute function raw.veto()",
+    );
+    project
+        .call("repair m --yes")
+        .exits(1)
+        .says("updated 1 row where 2 should");
+    assert_eq!(values(&project, "v", "m"), "0 0");
+}
+
+#[test]
+fn missing_rows_are_added_to_a_published_table_with_no_replica_identity() {
+    let project = Project::new(&[]);
+    build(&project, MERGE, "(2, 0, '2026-03-09')");
+    project.db.sql("create publication feed for table analytics.m; insert into raw.t values (1, 0, '2026-03-01')");
+    project.ok("repair m --yes");
+    assert_eq!(values(&project, "id", "m"), "1 2");
+}
+
+#[test]
+fn a_difference_in_the_high_bits_is_found_with_its_column() {
+    let project = Project::new(&[("models/m.sql", &model(MERGE, "select * from raw.t"))]);
+    project
+        .db
+        .sql("create table raw.t as select 1 as id, 7::bigint as size");
+    project.ok("run");
+    project
+        .db
+        .sql("update raw.t set size = size + (1::bigint << 32) + 1");
+    project.call("drift").exits(1).says("size (1)");
+    project.db.sql("update raw.t set size = size - 1");
+    project.call("drift").exits(1).says("size (1)");
+}
