@@ -3,9 +3,12 @@
 use super::console::{Console, Models};
 use super::exit::Exit;
 use super::flags::Select;
-use super::page::{BAD, BOLD, DIM, GOOD, plain};
+use super::page::{BAD, BOLD, DIM, GOOD, PLAIN, Page, plain};
 use crate::diagnostic::Result;
-use crate::ops::history::history;
+use crate::execute::backup::Backup;
+use crate::ops::Workspace;
+use crate::ops::history::{self, history};
+use crate::project::Selection;
 use crate::time::short_instant;
 
 #[derive(clap::Args)]
@@ -16,11 +19,20 @@ pub struct Args {
     /// How many operations of each model to list, besides those that can be undone
     #[arg(long, value_name = "N", default_value_t = 10)]
     last: usize,
+    /// Drop the copies that are kept for undo now: those of the named models, or all
+    #[arg(long, conflicts_with = "last")]
+    forget: bool,
+    /// With --forget, do not ask
+    #[arg(short, long, requires = "forget")]
+    yes: bool,
 }
 
 pub fn run(args: Args, console: &Console) -> Result<Exit> {
     let workspace = console.open("list", false)?;
     console.takes_no_threads();
+    if args.forget {
+        return forget(&workspace, args, console);
+    }
     let mut models = history(
         &workspace,
         &workspace.incremental_models(&args.select.into())?,
@@ -72,4 +84,47 @@ pub fn run(args: Args, console: &Console) -> Result<Exit> {
         }
     });
     Ok(Exit::Clean)
+}
+
+fn forget(workspace: &Workspace, args: Args, console: &Console) -> Result<Exit> {
+    let selection = Selection::from(args.select);
+    let is_everything =
+        selection.select.is_empty() && selection.exclude.is_empty() && selection.selector.is_none();
+    let models = if is_everything {
+        None
+    } else {
+        Some(workspace.project().select(&selection)?)
+    };
+    let copies = history::copies(workspace, models.as_deref(), &console.cancel)?;
+    if !copies.is_empty() && !args.yes && console.can_ask() {
+        let mut page = Page::default();
+        page.line(PLAIN, "These can then no longer be undone:");
+        for kept in &copies {
+            page.line(PLAIN, format!("  {}", describe(kept)));
+        }
+        console.confirm(&page)?;
+    }
+    history::forget(workspace, &copies, &console.cancel)?;
+    console.emit(&serde_json::json!({ "forgotten": copies }), |page| {
+        if copies.is_empty() {
+            page.line(DIM, "no copies are kept");
+        }
+        for kept in &copies {
+            page.line(
+                PLAIN,
+                format!("dropped the copy from before {}", describe(kept)),
+            );
+        }
+    });
+    Ok(Exit::Clean)
+}
+
+fn describe(kept: &Backup) -> String {
+    let record = &kept.record;
+    let at = short_instant(record.at);
+    format!(
+        "the {} of {} at {at} UTC",
+        record.operation.name(),
+        record.model
+    )
 }

@@ -16,7 +16,7 @@ pub struct Args {
     /// Go back to before this operation of `history`, in place of the last
     #[arg(long, value_name = "ID")]
     operation: Option<String>,
-    /// Snowflake: restore the rows although they are read through a policy, which may hide or mask some
+    /// Restore a copy that has lost rows, or that is read through a Snowflake policy
     #[arg(long)]
     allow_loss: bool,
     #[command(flatten)]

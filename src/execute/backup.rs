@@ -1,5 +1,8 @@
 //! Old rows that are kept in the warehouse for `undo`. A copy's comment says what it is.
 
+use std::collections::BTreeMap;
+use std::time::Duration;
+
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -126,7 +129,7 @@ pub fn list<'a>(
 ) -> Result<Vec<Backup>> {
     let own_schema = schema(session.dialect());
     let mut copies = Vec::new();
-    for (database, mut schemas) in super::schemas::by_database(tables) {
+    for (database, mut schemas) in by_database(tables) {
         schemas.push(&own_schema);
         for listed in session.relations(database, &schemas)? {
             let record = listed
@@ -159,14 +162,24 @@ pub fn drop_expired<'a>(
         .iter()
         .filter(|kept| kept.expires() < now)
     {
-        let impatience = if session.dialect() == Dialect::Postgres {
-            "set local lock_timeout = 100; "
-        } else {
-            ""
-        };
-        tolerate(session.execute(&format!("{impatience}drop table if exists {}", kept.copy)))?;
+        tolerate(drop_copy(session, kept, Duration::from_millis(100)))?;
     }
     Ok(())
+}
+
+/// Drops copies now, waiting as long as `patience` for a session that uses one.
+pub fn forget(session: &dyn Session, copies: &[Backup], patience: Duration) -> Result<()> {
+    copies
+        .iter()
+        .try_for_each(|kept| drop_copy(session, kept, patience))
+}
+
+fn drop_copy(session: &dyn Session, kept: &Backup, patience: Duration) -> Result<()> {
+    let script = session
+        .dialect()
+        .write_adapter()
+        .drop_copy(&kept.copy, patience);
+    session.execute(&script).map(drop)
 }
 
 /// Lets pass what the warehouse would not do, but not a lost connection or a cancel.
@@ -176,6 +189,20 @@ pub(crate) fn tolerate<T>(result: Result<T>) -> Result<Option<T>, Diagnostic> {
         Err(error) if matches!(error.kind, Kind::Database | Kind::Locked) => Ok(None),
         other => other.map(Some),
     }
+}
+
+/// The distinct schemas of some relations, under their databases.
+pub fn by_database<'a>(
+    relations: impl IntoIterator<Item = &'a Relation>,
+) -> BTreeMap<&'a str, Vec<&'a str>> {
+    let mut databases: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
+    for relation in relations {
+        let schemas = databases.entry(&relation.database).or_default();
+        if !schemas.contains(&relation.schema.as_str()) {
+            schemas.push(&relation.schema);
+        }
+    }
+    databases
 }
 
 #[cfg(test)]

@@ -7,7 +7,7 @@ use crate::diagnostic::Result;
 use crate::plan::create;
 use crate::render::{Hook, HookTime, Rendering};
 use crate::sql::script;
-use crate::sql::{Dialect, RelationKind, token};
+use crate::sql::{RelationKind, token};
 use crate::warehouse::Session;
 
 pub(crate) const SKIPPED_HOOKS: &str =
@@ -17,23 +17,21 @@ pub(crate) struct Finish<'a> {
     job: &'a Job<'a>,
     writer: &'a dyn Writer,
     hooks: Vec<Hook>,
-    /// The relation is new, and so holds no grant that its config should take back.
-    pub is_new: bool,
 }
 
 impl<'a> Finish<'a> {
     pub fn new(job: &'a Job, writer: &'a dyn Writer, rendering: &Rendering) -> Result<Self> {
         let mut hooks = rendering.hooks(HookTime::Post)?;
-        if job.dialect() == Dialect::Snowflake && hooks.iter().any(|hook| !hook.in_transaction) {
+        let runs_all = job
+            .dialect()
+            .capabilities()
+            .dbt
+            .runs_hooks_outside_transaction;
+        if !runs_all && hooks.iter().any(|hook| !hook.in_transaction) {
             job.note(SKIPPED_HOOKS);
             hooks.retain(|hook| hook.in_transaction);
         }
-        Ok(Self {
-            job,
-            writer,
-            hooks,
-            is_new: false,
-        })
+        Ok(Self { job, writer, hooks })
     }
 
     pub fn has_hooks_in_transaction(&self) -> bool {
@@ -121,11 +119,7 @@ impl<'a> Finish<'a> {
         let (job, node, relation) = (self.job, self.job.node(), self.job.relation());
         let mut statements = Vec::new();
         if create::has_grants(node) {
-            let held = if self.is_new {
-                Vec::new()
-            } else {
-                self.writer.grants()?
-            };
+            let held = self.writer.grants()?;
             statements = create::grants(node, relation, &held, job.dialect());
         }
         let table = if create::persists(node, "columns") {

@@ -4,9 +4,10 @@ use std::cell::RefCell;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::target::Target;
 use super::{Observer, Options, Phase, Progress};
 use crate::diagnostic::{Diagnostic, Kind, Result};
-use crate::project::{Node, NodeId, NodeKind};
+use crate::project::{Node, NodeId};
 use crate::render::Renderer;
 use crate::sql::{Dialect, Relation};
 use crate::warehouse::{Cancel, Reply, Session};
@@ -29,7 +30,31 @@ pub struct Job<'a> {
     pub notes: RefCell<Vec<String>>,
 }
 
+/// Whoever holds a lock that a write waits for.
+pub struct Blocker {
+    pub label: String,
+    /// Another model of the same command, which will let go when it is done.
+    pub is_own: bool,
+}
+
+impl From<String> for Blocker {
+    fn from(label: String) -> Self {
+        Self {
+            label,
+            is_own: false,
+        }
+    }
+}
+
 impl Job<'_> {
+    pub fn target(&self) -> Target<'_> {
+        Target {
+            project: self.renderer.project(),
+            node: self.node(),
+            options: self.options,
+        }
+    }
+
     pub fn node(&self) -> &Node {
         &self.renderer.project()[self.model]
     }
@@ -110,11 +135,11 @@ impl Job<'_> {
     }
 
     /// Tries `take` until it gets its lock, pausing in between so that whoever queued behind it can pass.
-    /// Gives up after `--lock-wait`, naming the `blocker`.
-    pub fn wait_for_lock<T>(
+    /// Gives up after `--lock-wait`, naming the `blocker`. A wait for this same command is free.
+    pub fn wait_for_lock<T, B: Into<Blocker>>(
         &self,
         take: impl Fn() -> Result<T>,
-        blocker: impl Fn() -> Result<String>,
+        blocker: impl Fn() -> Result<B>,
     ) -> Result<T> {
         let started = Instant::now();
         let mut deadline = started + self.options.lock_wait;
@@ -124,12 +149,13 @@ impl Job<'_> {
                 Err(error) if error.kind == Kind::Locked => {}
                 taken => return taken,
             }
-            let blocker = blocker()?;
-            self.report(Progress::Blocked(blocker.clone()));
-            if Instant::now() >= deadline {
-                if !self.observer.keep_waiting(&self.node().name, &blocker) {
-                    return Err(self.gave_up(&blocker, started.elapsed()));
-                }
+            let Blocker { label, is_own } = blocker()?.into();
+            self.report(Progress::Blocked(label.clone()));
+            let is_over = !is_own && Instant::now() >= deadline;
+            if is_over && !self.observer.keep_waiting(&self.node().name, &label) {
+                return Err(self.gave_up(&label, started.elapsed()));
+            }
+            if is_own || is_over {
                 deadline = Instant::now() + self.options.lock_wait;
             }
             std::thread::sleep(pause);
@@ -148,16 +174,6 @@ impl Job<'_> {
             format!("gave up on {table} after waiting {waited} for {blocker}"),
         )
         .hint("let that session finish or end it, or wait longer with --lock-wait")
-    }
-
-    /// Whether a model of this project builds a relation, so that a later run can make it again.
-    pub fn is_project_model(&self, schema: &str, name: &str) -> bool {
-        let is_it = |node: &Node| {
-            node.kind == NodeKind::Model
-                && node.relation.schema == schema
-                && node.relation.name == name
-        };
-        self.renderer.project().nodes.iter().any(is_it)
     }
 }
 

@@ -15,6 +15,7 @@ mod recording;
 pub mod repair;
 pub mod schemas;
 pub mod scratch;
+mod target;
 pub mod undo;
 pub(crate) mod writer;
 
@@ -27,6 +28,7 @@ pub use finish::run_script;
 pub use job::Job;
 pub use model::{Mode, build, mode_of};
 pub use recording::RecordingSession;
+pub use target::Target;
 pub use writer::{WriteAdapter, Writer, with_writer};
 
 use crate::guard::{self, Allowance};

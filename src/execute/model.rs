@@ -1,10 +1,12 @@
 //! Builds one model: the order of rendering, hooks, the write and the commit.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::Serialize;
 
+use super::backup::{Operation, Record};
 use super::finish::{Finish, run_script};
 use super::increment::Increment;
 use super::rebuild::Rebuild;
@@ -14,7 +16,8 @@ use crate::incremental::{Microbatch, Settings, Strategy};
 use crate::plan::contract::Contract;
 use crate::project::Node;
 use crate::render::{Access, Hook, HookTime, Rendered, Rendering, Request};
-use crate::sql::{Dialect, Relation, RelationKind, script};
+use crate::sql::script::{self, StatementKind};
+use crate::sql::{Relation, RelationKind, token};
 use crate::time::TimeRange;
 use crate::warehouse::{Column, ReadOptions, Table};
 
@@ -73,6 +76,8 @@ struct Build<'a> {
     existing: Option<Table>,
     mode: Mode,
     settings: Settings,
+    /// The old rows are to be kept for `undo`, and have not been yet.
+    is_copy_due: Cell<bool>,
 }
 
 /// The model's select for one batch, and the context that it was rendered in.
@@ -104,19 +109,22 @@ impl<'a> Build<'a> {
                 node.name
             ));
         }
-        Ok(Self {
+        let build = Self {
             job,
             writer,
             existing,
             mode,
             settings: Settings::of(node, job.dialect()),
-        })
+            is_copy_due: Cell::new(false),
+        };
+        build.is_copy_due.set(build.keeps_copy());
+        Ok(build)
     }
 
     fn run(mut self) -> Result<Outcome> {
-        let (job, writer) = (self.job, self.writer);
+        let job = self.job;
         let periods = self.periods()?;
-        let first = self.render(periods.first().copied(), self.mode == Mode::Increment, None)?;
+        let first = self.render_first(periods.first().copied())?;
         // Said at the first build, or it would be the second that fails.
         if let Strategy::Custom(name) = &self.settings.strategy
             && job.node().is_incremental()
@@ -124,77 +132,133 @@ impl<'a> Build<'a> {
         {
             return Err(crate::plan::unknown_strategy(job.node(), name));
         }
-        let mut finish = Finish::new(job, writer, &first.rendering)?;
-        finish.is_new = self.existing.is_none();
+        let finish = Finish::new(job, self.writer, &first.rendering)?;
         let has_hooks = finish.has_hooks_in_transaction();
         let pre_hooks = first.rendering.hooks(HookTime::Pre)?;
-        let mut rebuild = Rebuild::new(job, writer, &self.settings, self.mode, has_hooks);
+        let mut rebuild = Rebuild::new(job, self.writer, &self.settings, self.mode, has_hooks);
         if !pre_hooks.is_empty() || has_hooks {
             rebuild.measure_old(self.existing.as_ref())?;
         }
+        let first = self.run_pre_hooks(first, &pre_hooks)?;
         if !pre_hooks.is_empty() {
-            self.run_pre_hooks(&first.rendering, &pre_hooks)?;
             self.existing = job.session.table(job.relation())?;
         }
         job.send(&first.rendered.header)?;
         let later = periods.get(1..).unwrap_or_default();
-        match (self.mode, &self.existing) {
-            (Mode::View, existing) => {
-                job.enter(Phase::Writing);
-                verify_contract(job, &first.rendered.sql, None)?;
-                writer.create_view(&first.rendered.sql, existing.as_ref())?;
-                first.rendering.set_main_result("CREATE VIEW", 0);
-                finish.run(&first.rendering, RelationKind::View, || Ok(()))?;
-                Ok(Outcome {
-                    message: format!(
-                        "view {}",
-                        if existing.is_some() {
-                            "replaced"
-                        } else {
-                            "created"
-                        }
-                    ),
-                    ..Outcome::default()
-                })
-            }
-            (Mode::Increment, Some(table)) => {
-                let mut increment = Increment::new(job, writer, &self.settings, table.clone());
-                let mut pass = first;
-                for (done, &period) in later.iter().enumerate() {
-                    job.report(Progress::Batch {
-                        number: done + 1,
-                        of: periods.len(),
-                    });
-                    increment.write(&pass, false)?;
-                    increment.check()?;
-                    self.end_batch()?;
-                    pass = self.render(Some(period), true, None)?;
-                }
-                increment.write(&pass, has_hooks)?;
-                finish.run(&pass.rendering, RelationKind::Table, || increment.check())?;
-                Ok(increment.outcome())
-            }
-            (Mode::Increment, None) => {
-                Err(Diagnostic::refused("a pre-hook dropped the model's table")
-                    .hint("run with --full-refresh"))
-            }
-            (_, existing) => {
-                let built = rebuild.build(&first, existing.as_ref(), !later.is_empty())?;
-                // The hooks must name the model's own table, and not the one that the periods were added to.
-                let with_own_table = |last: Pass| Pass {
-                    rendering: self.open(last.period, true, None),
-                    ..last
-                };
-                let last = self
-                    .add_periods(&built, later)?
-                    .map_or(first, with_own_table);
-                rebuild.install(&built, &last, existing.as_ref())?;
-                finish.run(&last.rendering, RelationKind::Table, || {
-                    rebuild.check_installed()
-                })?;
-                Ok(rebuild.outcome())
-            }
+        match self.mode {
+            Mode::View => self.write_view(&first, &finish),
+            Mode::Increment => self.write_increment(first, later, &finish),
+            _ => self.write_table(rebuild, first, later, &finish),
         }
+    }
+
+    fn write_view(&self, pass: &Pass, finish: &Finish) -> Result<Outcome> {
+        let select = &pass.rendered.sql;
+        self.job.enter(Phase::Writing);
+        verify_contract(self.job, select, None)?;
+        let has_hooks = finish.has_hooks_in_transaction();
+        self.writer
+            .create_view(select, self.existing.as_ref(), has_hooks)?;
+        pass.rendering.set_main_result("CREATE VIEW", 0);
+        finish.run(&pass.rendering, RelationKind::View, || Ok(()))?;
+        let message = if self.existing.is_some() {
+            "view replaced"
+        } else {
+            "view created"
+        };
+        Ok(Outcome {
+            message: message.into(),
+            ..Outcome::default()
+        })
+    }
+
+    /// `later` are a microbatch model's periods after the first.
+    fn write_increment(
+        &self,
+        first: Pass,
+        later: &[TimeRange],
+        finish: &Finish,
+    ) -> Result<Outcome> {
+        let job = self.job;
+        let Some(table) = &self.existing else {
+            return Err(Diagnostic::refused("a pre-hook dropped the model's table")
+                .hint("run with --full-refresh"));
+        };
+        let mut increment = Increment::new(job, self.writer, &self.settings, table.clone());
+        let mut pass = first;
+        for (done, &period) in later.iter().enumerate() {
+            job.report(Progress::Batch {
+                number: done + 1,
+                of: later.len() + 1,
+            });
+            increment.write(&pass, false)?;
+            increment.check()?;
+            self.end_batch()?;
+            pass = self.render(Some(period), true, None)?;
+        }
+        increment.write(&pass, finish.has_hooks_in_transaction())?;
+        finish.run(&pass.rendering, RelationKind::Table, || increment.check())?;
+        Ok(increment.outcome())
+    }
+
+    fn write_table(
+        &self,
+        mut rebuild: Rebuild,
+        first: Pass,
+        later: &[TimeRange],
+        finish: &Finish,
+    ) -> Result<Outcome> {
+        let existing = self.existing.as_ref();
+        let built = rebuild.build(&first, existing, !later.is_empty())?;
+        // The hooks must name the model's own table, and not the one that the periods went to.
+        let with_own_table = |last: Pass| Pass {
+            rendering: self.open(last.period, true, None),
+            ..last
+        };
+        let last = self
+            .add_periods(&built, later)?
+            .map_or(first, with_own_table);
+        let keeps_copy = self.is_copy_due.take();
+        rebuild.install(&built, &last, existing, keeps_copy)?;
+        finish.run(&last.rendering, RelationKind::Table, || {
+            rebuild.check_installed()
+        })?;
+        Ok(Outcome {
+            can_undo: self.keeps_copy(),
+            ..rebuild.outcome()
+        })
+    }
+
+    /// A model that its own config refreshes on every run would pile up copies, so it keeps one
+    /// only when the user asked for the refresh.
+    fn keeps_copy(&self) -> bool {
+        self.mode == Mode::FullRefresh && self.is_refresh_asked() && !self.job.options.no_undo
+    }
+
+    fn is_refresh_asked(&self) -> bool {
+        let options = self.job.options;
+        options.full_refresh || options.force_refresh.contains(&self.job.node().name)
+    }
+
+    /// Copies the table for `undo` before the project's own SQL can change it, unless every
+    /// statement of the script is of a `harmless` kind.
+    fn copy_before<'s>(&self, sql: &'s str, harmless: &[StatementKind]) -> Result<&'s str> {
+        let job = self.job;
+        let is_harmless =
+            |statement: &str| harmless.contains(&script::kind(statement, job.dialect()));
+        if let Some(table) = &self.existing
+            && self.is_copy_due.get()
+            && !script::statements(sql, job.dialect())
+                .into_iter()
+                .all(is_harmless)
+        {
+            self.is_copy_due.set(false);
+            let rows = job.send([format!("select count(*) from {}", table.relation)])?;
+            let record = Record::new(job, Operation::FullRefresh, rows.count(0, 0)?);
+            self.writer.keep(table, &record)?;
+            self.writer.before_hook(sql)?;
+        }
+        Ok(sql)
     }
 
     /// Empty unless the model is built by periods.
@@ -260,14 +324,17 @@ impl<'a> Build<'a> {
                 Access::Write(session)
             },
             incremental,
-            full_refresh: job.options.full_refresh
-                || job.options.force_refresh.contains(&job.node().name),
+            full_refresh: self.is_refresh_asked(),
             is_full_select: false,
             batch: period,
             this,
             read_options: ReadOptions::default(),
         };
         job.renderer.open(job.model, request)
+    }
+
+    fn render_first(&self, period: Option<TimeRange>) -> Result<Pass> {
+        self.render(period, self.mode == Mode::Increment, None)
     }
 
     fn render(
@@ -279,7 +346,8 @@ impl<'a> Build<'a> {
         let job = self.job;
         job.enter(Phase::Rendering);
         let rendering = self.open(period, incremental, this);
-        let rendered = rendering.select()?;
+        let harmless = [StatementKind::Query, StatementKind::Setting];
+        let rendered = rendering.watched_select(&|sql| self.copy_before(sql, &harmless))?;
         if rendered
             .queries
             .iter()
@@ -298,25 +366,70 @@ impl<'a> Build<'a> {
         })
     }
 
-    fn run_pre_hooks(&self, rendering: &Rendering, hooks: &[Hook]) -> Result<()> {
+    /// Gives the pass to go on with.
+    fn run_pre_hooks(&self, mut pass: Pass, hooks: &[Hook]) -> Result<Pass> {
         let job = self.job;
-        job.enter(Phase::Hooks);
         let (inside, outside): (Vec<_>, Vec<_>) =
             hooks.iter().partition(|hook| hook.in_transaction);
-        let run = |hook: &Hook| {
-            let sql = rendering.text(&hook.sql);
-            sql.and_then(|sql| run_script(job.session.as_ref(), &sql))
-                .map_err(|error| error.at(hook.place.clone()))
-        };
-        if !outside.is_empty() && job.dialect() == Dialect::Postgres {
+        if !outside.is_empty()
+            && job
+                .dialect()
+                .capabilities()
+                .dbt
+                .runs_hooks_outside_transaction
+        {
             job.session.commit()?;
-            outside.into_iter().try_for_each(run)?;
-            self.writer.reclaim()?;
+            pass = self.run_hooks_and_reclaim(pass, &outside)?;
         } else if !outside.is_empty() {
             job.note(super::finish::SKIPPED_HOOKS);
         }
-        inside.into_iter().try_for_each(run)?;
-        self.writer.reclaim()
+        if inside.is_empty() {
+            return Ok(pass);
+        }
+        self.run_hooks_and_reclaim(pass, &inside)
+    }
+
+    fn run_hooks_and_reclaim(&self, pass: Pass, hooks: &[&Hook]) -> Result<Pass> {
+        let job = self.job;
+        job.enter(Phase::Hooks);
+        for hook in hooks {
+            self.run_pre_hook(&pass.rendering, hook)
+                .map_err(|error| error.at(hook.place.clone()))?;
+        }
+        if self.writer.reclaim()? && self.may_be_stale(&pass.rendered)? {
+            return self.render_first(pass.period);
+        }
+        Ok(pass)
+    }
+
+    fn run_pre_hook(&self, rendering: &Rendering, hook: &Hook) -> Result<()> {
+        let reads = [StatementKind::Query, StatementKind::Setting];
+        let sql = rendering.watched_text(&hook.sql, &|sql| self.copy_before(sql, &reads))?;
+        // A hook's own `select` is there for what it does, such as a function that deletes.
+        self.copy_before(&sql, &[StatementKind::Setting])?;
+        run_script(self.job.session.as_ref(), &sql)
+    }
+
+    /// Whether the model's Jinja read its own table, which another run may have written since.
+    fn may_be_stale(&self, rendered: &Rendered) -> Result<bool> {
+        let job = self.job;
+        let dialect = job.dialect();
+        let names_table = |sql: &str| {
+            token::code(sql, dialect).any(|token| {
+                token.is_name() && dialect.stored_name(token.text) == job.relation().name
+            })
+        };
+        let (reads, writes): (Vec<_>, Vec<_>) = rendered
+            .queries
+            .iter()
+            .partition(|(sql, _)| script::is_single_query(sql, dialect));
+        for (sql, answer) in reads.into_iter().filter(|(sql, _)| names_table(sql)) {
+            // Rendering again repeats what the Jinja wrote, so that is done only for a new answer.
+            if writes.is_empty() || job.session.query(sql)?.cell(0, 0) != answer.as_deref() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 }
 

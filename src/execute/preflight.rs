@@ -1,15 +1,39 @@
 //! What a rebuild will meet, looked up before it is confirmed. Nothing here outlasts its call.
 
+use super::Target;
 use super::backup::tolerate;
-
-use crate::diagnostic::Result;
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::project::Node;
 use crate::sql::Relation;
-use crate::warehouse::Session;
+use crate::warehouse::{Column, Session};
 
-/// The views, grants, indexes and the like that a rebuild of a table keeps.
-pub fn attached_to(session: &dyn Session, table: &Relation) -> Result<Vec<String>> {
+/// The views, grants, indexes and the like that a full refresh of a model keeps.
+pub fn attached_to(session: &dyn Session, node: &Node) -> Result<Vec<String>> {
     let adapter = session.dialect().write_adapter();
-    Ok(tolerate(adapter.attached_to(session, table))?.unwrap_or_default())
+    Ok(tolerate(adapter.attached_to(session, node))?.unwrap_or_default())
+}
+
+/// Why a rebuild whose select gives `columns` would be refused for what depends on the model's
+/// table, if it would be. What hooks would do is not known.
+pub fn refusal(
+    session: &dyn Session,
+    target: &Target,
+    columns: &[Column],
+) -> Result<Option<Diagnostic>> {
+    let Some(old) = session.table(&target.node.relation)? else {
+        return Ok(None);
+    };
+    let adapter = session.dialect().write_adapter();
+    match adapter.foresee_rebuild(session, target, &old, columns) {
+        Err(refusal) if refusal.has_code(Code::Dependents) => Ok(Some(refusal)),
+        other => tolerate(other).map(|_| None),
+    }
+}
+
+/// What a plan has to say of the copy that would be kept of a table for `undo`.
+pub fn copy_warning(session: &dyn Session, table: &Relation) -> Result<Option<String>> {
+    let adapter = session.dialect().write_adapter();
+    Ok(tolerate(adapter.copy_warning(session, table))?.flatten())
 }
 
 /// Whether a view in the warehouse is known to be another than `select` would make.

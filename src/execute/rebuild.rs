@@ -3,7 +3,7 @@
 use super::backup::{Operation, Record};
 use super::guards::{as_refusal, check_duplicates, evaluate, guards};
 use super::model::{Pass, verify_contract};
-use super::writer::TableSpec;
+use super::writer::{Purpose, TableSpec};
 use super::{Job, Mode, Outcome, Phase, Progress, Writer};
 use crate::diagnostic::{Code, Result};
 use crate::guard::{self, Evidence, Replacement, Side};
@@ -12,7 +12,7 @@ use crate::plan::contract::Contract;
 use crate::plan::{Layout, create, readable_grains};
 use crate::probe::counts::Recount;
 use crate::probe::summary::{SummaryQuery, TableSummary};
-use crate::sql::{Dialect, Relation};
+use crate::sql::Relation;
 use crate::warehouse::{ReadOptions, Table};
 use crate::words::count;
 
@@ -87,14 +87,20 @@ impl<'a> Rebuild<'a> {
         let (built, rows) = self.writer.build(&spec, old).map_err(as_refusal)?;
         job.report(Progress::Rows(rows));
         self.outcome.rows_affected = rows;
-        if job.dialect() == Dialect::Postgres {
+        if job.dialect().capabilities().has_indexes {
             self.create_indexes(&built)?;
         }
         Ok(built)
     }
 
     /// Judges the built table, unless hooks have yet to change it, and puts it in place.
-    pub fn install(&mut self, built: &Relation, pass: &Pass, old: Option<&Table>) -> Result<()> {
+    pub fn install(
+        &mut self,
+        built: &Relation,
+        pass: &Pass,
+        old: Option<&Table>,
+        keeps_copy: bool,
+    ) -> Result<()> {
         let job = self.job;
         if pass.period.is_some() {
             self.outcome.rows_affected = job
@@ -108,7 +114,7 @@ impl<'a> Rebuild<'a> {
             self.check(built)?;
         }
         let record = match &self.outcome.before {
-            Some(before) if self.keeps_backup(before) => {
+            Some(before) if keeps_copy => {
                 Some(Record::new(job, Operation::FullRefresh, before.rows))
             }
             _ => None,
@@ -120,7 +126,7 @@ impl<'a> Rebuild<'a> {
             old,
             record.as_ref(),
         )?;
-        self.outcome.can_undo = record.is_some();
+
         pass.rendering
             .set_main_result("SELECT", self.outcome.rows_affected);
         Ok(())
@@ -180,7 +186,11 @@ impl<'a> Rebuild<'a> {
             contract,
             is_provisional: false,
             has_hooks: self.has_hooks,
-            is_restoration: false,
+            purpose: if self.mode == Mode::FullRefresh {
+                Purpose::Refresh
+            } else {
+                Purpose::Build
+            },
         }
     }
 

@@ -4,13 +4,12 @@ use std::sync::Arc;
 
 use super::increment::Increment;
 use super::model::Pass;
-
-use super::writer::TableSpec;
+use super::writer::{Purpose, TableSpec};
 use super::{Job, Writer, with_writer};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::incremental::Settings;
 use crate::render::{Access, Request};
-use crate::sql::{Dialect, Relation};
+use crate::sql::Relation;
 use crate::time::TimeRange;
 use crate::warehouse::Table;
 
@@ -41,7 +40,8 @@ pub fn run_twice<T>(
         scratch.run(&copy)?;
         compare(&scratch.table(&copy)?, &first)
     };
-    if job.dialect() == Dialect::Snowflake {
+    // Where DDL commits, only the writer can clear up, and only after a claim.
+    if !job.dialect().has_transactional_ddl() {
         return with_writer(job, |writer, _| work(writer));
     }
     // The model is not claimed: its table is only read, and its runs need not wait.
@@ -59,13 +59,13 @@ struct Scratch<'a> {
 
 impl Scratch<'_> {
     fn copy(&self, select: &str) -> Result<Relation> {
-        if self.job.dialect() == Dialect::Snowflake {
+        if !self.job.dialect().has_transactional_ddl() {
             let spec = TableSpec {
                 select,
                 contract: None,
                 is_provisional: true,
                 has_hooks: false,
-                is_restoration: false,
+                purpose: Purpose::Build,
             };
             return Ok(self.writer.build(&spec, None)?.0);
         }

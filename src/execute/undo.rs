@@ -1,50 +1,45 @@
 //! Puts a kept copy's rows back in a model's table.
 
 use super::backup::{Backup, Operation, Record};
-use super::writer::TableSpec;
-use super::{Job, Outcome, Phase, with_writer};
-use crate::diagnostic::Result;
+use super::writer::{Purpose, TableSpec};
+use super::{Job, Outcome, Phase, Writer, with_writer};
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::plan::list;
 use crate::probe::summary::TableSummary;
 use crate::sql::RelationKind;
+use crate::warehouse::Table;
 use crate::words::{count, grouped};
 
 /// The rows that it replaces are kept in their turn, so an undo can be undone.
 pub fn restore(job: &Job, kept: &Backup) -> Result<Outcome> {
     with_writer(job, |writer, current| {
-        let count_rows = |table| {
-            job.send([format!("select count(*) from {table}")])
-                .map(|reply| reply.count_or_zero(0, 0))
-        };
-        let before = current
+        let mut before = None;
+        if let Some(table) = current
             .as_ref()
             .filter(|table| table.kind == RelationKind::Table)
-            .map(|table| count_rows(&table.relation))
-            .transpose()?;
-        let record = before
-            .filter(|_| !job.options.no_undo)
-            .map(|rows| Record::new(job, Operation::Undo, rows));
+        {
+            let counted = job.send([format!("select count(*) from {}", table.relation)])?;
+            before = Some(counted.count(0, 0)?);
+        }
+        let record = match before {
+            Some(rows) if !job.options.no_undo => Some(Record::new(job, Operation::Undo, rows)),
+            _ => None,
+        };
         writer.require_plain_sight(&kept.copy)?;
-        let select = format!("select * from {}", kept.copy);
+        let select = select_from_copy(job, kept, current.as_ref())?;
         let spec = TableSpec {
             select: &select,
             contract: None,
             is_provisional: true,
             has_hooks: false,
-            is_restoration: true,
+            purpose: Purpose::Restore,
         };
         job.enter(Phase::Selecting);
         let (built, rows) = writer.build(&spec, current.as_ref())?;
+        require_whole_copy(job, kept, rows)?;
         job.enter(Phase::Swapping);
         writer.install(&built, &spec, current.as_ref(), record.as_ref())?;
-        job.enter(Phase::Committing);
-        let discard = [format!("drop table {}", kept.copy)];
-        if job.dialect().has_transactional_ddl() {
-            job.send(discard)?;
-            writer.commit(true)?;
-        } else {
-            writer.commit(false)?;
-            job.send(discard)?;
-        }
+        commit_and_drop_copy(job, writer, kept)?;
         let summary = |rows| TableSummary {
             rows,
             ..TableSummary::default()
@@ -63,4 +58,52 @@ pub fn restore(job: &Job, kept: &Backup) -> Result<Outcome> {
             ..Outcome::default()
         })
     })
+}
+
+/// Leaves out the columns that the table generates, which it will compute again.
+fn select_from_copy(job: &Job, kept: &Backup, current: Option<&Table>) -> Result<String> {
+    let is_generated = |name: &str| {
+        current
+            .and_then(|table| table.column(name))
+            .is_some_and(|column| column.is_generated)
+    };
+    let copy = job.session.table(&kept.copy)?.ok_or_else(|| {
+        Diagnostic::refused(format!(
+            "the copy {} is gone",
+            kept.copy.label(job.dialect())
+        ))
+    })?;
+    let stored = copy
+        .columns
+        .iter()
+        .filter(|column| !is_generated(&column.name));
+    let columns = list(stored.map(|column| job.dialect().quote(&column.name)));
+    Ok(format!("select {columns} from {}", kept.copy))
+}
+
+/// A crash empties an unlogged copy, and row security hides its rows from all but its owner.
+fn require_whole_copy(job: &Job, kept: &Backup, rows: u64) -> Result<()> {
+    if rows == kept.record.rows || job.options.allow_loss.covers(&job.node().name) {
+        return Ok(());
+    }
+    Err(Diagnostic::refused(format!(
+        "the copy shows {}, and had {} when it was kept",
+        count(rows, "row"),
+        grouped(kept.record.rows)
+    ))
+    .note(format!("it is {}", kept.copy.label(job.dialect())))
+    .hint("--allow-loss restores it as it is")
+    .code(Code::Loss))
+}
+
+fn commit_and_drop_copy(job: &Job, writer: &dyn Writer, kept: &Backup) -> Result<()> {
+    job.enter(Phase::Committing);
+    let discard = [format!("drop table {}", kept.copy)];
+    if job.dialect().has_transactional_ddl() {
+        job.send(discard)?;
+        writer.commit(true)
+    } else {
+        writer.commit(false)?;
+        job.send(discard).map(drop)
+    }
 }

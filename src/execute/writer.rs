@@ -1,14 +1,17 @@
 //! The steps of a write that differ by warehouse. The order of the steps is the same on both.
 
+use std::time::Duration;
+
 use super::Job;
 use super::backup::Record;
-
+use super::target::Target;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::plan::Alteration;
 use crate::plan::contract::Contract;
 use crate::plan::create::Grant;
+use crate::project::Node;
 use crate::sql::Relation;
-use crate::warehouse::{Session, Table};
+use crate::warehouse::{Column, Session, Table};
 
 /// A warehouse's part in writes: its `Writer`, and what a rebuild will meet there.
 pub trait WriteAdapter: Sync {
@@ -20,8 +23,31 @@ pub trait WriteAdapter: Sync {
         writer: &'a dyn Writer,
     ) -> Box<dyn super::BatchWriter + 'a>;
 
-    /// The views, grants, indexes and the like that a rebuild of a table keeps.
-    fn attached_to(&self, session: &dyn Session, table: &Relation) -> Result<Vec<String>>;
+    /// The views, grants, indexes and the like that a full refresh of a model keeps.
+    fn attached_to(&self, session: &dyn Session, node: &Node) -> Result<Vec<String>>;
+
+    /// Fails as replacing `old` by a table with these columns would, for what depends on it. It
+    /// only reads.
+    fn foresee_rebuild(
+        &self,
+        session: &dyn Session,
+        target: &Target,
+        old: &Table,
+        columns: &[Column],
+    ) -> Result<()>;
+
+    /// What the user should know before a copy of a table is kept for `undo`.
+    fn copy_warning(&self, _session: &dyn Session, _table: &Relation) -> Result<Option<String>> {
+        Ok(None)
+    }
+
+    /// A query whose column `name` lists a database's schemas.
+    fn list_schemas(&self, database: &str) -> String;
+
+    fn create_schema(&self, database: &str, schema: &str, is_for_copies: bool) -> String;
+
+    /// A script that drops a copy, and waits no longer than `patience` for those who use it.
+    fn drop_copy(&self, copy: &Relation, patience: Duration) -> String;
 
     /// Whether a view in the warehouse is another than `select` would make.
     fn view_differs(&self, session: &dyn Session, view: &Relation, select: &str) -> Result<bool>;
@@ -39,8 +65,9 @@ pub trait Writer {
     /// On Postgres this opens the transaction.
     fn claim(&self) -> Result<Option<Table>>;
 
-    /// Claims the model again if the project's own SQL committed.
-    fn reclaim(&self) -> Result<()>;
+    /// Claims the model again if the project's own SQL committed. True if another run may have
+    /// written it meanwhile.
+    fn reclaim(&self) -> Result<bool>;
 
     /// The name of a temporary table, and the statements that fill it. The last of them counts its rows.
     /// `has_same_columns` says that it was staged before, by a select of the same shape.
@@ -50,7 +77,8 @@ pub trait Writer {
     /// unless the blueprint needs no look at it.
     fn build(&self, spec: &TableSpec, old: Option<&Table>) -> Result<(Relation, u64)>;
 
-    /// Puts a built table in the model's place, keeping what is attached to the old one, and the old rows under `record`.
+    /// Puts a built table in the model's place, and keeps the old rows under `record`. What the
+    /// hooks have a say in is finished by `commit`.
     fn install(
         &self,
         built: &Relation,
@@ -59,7 +87,8 @@ pub trait Writer {
         record: Option<&Record>,
     ) -> Result<()>;
 
-    fn create_view(&self, select: &str, old: Option<&Table>) -> Result<()>;
+    /// `has_hooks` says that post-hooks follow in the transaction.
+    fn create_view(&self, select: &str, old: Option<&Table>, has_hooks: bool) -> Result<()>;
 
     /// Changes columns, keeping the views and indexes on them.
     fn alter(&self, table: &Table, alterations: &[Alteration]) -> Result<()>;
@@ -78,7 +107,8 @@ pub trait Writer {
     /// Opens the transaction, where `claim` has not. Only DML may follow until `commit`.
     fn begin_writes(&self) -> Result<()>;
 
-    /// Hears each script of the post-hooks before it is sent.
+    /// Hears each script of the post-hooks before it is sent, and the first that may write before
+    /// the model is built.
     fn before_hook(&self, _sql: &str) -> Result<()> {
         Ok(())
     }
@@ -103,8 +133,18 @@ pub struct TableSpec<'a> {
     pub is_provisional: bool,
     /// Post-hooks follow, and may make again what is attached to the old table.
     pub has_hooks: bool,
-    /// It restores old rows, so the present table's own indexes and constraints stand in for the config's.
-    pub is_restoration: bool,
+    pub purpose: Purpose,
+}
+
+/// Why a table is made anew, which decides what it keeps of the old one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// A `table` model or a first build. As in dbt, it has only what the project gives it.
+    Build,
+    /// A full refresh. It also keeps the kinds of object that the project makes none of.
+    Refresh,
+    /// An undo. It keeps all that the table has now, in place of what the config would make.
+    Restore,
 }
 
 /// Claims the model, does `work`, which must commit what it wants to keep, and releases the model.

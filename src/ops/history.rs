@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Report, Status, Workspace};
 use crate::diagnostic::{Diagnostic, Place, Result};
+use crate::execute::Options;
 use crate::execute::backup::{self, Backup, Operation};
-use crate::project::{Node, NodeId};
+use crate::project::{Node, NodeId, NodeKind};
 use crate::warehouse::Cancel;
 use crate::words::count;
 
@@ -204,6 +205,43 @@ impl Entry {
             checksum: None,
         }
     }
+}
+
+/// The copies that are kept of these models for `undo`. With `None`, those of every table in the
+/// project's schemas, also of a model that has since been removed.
+pub fn copies(
+    workspace: &Workspace,
+    models: Option<&[NodeId]>,
+    cancel: &Cancel,
+) -> Result<Vec<Backup>> {
+    let project = workspace.project();
+    let tables: Vec<_> = match models {
+        Some(models) => models.iter().map(|&id| &project[id].relation).collect(),
+        None => {
+            let models = project
+                .nodes
+                .iter()
+                .filter(|node| node.kind == NodeKind::Model);
+            models.map(|node| &node.relation).collect()
+        }
+    };
+    let mut copies = backup::list(workspace.session(cancel)?.as_ref(), tables.iter().copied())?;
+    copies.retain(|kept| {
+        let of = &kept.record.table;
+        tables
+            .iter()
+            .any(|&table| table == of || (models.is_none() && table.sibling(&of.name) == *of))
+    });
+    Ok(copies)
+}
+
+/// Drops copies now. What they were kept for can then no longer be undone.
+pub fn forget(workspace: &Workspace, copies: &[Backup], cancel: &Cancel) -> Result<()> {
+    backup::forget(
+        workspace.session(cancel)?.as_ref(),
+        copies,
+        Options::DEFAULT_LOCK_WAIT,
+    )
 }
 
 #[cfg(test)]

@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::{Branch, Workspace};
 use crate::diagnostic::{Diagnostic, Kind, Result};
-use crate::execute::schemas::by_database;
+use crate::execute::backup::by_database;
 use crate::incremental::filter::{Filter, FilterKind, Window};
 use crate::incremental::{self, Microbatch, Settings, Strategy};
 use crate::plan::list;

@@ -4,7 +4,7 @@ use super::list;
 use crate::diagnostic::Result;
 use crate::incremental::misconfigured;
 use crate::project::Node;
-use crate::sql::{Dialect, Relation, RelationKind};
+use crate::sql::{Dialect, Relation, RelationKind, script, token};
 use crate::warehouse::Column;
 
 /// A privilege and who holds it, as the catalog names them.
@@ -52,6 +52,46 @@ pub fn indexes(node: &Node, table: &Relation) -> Result<Vec<String>> {
         .iter()
         .map(|index| statement(index).ok_or_else(invalid))
         .collect()
+}
+
+pub fn has_unique_index(node: &Node) -> bool {
+    node.config
+        .items("indexes")
+        .iter()
+        .any(|index| index["unique"] == true)
+}
+
+pub fn has_post_hooks(node: &Node) -> bool {
+    !node.config.items("post_hook").is_empty()
+}
+
+/// Whether a script grants or revokes on a table, by its name or with all of its schema's.
+pub fn changes_grants(sql: &str, table: &Relation, dialect: Dialect) -> bool {
+    script::statements(sql, dialect)
+        .into_iter()
+        .any(|statement| {
+            let tokens: Vec<_> = token::code(statement, dialect).collect();
+            let object: Vec<_> = tokens
+                .iter()
+                .skip_while(|token| !token.is("on"))
+                .take_while(|token| !token.is_any(&["to", "from"]))
+                .collect();
+            let names = |name: &str| {
+                object
+                    .iter()
+                    .any(|token| token.is_name() && dialect.stored_name(token.text) == name)
+            };
+            let is_schema_wide = object.iter().any(|token| token.is("all"))
+                && object.iter().any(|token| token.is("tables"));
+            tokens
+                .first()
+                .is_some_and(|first| first.is_any(&["grant", "revoke"]))
+                && names(if is_schema_wide {
+                    &table.schema
+                } else {
+                    &table.name
+                })
+        })
 }
 
 pub fn has_grants(node: &Node) -> bool {
@@ -157,22 +197,7 @@ pub fn column_comments(
     comments: &[(String, String)],
     dialect: Dialect,
 ) -> Vec<String> {
-    let quoted = comments
-        .iter()
-        .map(|(column, text)| (dialect.quote(column), dialect.literal(text)));
-    match dialect {
-        Dialect::Postgres => quoted
-            .map(|(column, text)| format!("comment on column {relation}.{column} is {text}"))
-            .collect(),
-        Dialect::Snowflake if comments.is_empty() => Vec::new(),
-        // Each statement is a round trip there.
-        Dialect::Snowflake => {
-            let changes =
-                list(quoted.map(|(column, text)| format!("column {column} comment {text}")));
-            vec![format!(
-                "alter {} {relation} alter {changes}",
-                keyword(kind)
-            )]
-        }
-    }
+    dialect
+        .sql()
+        .column_comments(keyword(kind), relation, comments)
 }

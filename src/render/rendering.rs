@@ -232,8 +232,23 @@ impl Renderer {
 
 impl Rendering {
     pub fn select(&self) -> Result<Rendered> {
+        self.select_in(&self.context)
+    }
+
+    /// Like `select`, but calls `before_sending` as `watched_text` does.
+    pub fn watched_select(
+        &self,
+        before_sending: &dyn Fn(&str) -> Result<&str>,
+    ) -> Result<Rendered> {
+        self.select_in(&ObservedContext {
+            context: &self.context,
+            before_sending,
+        })
+    }
+
+    fn select_in(&self, context: &dyn Context) -> Result<Rendered> {
         let node = self.run.node();
-        let (sql, parents) = self.own_select()?;
+        let (sql, parents) = self.own_select_in(context)?;
         let sql = ephemeral::inject(self, sql, parents)?;
         let header = node
             .config
@@ -252,6 +267,10 @@ impl Rendering {
 
     /// The node's own SQL, and the nodes that it names.
     pub(super) fn own_select(&self) -> Result<(String, Vec<NodeId>)> {
+        self.own_select_in(&self.context)
+    }
+
+    fn own_select_in(&self, context: &dyn Context) -> Result<(String, Vec<NodeId>)> {
         let node = self.run.node();
         if let Some(error) = &node.error {
             return Err(error.clone());
@@ -260,7 +279,7 @@ impl Rendering {
         }
         let (sql, references) = self.collecting_references(|| match &node.test {
             Some(test) => generic_test::select(&self.context, node, test),
-            None => jinja::render(&node.raw_sql, &node.start(), &self.context),
+            None => jinja::render(&node.raw_sql, &node.start(), context),
         });
         let sql = sql.map_err(|error| error.at(node.place.clone()))?;
         // Run order depends on the parents found by parsing, so a `ref()` that it missed is an

@@ -64,6 +64,8 @@ pub struct DbtDefaults {
     /// The `insert_overwrite` strategy replaces the whole table. Otherwise dbt has no such
     /// strategy.
     pub insert_overwrite_replaces_table: bool,
+    /// Hooks with `transaction: false` are run. Otherwise dbt skips them.
+    pub runs_hooks_outside_transaction: bool,
 }
 
 /// The strategy of an incremental model that names none.

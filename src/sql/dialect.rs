@@ -21,6 +21,15 @@ pub trait SqlDialect: Sync {
     /// A query for the names of the schemas in `database`, which is written as in SQL.
     fn list_schemas(&self, database: &str) -> String;
 
+    /// The statements that put comments on columns, each given as a catalog name and a text.
+    /// `kind` is the relation's keyword, such as `view`.
+    fn column_comments(
+        &self,
+        kind: &str,
+        relation: &super::Relation,
+        comments: &[(String, String)],
+    ) -> Vec<String>;
+
     /// A query for the schema in which the search path finds the unqualified relation `name`.
     /// `None` if such a name is taken to be in the target's schema.
     fn schema_on_search_path(&self, name: &str) -> Option<String>;

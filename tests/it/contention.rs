@@ -195,3 +195,89 @@ fn everything_works_through_a_transaction_pooler() {
         (false, 0)
     );
 }
+
+#[test]
+fn a_watermark_is_fetched_again_after_a_pre_hook_let_go_of_the_model() {
+    let project = built();
+    let hook = "{sql: 'select pg_advisory_xact_lock_shared(7)', transaction: false}";
+    project.write(
+        "models/m.yml",
+        &format!("models: [{{name: m, config: {{pre_hook: {hook}}}}}]"),
+    );
+    let gate = hold(&project, SHUT_THE_GATE);
+    let first = start_at_the_gate(&project, "run");
+    let second = project.start("run");
+    project.db.wait_until(
+        "select count(*) = 2 from pg_locks where locktype = 'advisory' and objid = 7 and not granted
+         and database = (select oid from pg_database where datname = current_database())",
+    );
+    gate.commit().unwrap();
+    Called::wait_for(first).exits(0);
+    Called::wait_for(second).exits(0);
+    assert_eq!(
+        project.db.rows("select id from analytics.m order by 1"),
+        ["1", "2"]
+    );
+}
+
+#[test]
+fn a_run_does_not_wait_for_the_lock_of_a_vacuum() {
+    let project = built();
+    let _vacuum = hold(
+        &project,
+        "lock table analytics.m in share update exclusive mode",
+    );
+    project.ok("run --lock-wait 0.2").says("1 inserted");
+}
+
+#[test]
+fn a_role_that_may_only_select_and_insert_can_append() {
+    let project = built();
+    let role = project.add_role("loader", "in role pg_read_all_data");
+    project
+        .db
+        .sql(&format!("grant insert on analytics.m to {role}"));
+    project.ok("run -t loader").says("1 inserted");
+}
+
+#[test]
+fn a_wait_for_a_model_of_the_same_command_is_not_held_against_it() {
+    let table = "{{ config(materialized='table', post_hook='select pg_sleep({{ var(\"pause\", 0) }})') }} select 1 as id";
+    let project = Project::new(&[
+        ("models/a.sql", table),
+        ("models/b.sql", table),
+        (
+            "models/v.sql",
+            "select id from {{ ref('a') }} join {{ ref('b') }} using (id)",
+        ),
+    ]);
+    project.ok("run");
+    project
+        .ok("run --threads 2 --lock-wait 0.5 --vars 'pause: 2'")
+        .says("waiting");
+}
+
+#[test]
+fn readers_that_always_overlap_do_not_starve_a_refresh() {
+    use std::sync::atomic::{AtomicBool, Ordering};
+
+    let project = built();
+    let is_over = AtomicBool::new(false);
+    let refresh = std::thread::scope(|scope| {
+        // At any moment, one of them has two seconds or more to go.
+        for _ in 0..3 {
+            scope.spawn(|| {
+                while !is_over.load(Ordering::Relaxed) {
+                    project
+                        .db
+                        .sql("select count(*), pg_sleep(3) from analytics.m");
+                }
+            });
+            std::thread::sleep(std::time::Duration::from_secs(1));
+        }
+        let refresh = project.call("run -f --yes");
+        is_over.store(true, Ordering::Relaxed);
+        refresh
+    });
+    refresh.exits(0).says("waiting");
+}

@@ -1,4 +1,4 @@
-//! Replacing a table or view keeps what is attached to it, and a refresh can be undone.
+//! What a rebuild keeps, drops and refuses, and the copies that let a refresh be undone.
 
 use crate::support::Project;
 
@@ -110,7 +110,10 @@ fn a_view_of_the_project_that_no_longer_fits_is_dropped_and_reported() {
 fn what_cannot_follow_a_new_table_makes_it_rewritten_in_place() {
     for attach in [
         "create materialized view public.cached as table analytics.m",
-        "alter table analytics.m add primary key (id); create table public.notes (id int references analytics.m); insert into public.notes values (2)",
+        "alter table analytics.m add primary key (id); create table public.notes (id int references analytics.m); insert into public.notes values (2);
+         create materialized view public.cached as table analytics.m",
+        "create publication feed for table analytics.m",
+        "create publication everything for all tables",
         "alter table analytics.m replica identity full; create publication feed for table analytics.m",
         "create function public.all_rows() returns setof analytics.m language sql as 'table analytics.m'",
         "create table public.family (id int, state text); alter table analytics.m inherit public.family",
@@ -170,10 +173,13 @@ fn hooks_that_make_keys_and_policies_work_on_every_rebuild() {
     let project = Project::new(&[("models/parent.sql", &parent), ("models/child.sql", child)]);
     project.ok("run");
     let before = catalog(&project);
-    for line in ["run", "run -s parent", "run"] {
-        project.ok(line);
-        assert_eq!(catalog(&project), before);
-    }
+    project.ok("run").never_says("not kept");
+    assert_eq!(catalog(&project), before);
+    project
+        .ok("run -s parent")
+        .says("dropped constraint child_id_fkey");
+    project.ok("run -s child");
+    assert_eq!(catalog(&project), before);
 }
 
 #[test]
@@ -193,7 +199,7 @@ fn a_model_changes_between_view_and_table_under_its_dependents() {
         let facts = "select relkind, has_table_privilege('public', oid, 'select') from pg_class where oid = 'analytics.m'::regclass";
         assert_eq!(
             (project.db.rows(facts), states(&project, "public.board")),
-            (vec![format!("{kind}|t")], vec!["new".into()])
+            (vec![format!("{kind}|f")], vec!["new".into()])
         );
     }
 }
@@ -406,7 +412,7 @@ fn a_policy_that_a_hook_drops_stays_dropped() {
 }
 
 #[test]
-fn a_rewrite_in_place_takes_the_new_types_indexes_and_contract() {
+fn a_rewrite_in_place_takes_the_new_contract_and_refuses_other_columns() {
     let contract = |id: &str, state: &str| {
         format!(
             "models: [{{name: m, config: {{contract: {{enforced: true}}, on_schema_change: fail}}, constraints: [{{type: unique, name: m_key, columns: [id]}}],
@@ -432,19 +438,434 @@ fn a_rewrite_in_place_takes_the_new_types_indexes_and_contract() {
         &contract("{type: not_null}", "data_type: int"),
     );
     project
-        .ok(&format!(
+        .call(&format!(
             "{REFRESH} --vars 'columns: id, null::int as state'"
+        ))
+        .exits(1)
+        .says("materialized view public.cached");
+    project.write(
+        "models/m.yml",
+        &contract("{type: not_null}", "data_type: text"),
+    );
+    project
+        .ok(&format!(
+            "{REFRESH} --vars 'columns: id, null::text as state'"
         ))
         .says("in place");
     let columns = "select attname, atttypid::regtype, attnotnull from pg_attribute where attrelid = 'analytics.m'::regclass and attnum > 0";
-    assert_eq!(
-        project.db.rows(columns),
-        ["id|integer|t", "state|integer|f"]
-    );
+    assert_eq!(project.db.rows(columns), ["id|integer|t", "state|text|f"]);
     assert_eq!(
         project
             .db
             .rows("select indexname from pg_indexes where tablename = 'm'"),
         ["m_key"]
     );
+}
+
+/// Sets a config of `m` in its property file.
+fn configure(project: &Project, config: &str) {
+    project.write(
+        "models/m.yml",
+        &format!("models: [{{name: m, config: {{{config}}}}}]"),
+    );
+}
+
+fn grantees(project: &Project) -> Vec<String> {
+    project.db.rows(
+        "select distinct split_part(grantee::regrole::text, '_', 4) from pg_class, aclexplode(relacl)
+         where oid = 'analytics.m'::regclass and grantee <> relowner order by 1",
+    )
+}
+
+const CACHE: &str = "create materialized view public.cached as select id from analytics.m";
+
+#[test]
+fn a_table_or_view_has_only_what_the_project_and_default_privileges_give_it() {
+    for (kind, attach) in [("table", "select"), ("table", CACHE), ("view", CACHE)] {
+        let project = built();
+        let run = format!("run --vars 'as: {kind}'");
+        let [usual, listed, former] =
+            ["usual", "listed", "former"].map(|name| project.add_role(name, ""));
+        project.db.sql(&format!(
+            "alter default privileges in schema analytics grant select on tables to {usual}"
+        ));
+        configure(
+            &project,
+            &format!("grants: {{select: [{listed}, {former}]}}"),
+        );
+        project.ok(&run);
+        project.db.sql(attach);
+        if kind == "table" {
+            project.db.sql("create index by_hand on analytics.m (id)");
+        }
+        configure(&project, &format!("grants: {{select: [{listed}]}}"));
+        project
+            .ok(&run)
+            .says(&format!("not kept, as in dbt: grant select to {former}"));
+        assert_eq!(grantees(&project), ["listed", "usual"], "{kind}, {attach}");
+        configure(&project, "");
+        project.ok(&run);
+        assert_eq!(grantees(&project), ["usual"], "{kind}, {attach}");
+        assert_eq!(
+            project.db.rows("select to_regclass('analytics.by_hand')"),
+            ["null"]
+        );
+    }
+}
+
+#[test]
+fn a_refresh_carries_only_the_kinds_that_the_hooks_make_none_of() {
+    for (in_transaction, attach) in [
+        (true, "select"),
+        (false, "select"),
+        (true, CACHE),
+        (false, CACHE),
+    ] {
+        let project = built();
+        let [former, present] = ["former", "present"].map(|name| project.add_role(name, ""));
+        project.db.sql(&format!(
+            "alter table analytics.m enable row level security; grant select on analytics.m to {former};
+             create policy wide on analytics.m using (true); create unique index old_key on analytics.m (id);
+             create index plain on analytics.m (state); {attach}"
+        ));
+        let hook =
+            |sql: &str| format!("post_hook: {{sql: '{sql}', transaction: {in_transaction}}}");
+        let state = || {
+            let names = "select policyname from pg_policies union all
+                         select indexname from pg_indexes where tablename = 'm' order by 1";
+            (
+                project.db.rows(names).join(" "),
+                grantees(&project).join(" "),
+            )
+        };
+        configure(
+            &project,
+            &hook("create policy narrow on {{ this }} using (id = 1)"),
+        );
+        project.ok(REFRESH).says("not kept, as in dbt: policy wide");
+        assert_eq!(state(), ("narrow old_key plain".into(), "former".into()));
+        let others = format!(
+            "grant select on {{{{ this }}}} to {present}; create unique index pair on {{{{ this }}}} (id, state)"
+        );
+        configure(&project, &hook(&others));
+        project.ok(REFRESH);
+        assert_eq!(state(), ("narrow pair plain".into(), "present".into()));
+    }
+}
+
+#[test]
+fn row_security_does_not_go_while_another_role_can_read() {
+    let project = built();
+    let analyst = project.add_role("analyst", "");
+    configure(&project, &format!("grants: {{select: [{analyst}]}}"));
+    let secure = "alter table analytics.m enable row level security";
+    project.db.sql(secure);
+    for kind in ["table", "view"] {
+        project
+            .call(&format!("run --drop-dependents --vars 'as: {kind}'"))
+            .exits(1)
+            .says(&format!("would lose its row security, and {analyst} could"));
+    }
+    assert_eq!(states(&project, "analytics.m"), ["old"]);
+
+    // What `on-run-end` will grant cannot be known.
+    let is_secured = "select relrowsecurity from pg_class where oid = 'analytics.m'::regclass";
+    project
+        .db
+        .sql(&format!("grant select on analytics.m to {analyst}"));
+    configure(&project, "");
+    let end = format!("on-run-end: grant select on all tables in schema analytics to {analyst}");
+    project.write(
+        "dbt_project.yml",
+        &format!("name: shop\nprofile: shop\n{end}"),
+    );
+    project
+        .ok("run --vars 'as: table'")
+        .says("row security stays on");
+    assert_eq!(project.db.rows(is_secured), ["t"]);
+
+    // Other tests' roles read all data, in any database that they can connect to.
+    project.db.sql(&format!(
+        "revoke connect on database {} from public",
+        project.db.name
+    ));
+    project.write("dbt_project.yml", "name: shop\nprofile: shop\n");
+    project.ok("run --vars 'as: table'").says("not kept");
+    assert_eq!(project.db.rows(is_secured), ["f"]);
+}
+
+#[test]
+fn carried_grants_do_not_outlive_a_restrictive_policy() {
+    let project = built();
+    project.db.sql(
+        "alter table analytics.m enable row level security; grant select on analytics.m to public;
+         create policy first_only on analytics.m as restrictive using (id = 1)",
+    );
+    configure(
+        &project,
+        "post_hook: 'create policy wide on {{ this }} using (true)'",
+    );
+    project
+        .call(REFRESH)
+        .exits(1)
+        .says("lose the restrictive policy first_only");
+    assert_eq!(states(&project, "analytics.m"), ["old"]);
+}
+
+#[test]
+fn views_follow_the_columns_that_hooks_add_and_never_a_position() {
+    let project = built();
+    let hook = "alter table {{ this }} add loud text generated always as (upper(state)) stored";
+    configure(&project, &format!("post_hook: '{hook}'"));
+    project.ok("run --vars 'as: table'");
+    project.db.sql(
+        "create view public.board as select loud as state, id from analytics.m;
+         create view public.placed as select b as state from analytics.m as m (a, b);
+         update raw.t set state = 'newer'",
+    );
+    for vars in ["as: table", "{as: table, columns: 'id::bigint, state'}"] {
+        project.ok(&format!("run --vars \"{vars}\""));
+        assert_eq!(states(&project, "public.board"), ["NEWER"]);
+        assert_eq!(states(&project, "public.placed"), ["newer"]);
+    }
+    project
+        .call("run --vars \"{as: table, columns: 'state, id::bigint'}\"")
+        .exits(1)
+        .says("view public.placed")
+        .says("by position");
+}
+
+#[test]
+fn generated_columns_rules_and_disabled_triggers_pass_through_a_refresh_and_its_undo() {
+    for attach in ["select", CACHE] {
+        let project = built();
+        project.db.sql(&format!(
+            "alter table analytics.m add loud text generated always as (upper(state)) stored;
+             create index on analytics.m (loud); create rule keep as on delete to analytics.m do instead nothing;
+             create function raw.nothing() returns trigger language plpgsql as 'begin return null; end';
+             create trigger mute before insert on analytics.m for each row execute function raw.nothing();
+             create trigger idle after insert on analytics.m for each row execute function raw.nothing();
+             alter table analytics.m disable trigger idle, enable row level security, force row level security; {attach}"
+        ));
+        let before = catalog(&project);
+        for (line, loud) in [(REFRESH, "3|NEW"), ("undo m --yes", "3|OLD")] {
+            project.ok(line).never_says("not kept");
+            assert_eq!(catalog(&project), before);
+            assert_eq!(
+                project
+                    .db
+                    .rows("select count(*), min(loud) from analytics.m"),
+                [loud]
+            );
+            let switches = "select rulename::text from pg_rules where tablename = 'm' union all
+                            select tgname || tgenabled::text from pg_trigger order by 1";
+            assert_eq!(project.db.rows(switches), ["idleD", "keep", "muteO"]);
+        }
+    }
+}
+
+#[test]
+fn a_rewrite_in_place_touches_no_heir_and_is_compared_with_the_staged_rows() {
+    let project = built();
+    project.db.sql(
+        "create table public.heir () inherits (analytics.m); insert into public.heir values (9, 'heir')",
+    );
+    project
+        .ok(&format!("{REFRESH} --allow-loss"))
+        .says("in place");
+    project.ok("undo m --yes");
+    let rows = "select state, count(*) from analytics.m group by 1 order by 1";
+    assert_eq!(project.db.rows(rows), ["heir|1", "old|3"]);
+
+    project.db.sql(
+        "drop table analytics.m cascade; create table analytics.m (id int, state text) partition by range (id);
+         create table analytics.part partition of analytics.m default;
+         create function raw.spoil() returns trigger language plpgsql as $$begin new.state = '?'; return new; end$$;
+         create trigger spoil before insert on analytics.part for each row execute function raw.spoil()",
+    );
+    project.call(REFRESH).exits(1).says("3 rows that differ");
+}
+
+#[test]
+fn an_outside_foreign_key_is_kept_with_the_key_that_it_needs() {
+    let project = built();
+    project.db.sql(
+        "alter table analytics.m add primary key (id);
+         create table public.notes (id int references analytics.m on delete cascade); insert into public.notes values (2)",
+    );
+    let before = catalog(&project);
+    for line in [REFRESH, "run --vars 'as: table'"] {
+        project.ok(line);
+        assert_eq!(catalog(&project), before);
+    }
+    project.db.sql("delete from raw.t where id = 2");
+    project
+        .call("run --vars 'as: table'")
+        .exits(1)
+        .says("notes_id_fkey");
+    assert_eq!(project.db.rows("table public.notes"), ["2"]);
+}
+
+#[test]
+fn another_roles_foreign_key_never_cascades() {
+    let project = built();
+    let role = project.add_role("plain", "in role pg_read_all_data");
+    project.db.sql(&format!(
+        "alter schema analytics owner to {role}; alter table analytics.m owner to {role}, add primary key (id);
+         create table public.notes (id int references analytics.m on delete cascade); insert into public.notes values (2);
+         update raw.t set id = 4 where id = 3"
+    ));
+    let refresh = format!("{REFRESH} -t plain");
+    project.ok(&refresh).says("in place");
+    assert_eq!(
+        project.db.rows("table analytics.m order by 1"),
+        ["1|new", "2|new", "4|new"]
+    );
+    project.db.sql("update raw.t set id = 5 where id = 2");
+    project.call(&refresh).exits(1).says("points at 1 row");
+    assert_eq!(project.db.rows("table public.notes"), ["2"]);
+}
+
+#[test]
+fn undo_brings_back_what_the_project_deleted_before_the_build() {
+    let purge = "{% if var('purge', false) %} delete from {{ this }} {% endif %}";
+    let by_hook = format!("{{{{ config(pre_hook=\"{purge}\") }}}} {MODEL}");
+    let by_jinja = format!(
+        "{{% if var('purge', false) %}} {{% do run_query('delete from ' ~ this) %}} {{% endif %}} {MODEL}"
+    );
+    for model in [by_hook, by_jinja] {
+        for project in Project::each(&[("models/m.sql", &model)]) {
+            project
+                .db
+                .sql("create table raw.t as select 1 as id, 'old' as state");
+            project.ok("run");
+            project.db.sql("update raw.t set state = 'new'");
+            project
+                .ok(&format!("{REFRESH} --vars 'purge: true'"))
+                .says("highwater undo m");
+            project.ok("undo m --yes");
+            assert_eq!(states(&project, "analytics.m"), ["old"]);
+        }
+    }
+}
+
+fn copies(project: &Project) -> Vec<String> {
+    project
+        .db
+        .rows("select oid::regclass from pg_class where relname like '\\_hw\\_undo%'")
+}
+
+#[test]
+fn a_copy_is_in_no_publication_and_one_that_lost_rows_is_refused() {
+    let project = built();
+    project
+        .db
+        .sql("create publication everything for all tables");
+    let published = "select tablename from pg_publication_tables order by 1";
+    for line in [
+        format!("{REFRESH} --vars 'columns: id, state, 1 as more'"),
+        REFRESH.into(),
+    ] {
+        project
+            .ok(&line)
+            .says("subscribers to publication everything");
+        assert_eq!(project.db.rows(published), ["m", "t"]);
+    }
+    for copy in copies(&project) {
+        project.db.sql(&format!("truncate {copy}"));
+    }
+    project
+        .call("undo m --yes")
+        .exits(1)
+        .says("the copy shows 0 rows, and had 3");
+    assert_eq!(states(&project, "analytics.m"), ["new"]);
+    project.ok("undo m --yes --allow-loss");
+    assert_eq!(states(&project, "analytics.m"), [""; 0]);
+}
+
+#[test]
+fn no_later_grant_opens_a_copy_beside_its_table() {
+    let project = built();
+    let role = project.add_role("plain", "in role pg_read_all_data");
+    let analyst = project.add_role("analyst", "");
+    project.db.sql(&format!(
+        "alter schema analytics owner to {role}; alter table analytics.m owner to {role}"
+    ));
+    project.ok(&format!("{REFRESH} -t plain")).says("pg_dump");
+    let copy = copies(&project).remove(0);
+    let seen = project.db.rows(&format!(
+        "grant usage on schema analytics to {analyst}; grant select on all tables in schema analytics to {analyst};
+         set local role {analyst}; select count(*) from {copy}"
+    ));
+    assert_eq!(seen, ["0"]);
+    project.ok("undo m --yes -t plain");
+    assert_eq!(states(&project, "analytics.m"), ["old"]);
+}
+
+#[test]
+fn copies_are_forgotten_for_one_model_or_for_all() {
+    for project in Project::each(&[("models/m.sql", MODEL), ("models/other.sql", MODEL)]) {
+        project.db.sql("create table raw.t as select 1 as id");
+        project.ok("run");
+        project.ok(REFRESH);
+        project
+            .ok("history --forget m")
+            .says("full refresh of m")
+            .never_says("other");
+        project
+            .call("undo m --yes")
+            .exits(1)
+            .says("nothing to undo");
+        std::fs::remove_file(project.path().join("models/other.sql")).unwrap();
+        project
+            .ok("history --forget --yes")
+            .says("full refresh of other");
+        project.ok("history --forget").says("no copies");
+    }
+}
+
+#[test]
+fn a_copy_and_a_history_of_version_1_still_work() {
+    let project = built();
+    let database = &project.db.name;
+    let at = jiff::Timestamp::from_second(jiff::Timestamp::now().as_second() - 60).unwrap();
+    let hash = project.db.rows(&format!(
+        r#"select left(md5('"{database}"."analytics"."m"'), 16)"#
+    ));
+    let copy = format!("_highwater._hw_undo_{}_{}", hash[0], at.as_microsecond());
+    project.db.sql(&format!(
+        r#"create schema if not exists _highwater; create table {copy} as select 7 as id, 'kept'::text as state;
+           comment on table {copy} is '{{"at":"{at}","highwater_undo":1,"is_partial":false,"model":"m",
+             "operation":"full-refresh","operation_id":"0123456789ab","rows":1,
+             "table":{{"database":"{database}","name":"m","schema":"analytics"}}}}'"#
+    ));
+    let line = format!(
+        r#"{{"version":1,"at":"{at}","operation":"full-refresh","operation_id":"0123456789ab","status":"success","message":"fully refreshed: 3 rows, was 1","seconds":0.2,"is_full_build":true,"checksum":null}}"#
+    );
+    let file = format!("home/.local/state/highwater/history/shop/dev/{database}.analytics.m.jsonl");
+    project.write(&file, &format!("{line}\n"));
+    project
+        .ok("history m")
+        .says("fully refreshed: 3 rows, was 1")
+        .says("until");
+    project.ok("undo m --yes --operation 0123456789ab");
+    assert_eq!(project.db.rows("table analytics.m"), ["7|kept"]);
+}
+
+#[test]
+fn a_dry_run_foresees_the_refusal_for_a_dependent() {
+    for attach in [
+        CACHE,
+        "create view public.cached as select state from analytics.m",
+    ] {
+        let project = built();
+        project.add_reader();
+        project.db.sql(attach);
+        let check = "check --full-refresh -t reader";
+        project.ok(check);
+        project
+            .call(&format!("{check} --vars 'columns: id'"))
+            .exits(1)
+            .says("view public.cached");
+    }
 }

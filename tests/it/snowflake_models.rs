@@ -542,3 +542,22 @@ fn a_run_and_a_refresh_send_few_statements() {
         assert!(sent.len() <= most, "{sent:#?}");
     }
 }
+
+#[test]
+fn a_rebuilt_table_or_view_keeps_no_grant_that_the_project_does_not_make() {
+    let table = "{{ config(materialized='table') }} select * from raw.t";
+    let stream = "create stream raw.changes on table analytics.m";
+    for (model, attach) in [
+        ("select * from raw.t", "select 1"),
+        (table, "select 1"),
+        (table, stream),
+    ] {
+        let project = built(model);
+        project.db.sql(&format!(
+            "{attach}; grant select on analytics.m to role public"
+        ));
+        project.ok("run");
+        let grants = project.db.rows("show grants on analytics.m").concat();
+        assert!(!grants.contains("PUBLIC"), "{model}: {grants}");
+    }
+}

@@ -44,5 +44,6 @@ pub static CAPABILITIES: Capabilities = Capabilities {
         strategy: DefaultStrategy::DeleteInsertOrAppend,
         microbatch_merges: true,
         insert_overwrite_replaces_table: false,
+        runs_hooks_outside_transaction: true,
     },
 };

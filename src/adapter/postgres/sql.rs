@@ -14,6 +14,22 @@ impl SqlDialect for Postgres {
         "select nspname from pg_catalog.pg_namespace".to_owned()
     }
 
+    fn column_comments(
+        &self,
+        _kind: &str,
+        relation: &crate::sql::Relation,
+        comments: &[(String, String)],
+    ) -> Vec<String> {
+        let statement = |(column, text): &(String, String)| {
+            let column = super::DIALECT.quote(column);
+            format!(
+                "comment on column {relation}.{column} is {}",
+                super::DIALECT.literal(text)
+            )
+        };
+        comments.iter().map(statement).collect()
+    }
+
     fn schema_on_search_path(&self, name: &str) -> Option<String> {
         Some(format!(
             "select n.nspname from pg_catalog.pg_class c \

@@ -52,5 +52,6 @@ pub static CAPABILITIES: Capabilities = Capabilities {
         strategy: DefaultStrategy::Merge,
         microbatch_merges: false,
         insert_overwrite_replaces_table: true,
+        runs_hooks_outside_transaction: false,
     },
 };

@@ -3,7 +3,7 @@
 use sqlparser::dialect::SnowflakeDialect;
 
 use super::Snowflake;
-use crate::sql::SqlDialect;
+use crate::sql::{Dialect, Relation, SqlDialect};
 
 impl SqlDialect for Snowflake {
     fn parser_dialect(&self) -> &'static dyn sqlparser::dialect::Dialect {
@@ -12,6 +12,30 @@ impl SqlDialect for Snowflake {
 
     fn list_schemas(&self, database: &str) -> String {
         format!("select schema_name from {database}.information_schema.schemata")
+    }
+
+    /// In one statement, since each is a round trip.
+    fn column_comments(
+        &self,
+        kind: &str,
+        relation: &Relation,
+        comments: &[(String, String)],
+    ) -> Vec<String> {
+        if comments.is_empty() {
+            return Vec::new();
+        }
+        let change = |(column, text): &(String, String)| {
+            let column = Dialect::Snowflake.quote(column);
+            format!(
+                "column {column} comment {}",
+                Dialect::Snowflake.literal(text)
+            )
+        };
+        let changes: Vec<_> = comments.iter().map(change).collect();
+        vec![format!(
+            "alter {kind} {relation} alter {}",
+            changes.join(", ")
+        )]
     }
 
     fn schema_on_search_path(&self, _name: &str) -> Option<String> {

@@ -166,7 +166,7 @@ pub fn plan(workspace: &Workspace, request: &Request, cancel: &Cancel) -> Result
                 let is_native = step.not_native.is_none();
                 if is_native {
                     plan.kept
-                        .extend(preflight::attached_to(session.as_ref(), &node.relation)?);
+                        .extend(preflight::attached_to(session.as_ref(), node)?);
                 }
                 plan.record_undo(&step, is_native && request.keeps_copy_of(node));
             }

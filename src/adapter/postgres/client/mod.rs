@@ -13,6 +13,8 @@ mod settings;
 mod tap;
 mod tls;
 
+pub(super) use catalog::HAS_OTHER_WRITERS;
+
 use std::sync::{Arc, OnceLock};
 
 use crate::diagnostic::{Kind, Result};

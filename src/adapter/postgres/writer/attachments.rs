@@ -1,44 +1,59 @@
 //! What is attached to a table or view. Whatever is not known to be remakeable is an obstacle.
 
-use super::{DIALECT, oid};
+use super::DIALECT;
+use super::part::{Flag, Part, PartKind};
+use super::sql::oid;
 use crate::diagnostic::Result;
 use crate::plan::create::keyword;
 use crate::sql::{Relation, RelationKind};
 use crate::warehouse::Session;
-use crate::words::count;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Attachments {
     /// A view's select.
     pub definition: Option<String>,
     /// Its `with (…)` options.
     pub options: Option<String>,
-    owner: Option<String>,
+    pub owner: Option<String>,
+    /// This session could not give a new relation the same owner.
+    pub has_other_owner: bool,
+    pub is_partitioned: bool,
+    /// A view that reads with its reader's rights, and so under that reader's row policies.
+    pub is_security_invoker: bool,
+    /// The roles that need no grant to read it, and that only its row security holds back.
+    pub readers_of_all: Vec<String>,
+    /// As an SQL literal.
     comment: Option<String>,
-    /// Grants and column comments, each with the column that it needs.
-    statements: Vec<(Option<String>, String)>,
+    /// In order, each with its comment.
+    columns: Vec<(String, Option<String>)>,
+    pub grants: Vec<Privilege>,
+    /// In the order in which they can be made.
     pub parts: Vec<Part>,
     /// The views that read it, and that we may redefine.
     pub views: Vec<Dependent>,
-    /// Other tables' foreign keys to it.
+    /// Each view that reads a stored column, with that column.
+    pub read_columns: Vec<(Relation, String)>,
+    /// Other tables' foreign keys to it, which we may drop and add again.
     pub referrers: Vec<Dependent>,
+    /// Other objects that would go with it.
     pub obstacles: Vec<Dependent>,
+    /// What it has of its own that a new table cannot be given, such as a sequence.
+    pub fixtures: Vec<String>,
+    pub publications: Vec<String>,
+    /// It is published with no replica identity, so Postgres takes `truncate` and no `delete`.
+    pub rejects_deletes: bool,
 }
 
-/// Something of its own that can be made again: an index, constraint, default, trigger, policy or setting.
-#[derive(Clone, Debug)]
-pub(super) struct Part {
-    pub kind: String,
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Privilege {
     pub name: String,
-    /// The table that holds it.
-    pub table: Relation,
-    /// For an index or constraint, what follows its name and table. For `not null`, the column. Else a whole statement.
-    definition: String,
-    is_unique: bool,
-    comment: Option<String>,
+    pub column: Option<String>,
+    /// As SQL.
+    pub grantee: String,
+    is_grantable: bool,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Dependent {
     /// The table or view that it is, or belongs to.
     pub relation: Option<Relation>,
@@ -47,6 +62,17 @@ pub(super) struct Dependent {
     pub definition: String,
     /// A view's options, or a foreign key's name.
     pub detail: Option<String>,
+    /// A restrictive policy of another table, which would show more without it.
+    pub limits_access: bool,
+}
+
+/// A row of `attachments.sql`. What its cells hold depends on its kind.
+struct Row {
+    name: Option<String>,
+    place: Option<String>,
+    definition: Option<String>,
+    detail: Option<String>,
+    label: Option<String>,
 }
 
 /// Views' definitions are given only if `is_locked` says that those views cannot change.
@@ -58,238 +84,246 @@ pub(super) fn inspect(
     let query = include_str!("attachments.sql").replace(":is_locked", &is_locked.to_string());
     let reply = session.query(&query.replace(":relation", &oid(relation)))?;
     let mut found = Attachments::default();
-    for row in reply.rows {
-        let Ok([Some(kind), name, schema, definition, detail, label]) = <[_; 6]>::try_from(row)
-        else {
-            continue;
-        };
-        let dependent = || Dependent {
-            relation: schema
-                .clone()
-                .zip(name.clone())
-                .map(|(schema, name)| Relation::new(&relation.database, schema, name)),
-            label: label.clone().unwrap_or_default(),
-            definition: definition
-                .as_deref()
-                .unwrap_or_default()
-                .trim_end_matches(';')
-                .to_owned(),
-            detail: detail.clone(),
-        };
-        match kind.as_str() {
-            "self" => {
-                (found.definition, found.options) = (
-                    definition.map(|sql| sql.trim_end_matches(';').to_owned()),
+    for cells in reply.rows {
+        if let Ok([Some(kind), name, place, definition, detail, label]) = <[_; 6]>::try_from(cells)
+        {
+            found.add(
+                &kind,
+                Row {
+                    name,
+                    place,
+                    definition,
                     detail,
-                )
-            }
-            "owner" => found.owner = definition,
-            "comment" => found.comment = definition,
-            "grant" | "column" => found
-                .statements
-                .extend(definition.map(|statement| (name, statement))),
-            "view" => found.views.push(dependent()),
-            "referrer" => found.referrers.push(dependent()),
-            "obstacle" => found.obstacles.push(dependent()),
-            _ => found.parts.push(Part {
-                kind,
-                name: name.unwrap_or_default(),
-                table: relation.clone(),
-                definition: definition.unwrap_or_default(),
-                is_unique: detail.is_some(),
-                comment: label,
-            }),
+                    label,
+                },
+                relation,
+            );
         }
     }
     // One order for every run, so that two cannot each hold a view that the other wants.
     found.views.sort_by(|a, b| a.relation.cmp(&b.relation));
+    found.parts.sort_by_key(|part| part.kind);
     Ok(found)
 }
 
+impl Row {
+    fn relation(&self, beside: &Relation) -> Option<Relation> {
+        Some(Relation::new(
+            &beside.database,
+            self.place.clone()?,
+            self.name.clone()?,
+        ))
+    }
+
+    fn select(&self) -> Option<String> {
+        Some(self.definition.as_ref()?.trim_end_matches(';').to_owned())
+    }
+
+    fn into_dependent(self, of: &Relation) -> Dependent {
+        Dependent {
+            relation: self.relation(of),
+            definition: self.select().unwrap_or_default(),
+            label: self.label.unwrap_or_default(),
+            detail: self.detail,
+            limits_access: false,
+        }
+    }
+
+    fn into_part(self, kind: PartKind, table: &Relation) -> Part {
+        let flags = self.detail.unwrap_or_default();
+        Part {
+            kind,
+            name: self.name.unwrap_or_default(),
+            table: table.clone(),
+            definition: self.definition.unwrap_or_default(),
+            removal: self.place,
+            flags: flags
+                .split(' ')
+                .filter_map(|flag| flag.parse().ok())
+                .collect(),
+            comment: self.label,
+        }
+    }
+}
+
 impl Attachments {
-    /// `view public.board`, `2 grants`, `index by_hand`: all that a replacement keeps and the config does not make.
-    pub fn labels(&self) -> Vec<String> {
-        let dependents = self
-            .views
-            .iter()
-            .chain(&self.referrers)
-            .chain(&self.obstacles)
-            .map(|dependent| dependent.label.clone());
+    fn add(&mut self, kind: &str, row: Row, relation: &Relation) {
+        match kind {
+            "self" => {
+                self.definition = row.select();
+                self.options = row.detail;
+            }
+            "owner" => {
+                self.owner = row.definition;
+                self.has_other_owner = row.detail.is_some();
+            }
+            "partitioned" => self.is_partitioned = true,
+            "invoker" => self.is_security_invoker = true,
+            "reads all" => self.readers_of_all.extend(row.label),
+            "comment" => self.comment = row.definition,
+            "column" => self
+                .columns
+                .push((row.name.unwrap_or_default(), row.definition)),
+            "grant" => self.grants.push(Privilege {
+                name: row.definition.unwrap_or_default(),
+                column: row.name,
+                grantee: row.place.unwrap_or_default(),
+                is_grantable: row.detail.is_some(),
+            }),
+            "view" => self.views.push(row.into_dependent(relation)),
+            "read column" => self
+                .read_columns
+                .extend(row.relation(relation).zip(row.definition)),
+            "referrer" => self.referrers.push(row.into_dependent(relation)),
+            "obstacle" => self.obstacles.push(row.into_dependent(relation)),
+            "restriction" => self.obstacles.push(Dependent {
+                limits_access: true,
+                ..row.into_dependent(relation)
+            }),
+            "fixture" => self.fixtures.extend(row.label),
+            "publication" => {
+                self.publications.extend(row.label);
+                self.rejects_deletes |= row.detail.is_some();
+            }
+            _ => self
+                .parts
+                .extend(kind.parse().map(|kind| row.into_part(kind, relation))),
+        }
+    }
+
+    pub fn column_names(&self) -> Vec<&str> {
+        self.columns.iter().map(|(name, _)| name.as_str()).collect()
+    }
+
+    pub fn has(&self, flag: Flag) -> bool {
+        self.parts.iter().any(|part| part.is(flag))
+    }
+
+    /// Whether a grant on it shows only the rows that a policy allows.
+    pub fn limits_rows(&self) -> bool {
+        self.is_security_invoker || self.has(Flag::RowSecurity)
+    }
+
+    /// The roles that are granted `select` on it, or on one of its columns.
+    pub fn readers(&self) -> Vec<&str> {
+        let selects = self.grants.iter().filter(|grant| grant.name == "select");
+        let mut roles: Vec<_> = selects.map(|grant| grant.grantee.as_str()).collect();
+        roles.sort_unstable();
+        roles.dedup();
+        roles
+    }
+
+    pub fn restore_owner(&self, relation: &Relation) -> Option<String> {
+        let owner = self.owner.as_ref()?;
+        Some(format!("alter table {relation} owner to {owner}"))
+    }
+
+    /// Gives a new relation of the same name the same grants, and no others.
+    pub fn restore_grants(&self, relation: &Relation, columns: &[&str]) -> Vec<String> {
+        let fits = |grant: &&Privilege| {
+            grant
+                .column
+                .as_deref()
+                .is_none_or(|column| columns.contains(&column))
+        };
         let grants = self
-            .statements
+            .grants
             .iter()
-            .filter(|(_, statement)| statement.starts_with("grant "))
-            .count();
-        let is_named =
-            |part: &&Part| !part.is_from_config() && part.is_named() && part.kind != "foreign key";
-        let parts = self
-            .parts
-            .iter()
-            .filter(is_named)
-            .map(|part| format!("{} {}", part.kind, part.name));
-        dependents
-            .chain((grants > 0).then(|| count(grants as u64, "grant")))
-            .chain(parts)
+            .filter(fits)
+            .map(|grant| grant.statement(relation));
+        std::iter::once(super::sql::revoke_all(relation))
+            .chain(grants)
             .collect()
     }
 
-    /// What gives a new relation of the same name the same owner, grants and comments, and nothing more.
-    /// `options` are given too when it is of the same kind.
-    pub fn restore(
+    pub fn restore_comments(
         &self,
         relation: &Relation,
         kind: RelationKind,
-        has_column: impl Fn(&str) -> bool,
-        keeps_options: bool,
+        columns: &[&str],
     ) -> Vec<String> {
-        let mut statements = vec![super::backup::revoke_all(relation)];
-        statements.extend(
-            self.owner
-                .iter()
-                .map(|owner| format!("alter table {relation} owner to {owner}")),
-        );
-        statements.extend(
-            self.options
-                .iter()
-                .filter(|_| keeps_options)
-                .map(|options| format!("alter {} {relation} set ({options})", keyword(kind))),
-        );
-        statements.extend(
-            self.comment
-                .iter()
-                .map(|comment| format!("comment on {} {relation} is {comment}", keyword(kind))),
-        );
-        let applicable = self
-            .statements
+        let comments = self.comments(relation, kind, columns).into_iter();
+        comments
+            .map(|(object, text)| format!("comment on {object} is {text}"))
+            .collect()
+    }
+
+    pub fn clear_comments(&self, relation: &Relation, kind: RelationKind) -> Vec<String> {
+        let comments = self
+            .comments(relation, kind, &self.column_names())
+            .into_iter();
+        comments
+            .map(|(object, _)| format!("comment on {object} is null"))
+            .collect()
+    }
+
+    /// Each as what it is on, and its text.
+    fn comments(
+        &self,
+        relation: &Relation,
+        kind: RelationKind,
+        columns: &[&str],
+    ) -> Vec<(String, &String)> {
+        let own = self
+            .comment
             .iter()
-            .filter(|(column, _)| column.as_deref().is_none_or(&has_column));
-        statements.extend(applicable.map(|(_, statement)| statement.clone()));
-        statements
+            .map(|text| (format!("{} {relation}", keyword(kind)), text));
+        let present = self
+            .columns
+            .iter()
+            .filter(|(name, _)| columns.contains(&name.as_str()));
+        let of_columns = present.filter_map(|(name, text)| {
+            Some((
+                format!("column {relation}.{}", DIALECT.quote(name)),
+                text.as_ref()?,
+            ))
+        });
+        own.chain(of_columns).collect()
+    }
+}
+
+impl Privilege {
+    /// `grant select (id) to bi`.
+    pub fn label(&self) -> String {
+        let column = self.column.as_ref().map(|column| format!(" ({column})"));
+        format!(
+            "grant {}{} to {}",
+            self.name,
+            column.unwrap_or_default(),
+            self.grantee
+        )
+    }
+
+    fn statement(&self, relation: &Relation) -> String {
+        let column = self
+            .column
+            .as_ref()
+            .map(|column| format!(" ({})", DIALECT.quote(column)));
+        let option = if self.is_grantable {
+            " with grant option"
+        } else {
+            ""
+        };
+        format!(
+            "grant {}{} on {relation} to {}{option}",
+            self.name,
+            column.unwrap_or_default(),
+            self.grantee
+        )
     }
 }
 
 impl Dependent {
     /// A foreign key as a part of the table that holds it.
     pub fn as_part(&self) -> Option<Part> {
-        let (table, name) = (self.relation.clone()?, self.detail.clone()?);
         Some(Part {
-            kind: "foreign key".into(),
-            name,
-            table,
+            kind: PartKind::ForeignKey,
+            name: self.detail.clone()?,
+            table: self.relation.clone()?,
             definition: self.definition.clone(),
-            is_unique: false,
+            removal: None,
+            flags: Vec::new(),
             comment: None,
         })
-    }
-}
-
-impl Part {
-    /// dbt names the indexes of the `indexes` config with 32 digits, and makes them anew with each table.
-    pub fn is_from_config(&self) -> bool {
-        self.kind == "index"
-            && self.name.len() == 32
-            && self.name.bytes().all(|byte| byte.is_ascii_hexdigit())
-    }
-
-    /// Whether its name is its own, and not a column's or a setting's.
-    pub fn is_named(&self) -> bool {
-        !matches!(self.kind.as_str(), "not null" | "default" | "setting")
-    }
-
-    pub fn is_primary_key(&self) -> bool {
-        self.definition.starts_with("PRIMARY KEY")
-    }
-
-    /// Whether a contract, if there is one, decides on it.
-    pub fn is_constraint(&self) -> bool {
-        matches!(
-            self.kind.as_str(),
-            "constraint" | "foreign key" | "not null"
-        )
-    }
-
-    /// Whether it can be made under another name on the new table, while readers still use the old one.
-    pub fn can_be_made_early(&self) -> bool {
-        matches!(self.kind.as_str(), "index" | "constraint")
-    }
-
-    pub fn has_same_definition(&self, other: &Self) -> bool {
-        (&self.kind, &self.definition, self.is_unique)
-            == (&other.kind, &other.definition, other.is_unique)
-    }
-
-    /// Whether making it beside `other` would repeat it or fail.
-    pub fn is_superseded_by(&self, other: &Self) -> bool {
-        let takes_name = self.name == other.name
-            && (self.kind == other.kind || (self.can_be_made_early() && other.can_be_made_early()));
-        takes_name
-            || (self.has_same_definition(other) && !other.is_from_config())
-            || (self.is_primary_key() && other.is_primary_key())
-    }
-
-    pub fn create(&self, table: &Relation, name: &str) -> Vec<String> {
-        let (name, definition) = (DIALECT.quote(name), &self.definition);
-        let (statement, object) = match self.kind.as_str() {
-            "index" => (
-                format!(
-                    "create {}index {name} on {table}{definition}",
-                    if self.is_unique { "unique " } else { "" }
-                ),
-                format!("index {}.{name}", DIALECT.quote(&table.schema)),
-            ),
-            "constraint" | "foreign key" => (
-                format!("alter table {table} add constraint {name} {definition}"),
-                format!("constraint {name} on {table}"),
-            ),
-            "not null" => {
-                return vec![format!(
-                    "alter table {table} alter column {definition} set not null"
-                )];
-            }
-            _ => return vec![definition.clone()],
-        };
-        std::iter::once(statement)
-            .chain(
-                self.comment
-                    .iter()
-                    .map(|comment| format!("comment on {object} is {comment}")),
-            )
-            .collect()
-    }
-
-    /// Gives a part that was made early its own name.
-    pub fn rename_from(&self, early_name: &str) -> String {
-        let (from, to) = (DIALECT.quote(early_name), DIALECT.quote(&self.name));
-        match self.kind.as_str() {
-            "index" => format!(
-                "alter index {} rename to {to}",
-                self.table.sibling(early_name)
-            ),
-            _ => format!(
-                "alter table {} rename constraint {from} to {to}",
-                self.table
-            ),
-        }
-    }
-
-    pub fn drop(&self) -> String {
-        match self.kind.as_str() {
-            "index" => format!("drop index {}", self.table.sibling(&self.name)),
-            "statistics" => format!("drop statistics {}", self.table.sibling(&self.name)),
-            "not null" => format!(
-                "alter table {} alter column {} drop not null",
-                self.table, self.definition
-            ),
-            kind @ ("policy" | "trigger") => format!(
-                "drop {kind} {} on {}",
-                DIALECT.quote(&self.name),
-                self.table
-            ),
-            _ => format!(
-                "alter table {} drop constraint {}",
-                self.table,
-                DIALECT.quote(&self.name)
-            ),
-        }
     }
 }

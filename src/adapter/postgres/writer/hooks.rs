@@ -1,73 +1,95 @@
-//! Keeps what a table had from colliding with the post-hooks that made it, which under dbt always meet a new table.
+//! Keeps what a table had from colliding with post-hooks, which under dbt always meet a new table.
 
-use super::attachments::Part;
 use super::locks::lock_timeout;
+use super::part::{Flag, Part, PartKind};
+use super::replacement::{Grants, Replacement};
+use super::sql::reset_grants;
 use super::{DIALECT, PostgresWriter};
 use crate::diagnostic::Result;
 use crate::execute::backup::tolerate;
+use crate::plan::create;
 use crate::sql::script;
 use crate::sql::token::{self, Token};
 
 impl PostgresWriter<'_> {
     /// Forgets what a hook is about to drop, and drops what it is about to make again.
-    pub(super) fn make_way_for(&self, hook: &str) -> Result<()> {
+    pub(super) fn make_way_for(&self, hook: &str, replacement: &mut Replacement) -> Result<()> {
+        let table = self.job.relation();
+        if create::changes_grants(hook, table, DIALECT) {
+            if replacement.grants == Grants::Carried {
+                self.job.send(reset_grants(table))?;
+            }
+            replacement.grants = Grants::Project;
+        }
         for statement in script::statements(hook, DIALECT) {
             let tokens: Vec<_> = token::code(statement, DIALECT).collect();
-            self.owed
-                .borrow_mut()
-                .retain(|part| !removes(&tokens, part));
-            self.standing
-                .borrow_mut()
-                .retain(|part| !removes(&tokens, part));
-            let in_the_way: Vec<_> = self
+            replacement.owed.retain(|part| !removes(&tokens, part));
+            replacement.standing.retain(|part| !removes(&tokens, part));
+            for part in replacement
                 .standing
-                .borrow_mut()
                 .extract_if(.., |part| remakes(&tokens, part))
-                .collect();
-            in_the_way.iter().try_for_each(|part| self.discard(part))?;
+            {
+                self.discard(&part)?;
+            }
         }
         Ok(())
     }
 
-    /// Drops what the hooks have made a second time, under another name.
-    pub(super) fn drop_repeated_parts(&self) -> Result<()> {
-        let standing = self.standing.borrow().clone();
-        if standing.is_empty() || !self.has_run_hooks.take() {
+    /// Drops the old parts that the hooks have made a second time under another name, and those
+    /// of a category that the hooks have turned out to decide on.
+    pub(super) fn drop_superseded_parts(&self, replacement: &mut Replacement) -> Result<()> {
+        if replacement.standing.is_empty() || !self.has_run_hooks.get() {
             return Ok(());
         }
-        let present = self.inspect(self.job.relation())?.parts;
-        let is_new = |part: &&Part| {
-            !part.is_from_config() && standing.iter().all(|old| old.name != part.name)
+        let present = self.inspect(self.job.relation())?;
+        let mut made = replacement.made_by_project(&present.parts);
+        made.retain(|part| !part.is_from_config());
+        let has_old_grants = replacement.grants == Grants::Carried;
+        let is_superseded = |old: &mut Part| {
+            let is_needed = (old.is(Flag::Restrictive) && has_old_grants)
+                || (old.is(Flag::Replica) && !present.publications.is_empty());
+            let supersedes = |new: &&Part| {
+                new.has_same_definition(old) || (new.shares_category_with(old) && !is_needed)
+            };
+            old.is_named() && made.iter().any(supersedes)
         };
-        let is_repeated = |old: &&Part| {
-            present
-                .iter()
-                .filter(is_new)
-                .any(|new| new.has_same_definition(old))
-        };
-        standing
-            .iter()
-            .filter(|old| old.is_named())
-            .filter(is_repeated)
-            .try_for_each(|old| self.discard(old))
+        for part in replacement.standing.extract_if(.., is_superseded) {
+            self.discard(&part)?;
+        }
+        Ok(())
     }
 
     /// A foreign key may rest on it, and it then stays.
-    pub(super) fn discard(&self, part: &Part) -> Result<()> {
+    fn discard(&self, part: &Part) -> Result<()> {
         let dropped = if self.holds_model()? {
             self.exclusively(|| self.job.send([part.drop()]))
         } else {
             self.job.send([lock_timeout(self.patience()), part.drop()])
         };
+        if part.kind == PartKind::Policy {
+            // One that stayed could show rows that the project no longer shows.
+            return dropped.map(drop);
+        }
         tolerate(dropped).map(drop)
     }
 }
 
 fn removes(statement: &[Token], part: &Part) -> bool {
-    let undoes_setting = has(statement, &["disable", "row"])
-        || (has(statement, &["no", "force"]) && part.name.starts_with("force"));
-    (part.is_named() && names_after(statement, "drop", part))
-        || (part.name.ends_with("row level security") && undoes_setting)
+    if part.is(Flag::RowSecurity) || part.is(Flag::Forced) {
+        let undoes = has(statement, &["disable", "row"])
+            || (has(statement, &["no", "force"]) && part.is(Flag::Forced));
+        return undoes && is_on_table_of(statement, part);
+    }
+    let is_in_schema = matches!(part.kind, PartKind::Index | PartKind::Statistics);
+    part.is_named()
+        && names_after(statement, "drop", part)
+        && (is_in_schema || is_on_table_of(statement, part))
+}
+
+fn is_on_table_of(statement: &[Token], part: &Part) -> bool {
+    statement
+        .iter()
+        .any(|token| token.is_name() && DIALECT.stored_name(token.text) == part.table.name)
 }
 
 fn remakes(statement: &[Token], part: &Part) -> bool {
@@ -76,26 +98,23 @@ fn remakes(statement: &[Token], part: &Part) -> bool {
         && ["create", "add"]
             .iter()
             .any(|verb| names_after(statement, verb, part));
-    let is_on_its_table = statement
-        .iter()
-        .any(|token| token.is_name() && DIALECT.stored_name(token.text) == part.table.name);
+
     let adds_key = has(statement, &["alter", "table"])
         && has(statement, &["primary", "key"])
         && part.is_primary_key();
-    !is_careful && is_on_its_table && (takes_name || adds_key)
+    !is_careful && is_on_table_of(statement, part) && (takes_name || adds_key)
 }
 
 /// Whether a part's name follows `verb` and the kind of thing that it is, as in `drop index if exists a.b`.
 fn names_after(statement: &[Token], verb: &str, part: &Part) -> bool {
-    let noun = if part.kind == "foreign key" {
-        "constraint"
-    } else {
-        &part.kind
+    let noun = match part.kind {
+        PartKind::ForeignKey => PartKind::Constraint.to_string(),
+        kind => kind.to_string(),
     };
     let after_noun = statement
         .iter()
         .skip_while(|token| !token.is(verb))
-        .skip_while(|token| !token.is(noun))
+        .skip_while(|token| !token.is(&noun))
         .skip(1);
     let mut name = after_noun.take_while(|token| {
         !token.is_any(&[

@@ -1,222 +1,262 @@
-//! Gives a table new rows without replacing it, for when something attached to it could not follow a new one.
+//! Gives a table new rows without replacing it, for when something could not follow a new one.
 
-use super::attachments::{Dependent, Part};
+use super::attachments::Attachments;
+use super::part::{Flag, Part, PartKind};
+use super::replacement::{Grants, Replacement, Sides};
+use super::sql::{own_rows, reset_grants};
+use super::swap::relations;
 use super::{DIALECT, PostgresWriter};
-use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::execute::backup::Record;
-use crate::plan::{Alteration, BatchStats, Change, Keyed, Layout, Rule, all, list};
-use crate::warehouse::{Column, ForeignKey, Table};
-use crate::words::count;
+use crate::diagnostic::{Code, Diagnostic, Kind, Result};
+use crate::plan::hash::columns_hash;
+use crate::plan::{all, list};
+use crate::warehouse::ForeignKey;
+use crate::words::{count, grouped};
 
 impl PostgresWriter<'_> {
-    /// Deletes and inserts, since `truncate` would stop readers and show earlier snapshots an empty table.
-    /// The parts that are `configured` become those of the new table, and the others stay.
+    /// Strips the table of all that a new one would lack, and refills it. From there the rebuild
+    /// goes on as after a swap. `reasons` name what is kept by this.
     pub(super) fn rewrite_in_place(
         &self,
-        old: &Table,
-        new: &Table,
-        present: &[Part],
-        obstacles: &[&Dependent],
-        record: Option<&Record>,
-        configured: impl Fn(&Part) -> bool,
-    ) -> Result<()> {
+        sides: &Sides,
+        reasons: &[String],
+    ) -> Result<Replacement> {
         let job = self.job;
-        let built = &new.relation;
+        let table = job.relation();
         job.note(format!(
             "rewrote the rows in place, to keep {}",
-            list(obstacles.iter().map(|obstacle| &obstacle.label))
+            list(reasons)
         ));
-        // A policy that hid rows from us would leave them beside the new ones. This makes it an error.
+        if let Some(record) = sides.record {
+            self.keep_copy(table, record)?;
+        }
+        let old = self.inspect(table)?;
+        let mut replacement = self.exclusively(|| {
+            let mut replacement = sides.start(old.clone());
+            self.strip(sides, &mut replacement)?;
+            Ok(replacement)
+        })?;
+        // A policy that hid rows from us would leave them beside the new ones. This makes it an
+        // error.
         job.send(["set local row_security = off"])?;
-        record
-            .map(|record| self.keep_copy(&old.relation, record))
-            .transpose()?;
-        let wanted: Vec<_> = self
-            .inspect(&new.relation)?
-            .parts
-            .into_iter()
-            .filter(&configured)
-            .collect();
-        let (ruled, standing): (Vec<_>, Vec<_>) = present.iter().cloned().partition(&configured);
-        let twin = |parts: &[Part], part: &Part| {
-            parts
-                .iter()
-                .find(|other| other.has_same_definition(part))
-                .cloned()
-        };
-        // A key goes before the `not null` that it implies.
-        let mut stale: Vec<_> = ruled
-            .iter()
-            .filter(|part| twin(&wanted, part).is_none())
-            .collect();
-        stale.sort_by_key(|part| !part.is_named());
-        stale.into_iter().try_for_each(|part| self.discard(part))?;
-
-        self.refill(old, new)?;
+        self.refill(sides, &replacement)?;
+        self.compare_with_staged(sides, &old)?;
         job.send([
-            format!("drop table {built}"),
+            format!("drop table {}", sides.new.relation),
             "set local row_security to default".into(),
         ])?;
-        for part in &wanted {
-            match twin(&ruled, part) {
-                None => job.send(part.create(&old.relation, &part.name))?,
-                // `build` took the name of a contract's key for the new table.
-                Some(kept)
-                    if part.kind == "constraint"
-                        && kept.name != part.name
-                        && !part.name.starts_with("_hw_") =>
-                {
-                    job.send([format!(
-                        "alter index {} rename to {}",
-                        old.relation.sibling(kept.name),
-                        DIALECT.quote(&part.name)
-                    )])?
-                }
-                Some(_) => continue,
-            };
+        self.make_configured_parts(sides, &mut replacement)?;
+        if !sides.has_hooks {
+            self.settle(&mut replacement)?;
         }
-        self.standing.borrow_mut().extend(standing);
+        Ok(replacement)
+    }
+
+    fn strip(&self, sides: &Sides, replacement: &mut Replacement) -> Result<()> {
+        let job = self.job;
+        let table = job.relation();
+        let old = replacement.old.clone();
+        let (staying, going): (Vec<_>, Vec<_>) =
+            old.parts.iter().partition(|part| stays(part, sides, &old));
+        replacement.standing.extend(staying.into_iter().cloned());
+        let mut tables: Vec<_> = relations(&old.referrers).collect();
+        if !going.is_empty() || !tables.is_empty() || old.rejects_deletes {
+            tables.insert(0, table);
+        }
+        self.lock_for_change(&[], &tables)?;
+        self.detach_referrers(replacement)?;
+        for part in going.into_iter().rev() {
+            match job.attempt_statements(&[part.drop()]) {
+                // Another object rests on it, or it is the parent's.
+                Err(error) if error.kind == Kind::Database && part.kind != PartKind::Policy => {
+                    replacement.standing.push(part.clone());
+                }
+                other => other?,
+            }
+        }
+        if sides.keeps_grants() && !sides.has_hooks {
+            replacement.grants = Grants::Carried;
+        } else {
+            job.send(reset_grants(table))?;
+        }
+        if !replacement.carries {
+            job.send(old.clear_comments(table, sides.old.kind))?;
+        }
         Ok(())
     }
 
-    fn refill(&self, old: &Table, new: &Table) -> Result<()> {
-        let (job, table, built) = (self.job, &old.relation, new.relation.to_string());
-        let is_written =
-            |column: &&Column| old.column(&column.name).is_none_or(|old| !old.is_generated);
-        let written: Vec<_> = new.columns.iter().filter(is_written).cloned().collect();
-        let referrer = old
-            .referenced_by
-            .iter()
-            .find(|key| key.from != old.relation);
-        if referrer.is_none() {
-            job.send([format!("delete from {table}")])?;
-        }
-        // With the old rows gone, a column may take a type that they could not have been cast to.
-        let statement = |alteration: &Alteration| match alteration {
-            Alteration::Retype { column, data_type } if referrer.is_none() => {
-                format!(
-                    "alter table {table} alter column {} set data type {data_type} using null",
-                    DIALECT.quote(column)
-                )
-            }
-            _ => alteration.statement(table, DIALECT),
+    /// Deletes where it can, since `truncate` stops readers and shows earlier snapshots no rows.
+    fn refill(&self, sides: &Sides, replacement: &Replacement) -> Result<()> {
+        let old = &replacement.old;
+        let table = &sides.old.relation;
+        let rows = own_rows(table, old.is_partitioned);
+        let columns = list(
+            sides
+                .new
+                .columns
+                .iter()
+                .map(|column| DIALECT.quote(&column.name)),
+        );
+        let insert = format!(
+            "insert into {table} ({columns}) overriding system value\n\
+             select {columns} from {} as new",
+            sides.new.relation
+        );
+        let is_attached = |key: &&ForeignKey| {
+            key.from != *table && !relations(&old.referrers).any(|detached| *detached == key.from)
         };
-        let alterations = alterations(old, new);
-        if !alterations.is_empty() {
-            self.alter_with(old, &alterations, statement)?;
-        }
-        if let Some(key) = referrer {
-            return self.merge_by_referenced_key(old, &built, &Layout::of(&written, DIALECT), key);
-        }
-        let columns = list(written.iter().map(|column| DIALECT.quote(&column.name)));
-        job.send([format!(
-            "insert into {table} ({columns}) overriding system value select {columns} from {built}"
-        )])
-        .map(drop)
+        let keys: Vec<_> = sides.old.referenced_by.iter().filter(is_attached).collect();
+        let statements = match keys.first() {
+            Some(by) => {
+                for key in &keys {
+                    self.refuse_orphans(sides, &rows, by, key)?;
+                }
+                merge(sides, &rows, by, &insert)
+            }
+            None if old.rejects_deletes => vec![format!("truncate {rows}"), insert],
+            None => vec![format!("delete from {rows}"), insert],
+        };
+        self.job.send(statements).map(drop)
     }
 
-    /// A referenced row is updated and never deleted, so that nothing cascades.
-    fn merge_by_referenced_key(
+    /// Refuses to delete a row that `key` points at, or to change what it points at, which could
+    /// cascade into the other table.
+    fn refuse_orphans(
         &self,
-        old: &Table,
-        built: &str,
-        layout: &Layout,
+        sides: &Sides,
+        rows: &str,
         by: &ForeignKey,
+        key: &ForeignKey,
     ) -> Result<()> {
-        let (job, table) = (self.job, old.relation.to_string());
-        let equal = |left: &str, lefts: &[String], rights: &[String]| {
-            all(lefts
-                .iter()
-                .zip(rights)
-                .map(|(a, b)| format!("{left}.{} = stored.{}", DIALECT.quote(a), DIALECT.quote(b))))
-        };
-        let is_gone = format!(
-            "not exists (select from {built} as new where {})",
-            equal("new", &by.to_columns, &by.to_columns)
+        let identity = [by.to_columns.as_slice(), &key.to_columns].concat();
+        let query = format!(
+            "select count(*) from {rows} as stored\n\
+             where not exists (select from {} as new where {})\n  \
+             and exists (select from {} as referrer where {})",
+            sides.new.relation,
+            equal_to_stored("new", &identity, &identity),
+            key.from,
+            equal_to_stored("referrer", &key.from_columns, &key.to_columns)
         );
-        for key in old
-            .referenced_by
-            .iter()
-            .filter(|key| key.from != old.relation)
-        {
-            let is_referenced = format!(
-                "exists (select from {} as referrer where {})",
-                key.from,
-                equal("referrer", &key.from_columns, &key.to_columns)
-            );
-            let orphaning = job
-                .send([format!(
-                    "select count(*) from {table} as stored where {is_gone} and {is_referenced}"
-                )])?
-                .count_or_zero(0, 0);
-            if orphaning > 0 {
-                let (from, rows) = (key.from.label(DIALECT), count(orphaning, "row"));
-                return Err(Diagnostic::refused(format!(
-                    "the foreign key {} of {from} points at {rows} that the new table lacks",
-                    key.name
-                ))
-                .hint("remove the rows that point at them; --drop-dependents drops the foreign key as dbt would")
-                .code(Code::Dependents));
-            }
+        let orphaning = self.job.send([query])?.count(0, 0)?;
+        if orphaning == 0 {
+            return Ok(());
         }
-        // The key may be an identity, which cannot be assigned.
-        let names = layout
-            .columns
-            .iter()
-            .map(|mapped| mapped.column.name.clone());
-        let updates = Some(names.filter(|name| !by.to_columns.contains(name)).collect());
-        let keyed = Keyed {
-            nulls_match: false,
-            updates,
-            ..Keyed::replacing(
-                by.to_columns
-                    .iter()
-                    .map(|column| DIALECT.quote(column))
-                    .collect(),
-            )
-        };
-        let change = Change {
-            layout,
-            rule: &Rule::Append,
-            table: &table,
-            batch: built,
-            stats: &BatchStats::default(),
-        };
-        let is_whole =
-            format!("select (select count(*) from {table}) = (select count(*) from {built})");
-        let reply = job.send([
-            format!("delete from {table} as stored where {is_gone}"),
-            change.merge(&keyed, true),
-            is_whole,
+        Err(Diagnostic::refused(format!(
+            "the foreign key {} of {} points at {} that the new table lacks",
+            key.name,
+            key.from.label(DIALECT),
+            count(orphaning, "row")
+        ))
+        .hint("remove the rows that point at them; --drop-dependents drops the key as dbt would")
+        .code(Code::Dependents))
+    }
+
+    /// Something that could not be set aside, such as a partition's trigger, may have changed rows.
+    fn compare_with_staged(&self, sides: &Sides, old: &Attachments) -> Result<()> {
+        let hash = columns_hash(&sides.new.columns, DIALECT);
+        let digest = |rows: String| format!("select count(*), sum({hash}) from {rows}");
+        let replies = self.job.send_all([
+            digest(own_rows(&sides.old.relation, old.is_partitioned)),
+            digest(sides.new.relation.to_string()),
         ])?;
-        if reply.cell(0, 0) == Some("f") {
-            return Err(Diagnostic::refused(format!(
-                "the new rows repeat the key that the foreign key {} points at",
-                by.name
-            ))
-            .hint("keep one row for each key in the model's select"));
+        let [stored, staged] = replies.as_slice() else {
+            return Err(Diagnostic::new(
+                Kind::Database,
+                "the rewritten rows could not be read",
+            ));
+        };
+        if stored.rows == staged.rows {
+            return Ok(());
+        }
+        Err(Diagnostic::refused(format!(
+            "rewritten in place, {} would hold {} that differ from the model's {}",
+            sides.old.relation.label(DIALECT),
+            count(stored.count(0, 0)?, "row"),
+            grouped(staged.count(0, 0)?)
+        ))
+        .hint("look for a trigger or rule that changes them; --drop-dependents makes a new table")
+        .code(Code::Dependents))
+    }
+
+    /// Gives the table what the config and the contract gave the staged one.
+    fn make_configured_parts(&self, sides: &Sides, replacement: &mut Replacement) -> Result<()> {
+        let table = self.job.relation();
+        for part in &sides.made.parts {
+            let twin = replacement
+                .standing
+                .iter()
+                .position(|old| old.has_same_definition(part));
+            let Some(twin) = twin.map(|at| replacement.standing.remove(at)) else {
+                self.job.send(part.create(table, &part.name))?;
+                continue;
+            };
+            // `build` took the name of a contract's key for the staged table.
+            let is_named_key = part.kind == PartKind::Constraint && !part.name.starts_with("_hw_");
+            if is_named_key && twin.name != part.name {
+                let own = Part {
+                    table: table.clone(),
+                    ..part.clone()
+                };
+                self.job.send([own.rename_from(&twin.name)])?;
+            }
         }
         Ok(())
     }
 }
 
-/// What gives the old table the new one's columns. A generated column is the table's own, and stays.
-fn alterations(old: &Table, new: &Table) -> Vec<Alteration> {
-    let changed = new.columns.iter().filter_map(|wanted| {
-        let (column, data_type) = (wanted.name.clone(), wanted.data_type.clone());
-        match old.column(&column) {
-            None => Some(Alteration::Add { column, data_type }),
-            Some(present) if present.data_type == data_type => None,
-            Some(_) => Some(Alteration::Retype { column, data_type }),
-        }
-    });
-    let gone = old
+/// Whether an old part is left on the table while it is refilled.
+fn stays(part: &Part, sides: &Sides, old: &Attachments) -> bool {
+    let alters_writes = matches!(part.kind, PartKind::Trigger | PartKind::Rule);
+    if alters_writes || part.is(Flag::Forced) {
+        return false;
+    }
+    (part.is(Flag::Replica) && !old.publications.is_empty())
+        || sides
+            .made
+            .parts
+            .iter()
+            .any(|made| made.has_same_definition(part))
+        || (sides.keeps(part) && !sides.has_hooks)
+}
+
+/// Updates the rows whose key stays, so that nothing cascades into a table that points at them.
+///
+/// ```sql
+/// delete from only t as stored where not exists (select from new where new.id = stored.id);
+/// update only t as stored set state = new.state from new where new.id = stored.id;
+/// insert into t select … from new where not exists (select from only t as stored where …)
+/// ```
+fn merge(sides: &Sides, rows: &str, by: &ForeignKey, insert: &str) -> Vec<String> {
+    let built = &sides.new.relation;
+    let matches = equal_to_stored("new", &by.to_columns, &by.to_columns);
+    // The key may be an identity, which cannot be assigned.
+    let others = sides
+        .new
         .columns
         .iter()
-        .filter(|column| !column.is_generated && new.column(&column.name).is_none());
-    changed
-        .chain(gone.map(|column| Alteration::Drop {
-            column: column.name.clone(),
-        }))
-        .collect()
+        .filter(|column| !by.to_columns.contains(&column.name));
+    let updates = list(others.map(|column| format!("{0} = new.{0}", DIALECT.quote(&column.name))));
+    let mut statements = vec![format!(
+        "delete from {rows} as stored where not exists (select from {built} as new where {matches})"
+    )];
+    if !updates.is_empty() {
+        statements.push(format!(
+            "update {rows} as stored set {updates} from {built} as new where {matches}"
+        ));
+    }
+    statements.push(format!(
+        "{insert} where not exists (select from {rows} as stored where {matches})"
+    ));
+    statements
+}
+
+/// `alias.a = stored.b and …`
+fn equal_to_stored(alias: &str, columns: &[String], stored: &[String]) -> String {
+    all(columns.iter().zip(stored).map(|(column, stored)| {
+        format!(
+            "{alias}.{} = stored.{}",
+            DIALECT.quote(column),
+            DIALECT.quote(stored)
+        )
+    }))
 }

@@ -1,40 +1,68 @@
 //! Taking locks without stalling readers, naming who is in the way, and giving way to dbt.
 
+use std::cell::RefCell;
 use std::time::Duration;
 
-use super::{DIALECT, PostgresWriter, block, oid};
-use crate::diagnostic::{Diagnostic, Kind, Result};
-use crate::execute::backup::fingerprint;
-use crate::execute::job::SAVEPOINT;
-use crate::plan::{joined, list};
+use md5::Digest;
+
+use super::sql::{block, oid};
+use super::{DIALECT, PostgresWriter};
+use crate::adapter::postgres::client::HAS_OTHER_WRITERS;
+use crate::diagnostic::{Code, Diagnostic, Kind, Result};
+use crate::execute::job::{Blocker, SAVEPOINT};
+use crate::plan::joined;
 use crate::sql::Relation;
-use crate::time::short_span;
 use crate::warehouse::Table;
 
-/// How long one try may wait. Readers queue behind it meanwhile; autovacuum gives way only after a second.
-const PATIENCE: Duration = Duration::from_millis(1500);
+/// How long a first try may wait. Readers queue behind it meanwhile, and autovacuum gives way
+/// only after a second.
+pub(super) const FIRST_PATIENCE: Duration = Duration::from_millis(1500);
+/// How much longer the next try waits, when the last was blocked by readers that come and go.
+const PATIENCE_GROWTH: u32 = 4;
 /// Raised when dbt waits to write the table that we hold.
 const DBT_IS_WAITING: &str = "HW001";
 /// Raised before the commit while dbt reads the table. The commit itself can fail on a lock, and that is not tried again.
 const DBT_IS_READING: &str = "HW002";
 const LOCK_NOT_AVAILABLE: &str = "55P03";
 
+/// The two numbers of an advisory lock.
+pub(super) struct AdvisoryKey(String);
+
+impl AdvisoryKey {
+    /// Other versions of highwater must arrive at the same numbers for the same model.
+    fn of(text: &str) -> Self {
+        let digits = hex::encode(md5::Md5::digest(text));
+        let number = |half| u32::from_str_radix(half, 16).unwrap_or(0);
+        Self(format!(
+            "{}, {}",
+            number(&digits[..7]),
+            number(&digits[7..14])
+        ))
+    }
+
+    /// A condition on a row of `pg_locks`.
+    pub fn is_held(&self) -> String {
+        format!(
+            "locktype = 'advisory' and (classid::bigint, objid::bigint) = ({})",
+            self.0
+        )
+    }
+}
+
 impl PostgresWriter<'_> {
-    /// One lock on the model's name, which need not exist yet, and for an incremental table one that keeps out
-    /// every other writer and lets readers pass. Gives what then stands under the name.
+    /// One lock on the model's name, which need not exist yet, and for an incremental table one
+    /// that keeps out other writers and lets readers pass. Gives what then stands under the name.
     pub(super) fn lock_model(&self) -> Result<Option<Table>> {
-        let (job, relation) = (self.job, self.job.relation());
+        let job = self.job;
         let mut body = format!(
-            "begin\n  perform pg_advisory_xact_lock({});\n",
-            self.advisory_key()
+            "begin\n  perform pg_advisory_xact_lock_shared({});\n  \
+             perform pg_advisory_xact_lock({});\n",
+            self.operation_key().0,
+            self.model_key().0
         );
         if job.node().is_incremental() {
-            body += &format!(
-                "  if (select relkind in ('r', 'p') from pg_class where oid = {}) then\n    \
-                 lock table {relation} in share row exclusive mode;\n  end if;\n{}",
-                oid(relation),
-                self.look_for_dbt(LOCK_NOT_AVAILABLE, LOCK_NOT_AVAILABLE)
-            );
+            body += &lock_out_writers(job.relation());
+            body += &self.look_for_dbt(LOCK_NOT_AVAILABLE, LOCK_NOT_AVAILABLE);
         }
         let statements = [
             lock_timeout(self.patience()),
@@ -42,33 +70,47 @@ impl PostgresWriter<'_> {
             lock_timeout(job.options.lock_wait),
         ];
         let lock_and_look = || {
-            job.send_ahead(&statements)
-                .and_then(|()| job.session.table(relation))
+            job.send_ahead(&statements)?;
+            job.session.table(job.relation())
         };
-        job.wait_for_lock(|| job.attempt(lock_and_look), || self.blockers())
+        job.wait_for_lock(|| job.attempt(lock_and_look), || self.blocker())
     }
 
     pub(super) fn holds_model(&self) -> Result<bool> {
         let query = format!(
-            "select exists (select from pg_locks as held where pid = pg_backend_pid() and {})",
-            self.is_advisory_lock()
+            "select exists (select from pg_locks where pid = pg_backend_pid() and {})",
+            self.model_key().is_held()
         );
         Ok(self.job.send([query])?.cell(0, 0) != Some("f"))
     }
 
-    /// Does `work`, which takes locks that stop readers. If one is not to be had soon, all of it is taken back, so
-    /// that the readers who queued can pass, and it is tried again.
+    /// Does `work`, which takes locks that stop readers. If one is not to be had soon, all of it
+    /// is taken back, so that the readers who queued can pass, and it is tried again.
     pub(super) fn exclusively<T>(&self, work: impl Fn() -> Result<T>) -> Result<T> {
         let job = self.job;
+        let notes = job.notes.borrow().len();
         let once = || {
+            job.notes.borrow_mut().truncate(notes);
             job.send_ahead([lock_timeout(self.patience())])?;
             let value = work()?;
             job.send_ahead([lock_timeout(job.options.lock_wait)])?;
             Ok(value)
         };
+        // Overlapping readers leave no gap, and only a try that outlasts one of them gets through.
+        // Against one long transaction a longer try would stall readers for nothing.
+        let last_oldest = RefCell::new(None);
+        let blocker = || {
+            let blockers = self.blockers()?;
+            let before = last_oldest.replace(blockers.oldest.clone());
+            if before.is_some() && before != blockers.oldest && !blockers.summary.is_own {
+                self.patience
+                    .set(self.patience().saturating_mul(PATIENCE_GROWTH));
+            }
+            Ok(blockers.summary)
+        };
         job.wait_for_lock(
             || job.attempt(once).map_err(|error| self.explain_dbt(error)),
-            || self.blockers(),
+            blocker,
         )
     }
 
@@ -81,7 +123,8 @@ impl PostgresWriter<'_> {
         let lock_view = |view: &&Relation| {
             let name = DIALECT.literal(&view.to_string());
             format!(
-                "  {time_left}\n  execute format('alter table %s owner to %s', {name}, (select relowner::regrole from pg_class where oid = {}));\n",
+                "  {time_left}\n  execute coalesce((select format('alter table %s owner to %s', \
+                 {name}, relowner::regrole)\n    from pg_class where oid = {}), '');\n",
                 oid(view)
             )
         };
@@ -89,12 +132,15 @@ impl PostgresWriter<'_> {
             format!("  {time_left}\n  lock table {table} in access exclusive mode;\n")
         };
         let body = format!(
-            "declare deadline timestamptz := clock_timestamp() + interval '{milliseconds} ms';\nbegin\n{}{}{}end",
+            "declare deadline timestamptz := clock_timestamp() + interval '{milliseconds} ms';\n\
+             begin\n{}{}{}end",
             self.look_for_dbt(DBT_IS_WAITING, LOCK_NOT_AVAILABLE),
             joined(views.iter().map(lock_view), ""),
             joined(tables.iter().map(lock_table), ""),
         );
-        self.job.send([block(&body)]).map(drop)
+        self.job
+            .send([block(&body), lock_timeout(self.patience())])
+            .map(drop)
     }
 
     /// dbt reads its watermark before it waits for a lock, so a write that it queued behind must not commit.
@@ -114,22 +160,26 @@ impl PostgresWriter<'_> {
             }
             outcome => Ok(outcome),
         };
-        job.wait_for_lock(once, || self.blockers())?
+        job.wait_for_lock(once, || self.blocker())?
             .map_err(|error| self.explain_dbt(error))
     }
 
-    /// Raises `if_waiting` when dbt waits to write the table, and `if_reading` while it reads it.
+    /// Raises `if_waiting` when dbt writes the table or waits to, and `if_reading` while it reads.
     fn look_for_dbt(&self, if_waiting: &str, if_reading: &str) -> String {
         let locks = format!(
-            "select from pg_locks as held join pg_stat_activity using (pid)\n      \
-             where application_name = 'dbt' and datname = current_database() and held.relation = {}",
+            "select from pg_locks join pg_stat_activity using (pid)\n      \
+             where application_name = 'dbt' and datname = current_database() and relation = {}",
             oid(self.job.relation())
         );
         format!(
-            "  perform pg_stat_clear_snapshot();\n  \
-             if exists ({locks} and not granted and mode <> 'AccessShareLock') then\n    \
-             raise 'dbt is waiting to write the table' using errcode = '{if_waiting}';\n  \
-             elsif exists ({locks} and granted) then\n    raise 'dbt is using the table' using errcode = '{if_reading}';\n  end if;\n"
+            "  perform pg_stat_clear_snapshot();
+  if exists ({locks}
+      and mode not in ('AccessShareLock', 'RowShareLock', 'ShareUpdateExclusiveLock')) then
+    raise 'dbt is waiting to write the table' using errcode = '{if_waiting}';
+  elsif exists ({locks}
+      and granted and mode <> 'ShareUpdateExclusiveLock') then
+    raise 'dbt is using the table' using errcode = '{if_reading}';
+  end if;\n"
         )
     }
 
@@ -145,68 +195,62 @@ impl PostgresWriter<'_> {
 
     /// Rewrites the error of a statement that timed out on a lock of its own, such as one on a source.
     pub(super) fn name_blocker(&self, error: &mut Diagnostic) {
-        const DEADLOCK: &str = "40P01";
-        if let (false, Ok(blocker)) = (error.has_code(DEADLOCK), self.blockers()) {
-            *error = self.job.gave_up(&blocker, self.job.options.lock_wait);
+        if !error.has_code(Code::Deadlock)
+            && let Ok(blocker) = self.blocker()
+        {
+            *error = self.job.gave_up(&blocker.label, self.job.options.lock_wait);
         }
     }
 
-    /// The sessions that hold the model, a view on it, or any table outright, the oldest first.
-    fn blockers(&self) -> Result<String> {
-        let table = oid(self.job.relation());
-        let query = format!(
-            "select pid, application_name, usename, state, extract(epoch from clock_timestamp() - xact_start)::bigint\n\
-             from pg_stat_activity join lateral (\n  \
-             select bool_or(held.relation = {table} or {advisory}) as holds_model from pg_locks as held\n  \
-             where held.pid = pg_stat_activity.pid and granted and (held.relation = {table} or {advisory}\n    \
-             or mode = 'AccessExclusiveLock' and exists (select from pg_class where oid = held.relation))\n\
-             ) as held on holds_model is not null\n\
-             where pid <> pg_backend_pid() and datname = current_database() order by holds_model desc, xact_start limit 3",
-            advisory = self.is_advisory_lock(),
-        );
-        let reply = self.job.send(["select pg_stat_clear_snapshot()", &query])?;
-        let sessions = (0..reply.rows.len()).map(|row| {
-            let age = reply
-                .cell(row, 4)
-                .and_then(|seconds| seconds.parse().ok())
-                .map(|seconds| format!("for {}", short_span(seconds)));
-            let state = reply
-                .cell(row, 3)
-                .map(|state| joined([state].into_iter().chain(age.as_deref()), " "));
-            let facts = [reply.cell(row, 1), reply.cell(row, 2), state.as_deref()]
-                .into_iter()
-                .flatten()
-                .filter(|fact| !fact.is_empty());
-            format!(
-                "session {} ({})",
-                reply.cell(row, 0).unwrap_or("?"),
-                list(facts)
-            )
-        });
-        Ok(Some(list(sessions))
-            .filter(|sessions| !sessions.is_empty())
-            .unwrap_or_else(|| "another session".into()))
+    fn blocker(&self) -> Result<Blocker> {
+        Ok(self.blockers()?.summary)
     }
 
-    /// Two positive numbers that stand for the model.
-    fn advisory_key(&self) -> String {
-        let digits = fingerprint(self.job.relation());
-        list(
-            [&digits[..7], &digits[7..14]]
-                .map(|half| u32::from_str_radix(half, 16).unwrap_or(0).to_string()),
-        )
+    pub(super) fn model_key(&self) -> AdvisoryKey {
+        AdvisoryKey::of(&self.job.relation().to_string())
     }
 
-    fn is_advisory_lock(&self) -> String {
-        format!(
-            "held.locktype = 'advisory' and (held.classid::bigint, held.objid::bigint) = ({})",
-            self.advisory_key()
-        )
+    /// Shared by the sessions of one command, which know each other by it.
+    pub(super) fn operation_key(&self) -> AdvisoryKey {
+        AdvisoryKey::of(self.job.operation_id)
     }
 
     pub(super) fn patience(&self) -> Duration {
-        PATIENCE.min(self.job.options.lock_wait)
+        self.patience.get().min(self.job.options.lock_wait)
     }
+}
+
+/// The lock that keeps out other writers needs more than `insert` rights, and would cancel an
+/// autovacuum or wait for a `vacuum`. In those cases this takes only the lock that dbt takes, and
+/// marks the transaction, so that no row is written by its address.
+fn lock_out_writers(table: &Relation) -> String {
+    let id = oid(table);
+    let held = format!(
+        "select from pg_locks where granted and pid <> pg_backend_pid()
+          and database = (select oid from pg_database where datname = current_database())
+          and (relation = {id} or relation in (select relid from pg_partition_tree({id})))"
+    );
+    let share = format!(
+        "lock table {table} in row exclusive mode;
+        perform set_config('{HAS_OTHER_WRITERS}', 'on', true);"
+    );
+    format!(
+        "  if (select relkind in ('r', 'p') from pg_class where oid = {id}) then
+    begin
+      lock table {table} in share row exclusive mode nowait;
+    exception when insufficient_privilege then
+      {share}
+    when lock_not_available then
+      if not exists ({held} and mode = 'ShareUpdateExclusiveLock') then
+        lock table {table} in share row exclusive mode;
+      elsif exists ({held} and mode = 'RowExclusiveLock') then
+        raise;
+      else
+        {share}
+      end if;
+    end;
+  end if;\n"
+    )
 }
 
 /// Zero would mean for ever, and the setting is a 32-bit number.

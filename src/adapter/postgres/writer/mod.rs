@@ -1,52 +1,71 @@
 //! Writing on Postgres, where a model is one transaction.
 
+mod access;
 mod attachments;
 mod backup;
+mod blockers;
+mod carry;
 mod hooks;
 mod in_place;
 mod locks;
+mod part;
+mod replacement;
+mod route;
+mod sql;
 mod swap;
 mod views;
 
 use std::cell::{Cell, RefCell};
+use std::time::Duration;
 
-use attachments::{Attachments, Part};
+use attachments::Attachments;
+use replacement::{Replacement, Sides};
+use route::Route;
+use sql::oid;
 
+use super::DIALECT;
 use crate::diagnostic::{Diagnostic, Kind, Result};
 use crate::execute::Job;
+use crate::execute::Target;
 use crate::execute::backup::{Record, fingerprint};
-use crate::execute::writer::{TableSpec, WriteAdapter, Writer};
-use crate::plan::create::Grant;
+use crate::execute::writer::{Purpose, TableSpec, WriteAdapter, Writer};
+use crate::plan::create::{self, Grant};
 use crate::plan::{Alteration, enclosed};
-use crate::sql::{Dialect, Relation, RelationKind};
-use crate::warehouse::{Session, Table};
+use crate::project::Node;
+use crate::sql::{Relation, RelationKind};
+use crate::warehouse::{Column, Session, Table};
 
-const DIALECT: Dialect = Dialect::Postgres;
 const LONGEST_NAME: usize = 63;
 
 pub struct PostgresWriter<'a> {
     job: &'a Job<'a>,
-    /// What the old table had, to be made again before the commit unless a hook has done so.
-    owed: RefCell<Vec<Part>>,
-    /// What the old table had and the new one has too, which a hook may yet make again.
-    standing: RefCell<Vec<Part>>,
+    /// What was attached to the old table when the new one was begun.
+    seen: RefCell<Option<Attachments>>,
+    /// The rebuild that is under way, until its last hook has run.
+    replacement: RefCell<Option<Replacement>>,
+    /// The model's relation is new, or as good as new.
+    is_rebuilt: Cell<bool>,
     /// The temporary tables that this transaction has made.
     staged: RefCell<Vec<String>>,
     /// It was committed and cleared, so there is nothing to release.
     is_done: Cell<bool>,
-    /// A hook has run since repeated parts were last looked for.
+    /// A post-hook has run since the last commit.
     has_run_hooks: Cell<bool>,
+    /// How long the next try for a lock may wait.
+    patience: Cell<Duration>,
 }
 
 impl<'a> PostgresWriter<'a> {
     pub fn new(job: &'a Job) -> Self {
         Self {
             job,
-            owed: RefCell::default(),
-            standing: RefCell::default(),
+            seen: RefCell::default(),
+            replacement: RefCell::default(),
+            is_rebuilt: Cell::new(false),
             staged: RefCell::default(),
             is_done: Cell::new(false),
             has_run_hooks: Cell::new(false),
+            patience: Cell::new(locks::FIRST_PATIENCE),
         }
     }
 
@@ -59,15 +78,62 @@ impl<'a> PostgresWriter<'a> {
         attachments::inspect(self.job.session.as_ref(), relation, true)
     }
 
-    fn alter_with(
-        &self,
-        table: &Table,
-        alterations: &[Alteration],
-        statement: impl Fn(&Alteration) -> String,
-    ) -> Result<()> {
-        let columns: Vec<_> = alterations.iter().map(Alteration::column).collect();
-        let alter = || self.job.send(alterations.iter().map(&statement)).map(drop);
-        self.exclusively(|| self.around_views(&table.relation, Some(&columns), alter))
+    fn is_unlogged(&self) -> bool {
+        self.job.node().config.flag("unlogged") == Some(true)
+    }
+
+    /// Puts the `new` relation of `sides` in the old one's place.
+    fn replace(&self, mut sides: Sides) -> Result<()> {
+        let seen = match self.seen.take() {
+            Some(seen) => seen,
+            None => self.inspect(&sides.old.relation)?,
+        };
+        let columns = (sides.new.kind == RelationKind::Table).then_some(&sides.new.columns[..]);
+        let keeps_fixtures = sides.carries() && !self.job.target().has_post_hooks();
+        let route = route::choose(
+            &self.job.target(),
+            sides.old,
+            &seen,
+            columns,
+            keeps_fixtures,
+        );
+        if sides.carries() || matches!(route, Route::InPlace(_)) {
+            sides.made = self.inspect(&sides.new.relation)?;
+        }
+        let replacement = match route {
+            Route::Swap => self.swap(&sides, &seen)?,
+            Route::InPlace(reasons) => self.rewrite_in_place(&sides, &reasons)?,
+        };
+        self.replacement.replace(Some(replacement));
+        Ok(())
+    }
+
+    /// A relation that was just made in place of `old`. A session that only records finds none.
+    fn look_up(&self, built: &Relation, kind: RelationKind, old: &Table) -> Result<Table> {
+        let found = self.job.session.table(built)?;
+        Ok(found.unwrap_or_else(|| Table {
+            relation: built.clone(),
+            kind,
+            ..old.clone()
+        }))
+    }
+
+    /// Brings the rebuild, if there is one, to a state that may be committed.
+    fn conclude_rebuild(&self, hooks_follow: bool) -> Result<()> {
+        let Some(mut replacement) = self.replacement.take() else {
+            return Ok(());
+        };
+        self.drop_superseded_parts(&mut replacement)?;
+        if !replacement.is_settled {
+            self.settle(&mut replacement)?;
+        }
+        self.guard_access(&replacement, hooks_follow)?;
+        self.has_run_hooks.set(false);
+        if hooks_follow {
+            self.replacement.replace(Some(replacement));
+            return Ok(());
+        }
+        self.report_gone(&replacement.old)
     }
 
     /// The name of a helper relation beside the model's, which never outlives the transaction.
@@ -92,12 +158,12 @@ impl Writer for PostgresWriter<'_> {
         self.lock_model()
     }
 
-    fn reclaim(&self) -> Result<()> {
-        if self.holds_model()? {
-            Ok(())
-        } else {
-            self.claim().map(drop)
+    fn reclaim(&self) -> Result<bool> {
+        let was_released = !self.holds_model()?;
+        if was_released {
+            self.claim()?;
         }
+        Ok(was_released)
     }
 
     fn stage(&self, name: &str, select: &str, has_same_columns: bool) -> (String, Vec<String>) {
@@ -124,7 +190,14 @@ impl Writer for PostgresWriter<'_> {
         } else {
             job.relation().clone()
         };
-        let unlogged = if job.node().config.flag("unlogged") == Some(true) {
+        self.is_rebuilt.set(true);
+        let seen = old.map(|old| self.inspect(&old.relation)).transpose()?;
+        // A publication for all tables would send the helper's rows to subscribers that lack it.
+        let is_published = seen
+            .as_ref()
+            .is_some_and(|seen| !seen.publications.is_empty());
+        self.seen.replace(seen);
+        let unlogged = if is_published || self.is_unlogged() {
             "unlogged "
         } else {
             ""
@@ -165,10 +238,22 @@ impl Writer for PostgresWriter<'_> {
         old: Option<&Table>,
         record: Option<&Record>,
     ) -> Result<()> {
-        old.map_or(Ok(()), |old| self.replace(old, built, Some(spec), record))
+        let Some(old) = old else {
+            return Ok(());
+        };
+        self.replace(Sides {
+            node: self.job.node(),
+            purpose: spec.purpose,
+            old,
+            new: &self.look_up(built, RelationKind::Table, old)?,
+            made: Attachments::default(),
+            has_hooks: spec.has_hooks,
+            record,
+        })
     }
 
-    fn create_view(&self, select: &str, old: Option<&Table>) -> Result<()> {
+    fn create_view(&self, select: &str, old: Option<&Table>, has_hooks: bool) -> Result<()> {
+        self.is_rebuilt.set(true);
         let create = |name: &Relation| {
             self.job
                 .send([format!("create view {name} as {}", enclosed(select))])
@@ -177,18 +262,29 @@ impl Writer for PostgresWriter<'_> {
         let Some(old) = old else {
             return create(self.job.relation());
         };
-        if old.kind == RelationKind::View && self.redefine_view(&old.relation, select)? {
+        let sides = Sides {
+            node: self.job.node(),
+            purpose: Purpose::Build,
+            old,
+            new: old,
+            made: Attachments::default(),
+            has_hooks,
+            record: None,
+        };
+        if old.kind == RelationKind::View && self.redefine_view(&sides, select)? {
             return Ok(());
         }
         let built = self.helper("new");
         create(&built)?;
-        self.replace(old, &built, None, None)
+        let new = self.look_up(&built, RelationKind::View, old)?;
+        self.replace(Sides { new: &new, ..sides })
     }
 
     fn alter(&self, table: &Table, alterations: &[Alteration]) -> Result<()> {
-        self.alter_with(table, alterations, |alteration| {
-            alteration.statement(&table.relation, DIALECT)
-        })
+        let columns: Vec<_> = alterations.iter().map(Alteration::column).collect();
+        let statement = |alteration: &Alteration| alteration.statement(&table.relation, DIALECT);
+        let alter = || self.job.send(alterations.iter().map(statement)).map(drop);
+        self.exclusively(|| self.around_views(&table.relation, Some(&columns), &[], alter))
     }
 
     fn keep(&self, table: &Table, record: &Record) -> Result<()> {
@@ -196,6 +292,10 @@ impl Writer for PostgresWriter<'_> {
     }
 
     fn grants(&self) -> Result<Vec<Grant>> {
+        // As in dbt, what default privileges give a new relation stays.
+        if self.is_rebuilt.get() {
+            return Ok(Vec::new());
+        }
         let reply = self.job.send([format!(
             "select acl.privilege_type, coalesce(grantee.rolname, 'public')\n\
              from pg_class, aclexplode(relacl) as acl left join pg_roles as grantee on grantee.oid = acl.grantee\n\
@@ -217,17 +317,25 @@ impl Writer for PostgresWriter<'_> {
     }
 
     fn before_hook(&self, sql: &str) -> Result<()> {
+        let Some(mut replacement) = self.replacement.take() else {
+            return Ok(());
+        };
         self.has_run_hooks.set(true);
-        self.make_way_for(sql)
+        self.make_way_for(sql, &mut replacement)?;
+        self.replacement.replace(Some(replacement));
+        Ok(())
     }
 
     fn after_hooks(&self) -> Result<()> {
-        self.drop_repeated_parts()
+        let Some(mut replacement) = self.replacement.take() else {
+            return Ok(());
+        };
+        self.drop_superseded_parts(&mut replacement)?;
+        self.report_gone(&replacement.old)
     }
 
     fn commit(&self, is_last: bool) -> Result<()> {
-        self.drop_repeated_parts()?;
-        self.make_owed_parts()?;
+        self.conclude_rebuild(!is_last)?;
         let commit = || {
             if is_last {
                 // Behind a transaction pooler, this is the last moment at which the server's session is ours.
@@ -277,8 +385,50 @@ impl WriteAdapter for super::Postgres {
         Box::new(super::batch::PostgresBatchWriter::new(job, writer))
     }
 
-    fn attached_to(&self, session: &dyn Session, relation: &Relation) -> Result<Vec<String>> {
-        Ok(attachments::inspect(session, relation, false)?.labels())
+    fn attached_to(&self, session: &dyn Session, node: &Node) -> Result<Vec<String>> {
+        let attached = attachments::inspect(session, &node.relation, false)?;
+        Ok(carry::kept_labels(
+            &attached,
+            node,
+            create::has_post_hooks(node),
+        ))
+    }
+
+    fn foresee_rebuild(
+        &self,
+        session: &dyn Session,
+        target: &Target,
+        old: &Table,
+        columns: &[Column],
+    ) -> Result<()> {
+        let attached = attachments::inspect(session, &old.relation, true)?;
+        route::foresee(target, old, attached, columns)
+    }
+
+    fn copy_warning(&self, session: &dyn Session, table: &Relation) -> Result<Option<String>> {
+        backup::copy_warning(session, table)
+    }
+
+    /// The copies carry no grants. `usage` lets a teammate who may act as their owner find them.
+    fn create_schema(&self, _database: &str, schema: &str, is_for_copies: bool) -> String {
+        let schema = DIALECT.quote(schema);
+        let create = format!("create schema if not exists {schema}");
+        if is_for_copies {
+            format!("{create}; grant usage on schema {schema} to public")
+        } else {
+            create
+        }
+    }
+
+    fn list_schemas(&self, _database: &str) -> String {
+        "select nspname as name from pg_catalog.pg_namespace".to_owned()
+    }
+
+    fn drop_copy(&self, copy: &Relation, patience: Duration) -> String {
+        format!(
+            "{}; drop table if exists {copy}",
+            locks::lock_timeout(patience)
+        )
     }
 
     fn dependents(
@@ -314,18 +464,4 @@ impl WriteAdapter for super::Postgres {
         session.rollback()?;
         Ok(reply?.flag(0, 0))
     }
-}
-
-/// A relation's oid as SQL, NULL if there is none.
-fn oid(relation: &Relation) -> String {
-    format!("to_regclass({})", DIALECT.literal(&relation.to_string()))
-}
-
-/// A PL/pgSQL block, whose text may hold any name.
-fn block(body: &str) -> String {
-    let tag = (0..)
-        .map(|number| format!("$hw{number}$"))
-        .find(|tag| !body.contains(tag))
-        .unwrap_or_default();
-    format!("do {tag}\n{body}\n{tag}")
 }

@@ -1,278 +1,232 @@
-//! Replaces a table or view with a new one, so that readers and all that is attached to it notice nothing.
+//! Puts a new table or view in the old one's place, and points the old one's views at it.
 
-use super::attachments::{Attachments, Dependent, Part};
-use super::locks::is_one_of;
-use super::{DIALECT, PostgresWriter};
-use crate::diagnostic::{Code, Diagnostic, Kind, Result};
-use crate::execute::backup::Record;
-use crate::execute::writer::TableSpec;
+use super::attachments::{Attachments, Dependent};
+use super::part::{Part, PartKind, passing_name};
+use super::replacement::{Aside, Replacement, Sides};
+use super::sql::{for_each, oid, rename};
+use super::views::redefinition;
+use super::{PostgresWriter, route};
+use crate::diagnostic::{Kind, Result};
 use crate::plan::create::keyword;
 use crate::plan::list;
 use crate::sql::{Relation, RelationKind};
-use crate::warehouse::Table;
-
-/// A column, a function or an operator class that the new table's columns no longer give.
-const NO_LONGER_FITS: &[&str] = &["42703", "42883", "42804", "42704"];
 
 /// A part that is on the new table already, under a passing name.
 type Early = (Part, String);
 
 impl PostgresWriter<'_> {
-    /// `spec` is that of a table; a view has none.
-    pub(super) fn replace(
-        &self,
-        old: &Table,
-        built: &Relation,
-        spec: Option<&TableSpec>,
-        record: Option<&Record>,
-    ) -> Result<()> {
+    /// `seen` is what was attached to the old relation before it was locked.
+    pub(super) fn swap(&self, sides: &Sides, seen: &Attachments) -> Result<Replacement> {
         let job = self.job;
-        let kind = if spec.is_some() {
-            RelationKind::Table
-        } else {
-            RelationKind::View
-        };
-        let new = job.session.table(built)?.unwrap_or_else(|| Table {
-            relation: built.clone(),
-            kind,
-            ..old.clone()
-        });
-        let attached = self.inspect(&old.relation)?;
-        let obstacles = self.obstacles(&attached);
-        if !obstacles.is_empty() && !job.options.drop_dependents {
-            let are_models = obstacles.iter().all(|obstacle| self.is_model(obstacle));
-            if (old.kind, kind) == (RelationKind::Table, RelationKind::Table)
-                && (!are_models || old.has_columns_of(&new))
-            {
-                return self.rewrite_in_place(
-                    old,
-                    &new,
-                    &attached.parts,
-                    &obstacles,
-                    record,
-                    |part| is_configured(part, spec),
-                );
-            }
-            self.allow_dropping(&obstacles)?;
-        }
-        let is_carried = |part: &&Part| old.kind == kind && !is_configured(part, spec);
-        let mut parts: Vec<_> = attached.parts.iter().filter(is_carried).cloned().collect();
         let mut early = Vec::new();
-        if !spec.is_some_and(|spec| spec.has_hooks) {
-            for part in parts.extract_if(.., |part| part.can_be_made_early()) {
-                let name = format!("_hw_{}", uuid::Uuid::new_v4().simple());
-                if self.make(&part, built, &name)? {
-                    early.push((part, name));
-                }
+        // A hook may drop what is in the way, and decides on what is carried.
+        if !sides.has_hooks {
+            route::allow_dropping(&job.target(), &seen.obstacles)?;
+            early = self.make_early_parts(sides, seen)?;
+        }
+        if !seen.publications.is_empty() && sides.new.kind == RelationKind::Table {
+            if !self.is_unlogged() {
+                job.send([format!("alter table {} set logged", sides.new.relation)])?;
             }
-        }
-        let notes = job.notes.borrow().len();
-        let referrers = self.exclusively(|| {
-            job.notes.borrow_mut().truncate(notes);
-            self.swap(old, &new, &attached, &early, record)
-        })?;
-        self.standing
-            .borrow_mut()
-            .extend(early.into_iter().map(|(part, _)| part));
-        self.owed
-            .borrow_mut()
-            .extend(parts.into_iter().chain(referrers));
-        Ok(())
-    }
-
-    /// Makes what the old table had, and the hooks have not made again.
-    pub(super) fn make_owed_parts(&self) -> Result<()> {
-        let owed = self.owed.take();
-        if owed.is_empty() {
-            return Ok(());
-        }
-        let present = self.inspect(self.job.relation())?;
-        let present: Vec<_> = present
-            .referrers
-            .iter()
-            .filter_map(Dependent::as_part)
-            .chain(present.parts.clone())
-            .collect();
-        for part in owed {
-            if !present
-                .iter()
-                .any(|other| other.table == part.table && part.is_superseded_by(other))
-            {
-                let is_made = self.make(&part, &part.table, &part.name)?;
-                self.standing
-                    .borrow_mut()
-                    .extend((is_made && part.table == *self.job.relation()).then_some(part));
-            }
-        }
-        Ok(())
-    }
-
-    /// What would be lost with the old relation. Another model's foreign key is not: it is made again.
-    fn obstacles<'a>(&self, attached: &'a Attachments) -> Vec<&'a Dependent> {
-        attached
-            .obstacles
-            .iter()
-            .chain(
-                attached
-                    .referrers
-                    .iter()
-                    .filter(|referrer| !self.is_model(referrer)),
-            )
-            .collect()
-    }
-
-    pub(super) fn is_model(&self, dependent: &Dependent) -> bool {
-        let other = dependent
-            .relation
-            .as_ref()
-            .filter(|relation| *relation != self.job.relation());
-        other.is_some_and(|relation| self.job.is_project_model(&relation.schema, &relation.name))
-    }
-
-    /// Refuses to drop what no run would make again.
-    pub(super) fn allow_dropping(&self, dependents: &[&Dependent]) -> Result<()> {
-        let foreign: Vec<_> = dependents
-            .iter()
-            .filter(|dependent| !self.is_model(dependent))
-            .map(|dependent| &dependent.label)
-            .collect();
-        if foreign.is_empty() || self.job.options.drop_dependents {
-            return Ok(());
-        }
-        Err(Diagnostic::refused(format!(
-            "{} cannot be changed without dropping {}",
-            self.job.relation().label(DIALECT),
-            list(foreign)
-        ))
-        .hint("change or drop that first; --drop-dependents drops it as dbt would")
-        .code(Code::Dependents))
-    }
-
-    /// False when the part no longer fits the table, which is said. Rows that break it fail the write, but another
-    /// model's foreign key gives way, as in dbt, and a policy never does.
-    pub(super) fn make(&self, part: &Part, table: &Relation, name: &str) -> Result<bool> {
-        let Err(error) = self.job.attempt_statements(&part.create(table, name)) else {
-            return Ok(true);
-        };
-        let is_anothers = part.table != *self.job.relation() && error.kind == Kind::Database;
-        let may_go = (is_one_of(&error, NO_LONGER_FITS) && part.kind != "policy") || is_anothers;
-        if may_go || (self.job.options.drop_dependents && error.kind == Kind::Database) {
-            self.job.note(format!(
-                "dropped the {} {} of {}: {}",
-                part.kind,
-                part.name,
-                part.table.label(DIALECT),
-                error.message
+            job.note(format!(
+                "this is a new table, which subscribers to {} have to copy again",
+                list(&seen.publications)
             ));
-            return Ok(false);
         }
-        if error.kind != Kind::Database {
-            return Err(error);
-        }
-        let mut refusal = Diagnostic::refused(format!(
-            "the new table cannot keep the {} {}: {}",
-            part.kind, part.name, error.message
-        ));
-        refusal.notes = error.notes.clone();
-        Err(refusal
-            .hint("mend the model, or drop that first; --drop-dependents drops it as dbt would")
-            .code(Code::Dependents))
+        self.exclusively(|| {
+            self.lock_for_swap(sides, seen)?;
+            // Only now can nothing more be attached.
+            let mut replacement = sides.start(self.inspect_locked(job.relation())?);
+            self.detach_referrers(&mut replacement)?;
+            self.exchange(sides, &early, &mut replacement)?;
+            if !sides.has_hooks {
+                self.settle(&mut replacement)?;
+            }
+            Ok(replacement)
+        })
     }
 
-    /// Gives the foreign keys of other models that it had to drop.
-    fn swap(
+    /// Builds the carried indexes while readers still use the old table.
+    fn make_early_parts(&self, sides: &Sides, seen: &Attachments) -> Result<Vec<Early>> {
+        let mut early = Vec::new();
+        // An index may be on a generated column, which the new table gets only after the swap.
+        if seen
+            .parts
+            .iter()
+            .any(|part| part.kind == PartKind::GeneratedColumn)
+        {
+            return Ok(early);
+        }
+        for part in seen
+            .parts
+            .iter()
+            .filter(|part| part.can_be_made_early() && sides.keeps(part))
+        {
+            let name = passing_name();
+            if self.make(part, &sides.new.relation, &name)? {
+                early.push((part.clone(), name));
+            }
+        }
+        Ok(early)
+    }
+
+    fn lock_for_swap(&self, sides: &Sides, seen: &Attachments) -> Result<()> {
+        let name = &sides.old.relation;
+        // After the hooks it is too late to let go and try again, so the views that may have to be
+        // made again are locked now.
+        let mut above = Vec::new();
+        if sides.has_hooks && !seen.views.is_empty() && !sides.old.has_columns_of(sides.new) {
+            above = self.views_outermost_first(name)?;
+        }
+        let mut views: Vec<_> = above.iter().chain(relations(&seen.views)).collect();
+        let mut tables: Vec<_> = relations(&seen.referrers).collect();
+        if sides.old.kind == RelationKind::Table {
+            tables.insert(0, name);
+        } else {
+            views.push(name);
+        }
+        self.lock_for_change(&views, &tables)
+    }
+
+    fn exchange(
         &self,
-        old: &Table,
-        new: &Table,
-        seen: &Attachments,
+        sides: &Sides,
         early: &[Early],
-        record: Option<&Record>,
-    ) -> Result<Vec<Part>> {
-        let (job, name) = (self.job, &old.relation);
-        let mut views: Vec<_> = seen
-            .views
+        replacement: &mut Replacement,
+    ) -> Result<()> {
+        let name = self.job.relation();
+        let old = &replacement.old;
+        // The old relation gives up the names that hooks will want, and its hold on other tables.
+        let outward =
+            |part: &&Part| matches!(part.kind, PartKind::ForeignKey | PartKind::Statistics);
+        let mut statements: Vec<_> = old.parts.iter().filter(outward).map(Part::drop).collect();
+        if old.parts.iter().any(Part::can_be_made_early) {
+            statements.push(rename_indexes_aside(name));
+        }
+        statements.push(rename(name, &self.helper("old")));
+        statements.push(rename(&sides.new.relation, name));
+        statements.extend(old.restore_owner(name));
+        statements.extend(
+            early
+                .iter()
+                .map(|(part, early_name)| part.rename_from(early_name)),
+        );
+        if replacement.carries {
+            let columns: Vec<_> = sides
+                .new
+                .columns
+                .iter()
+                .map(|it| it.name.as_str())
+                .collect();
+            statements.extend(old.restore_comments(name, sides.new.kind, &columns));
+            let options = old.options.iter();
+            statements.extend(options.map(|options| format!("alter table {name} set ({options})")));
+        }
+        self.job.send(statements)?;
+        replacement
+            .standing
+            .extend(early.iter().map(|(part, _)| part.clone()));
+        replacement.aside = Some(Aside {
+            table: sides.old.clone(),
+            record: sides.record.cloned(),
+        });
+        Ok(())
+    }
+
+    /// Points the old relation's views at the new one, then drops it or keeps it for `undo`.
+    pub(super) fn retire_old(&self, replacement: &mut Replacement) -> Result<()> {
+        let Some(Aside { table, record }) = replacement.aside.take() else {
+            return Ok(());
+        };
+        let job = self.job;
+        let aside = self.helper("old");
+        let mut old = replacement.old.clone();
+        if self.has_run_hooks.get() {
+            // A hook may have dropped a dependent, or pointed it at the new table itself.
+            let left = self.inspect(&aside)?;
+            old.views
+                .retain(|view| left.views.iter().any(|it| it.relation == view.relation));
+            old.obstacles
+                .retain(|it| left.obstacles.iter().any(|left| left.label == it.label));
+        }
+        route::allow_dropping(&job.target(), &old.obstacles)?;
+        self.repoint_views(&old)?;
+        if let Some(record) = &record {
+            let is_alone = old.obstacles.is_empty() && old.publications.is_empty();
+            if is_alone && old.fixtures.is_empty() {
+                return self.keep_moved(&aside, &old, record);
+            }
+            self.keep_copy(&aside, record)?;
+        }
+        for obstacle in &old.obstacles {
+            job.note(format!("dropped {}, as dbt does", obstacle.label));
+        }
+        let cascade = if old.obstacles.is_empty() {
+            ""
+        } else {
+            " cascade"
+        };
+        job.send_ahead([format!("drop {} {aside}{cascade}", keyword(table.kind))])
+    }
+
+    fn repoint_views(&self, old: &Attachments) -> Result<()> {
+        if old.views.is_empty() {
+            return Ok(());
+        }
+        let job = self.job;
+        let name = job.relation();
+        let mut misaligned = Vec::new();
+        // With no columns to go by, this gives every view that names them by position.
+        if !route::misaligned_views(old, &name.name, &[]).is_empty() {
+            let new = self.inspect(name)?;
+            misaligned = route::misaligned_views(old, &name.name, &new.column_names());
+            route::allow_dropping(&job.target(), misaligned.iter().copied()).map_err(
+                |refusal| {
+                    refusal.note("it names the columns by position, and their order has changed")
+                },
+            )?;
+        }
+        if misaligned.is_empty() {
+            let repoint = |view: &Dependent| {
+                Some(redefinition(
+                    view.relation.as_ref()?,
+                    view.detail.as_deref(),
+                    &view.definition,
+                ))
+            };
+            let statements: Vec<_> = old.views.iter().filter_map(repoint).collect();
+            match job.attempt_statements(&statements) {
+                // A view cannot be pointed at columns of other types, only made again.
+                Err(error) if error.kind == Kind::Database => {}
+                other => return other,
+            }
+        }
+        // The views' definitions are read while the old relation has its name again.
+        let aside = self.helper("old");
+        let built = self.helper("new");
+        job.send([rename(name, &built), rename(&aside, name)])?;
+        let lost: Vec<_> = misaligned
             .iter()
             .filter_map(|view| view.relation.as_ref())
             .collect();
-        let mut tables: Vec<_> = seen
-            .referrers
-            .iter()
-            .filter_map(|referrer| referrer.relation.as_ref())
-            .collect();
-        if old.kind == RelationKind::Table {
-            tables.insert(0, name)
-        } else {
-            views.push(name)
-        }
-        self.lock_for_change(&views, &tables)?;
-
-        // Only now can nothing more be attached.
-        let attached = self.inspect_locked(name)?;
-        let obstacles = self.obstacles(&attached);
-        self.allow_dropping(&obstacles)?;
-        let referrers: Vec<_> = attached
-            .referrers
-            .iter()
-            .filter(|key| self.is_model(key))
-            .filter_map(Dependent::as_part)
-            .collect();
-        job.send(referrers.iter().map(Part::drop))?;
-
-        let aside = self.helper("old");
-        let exchange = [(name, &aside), (&new.relation, name)]
-            .map(|(from, to)| format!("alter table {from} rename to {}", DIALECT.quote(&to.name)));
-        let repoint = attached.views.iter().filter_map(|view| {
-            Some(super::views::redefinition(
-                view.relation.as_ref()?,
-                view.detail.as_deref(),
-                &view.definition,
-            ))
-        });
-        match job.attempt_statements(&exchange.iter().cloned().chain(repoint).collect::<Vec<_>>()) {
-            // A view cannot be pointed at columns of other types, only made again.
-            Err(error) if error.kind == Kind::Database => {
-                self.around_views(name, None, || job.send(&exchange).map(drop))?
-            }
-            other => other?,
-        }
-
-        match record {
-            Some(record) if obstacles.is_empty() => self.keep_moved(&aside, record)?,
-            _ => {
-                record
-                    .map(|record| self.keep_copy(&aside, record))
-                    .transpose()?;
-                obstacles.iter().for_each(|obstacle| {
-                    job.note(format!("dropped {}, as dbt does", obstacle.label))
-                });
-                job.send_ahead([format!(
-                    "drop {} {aside}{}",
-                    keyword(old.kind),
-                    if obstacles.is_empty() { "" } else { " cascade" }
-                )])?;
-            }
-        }
-        let restore = attached.restore(
-            name,
-            new.kind,
-            |column| new.column(column).is_some(),
-            old.kind == new.kind,
-        );
-        job.send(
-            early
-                .iter()
-                .map(|(part, early_name)| part.rename_from(early_name))
-                .chain(restore),
-        )?;
-        Ok(referrers)
+        self.around_views(name, None, &lost, || {
+            job.send([rename(name, &aside), rename(&built, name)])
+                .map(drop)
+        })
     }
 }
 
-/// Whether the model's config decides on a part, so that the new table's stands in for the old one's.
-fn is_configured(part: &Part, spec: Option<&TableSpec>) -> bool {
-    let configured = |spec: &TableSpec| {
-        part.is_from_config() || (spec.contract.is_some() && part.is_constraint())
-    };
-    spec.filter(|spec| !spec.is_restoration)
-        .is_some_and(configured)
+pub(super) fn relations(dependents: &[Dependent]) -> impl Iterator<Item = &Relation> {
+    dependents
+        .iter()
+        .filter_map(|dependent| dependent.relation.as_ref())
+}
+
+/// Renaming a key's index renames the key too.
+fn rename_indexes_aside(table: &Relation) -> String {
+    for_each(&format!(
+        "select format('alter index %s rename to %I', indexrelid::regclass,\n    \
+         '_hw_old_' || indexrelid) as statement from pg_index where indrelid = {}",
+        oid(table)
+    ))
 }

@@ -2,7 +2,9 @@
 
 use super::attachments::{Attachments, Dependent};
 use super::locks::is_one_of;
-use super::{DIALECT, PostgresWriter, oid};
+use super::replacement::Sides;
+use super::sql::{oid, reset_grants};
+use super::{DIALECT, PostgresWriter, route};
 use crate::diagnostic::{Kind, Result};
 use crate::plan::create::keyword;
 use crate::plan::{enclosed, list};
@@ -24,8 +26,7 @@ impl View {
         Dependent {
             relation: Some(self.relation.clone()),
             label,
-            definition: String::new(),
-            detail: None,
+            ..Dependent::default()
         }
     }
 }
@@ -40,27 +41,39 @@ pub(super) fn redefinition(view: &Relation, options: Option<&str>, select: &str)
 }
 
 impl PostgresWriter<'_> {
-    /// Gives a view another select, which keeps all that is attached to it. False if its columns do not allow that.
-    pub(super) fn redefine_view(&self, view: &Relation, select: &str) -> Result<bool> {
-        let options = self.job.send([format!(
-            "select array_to_string(reloptions, ', ') from pg_class where oid = {}",
-            oid(view)
-        )])?;
-        match self.exclusively(|| {
-            self.job
-                .send([redefinition(view, options.cell(0, 0), select)])
-        }) {
-            Err(error) if is_one_of(&error, COLUMNS_DIFFER) => Ok(false),
-            other => other.map(|_| true),
-        }
+    /// Gives a view another select, and strips it of all that a new one would lack, so that the
+    /// views above it need no change. False if its columns do not allow that.
+    pub(super) fn redefine_view(&self, sides: &Sides, select: &str) -> Result<bool> {
+        let view = &sides.old.relation;
+        let old = self.inspect(view)?;
+        let mut statements = vec![redefinition(view, None, select)];
+        statements.extend(old.parts.iter().map(|part| part.drop()));
+        statements.extend(old.clear_comments(view, RelationKind::View));
+        statements.extend(reset_grants(view));
+        match self.exclusively(|| self.job.send(&statements)) {
+            Err(error) if is_one_of(&error, COLUMNS_DIFFER) => return Ok(false),
+            other => other?,
+        };
+        self.replacement.replace(Some(sides.start(old)));
+        Ok(true)
+    }
+
+    /// The views above a relation that we may lock, in the order in which readers lock them.
+    pub(super) fn views_outermost_first(&self, relation: &Relation) -> Result<Vec<Relation>> {
+        let views = self.views_above(relation, None)?.into_iter().rev();
+        Ok(views
+            .filter(|view| view.can_be_remade)
+            .map(|view| view.relation)
+            .collect())
     }
 
     /// Drops the views that read `relation`, or only its `columns`, and those on top of them; does `change`; and
-    /// makes them again as they were.
+    /// makes them again as they were, but for those that are `given_up`.
     pub(super) fn around_views(
         &self,
         relation: &Relation,
         columns: Option<&[&str]>,
+        given_up: &[&Relation],
         change: impl Fn() -> Result<()>,
     ) -> Result<()> {
         let job = self.job;
@@ -76,6 +89,7 @@ impl PostgresWriter<'_> {
         )?;
         for view in &mut views {
             view.attached = self.inspect_locked(&view.relation)?;
+            view.can_be_remade &= !given_up.contains(&&view.relation);
         }
         let (remade, lost): (Vec<_>, Vec<_>) = views.iter().partition(|view| view.can_be_remade);
         let mut losses: Vec<_> = lost.iter().map(|view| view.as_dependent()).collect();
@@ -91,7 +105,7 @@ impl PostgresWriter<'_> {
                 .filter(|obstacle| !is_listed(obstacle))
                 .cloned(),
         );
-        self.allow_dropping(&losses.iter().collect::<Vec<_>>())?;
+        route::allow_dropping(&job.target(), &losses)?;
         losses
             .iter()
             .for_each(|loss| job.note(format!("dropped {}, as dbt does", loss.label)));
@@ -115,7 +129,10 @@ impl PostgresWriter<'_> {
             attached.options.as_deref(),
             attached.definition.as_deref().unwrap_or_default(),
         )];
-        statements.extend(attached.restore(relation, view.kind, |_| true, false));
+        let columns = attached.column_names();
+        statements.extend(attached.restore_owner(relation));
+        statements.extend(attached.restore_grants(relation, &columns));
+        statements.extend(attached.restore_comments(relation, view.kind, &columns));
         statements.extend(
             attached
                 .parts
@@ -125,7 +142,7 @@ impl PostgresWriter<'_> {
         match self.job.attempt_statements(&statements) {
             Err(error) if error.kind == Kind::Database => {
                 let lost = view.as_dependent();
-                self.allow_dropping(&[&lost]).map_err(|refusal| {
+                route::allow_dropping(&self.job.target(), [&lost]).map_err(|refusal| {
                     refusal.note(format!("it would no longer work: {}", error.message))
                 })?;
                 self.job.note(format!(

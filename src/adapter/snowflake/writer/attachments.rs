@@ -1,9 +1,9 @@
 //! What belongs to a table or view itself, and so ends with `create or replace`.
 
 use super::{DIALECT, show};
-use crate::diagnostic::{Diagnostic, Result};
-use crate::execute::Job;
+use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::execute::backup::tolerate;
+use crate::execute::{Job, Target};
 use crate::plan::create::{self, Grant, keyword};
 use crate::plan::list;
 use crate::project::Node;
@@ -22,7 +22,7 @@ pub(super) struct Attachments {
     definition: Option<String>,
 }
 
-fn each_row<'a, T>(
+pub(super) fn each_row<'a, T>(
     reply: &'a Reply,
     read: impl Fn(&dyn Fn(&str) -> Option<&'a str>) -> Option<T>,
 ) -> Vec<T> {
@@ -100,21 +100,30 @@ impl Attachments {
 
     /// Refuses to replace the object if something would be lost with it, unless the user has said to.
     pub fn permit_replacing(&self, job: &Job) -> Result<()> {
+        self.allow_losing(&job.target())?;
         let at_risk = self.at_risk(job.node());
-        let (lost, relation) = (list(&at_risk), job.relation().label(DIALECT));
-        match (at_risk.is_empty(), job.options.drop_dependents) {
-            (true, _) => {}
-            (false, true) => job.note(format!("{relation} was replaced, and has lost its {lost}")),
-            (false, false) => {
-                return Err(Diagnostic::refused(format!(
-                    "{relation} has to be replaced, and would lose its {lost}"
-                ))
-                .hint(
-                    "add --drop-dependents and attach them again, or attach them in a post-hook",
-                ));
-            }
+        if !at_risk.is_empty() {
+            let relation = job.relation().label(DIALECT);
+            job.note(format!(
+                "{relation} was replaced, and has lost its {}",
+                list(at_risk)
+            ));
         }
         Ok(())
+    }
+
+    pub fn allow_losing(&self, target: &Target) -> Result<()> {
+        let at_risk = self.at_risk(target.node);
+        if at_risk.is_empty() || target.options.drop_dependents {
+            return Ok(());
+        }
+        Err(Diagnostic::refused(format!(
+            "{} has to be replaced, and would lose its {}",
+            target.node.relation.label(DIALECT),
+            list(at_risk)
+        ))
+        .hint("add --drop-dependents and attach them again, or attach them in a post-hook")
+        .code(Code::Dependents))
     }
 
     /// Puts the comments on a new object, but for those that `persist_docs` is about to write.
@@ -208,33 +217,39 @@ fn streams(session: &dyn Session, relation: &Relation) -> Result<Vec<String>> {
     ))
 }
 
-/// The privileges but for ownership that are held by one kind of grantee: `ROLE` or `DATABASE_ROLE`.
-pub(super) fn grants(shown: &Reply, grantees: &str) -> Vec<Grant> {
+/// The privileges, but for ownership, that are held by roles.
+pub(super) fn grants(shown: &Reply) -> Vec<Grant> {
     each_row(shown, |cell| {
-        let privilege = cell("privilege").filter(|privilege| {
-            *privilege != "OWNERSHIP" && cell("granted_to") == Some(grantees)
-        })?;
-        Some((privilege.to_owned(), cell("grantee_name")?.to_owned()))
+        let privilege = cell("privilege")?;
+        let is_listed = privilege != "OWNERSHIP" && cell("granted_to") == Some("ROLE");
+        is_listed.then_some((privilege.to_owned(), cell("grantee_name")?.to_owned()))
     })
 }
 
-pub fn attached_to(session: &dyn Session, table: &Relation) -> Result<Vec<String>> {
-    let Attachments {
-        mut policies,
-        streams,
-        ..
-    } = Attachments::of(session, table, RelationKind::Table)?;
-    let granted = grants(
-        &session.read(&format!("show grants on {table}"), &ReadOptions::default())?,
-        "ROLE",
-    )
-    .len();
-    policies.extend(
-        streams
-            .into_iter()
-            .chain((granted > 0).then(|| crate::words::count(granted as u64, "grant"))),
-    );
-    Ok(policies)
+pub fn attached_to(session: &dyn Session, node: &Node) -> Result<Vec<String>> {
+    let table = &node.relation;
+    let attached = Attachments::of(session, table, RelationKind::Table)?;
+    let mut labels: Vec<_> = attached
+        .at_risk(node)
+        .into_iter()
+        .map(str::to_owned)
+        .collect();
+    if !create::has_grants(node) {
+        let shown = session.read(&format!("show grants on {table}"), &ReadOptions::default())?;
+        let unless = if create::has_post_hooks(node) {
+            " (unless a hook makes its own)"
+        } else {
+            ""
+        };
+        labels.extend(grants(&shown).into_iter().map(|(privilege, role)| {
+            format!(
+                "grant {} to {}{unless}",
+                privilege.to_lowercase(),
+                DIALECT.display_name(&role)
+            )
+        }));
+    }
+    Ok(labels)
 }
 
 pub fn view_differs(session: &dyn Session, view: &Relation, select: &str) -> Result<bool> {

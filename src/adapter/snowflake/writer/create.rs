@@ -2,16 +2,15 @@
 
 use super::DIALECT;
 use crate::diagnostic::Result;
-use crate::execute::writer::TableSpec;
+use crate::execute::writer::{Purpose, TableSpec};
 use crate::plan::contract::Contract;
 use crate::plan::{enclosed, list};
 use crate::project::Node;
 
-/// `replaces` says that an object of the same kind stands there, whose grants are kept.
-fn clauses(node: &Node, replaces: bool) -> String {
+/// `carries_grants` says that the old object's grants are kept whatever the config says.
+fn clauses(node: &Node, carries_grants: bool) -> String {
     let config = &node.config;
-    let grants =
-        (replaces || config.flag("copy_grants") == Some(true)).then(|| " copy grants".to_owned());
+    let grants = (carries_grants || copies_grants(node)).then(|| " copy grants".to_owned());
     let policy = config
         .text("row_access_policy")
         .map(|policy| format!(" with row access policy {policy}"));
@@ -21,7 +20,11 @@ fn clauses(node: &Node, replaces: bool) -> String {
     [grants, policy, tag].into_iter().flatten().collect()
 }
 
-pub fn table(node: &Node, select: &str, spec: &TableSpec, replaces: bool) -> Result<String> {
+pub fn copies_grants(node: &Node) -> bool {
+    node.config.flag("copy_grants") == Some(true)
+}
+
+pub fn table(node: &Node, select: &str, spec: &TableSpec, carries_grants: bool) -> Result<String> {
     let contract = spec.contract.as_ref();
     let transient = if node.config.flag("transient") == Some(false) {
         ""
@@ -35,7 +38,7 @@ pub fn table(node: &Node, select: &str, spec: &TableSpec, replaces: bool) -> Res
         .unwrap_or_default();
     let (table, clauses, rows) = (
         &node.relation,
-        clauses(node, replaces),
+        clauses(node, carries_grants),
         enclosed(&rows(node, select, spec)),
     );
     Ok(format!(
@@ -43,12 +46,12 @@ pub fn table(node: &Node, select: &str, spec: &TableSpec, replaces: bool) -> Res
     ))
 }
 
-pub fn view(node: &Node, select: &str, is_secure: bool, replaces: bool) -> String {
+pub fn view(node: &Node, select: &str, is_secure: bool) -> String {
     let secure = if is_secure { "secure " } else { "" };
     format!(
         "create or replace {secure}view {}{} as {}",
         node.relation,
-        clauses(node, replaces),
+        clauses(node, false),
         enclosed(select)
     )
 }
@@ -57,7 +60,7 @@ pub fn view(node: &Node, select: &str, is_secure: bool, replaces: bool) -> Strin
 pub fn rows(node: &Node, select: &str, spec: &TableSpec) -> String {
     let contract = spec.contract.as_ref();
     // Restored rows may lack the columns that the config names today.
-    let keys = if spec.is_restoration {
+    let keys = if spec.purpose == Purpose::Restore {
         Vec::new()
     } else {
         node.config.strings("cluster_by")
@@ -93,7 +96,7 @@ pub fn clustering(node: &Node) -> Vec<String> {
 /// Whether its config or hooks say things of the table that only a new one is sure to take.
 pub fn needs_new_table(node: &Node) -> bool {
     node.has_enforced_contract()
-        || !node.config.items("post_hook").is_empty()
+        || crate::plan::create::has_post_hooks(node)
         || ["transient", "row_access_policy", "table_tag"]
             .iter()
             .any(|name| node.config.get(name).is_some())

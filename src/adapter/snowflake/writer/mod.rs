@@ -2,22 +2,25 @@
 
 mod attachments;
 mod create;
+mod grants;
 mod lease;
 
 use std::cell::{Cell, RefCell};
+use std::time::Duration;
 
 use attachments::Attachments;
-
+use grants::Grants;
 use lease::Lease;
 
 use crate::diagnostic::{Diagnostic, Kind, Result};
-use crate::execute::Job;
 use crate::execute::backup::{self, Record, tolerate};
-use crate::execute::writer::{TableSpec, WriteAdapter, Writer};
-use crate::plan::create::{Grant, keyword};
+use crate::execute::writer::{Purpose, TableSpec, WriteAdapter, Writer};
+use crate::execute::{Job, Target};
+use crate::plan::create::{Grant, changes_grants, has_grants, keyword};
 use crate::plan::{Alteration, enclosed, list};
+use crate::project::Node;
 use crate::sql::{Dialect, Relation, RelationKind};
-use crate::warehouse::{ReadOptions, Reply, Session, Table};
+use crate::warehouse::{Column, ReadOptions, Reply, Session, Table};
 
 const DIALECT: Dialect = Dialect::Snowflake;
 
@@ -30,6 +33,7 @@ pub struct SnowflakeWriter<'a> {
     /// A copy for `undo` of a table that has not changed yet.
     needless_copy: RefCell<Option<Relation>>,
     is_writing: Cell<bool>,
+    grants: Cell<Grants>,
 }
 
 /// The one row that `show` has for a relation. `objects` is its word for what to list.
@@ -54,6 +58,7 @@ impl<'a> SnowflakeWriter<'a> {
             staged: RefCell::default(),
             needless_copy: RefCell::default(),
             is_writing: Cell::new(false),
+            grants: Cell::new(Grants::Own),
         }
     }
 
@@ -103,6 +108,9 @@ impl<'a> SnowflakeWriter<'a> {
             .filter(|old| old.kind != kind)
             .map(|old| format!("drop {} {}", keyword(old.kind), old.relation));
         self.change(|| job.send(drop_other.into_iter().chain([create])).map(drop))?;
+        if old.is_none() || !create::copies_grants(job.node()) {
+            self.grants.set(Grants::Fresh);
+        }
         attached.restore_comments(job, kind)
     }
 
@@ -113,22 +121,43 @@ impl<'a> SnowflakeWriter<'a> {
         old: Option<&Table>,
         attached: &Attachments,
     ) -> Result<()> {
-        let (node, replaces) = (
-            self.job.node(),
-            old.is_some_and(|old| old.kind == RelationKind::Table),
-        );
-        self.replace(
-            old,
-            attached,
-            RelationKind::Table,
-            create::table(node, select, spec, replaces)?,
-        )?;
+        let node = self.job.node();
+        let has_old_table = old.is_some_and(|old| old.kind == RelationKind::Table);
+        let carries_grants = has_old_table && carries_grants(node, spec.purpose);
+        let statement = create::table(node, select, spec, carries_grants)?;
+        self.replace(old, attached, RelationKind::Table, statement)?;
+        if carries_grants && !create::copies_grants(node) {
+            self.grants.set(Grants::Carried);
+        }
         self.cluster(spec)
+    }
+
+    /// For an object that stays where dbt would make a new one.
+    fn keep_object(&self, kind: RelationKind, purpose: Purpose) {
+        let node = self.job.node();
+        self.grants.set(if create::copies_grants(node) {
+            Grants::Own
+        } else if carries_grants(node, purpose) {
+            Grants::Carried
+        } else {
+            Grants::Stale(kind)
+        });
+    }
+
+    /// Only outside a transaction, which a `revoke` would commit.
+    fn revoke_stale_grants(&self) -> Result<()> {
+        if let Grants::Stale(kind) = self.grants.get()
+            && !self.is_writing.get()
+        {
+            grants::reset(self.job, kind)?;
+            self.grants.set(Grants::Fresh);
+        }
+        Ok(())
     }
 
     fn cluster(&self, spec: &TableSpec) -> Result<()> {
         let clustered = self.job.send(create::clustering(self.job.node()));
-        if spec.is_restoration {
+        if spec.purpose == Purpose::Restore {
             tolerate(clustered).map(drop)
         } else {
             clustered.map(drop)
@@ -148,48 +177,21 @@ impl<'a> SnowflakeWriter<'a> {
                 .map(|table| table.columns)
                 .unwrap_or_default(),
         };
-        Ok(old.kind == RelationKind::Table
-            && old.has_columns_of(&Table {
-                columns,
-                ..old.clone()
-            }))
+        Ok(takes_rows_of(old, columns))
     }
+}
 
-    /// A clone gets no grants from its source, but does get the future grants of its schema and database.
-    fn revoke_all(&self, copy: &Relation) -> Result<()> {
-        let shown = self.job.send([format!("show grants on {copy}")])?;
-        let roles = attachments::grants(&shown, "ROLE")
-            .into_iter()
-            .map(|(_, role)| format!("role {}", DIALECT.quote(&role)));
-        let database_roles = attachments::grants(&shown, "DATABASE_ROLE")
-            .into_iter()
-            .map(|(_, role)| {
-                let own_name = role
-                    .strip_prefix(&format!("{}.", copy.database))
-                    .unwrap_or(&role);
-                format!(
-                    "database role {}.{}",
-                    DIALECT.quote(&copy.database),
-                    DIALECT.quote(own_name)
-                )
-            });
-        let grantees: std::collections::BTreeSet<_> = roles.chain(database_roles).collect();
-        if tolerate(
-            self.job.send(
-                grantees
-                    .iter()
-                    .map(|grantee| format!("revoke all on table {copy} from {grantee}")),
-            ),
-        )?
-        .is_none()
-        {
-            self.job.note(format!(
-                "future grants let {} read the copy kept for undo, {copy}",
-                list(&grantees)
-            ));
-        }
-        Ok(())
-    }
+fn takes_rows_of(old: &Table, columns: Vec<Column>) -> bool {
+    old.kind == RelationKind::Table
+        && old.has_columns_of(&Table {
+            columns,
+            ..old.clone()
+        })
+}
+
+/// A full refresh keeps the grants unless the config makes its own. Hooks have their say later.
+fn carries_grants(node: &Node, purpose: Purpose) -> bool {
+    purpose == Purpose::Restore || (purpose == Purpose::Refresh && !has_grants(node))
 }
 
 impl WriteAdapter for super::Snowflake {
@@ -205,8 +207,38 @@ impl WriteAdapter for super::Snowflake {
         Box::new(super::batch::SnowflakeBatchWriter { job, writer })
     }
 
-    fn attached_to(&self, session: &dyn Session, table: &Relation) -> Result<Vec<String>> {
-        attachments::attached_to(session, table)
+    fn attached_to(&self, session: &dyn Session, node: &Node) -> Result<Vec<String>> {
+        attachments::attached_to(session, node)
+    }
+
+    fn foresee_rebuild(
+        &self,
+        session: &dyn Session,
+        target: &Target,
+        old: &Table,
+        columns: &[Column],
+    ) -> Result<()> {
+        if takes_rows_of(old, columns.to_vec()) {
+            return Ok(());
+        }
+        Attachments::of(session, &old.relation, old.kind)?.allow_losing(target)
+    }
+
+    fn list_schemas(&self, database: &str) -> String {
+        format!("show terse schemas in database {}", DIALECT.quote(database))
+    }
+
+    fn create_schema(&self, database: &str, schema: &str, _is_for_copies: bool) -> String {
+        format!(
+            "create schema if not exists {}.{}",
+            DIALECT.quote(database),
+            DIALECT.quote(schema)
+        )
+    }
+
+    /// Readers hold no locks here.
+    fn drop_copy(&self, copy: &Relation, _patience: Duration) -> String {
+        format!("drop table if exists {copy}")
     }
 
     fn view_differs(&self, session: &dyn Session, view: &Relation, select: &str) -> Result<bool> {
@@ -233,8 +265,8 @@ impl Writer for SnowflakeWriter<'_> {
         job.session.table(job.relation())
     }
 
-    fn reclaim(&self) -> Result<()> {
-        Ok(())
+    fn reclaim(&self) -> Result<bool> {
+        Ok(false)
     }
 
     fn stage(&self, name: &str, select: &str, _has_same_columns: bool) -> (String, Vec<String>) {
@@ -260,7 +292,7 @@ impl Writer for SnowflakeWriter<'_> {
         };
         let rows = job
             .send([format!("select count(*) from {built}")])?
-            .count_or_zero(0, 0);
+            .count(0, 0)?;
         Ok((built, rows))
     }
 
@@ -277,7 +309,8 @@ impl Writer for SnowflakeWriter<'_> {
             return Ok(());
         }
         let fits = old.map(|old| self.fits(old, built, spec)).transpose()? == Some(true);
-        let prefers_new = !fits || (!spec.is_restoration && create::needs_new_table(node));
+        let prefers_new =
+            !fits || (spec.purpose != Purpose::Restore && create::needs_new_table(node));
         let attached = self.attachments(old.filter(|_| prefers_new))?;
         let overwrites = !prefers_new
             || (fits && !job.options.drop_dependents && !attached.at_risk(node).is_empty());
@@ -298,14 +331,16 @@ impl Writer for SnowflakeWriter<'_> {
             ));
         }
         self.cluster(spec)?;
+        self.keep_object(RelationKind::Table, spec.purpose);
         self.begin_writes()?;
         let rows = create::rows(node, &select, spec);
         job.send([format!("insert overwrite into {} {rows}", job.relation())])
             .map(drop)
     }
 
-    fn create_view(&self, select: &str, old: Option<&Table>) -> Result<()> {
-        let (job, attached) = (self.job, self.attachments(old)?);
+    fn create_view(&self, select: &str, old: Option<&Table>, _has_hooks: bool) -> Result<()> {
+        let job = self.job;
+        let attached = self.attachments(old)?;
         let is_secure = job
             .node()
             .config
@@ -318,7 +353,8 @@ impl Writer for SnowflakeWriter<'_> {
                 "its select is unchanged, so it was left as it is, with its {}",
                 list(attached.at_risk(job.node()))
             ));
-            return Ok(());
+            self.keep_object(RelationKind::View, Purpose::Build);
+            return self.revoke_stale_grants();
         }
         attached.permit_replacing(job)?;
         let replaces = old.is_some_and(|old| old.kind == RelationKind::View);
@@ -330,7 +366,7 @@ impl Writer for SnowflakeWriter<'_> {
             old,
             &attached,
             RelationKind::View,
-            create::view(job.node(), select, is_secure, replaces),
+            create::view(job.node(), select, is_secure),
         )
     }
 
@@ -359,17 +395,31 @@ impl Writer for SnowflakeWriter<'_> {
         let copy = tolerate(clone(&backup::schema(DIALECT)))?
             .map_or_else(|| clone(&table.relation.schema), Ok)?;
         self.needless_copy.replace(Some(copy.clone()));
-        self.revoke_all(&copy)?;
+        grants::revoke_all(self.job, &copy)?;
         self.job.send([record.comment_on(&copy, DIALECT)]).map(drop)
     }
 
     fn grants(&self) -> Result<Vec<Grant>> {
-        Ok(attachments::grants(
-            &self
-                .job
-                .send([format!("show grants on {}", self.job.relation())])?,
-            "ROLE",
-        ))
+        // As in dbt, what future grants give a new object stays.
+        if self.grants.get() == Grants::Fresh {
+            return Ok(Vec::new());
+        }
+        let shown = self
+            .job
+            .send([format!("show grants on {}", self.job.relation())])?;
+        Ok(attachments::grants(&shown))
+    }
+
+    fn before_hook(&self, sql: &str) -> Result<()> {
+        // Outside a transaction, what the script changes stays changed.
+        if !self.is_writing.get() {
+            self.needless_copy.take();
+        }
+        if self.grants.get() == Grants::Carried && changes_grants(sql, self.job.relation(), DIALECT)
+        {
+            self.grants.set(Grants::Stale(RelationKind::Table));
+        }
+        self.revoke_stale_grants()
     }
 
     fn begin_writes(&self) -> Result<()> {
@@ -385,7 +435,7 @@ impl Writer for SnowflakeWriter<'_> {
             self.change(|| self.job.session.commit())?;
             self.is_writing.set(false);
         }
-        Ok(())
+        self.revoke_stale_grants()
     }
 
     /// What cannot be removed now ends by itself: temporary tables with the session, the rest in time.

@@ -1,0 +1,131 @@
+//! Refuses a rebuild after which a role would see rows that a policy kept from it.
+
+use super::attachments::Attachments;
+use super::part::Flag;
+use super::replacement::{Grants, Replacement};
+use super::{DIALECT, PostgresWriter};
+use crate::diagnostic::{Code, Diagnostic, Result};
+use crate::plan::list;
+use crate::sql::RelationKind;
+
+impl PostgresWriter<'_> {
+    /// The last look before the commit. `hooks_follow` says that post-hooks run after it.
+    pub(super) fn guard_access(&self, replacement: &Replacement, hooks_follow: bool) -> Result<()> {
+        if !replacement.old.limits_rows() {
+            return Ok(());
+        }
+        let new = self.inspect(self.job.relation())?;
+        self.guard_row_security(replacement, &new, hooks_follow)?;
+        self.guard_restrictive_policies(replacement, &new)
+    }
+
+    fn guard_row_security(
+        &self,
+        replacement: &Replacement,
+        new: &Attachments,
+        hooks_follow: bool,
+    ) -> Result<()> {
+        let old = &replacement.old;
+        let mut readers = Vec::new();
+        if !new.limits_rows() {
+            readers = new.readers();
+        }
+        // A view reads as its owner, whom only forced row security holds back.
+        if old.has(Flag::Forced) && !new.has(Flag::Forced) {
+            readers.extend(new.views.iter().map(|view| view.label.as_str()));
+        }
+        // SQL that runs after the commit may turn row security on, or may grant. Only leaving it
+        // on is right in both cases.
+        let sql_follows = hooks_follow || self.job.target().has_end_hooks();
+        let mut possible_readers = Vec::new();
+        if !new.limits_rows() {
+            possible_readers.extend(old.readers_of_all.iter().map(String::as_str));
+            if sql_follows {
+                possible_readers.extend(old.readers());
+            }
+        }
+        if readers.is_empty() && possible_readers.is_empty() {
+            return Ok(());
+        }
+        if (readers.is_empty() || sql_follows) && self.keep_row_security(replacement)? {
+            return Ok(());
+        }
+        if readers.is_empty() {
+            readers = possible_readers;
+        }
+        Err(self.row_security_refusal(old, &readers))
+    }
+
+    /// False if the new relation cannot have it, as when a table has become a view.
+    fn keep_row_security(&self, replacement: &Replacement) -> Result<bool> {
+        let relation = self.job.relation();
+        let mut statements = Vec::new();
+        if replacement.new_kind == RelationKind::Table {
+            statements.push(format!("alter table {relation} enable row level security"));
+            if replacement.old.has(Flag::Forced) {
+                statements.push(format!("alter table {relation} force row level security"));
+            }
+        } else if replacement.old_kind == RelationKind::View {
+            statements.push(format!(
+                "alter view {relation} set (security_invoker = true)"
+            ));
+        } else {
+            return Ok(false);
+        }
+        self.job.send(statements)?;
+        self.job
+            .note("row security stays on, since other roles could otherwise read every row");
+        Ok(true)
+    }
+
+    fn row_security_refusal(&self, old: &Attachments, readers: &[&str]) -> Diagnostic {
+        let name = self.job.relation().label(DIALECT);
+        let (limit, removal) = if old.is_security_invoker {
+            (
+                "security_invoker",
+                format!("alter view {name} reset (security_invoker)"),
+            )
+        } else {
+            let switches = "disable row level security, no force row level security";
+            ("row security", format!("alter table {name} {switches}"))
+        };
+        Diagnostic::refused(format!(
+            "{name} would lose its {limit}, and {} could then read every row",
+            list(readers)
+        ))
+        .hint(format!(
+            "set it up in a post-hook; or, if every row may be seen, first `{removal}`"
+        ))
+        .code(Code::Access)
+    }
+
+    fn guard_restrictive_policies(
+        &self,
+        replacement: &Replacement,
+        new: &Attachments,
+    ) -> Result<()> {
+        if replacement.grants != Grants::Carried || new.grants.is_empty() {
+            return Ok(());
+        }
+        let restrictive = |attached: &Attachments| -> Vec<String> {
+            let policies = attached
+                .parts
+                .iter()
+                .filter(|part| part.is(Flag::Restrictive));
+            policies.map(|policy| policy.name.clone()).collect()
+        };
+        let kept = restrictive(new);
+        let mut gone = restrictive(&replacement.old);
+        gone.retain(|name| !kept.contains(name));
+        if gone.is_empty() {
+            return Ok(());
+        }
+        Err(Diagnostic::refused(format!(
+            "{} would keep its grants, and lose the restrictive policy {} that limits them",
+            self.job.relation().label(DIALECT),
+            list(gone)
+        ))
+        .hint("make that policy in a post-hook too, or drop it first if it is no longer wanted")
+        .code(Code::Access))
+    }
+}

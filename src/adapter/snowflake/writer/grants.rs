@@ -1,0 +1,108 @@
+//! Takes grants off a copy, and off a model that keeps its object where dbt would make a new one.
+
+use std::collections::BTreeSet;
+
+use super::DIALECT;
+use super::attachments::each_row;
+use crate::diagnostic::Result;
+use crate::execute::Job;
+use crate::execute::backup::tolerate;
+use crate::plan::create::keyword;
+use crate::plan::list;
+use crate::sql::{Relation, RelationKind};
+use crate::warehouse::Reply;
+
+/// A privilege, and its holder as SQL: `role "BI"`.
+type Held = (String, String);
+
+/// Whose grants the model's object has during a write.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Grants {
+    /// Those that it had, which a `grants` config rules over.
+    Own,
+    /// Those of the table that a full refresh replaced, until a hook makes the project's.
+    Carried,
+    /// Those that it had, which have to go as soon as DDL is possible.
+    Stale(RelationKind),
+    /// Only what future grants give a new object.
+    Fresh,
+}
+
+/// The grants of a `show`, but for ownership. Future grants name their holder in other columns.
+fn held(shown: &Reply, database: &str, kind: RelationKind) -> BTreeSet<Held> {
+    let grants = each_row(shown, |cell| {
+        let privilege = cell("privilege").filter(|privilege| *privilege != "OWNERSHIP")?;
+        if cell("grant_on").is_some_and(|on| !on.eq_ignore_ascii_case(keyword(kind))) {
+            return None;
+        }
+        let name = cell("grantee_name")?;
+        let holder = match cell("granted_to").or(cell("grant_to"))? {
+            "ROLE" => format!("role {}", DIALECT.quote(name)),
+            "DATABASE_ROLE" => {
+                let name = name.strip_prefix(&format!("{database}.")).unwrap_or(name);
+                format!(
+                    "database role {}.{}",
+                    DIALECT.quote(database),
+                    DIALECT.quote(name)
+                )
+            }
+            _ => return None,
+        };
+        Some((privilege.to_owned(), holder))
+    });
+    grants.into_iter().collect()
+}
+
+fn held_on(job: &Job, relation: &Relation, kind: RelationKind) -> Result<BTreeSet<Held>> {
+    let shown = job.send([format!("show grants on {relation}")])?;
+    Ok(held(&shown, &relation.database, kind))
+}
+
+/// A clone gets no grants from its source, but does get the future grants of its schema.
+pub(super) fn revoke_all(job: &Job, copy: &Relation) -> Result<()> {
+    let grants = held_on(job, copy, RelationKind::Table)?;
+    let holders: BTreeSet<_> = grants.into_iter().map(|(_, holder)| holder).collect();
+    let revokes = holders
+        .iter()
+        .map(|holder| format!("revoke all on table {copy} from {holder}"));
+    job.send(revokes).map(drop).map_err(|error| {
+        error
+            .note(format!(
+                "future grants would let {} read the copy for undo",
+                list(&holders)
+            ))
+            .hint("let this role create the schema _highwater, or add --no-undo")
+    })
+}
+
+/// Revokes the model's grants, but for those that future grants would give a new object.
+pub(super) fn reset(job: &Job, kind: RelationKind) -> Result<()> {
+    let relation = job.relation();
+    let present = held_on(job, relation, kind)?;
+    if present.is_empty() {
+        return Ok(());
+    }
+    let future = future_grants(job, kind)?;
+    let revokes = present.difference(&future).map(|(privilege, holder)| {
+        format!(
+            "revoke {privilege} on {} {relation} from {holder}",
+            keyword(kind)
+        )
+    });
+    job.send(revokes).map(drop)
+}
+
+/// A schema's future grants stand in for its database's.
+fn future_grants(job: &Job, kind: RelationKind) -> Result<BTreeSet<Held>> {
+    let relation = job.relation();
+    let database = DIALECT.quote(&relation.database);
+    let schema = format!("schema {database}.{}", DIALECT.quote(&relation.schema));
+    for scope in [schema, format!("database {database}")] {
+        let shown = tolerate(job.send([format!("show future grants in {scope}")]))?;
+        let grants = held(&shown.unwrap_or_default(), &relation.database, kind);
+        if !grants.is_empty() {
+            return Ok(grants);
+        }
+    }
+    Ok(BTreeSet::new())
+}
