@@ -76,8 +76,8 @@ struct Build<'a> {
     existing: Option<Table>,
     mode: Mode,
     settings: Settings,
-    /// The old rows are to be kept for `undo`, and have not been yet.
-    is_copy_due: Cell<bool>,
+    /// The old rows were kept for `undo` before the project's own SQL ran.
+    has_copy: Cell<bool>,
 }
 
 /// The model's select for one batch, and the context that it was rendered in.
@@ -109,16 +109,14 @@ impl<'a> Build<'a> {
                 node.name
             ));
         }
-        let build = Self {
+        Ok(Self {
             job,
             writer,
             existing,
             mode,
             settings: Settings::of(node, job.dialect()),
-            is_copy_due: Cell::new(false),
-        };
-        build.is_copy_due.set(build.keeps_copy());
-        Ok(build)
+            has_copy: Cell::new(false),
+        })
     }
 
     fn run(mut self) -> Result<Outcome> {
@@ -218,21 +216,18 @@ impl<'a> Build<'a> {
         let last = self
             .add_periods(&built, later)?
             .map_or(first, with_own_table);
-        let keeps_copy = self.is_copy_due.take();
-        rebuild.install(&built, &last, existing, keeps_copy)?;
+        rebuild.install(&built, &last, existing, self.has_copy.get())?;
         finish.run(&last.rendering, RelationKind::Table, || {
             rebuild.check_installed()
         })?;
-        Ok(Outcome {
-            can_undo: self.keeps_copy(),
-            ..rebuild.outcome()
-        })
+        Ok(rebuild.outcome())
     }
 
-    /// A model that its own config refreshes on every run would pile up copies, so it keeps one
-    /// only when the user asked for the refresh.
-    fn keeps_copy(&self) -> bool {
-        self.mode == Mode::FullRefresh && self.is_refresh_asked() && !self.job.options.no_undo
+    fn is_copy_due(&self) -> bool {
+        self.mode == Mode::FullRefresh
+            && self.is_refresh_asked()
+            && !self.job.options.no_undo
+            && !self.has_copy.get()
     }
 
     fn is_refresh_asked(&self) -> bool {
@@ -247,12 +242,12 @@ impl<'a> Build<'a> {
         let is_harmless =
             |statement: &str| harmless.contains(&script::kind(statement, job.dialect()));
         if let Some(table) = &self.existing
-            && self.is_copy_due.get()
+            && self.is_copy_due()
             && !script::statements(sql, job.dialect())
                 .into_iter()
                 .all(is_harmless)
         {
-            self.is_copy_due.set(false);
+            self.has_copy.set(true);
             let rows = job.send([format!("select count(*) from {}", table.relation)])?;
             let record = Record::new(job, Operation::FullRefresh, rows.count(0, 0)?);
             self.writer.keep(table, &record)?;

@@ -94,12 +94,13 @@ impl<'a> Rebuild<'a> {
     }
 
     /// Judges the built table, unless hooks have yet to change it, and puts it in place.
+    /// `has_copy` says that the old rows were kept for `undo` before the build.
     pub fn install(
         &mut self,
         built: &Relation,
         pass: &Pass,
         old: Option<&Table>,
-        keeps_copy: bool,
+        has_copy: bool,
     ) -> Result<()> {
         let job = self.job;
         if pass.period.is_some() {
@@ -114,7 +115,7 @@ impl<'a> Rebuild<'a> {
             self.check(built)?;
         }
         let record = match &self.outcome.before {
-            Some(before) if keeps_copy => {
+            Some(before) if !has_copy && self.keeps_backup(before) => {
                 Some(Record::new(job, Operation::FullRefresh, before.rows))
             }
             _ => None,
@@ -127,6 +128,7 @@ impl<'a> Rebuild<'a> {
             record.as_ref(),
         )?;
 
+        self.outcome.can_undo = has_copy || record.is_some();
         pass.rendering
             .set_main_result("SELECT", self.outcome.rows_affected);
         Ok(())

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::built_model::tuned;
 use super::{Branch, Preview, Workspace};
 use crate::diagnostic::{Code, Diagnostic, Kind, Result};
-use crate::execute::{Mode, Options, mode_of};
+use crate::execute::{Mode, Options, Target, mode_of, preflight};
 use crate::guard::{self, Batch, Evidence, Guards, Inquiry, NullKeys, Replacement, Side};
 use crate::incremental::{self, Grain, GrainSource, Settings};
 use crate::plan::contract::Contract;
@@ -447,12 +447,26 @@ impl<'a> ModelCheck<'a> {
             },
             grains: &grains,
         });
-        guards
-            .evaluate(Evidence {
-                replacement,
-                ..evidence
-            })
-            .map(drop)
+        guards.evaluate(Evidence {
+            replacement,
+            ..evidence
+        })?;
+        self.foresee_dependents(columns)
+    }
+
+    fn foresee_dependents(&self, columns: &[Column]) -> Result<()> {
+        let project = self.workspace.project();
+        let target = Target {
+            project,
+            node: &project[self.id],
+            options: &self.request.options,
+        };
+        // Under a contract the table has the contract's columns, in its order.
+        let columns = match Contract::of(target.node, self.workspace.dialect()) {
+            Some(contract) => self.describe(&contract.empty_select()?)?,
+            None => columns.to_vec(),
+        };
+        preflight::refusal(self.session.as_ref(), &target, &columns)?.map_or(Ok(()), Err)
     }
 
     fn guards(&self) -> Guards<'_> {

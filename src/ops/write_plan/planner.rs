@@ -1,5 +1,7 @@
 //! Turns a request into the plan that the user confirms.
 
+use std::collections::BTreeSet;
+
 use super::confirmed::ConfirmedWrite;
 use super::plan::{PlanItem, WritePlan};
 use super::repair::plan_repair;
@@ -7,12 +9,52 @@ use super::request::{WriteCommand, WriteRequest};
 use super::run::plan_run;
 use super::undo::plan_undo;
 use crate::diagnostic::Result;
+use crate::execute::preflight;
 use crate::ops::{PlanLine, Workspace, dedupe};
 use crate::plan::list;
 use crate::warehouse::Cancel;
 
 /// Only reads. The workspace must have been loaded with the command's `load_options`.
 pub fn plan(workspace: &Workspace, request: &WriteRequest, cancel: &Cancel) -> Result<WritePlan> {
+    let mut plan = plan_command(workspace, request, cancel)?;
+    let warnings = copy_warnings(&plan, cancel)?;
+    plan.notes.extend(warnings);
+    Ok(plan)
+}
+
+/// What the user should know of the copies that the write would keep for `undo`.
+fn copy_warnings(plan: &WritePlan, cancel: &Cancel) -> Result<BTreeSet<String>> {
+    let keeps_copies = plan
+        .command
+        .clone()
+        .options_mut()
+        .is_some_and(|options| !options.no_undo);
+    let models: Vec<&String> = match &plan.write {
+        Ok(ConfirmedWrite::Run(run)) => run.promised_undo.iter().collect(),
+        Ok(_) if keeps_copies && !plan.is_empty => {
+            let written = plan.items.iter().filter(|item| item.is_written);
+            written.map(|item| &item.name).collect()
+        }
+        _ => Vec::new(),
+    };
+    let project = plan.workspace.project();
+    let mut warnings = BTreeSet::new();
+    for node in project
+        .nodes
+        .iter()
+        .filter(|node| node.is_incremental() && models.contains(&&node.name))
+    {
+        let session = plan.workspace.session(cancel)?;
+        warnings.extend(preflight::copy_warning(session.as_ref(), &node.relation)?);
+    }
+    Ok(warnings)
+}
+
+fn plan_command(
+    workspace: &Workspace,
+    request: &WriteRequest,
+    cancel: &Cancel,
+) -> Result<WritePlan> {
     match &request.command {
         WriteCommand::Run(run) => plan_run(workspace, run.clone(), request, cancel),
         WriteCommand::Repair(name, repair) => {
