@@ -25,6 +25,9 @@ impl Dialect {
     /// Colours SQL while no project is loaded.
     pub const FALLBACK: Self = Self::Postgres;
 
+    /// That of the throwaway server which the demo starts.
+    pub const DEMO: Self = Self::Postgres;
+
     /// The dialect that a profile's `type` names.
     pub fn from_profile_type(name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|dialect| dialect.name() == name)

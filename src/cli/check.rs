@@ -6,9 +6,7 @@ use super::flags::{EventRange, Select};
 use super::page::{BAD, BOLD, DIM, GOOD, PLAIN, Page, WARN};
 use crate::diagnostic::Result;
 use crate::execute::Options;
-use crate::guard::key_label;
 use crate::ops::check::{self, Checked, CheckedGrain, Request, Sample, Verdict};
-use crate::words::{bytes, grouped};
 
 #[derive(clap::Args)]
 #[command(
@@ -54,87 +52,50 @@ fn write_model(page: &mut Page, model: &Checked) {
         page.diagnostic(BAD, "error", error);
         return;
     }
-    let (style, verdict) = match model.verdict {
-        Verdict::Clean => (GOOD, "clean"),
-        Verdict::Refused => (BAD, "refused"),
-        _ => (BAD, "duplicates"),
+    let style = if model.verdict == Verdict::Clean {
+        GOOD
+    } else {
+        BAD
     };
-    page.line(style, verdict);
-    if let Some(summary) = model.summary() {
-        page.line(PLAIN, format!("  {summary}"));
+    page.line(style, model.verdict.name());
+    for line in model.summary().into_iter().chain(model.scan_line()) {
+        page.line(PLAIN, format!("  {line}"));
     }
-    if let Some(size) = model.bytes_to_scan {
-        page.line(PLAIN, format!("  the select scans {}", bytes(size)));
+    for grain in &model.grains {
+        write_grain(page, grain);
     }
-    model
-        .grains
-        .iter()
-        .for_each(|grain| write_grain(page, grain));
     if let Some(refusal) = &model.refusal {
-        page.diagnostic(WARN, "  the run would be refused", refusal);
+        page.diagnostic(WARN, &format!("  {}", Checked::REFUSAL_LABEL), refusal);
     }
     page.notes("  ", &model.notes);
 }
 
 fn write_grain(page: &mut Page, grain: &CheckedGrain) {
-    let found = &grain.duplicates;
-    if !found.any() {
-        page.line(DIM, format!("  {} is unique", found.grain.label()));
-        return;
+    let style = if grain.duplicates.any() { WARN } else { DIM };
+    page.line(style, format!("  {}", grain.summary()));
+    for line in grain.key_lines() {
+        page.line(PLAIN, format!("    {line}"));
     }
-    let [in_batch, in_table, after_run] =
-        [found.in_batch, found.in_table, found.after_run].map(grouped);
-    page.line(
-        WARN,
-        format!(
-            "  repeated values of {}: {in_batch} in the batch, {in_table} in the table, {after_run} after the run",
-            found.grain.label()
-        ),
-    );
-    for key in &found.keys {
-        page.line(
-            PLAIN,
-            format!(
-                "    {}: {} now, {} afterwards",
-                key_label(found, key),
-                crate::words::count(key.in_table, "row"),
-                key.after_run
-            ),
-        );
+    if let Some(sample) = &grain.sample {
+        write_sample(page, sample);
     }
-    grain
-        .sample
-        .iter()
-        .for_each(|sample| write_sample(page, sample));
-    if let Some(cause) = &grain.likely_cause {
-        page.line(PLAIN, format!("  likely cause: {cause}"));
+    if let Some(cause) = grain.cause_line() {
+        page.line(PLAIN, format!("  {cause}"));
     }
 }
 
 /// The rows side by side, with a star on each column that they differ in.
 fn write_sample(page: &mut Page, sample: &Sample) {
-    let header: Vec<_> = std::iter::once("")
-        .chain(sample.rows.iter().map(|row| row.from))
-        .collect();
     let rows = sample.columns.iter().enumerate().map(|(column, name)| {
         let (style, mark) = if sample.differs_in(column) {
             (WARN, '*')
         } else {
             (PLAIN, ' ')
         };
-        let values = sample.rows.iter().map(|row| {
-            (
-                style,
-                row.values
-                    .get(column)
-                    .cloned()
-                    .flatten()
-                    .unwrap_or_else(|| "NULL".into()),
-            )
-        });
+        let values = sample.values(column).map(|value| (style, value.to_owned()));
         std::iter::once((style, format!("{mark} {name}")))
             .chain(values)
             .collect()
     });
-    page.table("    ", &header, rows.collect());
+    page.table("    ", &sample.header(), rows.collect());
 }

@@ -16,7 +16,7 @@ mod lateness;
 mod ls;
 mod manual;
 mod page;
-mod progress;
+mod printer;
 mod query;
 mod repair;
 mod run;

@@ -6,7 +6,7 @@ use super::flags::Select;
 use super::page::{BAD, BOLD, DIM, GOOD, PLAIN, Page, WARN, plain};
 use super::triage::write_fix;
 use crate::diagnostic::Result;
-use crate::ops::status::{self, ModelStatus, State};
+use crate::ops::status::{self, Evidence, ModelStatus, State};
 use crate::time::short_span;
 use crate::words::count;
 
@@ -73,19 +73,13 @@ fn write_model(page: &mut Page, status: &ModelStatus) {
     page.push(style, status.state.name())
         .push(BOLD, format!("  {}", status.model.name))
         .line(PLAIN, format!("  {}", status.summary));
-    let width = status
-        .evidence
-        .iter()
-        .map(|evidence| evidence.label.len())
-        .max()
-        .unwrap_or(0);
-    for evidence in &status.evidence {
+    for evidence in Evidence::aligned(&status.evidence) {
         let place = evidence
             .place
             .as_ref()
             .map(|place| format!("  {place}"))
             .unwrap_or_default();
-        page.push(DIM, format!("  {:width$}  ", evidence.label))
+        page.push(DIM, format!("  {}  ", evidence.label))
             .push(PLAIN, &evidence.text)
             .line(DIM, place);
     }

@@ -5,7 +5,7 @@ use std::time::Instant;
 use super::console::Console;
 use super::exit::Exit;
 use super::page::{BOLD, DIM, PLAIN, Page, WARN, plain};
-use super::progress::Printer;
+use super::printer::Printer;
 use crate::diagnostic::Result;
 use crate::ops::Workspace;
 use crate::ops::run::RunReport;

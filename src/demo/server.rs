@@ -74,7 +74,7 @@ impl Server {
     /// Credentials for the superuser.
     pub fn credentials(&self, database: &str) -> Credentials {
         let place = Place::file("profiles.yml");
-        let mut credentials = Credentials::new(Dialect::Postgres, place.clone());
+        let mut credentials = Credentials::new(Dialect::DEMO, place.clone());
         let port = self.port.to_string();
         let login = [
             ("user", "postgres"),

@@ -5,6 +5,7 @@ use crate::guard::key_label;
 use crate::incremental::filter::FilterKind;
 use crate::incremental::{Grain, GrainSource};
 use crate::plan::list;
+use crate::project::ConstraintKind;
 use crate::project::GenericTest;
 use crate::sql::expression;
 use crate::words::count;
@@ -229,8 +230,12 @@ pub fn not_tested(facts: &Facts) -> Option<Fault> {
             .tests()
             .filter(is_on_key)
             .any(|test| test.name.contains("null") || test.name.contains("primary_key"))
-        || constraints()
-            .any(|constraint| ["not_null", "primary_key"].contains(&constraint.kind.as_str()));
+        || constraints().any(|constraint| {
+            matches!(
+                constraint.kind,
+                ConstraintKind::NotNull | ConstraintKind::PrimaryKey
+            )
+        });
     let lacking: Vec<_> = [(is_unique, "unique"), (is_present, "not_null")]
         .into_iter()
         .filter(|(has, _)| !has)
@@ -269,8 +274,12 @@ fn is_unique_otherwise(facts: &Facts) -> bool {
         .iter()
         .chain(node.columns.iter().flat_map(|column| &column.constraints));
     let is_promised = node.has_enforced_contract()
-        && constraints
-            .any(|constraint| ["unique", "primary_key"].contains(&constraint.kind.as_str()));
+        && constraints.any(|constraint| {
+            matches!(
+                constraint.kind,
+                ConstraintKind::Unique | ConstraintKind::PrimaryKey
+            )
+        });
     let is_indexed = facts
         .measured
         .table

@@ -49,6 +49,9 @@ pub fn filtered_column(
     filter: &Filter,
     dialect: Dialect,
 ) -> Option<FilteredColumn> {
+    if token::is_too_large(full, dialect) || token::is_too_large(incremental, dialect) {
+        return None;
+    }
     let full: Vec<_> = token::code(full, dialect).collect();
     let incremental: Vec<_> = token::code(incremental, dialect).collect();
     let (keyword, condition) = added_tokens(&full, &incremental)?.split_first()?;

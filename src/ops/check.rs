@@ -91,9 +91,15 @@ pub struct Sample {
 
 #[derive(Clone, Debug, Serialize)]
 pub struct SampleRow {
-    /// `table` or `batch`.
-    pub from: &'static str,
+    pub from: RowSource,
     pub values: Vec<Option<String>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum RowSource {
+    Table,
+    Batch,
 }
 
 impl Checked {
@@ -136,7 +142,7 @@ impl Sample {
     }
 
     /// Adds rows by their columns' names, since the table and the batch may order them differently.
-    fn add(&mut self, from: &'static str, reply: &Reply, dialect: Dialect) {
+    fn add(&mut self, from: RowSource, reply: &Reply, dialect: Dialect) {
         let names: Vec<_> = reply
             .fields
             .iter()
@@ -534,11 +540,11 @@ impl<'a> ModelCheck<'a> {
             .table
             .as_ref()
             .filter(|_| key.in_table > 0)
-            .map(|table| ("table", table.relation.to_string()));
+            .map(|table| (RowSource::Table, table.relation.to_string()));
         let mut sample = Sample::default();
         for (from, rows) in table
             .into_iter()
-            .chain([("batch", enclosed(&self.preview.rendered.sql))])
+            .chain([(RowSource::Batch, enclosed(&self.preview.rendered.sql))])
         {
             match self.read(&sample_query(&duplicates.grain, key, &rows, dialect)) {
                 Ok(reply) => sample.add(from, &reply, dialect),

@@ -316,9 +316,12 @@ pub(super) fn measure(built: &BuiltModel, inputs: &[Input], request: &Request) -
     let query = delays_query(&input.sql, &event, &load, since);
     let reply = built.read(&query)?;
 
+    let tags = (0..reply.rows.len())
+        .map(|row| reply.count(row, 0))
+        .collect::<Result<Vec<_>>>()?;
     let tagged = |tag| {
-        (0..reply.rows.len())
-            .filter(|&row| reply.count_or_zero(row, 0) == tag)
+        (0..tags.len())
+            .filter(|&row| tags[row] == tag)
             .collect::<Vec<_>>()
     };
     let [rows, p50_seconds, p99_seconds, max_seconds] =

@@ -21,8 +21,8 @@ use crate::warehouse::{Cancel, Field, Listed, ReadOptions, Session};
 
 /// The database time that one model may cost. What takes longer stays unknown.
 pub const QUERY_BUDGET: Duration = Duration::from_secs(1);
-/// Snowflake may first have to wake a warehouse.
-const SNOWFLAKE_GLANCE: Duration = Duration::from_secs(30);
+/// A warehouse that bills for its time is suspended while idle, and may first have to wake.
+const BUDGET_WITH_WAKE_UP: Duration = Duration::from_secs(30);
 const WATERMARKS_PER_QUERY: usize = 50;
 
 #[derive(Clone, Debug, Serialize)]
@@ -130,8 +130,8 @@ pub fn catalog<'a>(
 
 /// The limit on a query that nobody asked to wait for.
 pub(super) fn glance(dialect: Dialect, is_patient: bool) -> ReadOptions {
-    let limit = if dialect == Dialect::Snowflake {
-        SNOWFLAKE_GLANCE
+    let limit = if dialect.capabilities().bills_queries {
+        BUDGET_WITH_WAKE_UP
     } else {
         QUERY_BUDGET
     };
@@ -230,7 +230,7 @@ impl Model {
             writes_while_rendering: None,
             window: Window {
                 text: "?".into(),
-                seconds: None,
+                ..Window::default()
             },
             watermark: Watermark::default(),
             lag_seconds: None,
@@ -317,8 +317,14 @@ fn lookback_window(microbatch: &Microbatch) -> Window {
     };
     let by_calendar =
         || crate::words::count(microbatch.lookback.unsigned_abs(), microbatch.size.name());
+    let months = match microbatch.size {
+        Period::Month => microbatch.lookback,
+        Period::Year => microbatch.lookback.saturating_mul(12),
+        _ => 0,
+    };
     Window {
         text: seconds.map_or_else(by_calendar, exact_span),
         seconds,
+        months,
     }
 }

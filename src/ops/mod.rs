@@ -2,9 +2,10 @@
 
 mod built_model;
 pub mod check;
+mod check_text;
 pub mod checkout;
 mod columns;
-pub mod command;
+pub mod command_line;
 pub mod config;
 pub mod dedupe;
 pub mod doctor;
@@ -24,6 +25,7 @@ pub mod query;
 mod relatives;
 pub mod repair;
 mod row_key;
+mod report;
 pub mod run;
 mod safeguards;
 pub mod sql;
@@ -33,10 +35,12 @@ pub mod timeline;
 pub mod undo;
 mod upstream;
 mod workspace;
-mod write;
 pub mod write_plan;
+mod writing;
 
+pub use crate::render::Status;
 pub use built_model::Scope;
 pub use plan_line::PlanLine;
+pub use report::Report;
 pub use workspace::{Branch, Preview, STACK_BYTES, StatementLog, Workspace, may_be_incremental};
-pub use write::{Report, Status, Writing};
+pub use writing::Writing;

@@ -39,15 +39,8 @@ pub fn query_plan(
     let branch = next_branch(workspace, session.as_ref(), id, options)?;
     let preview =
         workspace.preview_between(Some(session), id, branch, None, options.event_times)?;
-    let explain = if workspace.dialect() == crate::sql::Dialect::Snowflake {
-        "explain using text"
-    } else {
-        "explain"
-    };
-    session.read(
-        &format!("{explain}\n{}", preview.rendered.sql),
-        &preview.read_options,
-    )
+    let explain = workspace.dialect().sql().explain(&preview.rendered.sql);
+    session.read(&explain, &preview.read_options)
 }
 
 pub const STATEMENTS_CAVEAT: &str = "A run adapts to what it finds. These are for unique keys, no NULLs, and nothing attached to the table.";
@@ -59,11 +52,11 @@ pub fn statements(
     options: &Options,
     cancel: &Cancel,
 ) -> Result<Vec<String>> {
-    let rehearsal = Arc::new(RecordingSession::new(workspace.session(cancel)?));
+    let recording = Arc::new(RecordingSession::new(workspace.session(cancel)?));
     execute::build(&Job {
         renderer: &workspace.renderer,
         model: id,
-        session: Arc::clone(&rehearsal) as Arc<dyn Session>,
+        session: Arc::clone(&recording) as Arc<dyn Session>,
         cancel,
         options,
         observer: &(),
@@ -71,5 +64,5 @@ pub fn statements(
         is_recording: true,
         notes: RefCell::default(),
     })?;
-    Ok(rehearsal.take_statements())
+    Ok(recording.take_statements())
 }

@@ -3,7 +3,7 @@
 use super::list;
 use crate::diagnostic::{Diagnostic, Result};
 use crate::incremental::misconfigured;
-use crate::project::{ColumnSpec, Constraint, Node};
+use crate::project::{ColumnSpec, Constraint, ConstraintKind, Node};
 use crate::sql::Dialect;
 use crate::sql::data_type::{cast, without_arguments};
 use crate::warehouse::Column;
@@ -151,15 +151,15 @@ impl<'a> Contract<'a> {
                 on.as_deref().unwrap_or("")
             )
         };
-        match constraint.kind.as_str() {
-            "not_null" if on.is_none() => Some(plain("not null")),
-            "unique" => Some(plain("unique")),
-            "primary_key" => Some(plain("primary key")),
-            "check" if self.dialect.capabilities().has_check_constraints => {
+        match constraint.kind {
+            ConstraintKind::NotNull if on.is_none() => Some(plain("not null")),
+            ConstraintKind::Unique => Some(plain("unique")),
+            ConstraintKind::PrimaryKey => Some(plain("primary key")),
+            ConstraintKind::Check if self.dialect.capabilities().has_check_constraints => {
                 expression.map(|text| format!("check ({text})"))
             }
-            "custom" => expression.map(str::to_owned),
-            "foreign_key" => {
+            ConstraintKind::Custom => expression.map(str::to_owned),
+            ConstraintKind::ForeignKey => {
                 let target = match &constraint.to {
                     Some(to) if !constraint.to_columns.is_empty() => {
                         format!("{to} ({})", list(&constraint.to_columns))

@@ -1,18 +1,11 @@
 //! Columns and constraints, as property files describe them.
 
+use strum::VariantNames;
+
 use super::docs::Describer;
-use super::{ColumnSpec, Constraint};
+use super::{ColumnSpec, Constraint, ConstraintKind};
 use crate::diagnostic::Result;
 use crate::yaml::Yaml;
-
-const CONSTRAINT_KINDS: [&str; 6] = [
-    "not_null",
-    "unique",
-    "primary_key",
-    "foreign_key",
-    "check",
-    "custom",
-];
 
 pub(super) fn column(
     entry: &Yaml,
@@ -44,11 +37,14 @@ pub(super) fn column(
 pub(super) fn constraints(entry: &Yaml) -> Result<Vec<Constraint>> {
     let constraint = |entry: &Yaml| {
         let kind = entry.required_text("type")?;
-        if !CONSTRAINT_KINDS.contains(&kind.as_str()) {
-            return Err(entry
+        let kind = kind.parse().map_err(|_| {
+            entry
                 .error(format!("`{kind}` is not a type of constraint"))
-                .hint(format!("use one of {}", CONSTRAINT_KINDS.join(", "))));
-        }
+                .hint(format!(
+                    "use one of {}",
+                    ConstraintKind::VARIANTS.join(", ")
+                ))
+        })?;
         Ok(Constraint {
             kind,
             name: entry.text_at("name")?,

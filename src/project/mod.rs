@@ -33,8 +33,8 @@ pub use draft::{Calls, Parser};
 pub use hook::{Hook, HookTime};
 pub use materialization::Materialization;
 pub use node::{
-    ColumnSpec, Constraint, Freshness, GenericTest, Node, NodeId, NodeKind, Quoting, Reference,
-    Version, WrittenName, plain,
+    ColumnSpec, Constraint, ConstraintKind, Freshness, GenericTest, Node, NodeId, NodeKind,
+    Quoting, Reference, Version, WrittenName, plain,
 };
 pub use package::{Package, Setup};
 pub use read::MacroFile;

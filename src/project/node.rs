@@ -278,10 +278,22 @@ pub struct ColumnSpec {
     pub meta: Option<Box<Value>>,
 }
 
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString, strum::VariantNames,
+)]
+#[strum(serialize_all = "snake_case")]
+pub enum ConstraintKind {
+    NotNull,
+    Unique,
+    PrimaryKey,
+    ForeignKey,
+    Check,
+    Custom,
+}
+
 #[derive(Clone, Debug)]
 pub struct Constraint {
-    /// `not_null`, `unique`, `primary_key`, `foreign_key`, `check` or `custom`.
-    pub kind: String,
+    pub kind: ConstraintKind,
     pub name: Option<String>,
     pub expression: Option<String>,
     /// Empty on a column's own constraint.

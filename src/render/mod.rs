@@ -20,6 +20,7 @@ mod reference;
 mod relation;
 mod rendering;
 mod statement;
+mod status;
 mod strategy;
 pub(crate) mod table;
 #[cfg(test)]
@@ -31,6 +32,7 @@ pub use builtin::BuiltInMacros;
 pub use dbt_adapter::{ColumnTypes, DbtAdapter};
 pub use project_hook::{NodeResult, ProjectHook};
 pub use rendering::{Access, Rendered, Rendering, Request};
+pub use status::Status;
 
 use crate::diagnostic::Result;
 use crate::jinja::Value;

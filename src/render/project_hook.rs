@@ -7,6 +7,7 @@ use jiff::Timestamp;
 
 use super::rendering::{RenderTarget, Request};
 use super::statement::Response;
+use super::status::Status;
 use super::{Hook, HookTime, Renderer, manifest::ManifestNode};
 use crate::diagnostic::{Place, Result};
 use crate::jinja::{self, Args, DateTime, Dict, Object, Value};
@@ -24,8 +25,7 @@ pub struct ProjectHook {
 #[derive(Clone, Debug)]
 pub struct NodeResult {
     pub node: NodeId,
-    /// dbt's word: `success`, `error`, `skipped`, `pass`, `warn` or `fail`.
-    pub status: String,
+    pub status: Status,
     pub message: String,
     pub seconds: f64,
     /// For a test, the rows that failed.
@@ -84,7 +84,7 @@ impl Renderer {
     ) -> super::Rendering {
         let built = results
             .iter()
-            .filter(|result| result.status == "success")
+            .filter(|result| result.status == Status::Success)
             .map(|result| &self.project[result.node]);
         let built: BTreeSet<_> = built
             .map(|node| [node.written.database.clone(), node.written.schema.clone()])
@@ -113,8 +113,8 @@ impl Renderer {
     fn result(&self, result: &NodeResult) -> Value {
         let node = &self.project[result.node];
         let is_test = node.kind == NodeKind::Test;
-        let has_run = matches!(result.status.as_str(), "success" | "pass" | "warn" | "fail");
-        let failures = if result.status == "pass" {
+        let has_run = !matches!(result.status, Status::Error | Status::Skipped);
+        let failures = if result.status == Status::Pass {
             0
         } else {
             result.rows_affected
@@ -133,7 +133,7 @@ impl Renderer {
         described.insert("identifier", node.written.identifier.clone());
         Value::object(Record(Value::dict([
             ("node", Value::object(Record(described.into()))),
-            ("status", Value::from(&result.status)),
+            ("status", result.status.name().into()),
             ("message", (&result.message).into()),
             ("execution_time", result.seconds.into()),
             ("thread_id", "Thread-1".into()),

@@ -18,6 +18,12 @@ pub trait SqlDialect: Sync {
     /// The grammar with which sqlparser reads this warehouse's expressions.
     fn parser_dialect(&self) -> &'static dyn sqlparser::dialect::Dialect;
 
+    /// A statement that gives the plan of `select` as text, and does not run it.
+    fn explain(&self, select: &str) -> String;
+
+    /// Whether a line of that plan reads a whole table, where an index might have spared it.
+    fn is_full_scan(&self, plan_line: &str) -> bool;
+
     /// A query for the names of the schemas in `database`, which is written as in SQL.
     fn list_schemas(&self, database: &str) -> String;
 

@@ -67,6 +67,14 @@ pub fn code(sql: &str, dialect: Dialect) -> impl Iterator<Item = Token<'_>> {
         .filter(|token| !matches!(token.kind, TokenKind::Space | TokenKind::Comment))
 }
 
+/// Analysis holds every token, and structures of the same length. Beyond this many, it gives up.
+const MAX_ANALYSED_TOKENS: usize = 500_000;
+
+/// Whether the SQL is too large to analyse cheaply. It can still be sent.
+pub fn is_too_large(sql: &str, dialect: Dialect) -> bool {
+    sql.len() > MAX_ANALYSED_TOKENS && code(sql, dialect).nth(MAX_ANALYSED_TOKENS).is_some()
+}
+
 fn first_token(sql: &str, rules: &LexicalRules) -> (TokenKind, usize) {
     let bytes = sql.as_bytes();
     let run = |keep: fn(u8) -> bool| {

@@ -4,6 +4,7 @@ use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
 use clap::{CommandFactory, Parser};
+use fancy_regex::Regex;
 use highwater::cli::Cli;
 
 use crate::support::{Called, Project};
@@ -19,6 +20,19 @@ fn files_in(folder: &str, extension: &str) -> Vec<PathBuf> {
     entries
         .filter(|path| path.extension().is_some_and(|found| found == extension))
         .collect()
+}
+
+/// A source file without its unit tests. A file of tests gives nothing.
+fn code_without_tests(path: &Path) -> String {
+    let mut parts = path.strip_prefix(root()).unwrap().iter();
+    if parts.any(|part| part == "tests" || part == "tests.rs") {
+        return String::new();
+    }
+    let text = std::fs::read_to_string(path).unwrap();
+    text.split("#[cfg(test)]\nmod tests {")
+        .next()
+        .unwrap()
+        .to_owned()
 }
 
 fn flag_table(page: &mut String, command: &clap::Command) {
@@ -186,12 +200,8 @@ fn a_module_imports_only_from_those_listed_before_it() {
         else {
             continue;
         };
-        let text = std::fs::read_to_string(&path).unwrap();
-        let code = text.split("#[cfg(test)]\nmod tests {").next().unwrap();
-        let is_test = path
-            .iter()
-            .any(|part| part == "tests" || part == "tests.rs");
-        for later in layers[own + 1..].iter().filter(|_| !is_test) {
+        let code = code_without_tests(&path);
+        for later in &layers[own + 1..] {
             assert!(
                 ![":", ";"]
                     .iter()
@@ -201,4 +211,100 @@ fn a_module_imports_only_from_those_listed_before_it() {
             );
         }
     }
+}
+
+/// The places where code tells one warehouse from another by name.
+fn named_dialects(code: &str) -> Vec<String> {
+    let ways = [
+        r"\b(Dialect|Self)::(Postgres|Snowflake)\b",
+        r"\bDialect::(\*|\{)",
+        r"\bDialect as\b",
+        r"[=!]=\s*Dialect::|\bDialect::[A-Z]+\s*([=!]=|=>|\[)",
+        r"\b(PostgreSql|Snowflake)Dialect\b",
+        r#"([=!]=|\.(eq\w*|contains|starts_with|ends_with)\(|from_profile_type\()\s*&?NAME"#,
+        r#"NAME\s*([=!]=|=>|\||if\b)"#,
+        r#"matches!\([^;]*?NAME"#,
+    ];
+    let pattern = ways
+        .join("|")
+        .replace("NAME", r#""(?i:postgres|snowflake)""#);
+    let lines = code
+        .lines()
+        .filter(|line| !line.trim_start().starts_with("//"));
+    let code = lines.collect::<Vec<_>>().join("\n");
+    let pattern = Regex::new(&pattern).unwrap();
+    pattern
+        .find_iter(&code)
+        .map(|found| found.unwrap().as_str().to_owned())
+        .collect()
+}
+
+#[test]
+fn only_the_adapters_name_a_dialect() {
+    for way in [
+        "if dialect == Dialect::Postgres {",
+        "match self { Self::Snowflake => 1 }",
+        "use Dialect::*;",
+        "use crate::sql::Dialect::{Postgres, Snowflake};",
+        "dialect != Dialect::DEMO",
+        "dialect.name()\n    == \"postgres\"",
+        "match dialect.name() { \"snowflake\" => 1 }",
+        "matches!(dialect.name(), \"postgres\")",
+    ] {
+        assert!(!named_dialects(way).is_empty(), "{way}");
+    }
+
+    let mut found = Vec::new();
+    for path in files_in("src", "rs") {
+        if !path.starts_with(root().join("src/adapter")) {
+            let names = named_dialects(&code_without_tests(&path));
+            found.extend(
+                names
+                    .iter()
+                    .map(|name| format!("{}: {name}", path.display())),
+            );
+        }
+    }
+    assert!(
+        found.is_empty(),
+        "ask a capability or a trait instead:\n{}",
+        found.join("\n")
+    );
+}
+
+#[test]
+fn the_files_of_the_command_line_import_in_one_direction() {
+    let import = Regex::new(r"super::(\{[^}]*\}|\w+)").unwrap();
+    let mut imports = std::collections::BTreeMap::new();
+    for path in files_in("src/cli", "rs") {
+        let code = code_without_tests(&path);
+        let names: Vec<String> = import
+            .captures_iter(&code)
+            .flat_map(|found| {
+                found
+                    .unwrap()
+                    .get(1)
+                    .unwrap()
+                    .as_str()
+                    .split(['{', '}', ','])
+            })
+            .map(|name| name.trim().to_owned())
+            .filter(|name| !name.is_empty())
+            .collect();
+        imports.insert(
+            path.file_stem().unwrap().to_str().unwrap().to_owned(),
+            names,
+        );
+    }
+    // An item of mod.rs is no file, so a file that imports one is never taken.
+    let mut taken = Vec::new();
+    while let Some(file) = imports
+        .iter()
+        .find(|(_, names)| names.iter().all(|name| taken.contains(name)))
+        .map(|(file, _)| file.clone())
+    {
+        imports.remove(&file);
+        taken.push(file);
+    }
+    assert!(imports.is_empty(), "a circle among {:?}", imports.keys());
 }

@@ -10,6 +10,14 @@ impl SqlDialect for Postgres {
         &PostgreSqlDialect {}
     }
 
+    fn explain(&self, select: &str) -> String {
+        format!("explain\n{select}")
+    }
+
+    fn is_full_scan(&self, plan_line: &str) -> bool {
+        plan_line.contains("Seq Scan")
+    }
+
     fn list_schemas(&self, _database: &str) -> String {
         "select nspname from pg_catalog.pg_namespace".to_owned()
     }

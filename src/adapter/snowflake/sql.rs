@@ -10,6 +10,14 @@ impl SqlDialect for Snowflake {
         &SnowflakeDialect {}
     }
 
+    fn explain(&self, select: &str) -> String {
+        format!("explain using text\n{select}")
+    }
+
+    fn is_full_scan(&self, _plan_line: &str) -> bool {
+        false
+    }
+
     fn list_schemas(&self, database: &str) -> String {
         format!("select schema_name from {database}.information_schema.schemata")
     }

@@ -60,6 +60,9 @@ pub struct Window {
     pub text: String,
     /// 0 for no look-back. `None` if there is no filter, or the window is no span of time or is not understood.
     pub seconds: Option<i64>,
+    /// Its length if it is whole calendar months, and otherwise 0.
+    #[serde(skip)]
+    pub months: i64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
@@ -95,7 +98,7 @@ impl Filter {
             kind,
             window: Window {
                 text: text.into(),
-                seconds: None,
+                ..Window::default()
             },
             ..Self::default()
         }
@@ -103,6 +106,11 @@ impl Filter {
 }
 
 pub fn analyse(input: Input) -> Filter {
+    let queries = input.queries.iter().map(|(sql, _)| sql.as_str());
+    let mut texts = queries.chain([input.incremental_sql]).chain(input.full_sql);
+    if texts.any(|sql| crate::sql::token::is_too_large(sql, input.dialect)) {
+        return Filter::of_kind(FilterKind::Unknown);
+    }
     let outline_of = |sql| Outline::new(sql, input.this, input.dialect);
     let model = outline_of(input.incremental_sql);
     let sent: Vec<Outline> = input

@@ -220,7 +220,18 @@ impl Shift {
             } => (format!("{} months", -months), Some(seconds)),
             _ => (exact_span(seconds), Some(seconds)),
         };
-        Window { text, seconds }
+        let is_whole_months =
+            seconds > Some(0) && self.seconds == 0.0 && self.months.fract() == 0.0;
+        let months = if is_whole_months {
+            -self.months as i64
+        } else {
+            0
+        };
+        Window {
+            text,
+            seconds,
+            months,
+        }
     }
 }
 

@@ -321,7 +321,7 @@ impl Runner<'_> {
 fn as_dbt_result(node: NodeId, report: &Report) -> NodeResult {
     NodeResult {
         node,
-        status: report.status.name().into(),
+        status: report.status,
         message: report.message.clone(),
         seconds: report.seconds,
         rows_affected: report

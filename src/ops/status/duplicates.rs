@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{Evidence, State, StatusProbe, Verdict};
+use super::{Assessment, Evidence, State, StatusProbe};
 use crate::diagnostic::{Kind, Result};
 use crate::incremental::{Grain, GrainSource, Settings};
 use crate::ops::built_model::tuned;
@@ -111,34 +111,30 @@ pub fn count(session: &Arc<dyn Session>, batch: &[StatusProbe]) -> Result<Vec<Re
     let reply = ask.transpose()?.unwrap_or_default();
     let mut columns = 0..;
     let first_found = |questions: Vec<(String, Repeats)>| {
-        let found: Vec<_> = questions
-            .into_iter()
-            .zip(columns.by_ref())
-            .filter(|(_, column)| reply.count_or_zero(0, *column) > 0)
-            .collect();
-        found
-            .into_iter()
-            .next()
-            .map_or(Repeats::None, |((_, repeats), _)| repeats)
+        let mut found = Vec::new();
+        for ((_, repeats), column) in questions.into_iter().zip(columns.by_ref()) {
+            if reply.count(0, column)? > 0 {
+                found.push(repeats);
+            }
+        }
+        Ok(found.into_iter().next().unwrap_or(Repeats::None))
     };
-    Ok(questions.into_iter().map(first_found).collect())
+    questions.into_iter().map(first_found).collect()
 }
 
 pub fn verdict(
     probe: &StatusProbe,
     session: &Arc<dyn Session>,
     repeats: &Repeats,
-) -> Result<Option<Verdict>> {
+) -> Result<Option<Assessment>> {
     let grain = match repeats {
         Repeats::OfUntestedKey(key) if names_rows(probe, session, key)? => key,
         Repeats::Of(grain) | Repeats::Twins(grain) => grain,
         Repeats::OfUntestedKey(_) | Repeats::None => return Ok(None),
     };
     let reply = session.read(&probe.probe.repeats_in_detail(grain), probe.options)?;
-    let (values, surplus) = (
-        words::count(reply.count_or_zero(0, 0), "value"),
-        words::count(reply.count_or_zero(0, 1), "row"),
-    );
+    let values = words::count(reply.count(0, 0)?, "value");
+    let surplus = words::count(reply.count(0, 1)?, "row");
     let mut evidence = vec![
         Evidence::new(
             "repeated",
@@ -177,9 +173,9 @@ pub fn verdict(
                 "The model's own select gives several rows for one {}.",
                 grain.label()
             );
-            return Ok(Some(Verdict {
+            return Ok(Some(Assessment {
                 evidence,
-                ..Verdict::new(State::Duplicates, summary)
+                ..Assessment::new(State::Duplicates, summary)
             }));
         }
         _ => {
@@ -203,7 +199,7 @@ pub fn verdict(
         format!("remove the {surplus}"),
         action,
     ));
-    Ok(Some(Verdict {
+    Ok(Some(Assessment {
         state: State::Duplicates,
         summary,
         evidence,

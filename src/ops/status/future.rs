@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{Evidence, State, StatusProbe, Verdict, late};
+use super::{Assessment, Evidence, State, StatusProbe, late};
 use crate::diagnostic::{Kind, Result};
 use crate::doctor::filter_place;
 use crate::execute::Options;
@@ -28,7 +28,7 @@ const FEW_ROWS: u64 = 20;
 const YEAR: i64 = 365 * 86_400 + 21_600;
 
 pub enum Outcome {
-    Poisoned(Box<Verdict>),
+    Poisoned(Box<Assessment>),
     /// With the watermark of the rows that are not ahead.
     Harmless(Option<Timestamp>),
 }
@@ -80,10 +80,8 @@ pub fn ahead(built: &BuiltModel) -> Result<Option<Ahead>> {
     else {
         return Ok(None);
     };
-    let (rows, [first, rest]) = (
-        reply.count_or_zero(0, 0),
-        [1, 2].map(|column| reply.cell(0, column).and_then(parse_instant)),
-    );
+    let rows = reply.count(0, 0)?;
+    let [first, rest] = [1, 2].map(|column| reply.cell(0, column).and_then(parse_instant));
     let mut ahead = Ahead {
         rows,
         rest,
@@ -91,7 +89,7 @@ pub fn ahead(built: &BuiltModel) -> Result<Option<Ahead>> {
         predicate: None,
     };
     if rows == 0
-        || rows > FEW_ROWS.max(reply.count_or_zero(0, 3) / 100)
+        || rows > FEW_ROWS.max(reply.count(0, 3)? / 100)
         || built.filter.kind != FilterKind::Watermark
     {
         return Ok(Some(ahead));
@@ -144,7 +142,7 @@ pub fn verdict(probe: &StatusProbe, session: &Arc<dyn Session>) -> Result<Outcom
         Some(seconds) => short_span(seconds),
         None => "endlessly far".into(),
     };
-    let mut verdict = Verdict::new(
+    let mut verdict = Assessment::new(
         State::FutureWatermark,
         format!("The watermark is {distance} ahead, so runs succeed and load nothing."),
     );

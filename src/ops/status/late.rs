@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{Evidence, State, StatusProbe, Verdict};
+use super::{Assessment, Evidence, State, StatusProbe};
 use crate::diagnostic::{Kind, Place, Result};
 use crate::execute::Options;
 use crate::incremental::gaps::median;
@@ -15,7 +15,7 @@ use crate::ops::fix::{Action, Fix};
 use crate::ops::relatives::ancestors;
 use crate::plan::{enclosed, list};
 use crate::probe::health::Probe;
-use crate::project::{Node, NodeKind, plain};
+use crate::project::{Materialization, Node, NodeKind, plain};
 use crate::time::{exact_span, parse_instant, short_span};
 use crate::warehouse::{ReadOptions, Reply, Session};
 use crate::words::count;
@@ -36,12 +36,12 @@ pub fn verdict(
     probe: &StatusProbe,
     session: &Arc<dyn Session>,
     watermark: Option<Timestamp>,
-) -> Result<Verdict> {
+) -> Result<Assessment> {
     let Some(watermark) = watermark else {
         let mark = &probe.model.watermark;
         return match mark.measured && mark.value.is_none() {
             true => when_empty(probe, session),
-            false => Ok(Verdict::new(
+            false => Ok(Assessment::new(
                 State::Unknown,
                 "It has no time watermark, so how late it is cannot be told.",
             )),
@@ -56,9 +56,9 @@ pub fn verdict(
     .at(limit.place);
     let mut evidence = vec![probe.watermark_evidence(), allowed];
     if lag <= limit.seconds {
-        return Ok(Verdict {
+        return Ok(Assessment {
             evidence,
-            ..Verdict::new(
+            ..Assessment::new(
                 State::Ok,
                 "It is up to date, and its recent rows are unique.",
             )
@@ -66,13 +66,13 @@ pub fn verdict(
     }
     let lag = short_span(lag);
     let verdict = match waiting(probe, session) {
-        Err(error) if error.was_stopped() => Verdict::timed_out(format!(
+        Err(error) if error.was_stopped() => Assessment::timed_out(format!(
             "It is {lag} old, and what waits for it could not be counted in time."
         )),
         Err(error) => return Err(error),
         Ok(0) => {
             evidence.extend(sources(probe));
-            Verdict::new(
+            Assessment::new(
                 State::SourceStale,
                 format!("Its input has had nothing new for {lag}, so a run would not help."),
             )
@@ -84,19 +84,19 @@ pub fn verdict(
         ),
     };
     evidence.extend(verdict.evidence);
-    Ok(Verdict {
+    Ok(Assessment {
         evidence,
         ..verdict
     })
 }
 
-fn behind(probe: &StatusProbe, rows: u64, summary: String) -> Verdict {
+fn behind(probe: &StatusProbe, rows: u64, summary: String) -> Assessment {
     let rows = count(rows, "row");
     let evidence = vec![Evidence::new(
         "waiting",
         format!("{rows} that the next run would load"),
     )];
-    Verdict {
+    Assessment {
         state: State::Behind,
         summary,
         evidence,
@@ -105,7 +105,7 @@ fn behind(probe: &StatusProbe, rows: u64, summary: String) -> Verdict {
     }
 }
 
-fn when_empty(probe: &StatusProbe, session: &Arc<dyn Session>) -> Result<Verdict> {
+fn when_empty(probe: &StatusProbe, session: &Arc<dyn Session>) -> Result<Assessment> {
     let rows = waiting(probe, session)?;
     if rows > 0 {
         return Ok(behind(
@@ -131,7 +131,7 @@ fn when_empty(probe: &StatusProbe, session: &Arc<dyn Session>) -> Result<Verdict
         .rows
         .is_empty()
     {
-        return Ok(Verdict::new(
+        return Ok(Assessment::new(
             State::Unknown,
             "The table is empty, and so is its input.",
         ));
@@ -144,11 +144,11 @@ fn when_empty(probe: &StatusProbe, session: &Arc<dyn Session>) -> Result<Verdict
             ..Options::default()
         },
     );
-    let verdict = Verdict::new(
+    let verdict = Assessment::new(
         State::Behind,
         "The table is empty, and its filter then lets no row through.",
     );
-    Ok(Verdict {
+    Ok(Assessment {
         fix: Some(Fix::new(probe.workspace, "build it in full", refresh)),
         ..verdict
     })
@@ -318,9 +318,9 @@ fn waiting(probe: &StatusProbe, session: &Arc<dyn Session>) -> Result<u64> {
             },
         )
     }) {
-        Some(Ok(reply)) if reply.count_or_zero(0, 0) == 0 => return Ok(0),
-        Some(Ok(reply)) if reply.count_or_zero(0, 1) > 0 && !is_stamped() => {
-            return Ok(reply.count_or_zero(0, 1));
+        Some(Ok(reply)) if reply.count(0, 0)? == 0 => return Ok(0),
+        Some(Ok(reply)) if reply.count(0, 1)? > 0 && !is_stamped() => {
+            return Ok(reply.count(0, 1)?);
         }
         Some(Err(error)) if error.kind != Kind::Database => return Err(error),
         _ => {}
@@ -339,7 +339,9 @@ fn waiting(probe: &StatusProbe, session: &Arc<dyn Session>) -> Result<u64> {
 /// Where the rows stop: the sources, and the tables on the way that only a run refreshes.
 fn sources(probe: &StatusProbe) -> Option<Evidence> {
     let project = probe.workspace.project();
-    let holds_rows = |node: &&Node| node.kind != NodeKind::Model || node.materialized() == "table";
+    let holds_rows = |node: &&Node| {
+        node.kind != NodeKind::Model || node.materialization() == Materialization::Table
+    };
     let above: Vec<_> = ancestors(project, probe.model.id)
         .rev()
         .map(|id| &project[id])

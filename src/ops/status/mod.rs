@@ -96,6 +96,20 @@ pub struct Evidence {
 }
 
 impl Evidence {
+    /// A list as it is shown: the labels padded to one width, and each place named only once.
+    pub fn aligned(list: &[Self]) -> Vec<Self> {
+        let width = list.iter().map(|one| one.label.len()).max().unwrap_or(0);
+        let align = |(at, one): (usize, &Self)| {
+            let is_named = list[..at].iter().any(|earlier| earlier.place == one.place);
+            Self {
+                label: format!("{:width$}", one.label),
+                text: one.text.clone(),
+                place: if is_named { None } else { one.place.clone() },
+            }
+        };
+        list.iter().enumerate().map(align).collect()
+    }
+
     fn new(label: &str, text: impl Into<String>) -> Self {
         Self {
             label: label.into(),
@@ -111,7 +125,7 @@ impl Evidence {
 
 /// A state with its reasons.
 #[derive(Clone)]
-struct Verdict {
+struct Assessment {
     state: State,
     summary: String,
     evidence: Vec<Evidence>,
@@ -119,7 +133,7 @@ struct Verdict {
     timed_out: bool,
 }
 
-impl Verdict {
+impl Assessment {
     fn new(state: State, summary: impl Into<String>) -> Self {
         Self {
             state,
@@ -289,7 +303,7 @@ fn assess_alone(
     })?;
     let mut verdicts = verdicts.into_iter().map(|verdict| match verdict {
         Err(error) if error.kind == Kind::Connection => Err(error),
-        verdict => Ok(verdict.unwrap_or_else(|error| Verdict::failed(&error))),
+        verdict => Ok(verdict.unwrap_or_else(|error| Assessment::failed(&error))),
     });
     let verdicts: Vec<_> = plain
         .into_iter()
@@ -297,7 +311,7 @@ fn assess_alone(
         .collect::<Result<_>>()?;
     let status = |(
         model,
-        Verdict {
+        Assessment {
             state,
             summary,
             evidence,
@@ -316,16 +330,16 @@ fn assess_alone(
     Ok(models.into_iter().zip(verdicts).map(status).collect())
 }
 
-fn without_a_look(workspace: &Workspace, model: &list::Model) -> Option<Verdict> {
+fn without_a_look(workspace: &Workspace, model: &list::Model) -> Option<Assessment> {
     let is_broken = workspace.project()[model.id].error.is_some();
     match (&model.error, model.built) {
-        (Some(error), built) if is_broken || built == Some(true) => Some(Verdict::failed(error)),
+        (Some(error), built) if is_broken || built == Some(true) => Some(Assessment::failed(error)),
         (_, Some(false)) => {
             let build = Action::run(vec![format!("+{}", model.name)], Options::default());
             let fix = Some(Fix::new(workspace, "build it and its parents", build));
-            Some(Verdict {
+            Some(Assessment {
                 fix,
-                ..Verdict::new(
+                ..Assessment::new(
                     State::NotBuilt,
                     format!("There is no table {}.", model.relation),
                 )
@@ -334,7 +348,7 @@ fn without_a_look(workspace: &Workspace, model: &list::Model) -> Option<Verdict>
         _ if model.built.is_none()
             || (model.watermark.column.is_some() && !model.watermark.measured) =>
         {
-            Some(Verdict::failed(&Diagnostic::cancelled()))
+            Some(Assessment::failed(&Diagnostic::cancelled()))
         }
         _ => None,
     }
@@ -373,7 +387,7 @@ impl<'a> StatusProbe<'a> {
         &self,
         session: &Arc<dyn Session>,
         repeats: &Result<duplicates::Repeats>,
-    ) -> Result<Verdict> {
+    ) -> Result<Assessment> {
         let mut watermark = self.model.watermark.instant;
         if future::is_ahead(&self.model.watermark) {
             match future::verdict(self, session)? {

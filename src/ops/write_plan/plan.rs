@@ -3,7 +3,7 @@
 use super::confirmed::ConfirmedWrite;
 use super::request::WriteCommand;
 use crate::diagnostic::Result;
-use crate::ops::command::CommandLine;
+use crate::ops::command_line::CommandLine;
 use crate::ops::{PlanLine, Workspace};
 
 pub struct WritePlan {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use crate::execute::Options;
 use crate::guard::Allowance;
-use crate::ops::command::CommandLine;
+use crate::ops::command_line::CommandLine;
 use crate::ops::fix::{self, Fix};
 use crate::ops::{dedupe, repair, run};
 use crate::project::{LoadOptions, NodeId, NodeKind, Project, Selection};

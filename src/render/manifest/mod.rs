@@ -329,7 +329,7 @@ fn column(column: &ColumnSpec) -> Value {
 
 fn constraint(constraint: &Constraint) -> Value {
     Value::dict([
-        ("type", Value::from(&constraint.kind)),
+        ("type", constraint.kind.to_string().into()),
         ("name", constraint.name.as_ref().into()),
         ("expression", constraint.expression.as_ref().into()),
         ("columns", Value::list(&constraint.columns)),

@@ -245,7 +245,7 @@ fn project_hooks_of_packages_come_first_and_see_the_results() {
     let started = Timestamp::UNIX_EPOCH;
     let finished = Timestamp::UNIX_EPOCH;
     let node = zoo.id("m");
-    let status = "success".into();
+    let status = crate::render::Status::Success;
     let message = String::new();
     let results = [NodeResult {
         node,

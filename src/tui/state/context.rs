@@ -4,7 +4,7 @@ use super::overlay::{Choice, Offer};
 use super::{App, SqlView};
 use crate::diagnostic::Place;
 use crate::doctor::filter_place;
-use crate::ops::command::CommandLine;
+use crate::ops::command_line::CommandLine;
 use crate::ops::config::config;
 use crate::ops::doctor::Finding;
 use crate::ops::write_plan::FixAction;

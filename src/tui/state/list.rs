@@ -11,11 +11,11 @@ use unicode_width::UnicodeWidthStr;
 use crate::ops::list::Model;
 use crate::ops::status::State;
 use crate::project::{NodeId, Project, Selection};
-use crate::tui::work::Verdict;
+use crate::tui::work::RowStatus;
 
 pub struct Row {
     pub model: Model,
-    pub verdict: Option<Verdict>,
+    pub verdict: Option<RowStatus>,
     /// Its rows on each of the last days, today last.
     pub days: Option<Vec<u64>>,
     pub is_marked: bool,
@@ -198,7 +198,7 @@ impl ModelList {
         }
     }
 
-    pub fn take_verdicts(&mut self, verdicts: Vec<(Model, Verdict)>, project: &Project) {
+    pub fn take_verdicts(&mut self, verdicts: Vec<(Model, RowStatus)>, project: &Project) {
         for (model, verdict) in verdicts {
             if let Some(row) = self.position(model.id).map(|at| &mut self.rows[at]) {
                 row.model = model;
@@ -353,25 +353,22 @@ fn with_watermark_of(mut model: Model, old: &Model) -> Model {
     model
 }
 
-/// Abbreviates a window: `2d` for `2 days`. Text that is not a duration is unchanged.
+/// Abbreviates a window: `2d` for `2 days`. One that is no span of time keeps its text.
 pub fn short_window(model: &Model) -> String {
-    let units = [
-        ("minute", "m"),
-        ("hour", "h"),
-        ("day", "d"),
-        ("week", "w"),
-        ("month", "mo"),
-        ("year", "y"),
-    ];
-    let shortened = model
-        .window
-        .text
-        .split_once(' ')
-        .and_then(|(number, unit)| {
-            let (_, letter) = units
-                .iter()
-                .find(|(name, _)| *name == unit.trim_end_matches('s'))?;
-            Some(format!("{number}{letter}"))
-        });
-    shortened.unwrap_or_else(|| model.window.text.clone())
+    let window = &model.window;
+    let (length, units): (_, &[_]) = if window.months > 0 {
+        (window.months, &[(12, "y"), (1, "mo")])
+    } else {
+        (
+            window.seconds.unwrap_or(0),
+            &[(86_400, "d"), (3_600, "h"), (60, "m")],
+        )
+    };
+    match units
+        .iter()
+        .find(|(size, _)| length > 0 && length % size == 0)
+    {
+        Some((size, letter)) => format!("{}{letter}", length / size),
+        None => window.text.clone(),
+    }
 }

@@ -41,7 +41,7 @@ use super::work::{Job, JobEvent, JobId, Lane};
 use crate::diagnostic::{Diagnostic, Kind, Result};
 use crate::ops::Workspace;
 use crate::ops::checkout::Checkout;
-use crate::ops::command::CommandLine;
+use crate::ops::command_line::CommandLine;
 use crate::ops::doctor::Examined;
 use crate::warehouse::Sent;
 

@@ -10,7 +10,7 @@ use super::{App, Effect, Overlay};
 use crate::diagnostic::{Code, Diagnostic, Kind, Result};
 use crate::execute::{Options, Phase, Progress};
 use crate::ops::Report;
-use crate::ops::command::CommandLine;
+use crate::ops::command_line::CommandLine;
 use crate::ops::write_plan::{WriteCommand, WritePlan, allow};
 use crate::tui::action::{Action, Tab};
 use crate::tui::work::{Lane, LockWait, Task, WriteEvent};

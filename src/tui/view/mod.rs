@@ -17,7 +17,7 @@ use ratatui::layout::{Constraint, Layout, Rect};
 
 use super::state::{App, Geometry, Overlay, Scroll};
 use super::theme::Role;
-use crate::ops::command::CommandLine;
+use crate::ops::command_line::CommandLine;
 use canvas::Canvas;
 
 /// Below this height a tab has no room under the list, and opens full screen.

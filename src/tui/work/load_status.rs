@@ -19,7 +19,7 @@ pub const DAYS: usize = 14;
 
 /// A model's state, with its reasons.
 #[derive(Clone, Debug)]
-pub struct Verdict {
+pub struct RowStatus {
     pub state: State,
     pub summary: String,
     pub evidence: Vec<Evidence>,
@@ -76,7 +76,7 @@ pub fn measure(
             let remedy = fix.map(|fix| FixAction::of(workspace.project(), &fix));
             (
                 model,
-                Verdict {
+                RowStatus {
                     state,
                     summary,
                     evidence,

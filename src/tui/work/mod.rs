@@ -7,7 +7,7 @@ mod tab_data;
 use std::sync::mpsc::Sender;
 use std::time::Duration;
 
-pub use load_status::{DAYS, Opened, Verdict};
+pub use load_status::{DAYS, Opened, RowStatus};
 pub use tab_data::{Depth, Question, Select, TabData, TestResult, Topic};
 
 use super::Launch;
@@ -85,7 +85,7 @@ pub enum JobEvent {
     Opened(Box<Opened>),
     Checkout(Option<Checkout>),
     Measured(Vec<Model>),
-    Assessed(Vec<(Model, Verdict)>),
+    Assessed(Vec<(Model, RowStatus)>),
     Counted(Vec<(NodeId, Option<Vec<u64>>)>),
     Examined {
         models: Vec<Examined>,

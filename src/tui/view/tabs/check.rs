@@ -1,17 +1,14 @@
 //! Check: the dry run with its duplicates, and the tests with their failing rows.
 
-use itertools::Itertools;
-
 use super::super::footer::hint;
 use super::super::line::{Line, line, muted, plain, spaces};
 use super::super::page::Page;
 use super::{TabContext, status};
-use crate::guard::key_label;
 use crate::ops::check::{Checked, CheckedGrain, Sample, Verdict};
 use crate::tui::action::Action;
 use crate::tui::theme::Role;
 use crate::tui::work::{TabData, TestResult, Topic};
-use crate::words::{bytes, count, grouped};
+use crate::words::count;
 
 pub fn write(page: &mut Page, context: &TabContext) {
     let app = context.app;
@@ -63,11 +60,12 @@ pub fn write(page: &mut Page, context: &TabContext) {
 }
 
 fn verdict(checked: &Checked) -> Line {
-    if checked.verdict == Verdict::Clean {
-        line(Role::Good, "clean")
+    let role = if checked.verdict == Verdict::Clean {
+        Role::Good
     } else {
-        line(Role::Bad, "duplicates")
-    }
+        Role::Bad
+    };
+    line(role, checked.verdict.name())
 }
 
 fn write_marked(page: &mut Page, context: &TabContext) {
@@ -99,12 +97,12 @@ fn write_checked(page: &mut Page, checked: &Checked) {
         spaces(2).and(verdict(checked)).and(spaces(2)),
         plain(checked.summary().unwrap_or_default()),
     );
-    if let Some(size) = checked.bytes_to_scan {
-        page.text(plain(format!("  the select scans {}", bytes(size))));
+    if let Some(scan) = checked.scan_line() {
+        page.prose(Role::Text, 2, &scan);
     }
     if let Some(refusal) = &checked.refusal {
         page.item(
-            line(Role::Warning, "  would be refused  "),
+            line(Role::Warning, format!("  {}: ", Checked::REFUSAL_LABEL)),
             plain(&refusal.message),
         )
         .details(4, refusal);
@@ -116,80 +114,46 @@ fn write_checked(page: &mut Page, checked: &Checked) {
 }
 
 fn write_grain(page: &mut Page, grain: &CheckedGrain) {
-    let found = &grain.duplicates;
-    if !found.any() {
-        page.text(muted(format!("  {} is unique", found.grain.label())));
+    if !grain.duplicates.any() {
+        page.prose(Role::Muted, 2, &grain.summary());
         return;
     }
-    let [in_batch, in_table, after_run] =
-        [found.in_batch, found.in_table, found.after_run].map(grouped);
-    let counts = format!(
-        " repeats: {in_batch} in the batch, {in_table} in the table, {after_run} after the run"
-    );
-    page.gap().text(
-        spaces(2)
-            .then(Role::Warning, found.grain.label())
-            .then(Role::Text, counts),
-    );
-    if let Some(cause) = &grain.likely_cause {
-        page.item(muted("  likely cause  "), plain(cause));
+    page.gap().prose(Role::Warning, 2, &grain.summary());
+    if let Some(cause) = grain.cause_line() {
+        page.prose(Role::Text, 2, &cause);
     }
-    if let Some((key, sample)) = found.keys.first().zip(grain.sample.as_ref()) {
+    let mut keys = grain.key_lines().into_iter();
+    if let Some(sample) = &grain.sample
+        && let Some(first) = keys.next()
+    {
         page.gap().text(
             spaces(2)
-                .then(Role::Strong, key_label(found, key))
+                .then(Role::Strong, first)
                 .then(Role::Muted, "  ≠ marks where its rows differ"),
         );
         write_sample(page, sample);
     }
-    if found.keys.len() > 1 {
-        page.item(
-            muted("  also  "),
-            muted(
-                found.keys[1..]
-                    .iter()
-                    .map(|key| key_label(found, key))
-                    .join(" · "),
-            ),
-        );
+    for key in keys {
+        page.prose(Role::Muted, 2, &key);
     }
 }
 
-/// The rows side by side.
+/// As many of the rows as fit, side by side.
 fn write_sample(page: &mut Page, sample: &Sample) {
-    let shown = &sample.rows[..sample.rows.len().min((page.width / 28).max(2))];
-    let titles: Vec<_> = std::iter::once("")
-        .chain(shown.iter().map(|row| {
-            if row.from == "table" {
-                "in the table"
-            } else {
-                "in the batch"
-            }
-        }))
-        .collect();
+    let shown = sample.rows.len().min((page.width / 28).max(2));
     let rows = sample.columns.iter().enumerate().map(|(column, name)| {
-        let (role, mark) = if sample.differs_in(column) {
-            (Role::Warning, '≠')
+        let (name, role) = if sample.differs_in(column) {
+            (line(Role::Warning, format!("≠ {name}")), Role::Warning)
         } else {
-            (Role::Text, ' ')
+            (muted(format!("  {name}")), Role::Text)
         };
-        let values = shown.iter().map(|row| {
-            line(
-                role,
-                row.values
-                    .get(column)
-                    .and_then(Option::as_deref)
-                    .unwrap_or("NULL"),
-            )
-        });
-        std::iter::once(line(
-            if mark == ' ' { Role::Muted } else { role },
-            format!("{mark} {name}"),
-        ))
-        .chain(values)
-        .collect()
+        let values = sample
+            .values(column)
+            .take(shown)
+            .map(|value| line(role, value));
+        std::iter::once(name).chain(values).collect()
     });
-    page.table(2, &titles, rows.collect());
+    page.table(2, &sample.header()[..=shown], rows.collect());
 }
 
 fn write_test(page: &mut Page, TestResult { report, failing }: &TestResult) {

@@ -70,7 +70,7 @@ pub fn write(page: &mut Page, context: &TabContext) {
                 let (what, cost) = step
                     .find("  (cost=")
                     .map_or((step, ""), |at| step.split_at(at));
-                let role = if what.contains("Seq Scan") {
+                let role = if dialect.sql().is_full_scan(what) {
                     Role::Warning
                 } else {
                     Role::Text

@@ -6,7 +6,7 @@ use super::super::footer::{hint, spinner};
 use super::super::line::{Line, line, muted, sentence, spaces};
 use super::super::page::Page;
 use super::TabContext;
-use crate::diagnostic::{Diagnostic, Place};
+use crate::diagnostic::Diagnostic;
 use crate::ops::doctor::{Examined, Level};
 use crate::ops::fix::Fix;
 use crate::ops::status::{Evidence, State};
@@ -14,7 +14,7 @@ use crate::ops::write_plan::FixAction;
 use crate::tui::action::{Action, Tab};
 use crate::tui::state::App;
 use crate::tui::theme::Role;
-use crate::tui::work::{Lane, TabData, Topic, Verdict};
+use crate::tui::work::{Lane, RowStatus, TabData, Topic};
 use crate::words::count;
 
 const LEVEL: usize = 9;
@@ -98,38 +98,19 @@ fn write_outage(page: &mut Page, app: &App, error: &Diagnostic) {
     page.text(advice.and(hint(app, Action::Reload, "tries now")));
 }
 
-fn write_verdict(page: &mut Page, context: &TabContext, verdict: &Verdict) {
+fn write_verdict(page: &mut Page, context: &TabContext, verdict: &RowStatus) {
     page.text(line(Role::Strong, &verdict.summary));
-    let label = verdict
-        .evidence
-        .iter()
-        .map(|evidence| evidence.label.len())
-        .max()
-        .unwrap_or(0);
-    let fact = |(at, evidence): (usize, &Evidence)| {
-        let is_new = |place: &&Place| {
-            verdict.evidence[..at]
-                .iter()
-                .all(|earlier| earlier.place.as_ref() != Some(place))
-        };
-        let place = evidence
-            .place
-            .as_ref()
-            .filter(is_new)
-            .map(|place| format!("  {place}"))
-            .unwrap_or_default();
-        (
-            muted(format!("  {:label$}  ", evidence.label)),
-            sentence(&evidence.text).then(Role::Muted, place),
-        )
-    };
     // Where only a few lines show, the fix comes before the evidence.
     let is_cramped = context.app.geometry.is_compact && !context.app.pane.is_full_screen;
     if is_cramped && let Some(remedy) = &verdict.remedy {
         context.remedy(page, 2, remedy);
     }
-    for (label, text) in verdict.evidence.iter().enumerate().map(fact) {
-        page.item(label, text);
+    for evidence in Evidence::aligned(&verdict.evidence) {
+        let place = evidence.place.map(|place| format!("  {place}"));
+        page.item(
+            muted(format!("  {}  ", evidence.label)),
+            sentence(&evidence.text).then(Role::Muted, place.unwrap_or_default()),
+        );
     }
     if !is_cramped && let Some(remedy) = &verdict.remedy {
         context.remedy(page.gap(), 2, remedy);
