@@ -277,3 +277,26 @@ fn dbts_variables_ask_for_a_full_refresh_under_both_names() {
         call("run --yes").exits(0).says("fully refreshed");
     }
 }
+
+#[test]
+fn a_model_at_the_limit_of_size_is_listed_in_little_memory() {
+    let list = "1,".repeat(7_900_000);
+    let sql = ORDERS.replace(
+        "raw.orders",
+        &format!("(select * from t where id in ({list}1)) as t"),
+    );
+    let project = Project::new(&[("models/orders.sql", &sql)]);
+    let mut shell = std::process::Command::new("sh");
+    shell
+        .args([
+            "-c",
+            "ulimit -d 600000; exec \"$0\" ls --offline --output json",
+        ])
+        .arg(env!("CARGO_BIN_EXE_highwater"))
+        .current_dir(project.path())
+        .env_clear()
+        .stdout(std::process::Stdio::piped())
+        .stderr(std::process::Stdio::piped());
+    let listed = Called::wait_for(shell.spawn().unwrap()).exits(0);
+    assert_eq!(listed.entry("orders")["window"]["text"], "unknown");
+}

@@ -27,3 +27,4 @@ mod snowflake_protocol;
 mod snowflake_sign_in;
 mod status;
 mod ui;
+mod write_plans;

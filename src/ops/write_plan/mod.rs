@@ -2,6 +2,7 @@
 //! and the plan's `ConfirmedWrite` is applied.
 
 mod confirmed;
+mod loss;
 mod plan;
 mod planner;
 mod repair;

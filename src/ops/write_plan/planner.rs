@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 
 use super::confirmed::ConfirmedWrite;
+use super::loss::LossTick;
 use super::plan::{PlanItem, WritePlan};
 use super::repair::plan_repair;
 use super::request::{WriteCommand, WriteRequest};
 use super::run::plan_run;
 use super::undo::plan_undo;
-use crate::diagnostic::Result;
 use crate::execute::preflight;
+use crate::diagnostic::{Code, Result};
 use crate::ops::{PlanLine, Workspace, dedupe};
 use crate::plan::list;
 use crate::warehouse::Cancel;
@@ -60,7 +61,9 @@ fn plan_command(
         WriteCommand::Repair(name, repair) => {
             plan_repair(workspace, name, repair.clone(), request, cancel)
         }
-        WriteCommand::Dedupe(name, dedupe) => plan_dedupe(workspace, name, dedupe.clone(), cancel),
+        WriteCommand::Dedupe(name, dedupe) => {
+            plan_dedupe(workspace, name, dedupe.clone(), request, cancel)
+        }
         WriteCommand::Idempotency(names) => plan_idempotency(workspace, names),
         WriteCommand::Undo {
             model,
@@ -80,15 +83,24 @@ fn plan_command(
 fn plan_dedupe(
     workspace: &Workspace,
     name: &str,
-    mut request: dedupe::Request,
+    mut dedupe: dedupe::Request,
+    request: &WriteRequest,
     cancel: &Cancel,
 ) -> Result<WritePlan> {
-    request.model = workspace.incremental_model(name)?;
-    let plan = dedupe::plan(workspace, &request, cancel)?;
-    let command = WriteCommand::Dedupe(name.into(), request);
+    dedupe.model = workspace.incremental_model(name)?;
+    let loss = LossTick::apply(request, name, &mut dedupe.options);
+    let command = WriteCommand::Dedupe(name.into(), dedupe.clone());
+    let plan = match dedupe::plan(workspace, &dedupe, cancel) {
+        Err(refusal) if refusal.has_code(Code::Loss) => {
+            return Ok(loss.refused(workspace, command, name, refusal));
+        }
+        plan => plan?,
+    };
+    let mut items = vec![PlanItem::written(name)];
+    items.extend(loss.item_if_set());
     Ok(WritePlan {
         lines: plan.lines(),
-        items: vec![PlanItem::written(name)],
+        items,
         is_empty: plan.is_empty(),
         ..WritePlan::new(
             workspace,

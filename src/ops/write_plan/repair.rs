@@ -1,18 +1,16 @@
 //! The plan of a repair, with ticks for its downstream models and for a loss.
 
 use super::confirmed::ConfirmedWrite;
+use super::loss::LossTick;
 use super::plan::{PlanItem, WritePlan};
-use super::request::{WriteCommand, WriteRequest, allow, disallow};
-use crate::diagnostic::{Code, Diagnostic, Result};
+use super::request::{WriteCommand, WriteRequest};
+use crate::diagnostic::{Code, Result};
 use crate::ops::relatives::incremental_descendants;
-use crate::ops::{PlanLine, Workspace, repair};
+use crate::ops::{Workspace, repair};
 use crate::warehouse::Cancel;
 use crate::words::count;
 
 const DOWNSTREAM: &str = "--downstream";
-/// The tick covers the repaired model alone.
-const ALLOW_LOSS: &str = "--allow-loss";
-const GO_ON: &str = "go on all the same";
 
 pub(super) fn plan_repair(
     workspace: &Workspace,
@@ -23,20 +21,11 @@ pub(super) fn plan_repair(
 ) -> Result<WritePlan> {
     repair.model = workspace.incremental_model(name)?;
     repair.downstream = request.is_ticked(DOWNSTREAM, repair.downstream);
-    match request.ticks.get(ALLOW_LOSS) {
-        Some(true) => allow(&mut repair.options.allow_loss, name),
-        Some(false) => disallow(&mut repair.options.allow_loss, name),
-        None => {}
-    }
+    let loss = LossTick::apply(request, name, &mut repair.options);
     let command = WriteCommand::Repair(name.into(), repair.clone());
-    let allows_loss = repair.options.allow_loss.covers(name);
     let plan = match repair::plan(workspace, &repair, cancel) {
         Err(refusal) if refusal.has_code(Code::Loss) => {
-            return Ok(WritePlan {
-                lines: refusal_lines(&refusal),
-                items: vec![PlanItem::switch(ALLOW_LOSS, allows_loss, GO_ON)],
-                ..WritePlan::new(workspace, command, name, Err(refusal))
-            });
+            return Ok(loss.refused(workspace, command, name, refusal));
         }
         plan => plan?,
     };
@@ -55,9 +44,8 @@ pub(super) fn plan_repair(
             "delete"
         };
         let reason = format!("{verb} the {rows} that may be the only copy of their history");
-        items.push(PlanItem::switch(ALLOW_LOSS, allows_loss, reason));
-    } else if allows_loss || request.ticks.contains_key(ALLOW_LOSS) {
-        items.push(PlanItem::switch(ALLOW_LOSS, allows_loss, GO_ON));
+        items.push(loss.item(reason));
+} else { items.extend(loss.item_if_set());
     }
     Ok(WritePlan {
         lines: plan.lines(),
@@ -70,12 +58,4 @@ pub(super) fn plan_repair(
             Ok(ConfirmedWrite::Repair(plan.into())),
         )
     })
-}
-
-fn refusal_lines(refusal: &Diagnostic) -> Vec<PlanLine> {
-    std::iter::once(format!("Refused: {}.", refusal.message))
-        .chain(refusal.notes.clone())
-        .chain(refusal.hint.clone())
-        .map(PlanLine::Text)
-        .collect()
 }

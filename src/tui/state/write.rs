@@ -88,7 +88,11 @@ impl Write {
             &|options| allow(&mut options.allow_duplicates, model),
         );
         match (&error.code, error.kind, &self.command) {
-            (Some(Code::Loss), _, WriteCommand::Undo { .. } | WriteCommand::Repair(..)) => {
+            (
+                Some(Code::Loss),
+                _,
+                WriteCommand::Undo { .. } | WriteCommand::Repair(..) | WriteCommand::Dedupe(..),
+            ) => {
                 vec![again("go on anyway", "--allow-loss", &|options| {
                     allow(&mut options.allow_loss, model)
                 })]

@@ -160,8 +160,12 @@ fn a_broken_settings_file_gives_its_line_and_the_defaults() {
     ui.shows("The defaults are in use")
         .shows("settings.toml:4")
         .shows("mine.toml:3")
+        .shows("every target is locked")
         .press("esc")
-        .shows("/ find");
+        .shows("/ find")
+        .press("r y enter")
+        .shows("target is locked");
+    assert_eq!(ui.writes, 0);
 
     project.write("settings/settings.toml", "version = 1\n[keys]\nfind = 'f'");
     Driver::open(&project, "dev")
@@ -358,4 +362,25 @@ fn a_repair_that_would_lose_rows_needs_its_tick() {
         project.db.rows("select count(*) from analytics.plain"),
         ["100"]
     );
+}
+
+#[test]
+fn going_on_after_a_refusal_allows_only_the_refused_model() {
+    let project = shop();
+    let config = "{{ config(materialized='incremental', event_time='placed_at') }}";
+    for (name, input) in [("plain", "raw.orders"), ("below", "{{ ref('plain') }}")] {
+        let sql = format!("{config} select amount, placed_at from {input}");
+        project.write(&format!("models/{name}.sql"), &sql);
+    }
+    project.ok("run -s plain+");
+    project.db.sql("delete from raw.orders where id < 700");
+    let mut ui = Driver::open(&project, "dev");
+    ui.press("$ ctrl-a ctrl-k repair space plain space --downstream space --from space 2020-01-01")
+        .press("enter y")
+        .shows("go on anyway")
+        .press("enter")
+        .shows("--allow-loss=plain")
+        .press("y");
+    let counts = "select (select count(*) from analytics.plain), count(*) from analytics.below";
+    assert_eq!(project.db.rows(counts), ["100|800"]);
 }
