@@ -320,7 +320,7 @@ fn waiting(probe: &StatusProbe, session: &Arc<dyn Session>) -> Result<u64> {
     }) {
         Some(Ok(reply)) if reply.count(0, 0)? == 0 => return Ok(0),
         Some(Ok(reply)) if reply.count(0, 1)? > 0 && !is_stamped() => {
-            return Ok(reply.count(0, 1)?);
+            return reply.count(0, 1);
         }
         Some(Err(error)) if error.kind != Kind::Database => return Err(error),
         _ => {}
