@@ -30,20 +30,24 @@ enum Usage {
 
 /// The places that name `relation` with its schema. Without one, a name may be a CTE or an alias.
 fn references(sql: &str, relation: &Relation, dialect: Dialect) -> Vec<(Range<usize>, Usage)> {
-    let tokens: Vec<_> = token::code(sql, dialect).collect();
-    let reference = |at: usize| {
-        let length = leading(&tokens[at..], relation, dialect)?;
-        if length == 1 || (at > 0 && tokens[at - 1].is(".")) {
-            return None;
+    let mut rest = token::code(sql, dialect);
+    // The longest name and the token after it. A long select is never held whole.
+    let mut window: Vec<_> = rest.by_ref().take(6).collect();
+    let mut follows_dot = false;
+    let mut found = Vec::new();
+    while !window.is_empty() {
+        if !follows_dot && let Some(length @ 2..) = leading(&window, relation, dialect) {
+            let usage = match window.get(length) {
+                Some(next) if next.is(".") => Usage::Qualifier,
+                Some(next) if next.is("as") || is_alias(next) => Usage::Aliased,
+                _ => Usage::Bare,
+            };
+            found.push((window[0].start..window[length - 1].end(), usage));
         }
-        let usage = match tokens.get(at + length) {
-            Some(next) if next.is(".") => Usage::Qualifier,
-            Some(next) if next.is("as") || is_alias(next) => Usage::Aliased,
-            _ => Usage::Bare,
-        };
-        Some((tokens[at].start..tokens[at + length - 1].end(), usage))
-    };
-    (0..tokens.len()).filter_map(reference).collect()
+        follows_dot = window.remove(0).is(".");
+        window.extend(rest.next());
+    }
+    found
 }
 
 /// Whether a token that follows a table's name is its alias.

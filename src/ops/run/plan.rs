@@ -27,7 +27,7 @@ pub struct RunPlan {
     pub kept: Vec<String>,
     /// The refreshed models whose old tables would be kept for `undo`.
     pub with_undo: Vec<String>,
-    /// The size of those tables.
+    /// The size of those tables, if the catalog has an estimate.
     pub undo_bytes: Option<u64>,
     /// The refreshed models whose old tables would be gone.
     pub without_undo: Vec<String>,
@@ -99,16 +99,17 @@ impl RunPlan {
                 list(&self.without_undo)
             ));
         }
-        if let Some(size) = self.undo_bytes {
+        if !self.with_undo.is_empty() {
+            let size = self
+                .undo_bytes
+                .map(|size| format!(" ({})", bytes(size)))
+                .unwrap_or_default();
             let which = if self.without_undo.is_empty() {
                 "The"
             } else {
                 "The other"
             };
-            notes.push(format!(
-                "{which} old tables stay 7 days for undo ({}).",
-                bytes(size)
-            ));
+            notes.push(format!("{which} old tables stay 7 days for undo{size}."));
         }
         notes
     }

@@ -45,7 +45,8 @@ pub(super) fn plan_repair(
         };
         let reason = format!("{verb} the {rows} that may be the only copy of their history");
         items.push(loss.item(reason));
-} else { items.extend(loss.item_if_set());
+    } else {
+        items.extend(loss.item_if_set());
     }
     Ok(WritePlan {
         lines: plan.lines(),

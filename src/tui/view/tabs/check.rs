@@ -100,16 +100,18 @@ fn write_checked(page: &mut Page, checked: &Checked) {
     if let Some(scan) = checked.scan_line() {
         page.prose(Role::Text, 2, &scan);
     }
-    if let Some(refusal) = &checked.refusal {
-        page.item(
-            line(Role::Warning, format!("  {}: ", Checked::REFUSAL_LABEL)),
-            plain(&refusal.message),
-        )
-        .details(4, refusal);
-    }
     for grain in &checked.grains {
         write_grain(page, grain);
     }
+    if let Some(refusal) = &checked.refusal {
+        page.gap()
+            .item(
+                line(Role::Warning, format!("  {}: ", Checked::REFUSAL_LABEL)),
+                plain(&refusal.message),
+            )
+            .details(4, refusal);
+    }
+
     page.notes(2, &checked.notes);
 }
 
