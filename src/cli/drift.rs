@@ -14,7 +14,8 @@ const LISTED: usize = 14;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  highwater drift -s fct_orders\n  highwater drift -s fct_orders --from 2026-03-01 --ignore-columns notes"
+    after_help = "Examples:\n  highwater drift -s fct_orders\n  highwater drift -s fct_orders \
+    --from 2026-03-01 --ignore-columns notes"
 )]
 pub struct Args {
     #[command(flatten)]
@@ -49,7 +50,9 @@ impl Diagnosis for Drift {
 
     fn write(&self, page: &mut Page) {
         page.line(if self.is_clean() { GOOD } else { BAD }, self.summary());
-        if let Some(column) = self.column.as_ref().filter(|_| !self.is_clean()) {
+        if let Some(column) = &self.column
+            && !self.is_clean()
+        {
             let cell = |rows| {
                 if rows == 0 {
                     (DIM, "-".to_owned())

@@ -36,7 +36,8 @@ impl Aggregates {
     ///
     /// A purge takes the oldest rows, so it can only cut into the select's first period, or into
     /// aggregates that span periods. There a value must not shrink. If the table reaches further
-    /// back than the select, the purge is certain, and the value must not change at all.
+    /// back than the select, the purge is certain, and the value must not change at all. If later
+    /// periods have lost whole rows, as when tenants differ in retention, no value may shrink.
     pub(super) fn at_risk(
         &self,
         comparison: &Comparison,
@@ -74,33 +75,39 @@ impl Aggregates {
             .transpose()?;
 
         let pair = Pair { comparison, window };
+        let reach = |figure: &str| match &reach {
+            Some(reach) => format!("(select max({figure}) from {reach})"),
+            None => "0".into(),
+        };
         let risks = columns.iter().map(|(mapped, aggregate)| {
-            let mut signs = Vec::new();
-            let mut conditions = vec![pair.differs(mapped)];
-            if !self.inputs_keep_history {
-                signs.push(pair.shrinks(mapped, aggregate.function, &totals));
-            }
-            if let Some(reach) = &reach {
-                if self.period.is_some() || aggregate.is_windowed {
-                    signs.push(format!("(select max(is_purged) from {reach}) = 1"));
-                }
-                if let (Some(period), false) = (&self.period, aggregate.is_windowed) {
-                    let first = format!("(select max(first_time) from {reach})");
-                    conditions.push(format!("coalesce({} <= {first}, true)", period.sql()));
-                }
-            }
-            conditions.push(any(signs));
-            format!("({})", all(conditions))
+            let shrinks = if self.inputs_keep_history {
+                "false".into()
+            } else {
+                pair.shrinks(mapped, aggregate.function, &totals)
+            };
+            let is_purged = format!("{} = 1", reach("is_purged"));
+            let is_lossy = match &self.period {
+                _ if aggregate.is_windowed => format!("{shrinks} or {is_purged}"),
+                None => shrinks,
+                Some(period) => format!(
+                    "case when {} > {} then {shrinks} and {} = 1 else {shrinks} or {is_purged} end",
+                    period.sql(),
+                    reach("first_time"),
+                    reach("is_uneven"),
+                ),
+            };
+            format!("({} and ({is_lossy}))", pair.differs(mapped))
         });
         Ok(Some(any(risks.collect())))
     }
 
-    /// The select's first time, and whether the table has older rows. Rows whose totals are all 0
-    /// do not count, since a join to a calendar gives those for purged periods too.
+    /// The select's first time, whether the table has older rows, and whether it has more rows at a
+    /// later time. Rows whose totals are all 0 do not count, since a join to a calendar gives those
+    /// for purged periods too.
     ///
     /// ```sql
-    /// select first_time, case when first_stored < first_time then 1 else 0 end as is_purged
-    /// from (select min(day) as first_time from (…) where n <> 0) cross join (…)
+    /// select min(case when new_rows > 0 then moment end) as first_time, … from (
+    ///   select moment, sum(is_new) as new_rows, … from (stored union all fresh) group by moment)
     /// ```
     fn reach_query(
         &self,
@@ -117,19 +124,23 @@ impl Aggregates {
             let is_set = |mapped| format!("{} <> '0'", comparison.layout.name(mapped));
             conditions.push(any(totals.iter().copied().map(is_set).collect()));
         }
-        let first = |rows: &str, name: &str| {
-            let conditions = all(&conditions);
+        let conditions = all(conditions);
+        let side = |rows: &str, is_new: u8| {
             format!(
-                "(select min({}) as {name} from {rows} as t where {conditions})",
+                "select {} as moment, {is_new} as is_new from {rows} as t where {conditions}",
                 time.sql()
             )
         };
+        let first = "min(case when new_rows > 0 then moment end)";
+        let last_thinned = "max(case when stored_rows > new_rows then moment end)";
         format!(
-            "select first_time,\n  \
-             case when coalesce(first_stored < first_time, true) then 1 else 0 end as is_purged\n\
-             from {} as f cross join {} as s",
-            first(fresh, "first_time"),
-            first(&comparison.stored(), "first_stored"),
+            "select {first} as first_time,\n  \
+             case when min(moment) = {first} then 0 else 1 end as is_purged,\n  \
+             case when {last_thinned} > {first} then 1 else 0 end as is_uneven\n\
+             from (select moment, sum(is_new) as new_rows, sum(1 - is_new) as stored_rows\n  \
+             from ({}\n    union all {}) as sides group by moment) as moments",
+            side(&comparison.stored(), 0),
+            side(fresh, 1),
         )
     }
 }

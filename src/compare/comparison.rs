@@ -165,7 +165,8 @@ pub fn unaltered_layout(table: &[Column], select: &[Column], dialect: Dialect) -
     }
 }
 
-/// Gives each number the select's type where the table's would round it, and so hide a difference. Names those columns.
+/// Gives each number the select's type where the table's would round it, and so hide a difference.
+/// Names those columns.
 pub fn widen_numbers(layout: &mut Layout) -> Vec<String> {
     let mut widened = Vec::new();
     for MappedColumn { column, source } in &mut layout.columns {
@@ -242,7 +243,8 @@ impl Comparison {
         }
     }
 
-    /// Finds the keys that differ. `fresh` is all of the model's rows and `near` those in the range.
+    /// Finds the keys that differ. `fresh` is all of the model's rows and `near` those in the
+    /// range.
     pub fn pair(
         &self,
         fresh: &str,
@@ -265,7 +267,8 @@ impl Comparison {
                 fresh: near.to_owned(),
             });
         }
-        // A row's time can move, and a group can reach past the range, so these keys are looked for outside it too.
+        // A row's time can move, and a group can reach past the range, so these keys are looked for
+        // outside it too.
         let unsettled = |condition: &str| {
             format!(
                 "(select * from {keys} as k where {})",
@@ -273,7 +276,8 @@ impl Comparison {
             )
         };
         let far = |rows: &str, keys: String| {
-            // The `exists` lets Postgres skip the rows altogether when there is nothing to look for.
+            // The `exists` lets Postgres skip the rows altogether when there is nothing to look
+            // for.
             let outside = format!(
                 "not coalesce({}, false) and exists (select 1 from {keys} as k)",
                 self.range()
@@ -351,9 +355,12 @@ impl Comparison {
             )
         });
         format!(
-            "select {keys}, min(_hw_period) as _hw_period, {come} as _hw_come, {gone} as _hw_gone,\n  {changed} as _hw_changed{moved}\n\
-             from (\n  select {identity}, min(_hw_period) as _hw_period, sum(_hw_side) as _hw_net\n  \
-             from ({}\n    union all {}) as sides\n  group by {identity} having sum(_hw_side) <> 0) as rest\ngroup by {keys}",
+            "select {keys}, min(_hw_period) as _hw_period, {come} as _hw_come, {gone} as \
+             _hw_gone,\n  {changed} as _hw_changed{moved}\n\
+             from (\n  select {identity}, min(_hw_period) as _hw_period, sum(_hw_side) as \
+             _hw_net\n  \
+             from ({}\n    union all {}) as sides\n  group by {identity} having sum(_hw_side) <> \
+             0) as rest\ngroup by {keys}",
             side(stored, -1),
             side(fresh, 1),
             keys = list(&keys),
@@ -381,7 +388,8 @@ impl Comparison {
         matchings(&terms.collect::<Vec<_>>(), self.dialect(), false)
     }
 
-    /// A select of the rows whose key is among `keys`. `extra` ends its list, and starts with a comma.
+    /// A select of the rows whose key is among `keys`. `extra` ends its list, and starts with a
+    /// comma.
     pub(super) fn having_keys(&self, rows: &str, keys: &str, extra: &str) -> String {
         let select = |matching: Matching| {
             format!(

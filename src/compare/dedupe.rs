@@ -34,7 +34,8 @@ pub struct DedupeCounts {
     /// The values that more than one row holds.
     pub repeated: u64,
     pub remove: u64,
-    /// The rows to remove that differ from the one that stays, and that `keep` does not rank below it.
+    /// The rows to remove that differ from the one that stays, and that `keep` does not rank below
+    /// it.
     pub ties: u64,
     /// The rows that stay and get another key.
     pub rekey: u64,
@@ -60,11 +61,12 @@ impl Dedupe {
     }
 
     fn applies(&self) -> String {
-        let present = self
-            .grain
-            .columns
-            .iter()
-            .filter(|_| !self.grain.nulls_collide);
+        let never_null = if self.grain.nulls_collide {
+            &[][..]
+        } else {
+            &self.grain.columns
+        };
+        let present = never_null.iter();
         let conditions = self
             .grain
             .condition
@@ -234,7 +236,8 @@ impl Dedupe {
     /// Deletes the duplicates from a table that has row addresses.
     pub fn delete_by_address(&self) -> String {
         format!(
-            "delete from {} where (tableoid, ctid) in (select _hw_table, _hw_address from {} where {IS_REMOVED})",
+            "delete from {} where (tableoid, ctid) in (select _hw_table, _hw_address from {} \
+             where {IS_REMOVED})",
             self.table.relation,
             self.ranked("tableoid as _hw_table, ctid as _hw_address")
         )
@@ -306,8 +309,10 @@ impl Dedupe {
         let table = &self.table.relation;
         let columns = self.written();
         Some(format!(
-            "with _hw_moved as (delete from {table} where {key} is distinct from {new} returning *)\n\
-             insert into {table} ({}) overriding system value select {} from _hw_moved order by {new}",
+            "with _hw_moved as (delete from {table} where {key} is distinct from {new} returning \
+             *)\n\
+             insert into {table} ({}) overriding system value select {} from _hw_moved order by \
+             {new}",
             list(&columns),
             list(
                 columns

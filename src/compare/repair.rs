@@ -18,7 +18,7 @@ use crate::diagnostic::Result;
 use crate::incremental::hooks::HookDelete;
 use crate::plan::layout::MappedColumn;
 use crate::plan::{BATCH, STORED, all, count_if, joined, list, numbered};
-use crate::probe::timeline::{TimeColumn, epoch};
+use crate::probe::timeline::{Between, TimeColumn, epoch};
 use crate::warehouse::Reply;
 
 /// What a repair must not destroy, skip or bring back.
@@ -30,6 +30,8 @@ pub struct Safeguards {
     pub carries_values: bool,
     /// Nothing says that the key names one row.
     pub may_name_groups: bool,
+    /// The range of the whole repair, so that each of its steps judges the key alike.
+    pub range: Between,
     pub aggregates: Aggregates,
     pub hook_deletes: Vec<HookDelete>,
     /// The catalog name of the column that the next run starts from.
@@ -153,7 +155,7 @@ impl<'a> RepairSql<'a> {
             format!(
                 "when not ({is_pair}) then 'keep'\n    when {} then 'keep'\n    \
                  when {} then 'protect' else 'update'",
-                self.names_groups(paired),
+                self.names_groups(fresh),
                 self.is_only_copy(fresh, &window, hold)?,
             )
         };
@@ -170,26 +172,28 @@ impl<'a> RepairSql<'a> {
 
     /// The condition that both sides repeat the key. Two rows that share a key are then no more
     /// the same row for being its only ones.
-    fn names_groups(&self, paired: &Paired) -> String {
+    fn names_groups(&self, fresh: &str) -> String {
         let comparison = self.comparison;
         if !self.safeguards.may_name_groups || comparison.key.is_empty() {
             return "false".into();
         }
-        let is_present = all(comparison
+        let is_present = comparison
             .key
             .iter()
-            .map(|part| format!("({part}) is not null")));
+            .map(|part| format!("({part}) is not null"));
+        let in_range = comparison
+            .time
+            .iter()
+            .map(|time| time.within(self.safeguards.range));
+        let conditions = all(is_present.chain(in_range));
         let repeats = |rows: &str| {
             format!(
-                "exists (select 1 from {rows} as t where {is_present} \
-                 group by {} having count(*) > 1)",
+                "(select count(*) from (select 1 as one from {rows} as t where {conditions}\n      \
+                 group by {} having count(*) > 1) as repeated) > 0",
                 list(&comparison.key)
             )
         };
-        all([
-            repeats(&comparison.in_range(&comparison.stored())),
-            repeats(&paired.fresh),
-        ])
+        all([repeats(&comparison.stored()), repeats(fresh)])
     }
 
     fn is_only_copy(&self, fresh: &str, window: &str, hold: &mut Hold) -> Result<String> {
@@ -208,7 +212,7 @@ impl<'a> RepairSql<'a> {
     ///
     /// ```sql
     /// select …, 'insert' as _hw_write from decided where _hw_action = 'add' and _hw_stored = 0
-    /// union all select …, 'insert' from numbered where _hw_is_stored = 0 and _hw_copy > _hw_twins
+    /// union all select …, 'insert' from numbered where _hw_copy > _hw_stored_copies
     /// ```
     fn batch_select(&self) -> String {
         let decided = &self.decided;
@@ -228,7 +232,8 @@ impl<'a> RepairSql<'a> {
              from {decided} as d where _hw_is_stored = 0\n  \
              and (_hw_action = 'update' or _hw_action = 'add' and _hw_stored = 0)\n\
              union all\n\
-             select {columns}, {keys}, case when _hw_is_stored = 0 then 'insert' else 'restore' end\n\
+             select {columns}, {keys}, case when _hw_is_stored = 0 then 'insert' else 'restore' \
+             end\n\
              from {numbered} as n\n\
              where _hw_is_stored = 0 and _hw_copy > _hw_stored_copies\n  \
              or _hw_is_stored = 1 and _hw_action = 'replace' and _hw_copy <= _hw_new_copies"

@@ -227,7 +227,8 @@ impl Step<'_> {
         Access::Write(Arc::clone(&self.job.session))
     }
 
-    /// Renders the full select and makes its settings. Gives its rows as the table would store them.
+    /// Renders the full select and makes its settings. Gives its rows as the table would store
+    /// them.
     fn render(&self) -> Result<String> {
         let job = self.job;
         job.enter(Phase::Rendering);

@@ -264,7 +264,8 @@ fn key_column(built: &BuiltModel) -> Result<Column> {
     }
 }
 
-/// A key names groups if the model's own select repeats it. Where the select cannot say, losing most rows is the sign.
+/// A key names groups if the model's own select repeats it. Where the select cannot say, losing
+/// most rows is the sign.
 fn may_name_groups(built: &BuiltModel, key: &Grain, counts: &DedupeCounts) -> bool {
     let in_select = built
         .preview(Branch::Full, Between::default())
@@ -299,7 +300,10 @@ fn check(dedupe: &Dedupe, counts: &DedupeCounts) -> Result<()> {
         ))
         .hint("pass --keep COL: the row in which it is highest stays"));
     }
-    if let (Some(keep), false) = (&dedupe.keep, counts.ties == 0 || dedupe.allows_loss) {
+    if let Some(keep) = &dedupe.keep
+        && counts.ties > 0
+        && !dedupe.allows_loss
+    {
         return Err(Diagnostic::refused(format!(
             "{} would go that differ from the one that stays, and tie with it on {keep}",
             count(counts.ties, "row")

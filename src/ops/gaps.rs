@@ -29,7 +29,8 @@ const NAMED: usize = 12;
 #[derive(Clone, Debug, Default)]
 pub struct Request {
     pub scope: Scope,
-    /// Count what the model's full select gives for every period, and not only for those that are marked.
+    /// Count what the model's full select gives for every period, and not only for those that are
+    /// marked.
     pub with_rebuild: bool,
 }
 
@@ -94,7 +95,8 @@ impl Gaps {
                 true => format!("; the input now gives {}", grouped(rebuilt)),
                 false => "; the input has no more".into(),
             });
-            let (start, rows) = (short_instant(period.start), count(period.rows, "row"));
+            let start = short_instant(period.start);
+            let rows = count(period.rows, "row");
             format!(
                 "{start}  {rows}{}{}",
                 usual.unwrap_or_default(),
@@ -152,7 +154,9 @@ fn fill(gaps: &mut Gaps, built: &BuiltModel, request: &Request) -> Result<()> {
         },
     ));
     let counts = TimeColumn::read_counts(&built.read(query)?)?;
-    if let Some(period) = coarser_period(&counts).filter(|_| scope.period.is_none()) {
+    if scope.period.is_none()
+        && let Some(period) = coarser_period(&counts)
+    {
         gaps.notes.push(format!(
             "{} holds whole {}s, so those are the periods; --period day overrides that",
             time.label(),
@@ -315,14 +319,16 @@ fn fix(gaps: &Gaps, built: &BuiltModel, scope: &Scope) -> Option<Fix> {
     ))
 }
 
-/// The rows of each of the last `days` days, today last, for those of the built models that can be counted at a glance.
+/// The rows of each of the last `days` days, today last, for those of the built models that can be
+/// counted at a glance.
 pub fn recent(
     workspace: &Workspace,
     models: &[list::Model],
     days: usize,
     cancel: &Cancel,
 ) -> Result<Vec<Option<Vec<u64>>>> {
-    let (project, dialect) = (workspace.project(), workspace.dialect());
+    let project = workspace.project();
+    let dialect = workspace.dialect();
     let since = Period::Day.add(Period::Day.floor(Timestamp::now()), 1 - days as i64);
     let table_of = |model: &list::Model| {
         let node = &project[model.id];

@@ -337,6 +337,9 @@ fn plan_model(
     if !compared.preview.rendering.hooks(HookTime::Pre)?.is_empty() {
         notes.push("its pre-hooks are not run".into());
     }
+    if counts.written() > 0 && !compared.preview.rendering.hooks(HookTime::Post)?.is_empty() {
+        notes.push("its post-hooks run afterwards, and what they write is not counted".into());
+    }
     let label = compared.label();
     let Compared {
         comparison,
@@ -422,7 +425,8 @@ fn check_waiting_rows(
     }
 }
 
-/// Cuts a range at the starts of periods. Rows with no time are in no part of it, so they need it whole.
+/// Cuts a range at the starts of periods. Rows with no time are in no part of it, so they need it
+/// whole.
 fn steps(periods: &[PeriodDrift], range: Between, by_period: bool) -> Vec<Between> {
     if periods.iter().any(|period| period.start.is_none()) {
         return vec![range];

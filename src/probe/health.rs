@@ -29,17 +29,21 @@ impl Probe {
             .as_ref()
             .zip(self.since)
             .map(|(time, since)| format!("{time} >= {}", day_literal(since)));
-        let present = grain
-            .columns
+        let never_null = if grain.nulls_collide {
+            &[][..]
+        } else {
+            &grain.columns
+        };
+        let present = never_null
             .iter()
-            .filter(|_| !grain.nulls_collide)
             .map(|part| format!("({part}) is not null"));
         let conditions = recent
             .into_iter()
             .chain(grain.condition.iter().map(|sql| enclosed(sql)))
             .chain(present);
         format!(
-            "(select {figures} from {} as dbt_subquery where {} group by {} having {having}) as repeated",
+            "(select {figures} from {} as dbt_subquery where {} group by {} having {having}) as \
+             repeated",
             self.table,
             all(conditions),
             list(&grain.columns)
@@ -62,7 +66,8 @@ impl Probe {
         )
     }
 
-    /// A scalar: how many values of a hash's `inputs` are stored both under that hash and under another key.
+    /// A scalar: how many values of a hash's `inputs` are stored both under that hash and under
+    /// another key.
     pub fn twins(&self, inputs: &Grain, key: &str, hash: &str) -> String {
         let is_current = count_if(&format!("{key} = {}", enclosed(hash)));
         let having = format!("{is_current} between 1 and count(*) - 1");
@@ -72,7 +77,8 @@ impl Probe {
         )
     }
 
-    /// The number of repeated values, their surplus rows, and the first and last time of any of their rows.
+    /// The number of repeated values, their surplus rows, and the first and last time of any of
+    /// their rows.
     pub fn repeats_in_detail(&self, grain: &Grain) -> String {
         let time = self.time.as_deref().unwrap_or("cast(null as date)");
         let figures = format!("count(*) as held, min({time}) as earliest, max({time}) as latest");
@@ -82,14 +88,15 @@ impl Probe {
         )
     }
 
-    /// The rows after `horizon` and the first of their times; the watermark of the other rows, and their number.
-    /// Where none is after it, which an index can tell at once, nothing is counted.
+    /// The rows after `horizon` and the first of their times; the watermark of the other rows, and
+    /// their number. Where none is after it, which an index can tell at once, nothing is counted.
     pub fn ahead(&self, horizon: Timestamp) -> Option<String> {
         let table = &self.table;
         let time = self.time.as_ref()?;
         let is_ahead = format!("{} > {}", epoch(time, self.dialect), horizon.as_second());
         Some(format!(
-            "select {}, min(case when {is_ahead} then {time} end), max(case when not {is_ahead} then {time} end), count(*) from {table} as t\n\
+            "select {}, min(case when {is_ahead} then {time} end), max(case when not {is_ahead} \
+             then {time} end), count(*) from {table} as t\n\
              where (select {} from {table} as t) > {}",
             count_if(&is_ahead),
             epoch(&format!("max({time})"), self.dialect),
@@ -102,11 +109,13 @@ impl Probe {
         let table = &self.table;
         let time = self.time.as_ref()?;
         Some(format!(
-            "select {columns} from {table} as t where {time} = (select max({time}) from {table} as t) limit 1"
+            "select {columns} from {table} as t where {time} = (select max({time}) from {table} \
+             as t) limit 1"
         ))
     }
 
-    /// The last distinct times up to `last`, newest first. `is_quick` looks only among the newest rows.
+    /// The last distinct times up to `last`, newest first. `is_quick` looks only among the newest
+    /// rows.
     pub fn last_times(&self, last: Timestamp, is_quick: bool) -> Option<String> {
         let time = self.time.as_ref()?;
         let limit = if is_quick {
@@ -116,7 +125,8 @@ impl Probe {
         };
         let before = day_literal(crate::time::Period::Day.add(last, 2));
         Some(format!(
-            "select distinct moment from (select {time} as moment from {} as t where {time} < {before}{limit}) as newest order by 1 desc limit {SPACED_VALUES}",
+            "select distinct moment from (select {time} as moment from {} as t where {time} < \
+             {before}{limit}) as newest order by 1 desc limit {SPACED_VALUES}",
             self.table
         ))
     }
@@ -126,20 +136,23 @@ impl Probe {
         let table = &self.table;
         let time = self.time.as_ref()?;
         Some(format!(
-            "select count(*), {} from {} as b cross join (select max({time}) as _hw_mark from {table} as t) as m",
+            "select count(*), {} from {} as b cross join (select max({time}) as _hw_mark from \
+             {table} as t) as m",
             count_if(&format!("b.{time} > _hw_mark")),
             enclosed(select)
         ))
     }
 }
 
-/// The stored rows that are older than any that the select gives, their first and last time, and the select's first.
-/// Where it gives none, they all are. The two cases stand apart, so that an index can serve the first.
+/// The stored rows that are older than any that the select gives, their first and last time, and
+/// the select's first. Where it gives none, they all are. The two cases stand apart, so that an
+/// index can serve the first.
 pub fn history_query(table: &str, select: &str, time: &str) -> String {
     format!(
         "with _hw_first as (select min({time}) as _hw_start from {} as f)\n\
          select count(*), min({time}), max({time}), max(_hw_start) from _hw_first cross join (\n  \
-         select {time} from {table} as t where {time} < (select _hw_start from _hw_first) union all\n  \
+         select {time} from {table} as t where {time} < (select _hw_start from _hw_first) union \
+         all\n  \
          select {time} from {table} as t where (select _hw_start from _hw_first) is null) as older",
         enclosed(select)
     )

@@ -134,12 +134,14 @@ pub fn epoch(time: &str, dialect: Dialect) -> String {
     dialect.time_sql().epoch(time)
 }
 
-/// A day as text, which compares with a time column of any type. It is exact only to within a zone's offset.
+/// A day as text, which compares with a time column of any type. It is exact only to within a
+/// zone's offset.
 pub fn day_literal(at: Timestamp) -> String {
     format!("'{}'", at.strftime("%Y-%m-%d"))
 }
 
-/// For each of some tables with its time column: the position, the days since 1970, and the rows of that day.
+/// For each of some tables with its time column: the position, the days since 1970, and the rows of
+/// that day.
 pub fn daily_counts_query(
     tables: &[(String, String)],
     since: Timestamp,
@@ -153,9 +155,9 @@ pub fn daily_counts_query(
     crate::plan::joined(selects, "\nunion all ")
 }
 
-/// How long after their events the rows since `since` were loaded. Each row of the reply is one of: `0` and the
-/// count, median, 99th percentile and greatest delay; `1`, a delay in whole hours and its rows; `2`, a day of loading
-/// since 1970, its rows and its 99th percentile.
+/// How long after their events the rows since `since` were loaded. Each row of the reply is one of:
+/// `0` and the count, median, 99th percentile and greatest delay; `1`, a delay in whole hours and
+/// its rows; `2`, a day of loading since 1970, its rows and its 99th percentile.
 pub fn delays_query(
     rows: &str,
     event: &TimeColumn,
@@ -167,10 +169,12 @@ pub fn delays_query(
     let median = percentile("0.5");
     let p99 = percentile("0.99");
     format!(
-        "with delays as (\n  select greatest({loaded} - {happened}, 0) as delay, floor({loaded} / 86400) as loaded_on from {rows} as t\n  \
+        "with delays as (\n  select greatest({loaded} - {happened}, 0) as delay, floor({loaded} \
+         / 86400) as loaded_on from {rows} as t\n  \
          where {recent} and abs({loaded}) < 1e12 and abs({happened}) < 1e12)\n\
          select 0, count(*), {median}, {p99}, max(delay) from delays\n\
-         union all select 1, least(floor(delay / 3600), 24 * 366), count(*), 0, 0 from delays group by 2\n\
+         union all select 1, least(floor(delay / 3600), 24 * 366), count(*), 0, 0 from delays \
+         group by 2\n\
          union all select 2, loaded_on, count(*), {p99}, 0 from delays group by 2",
         recent = load.within(Between {
             from: since,

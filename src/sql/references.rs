@@ -5,7 +5,8 @@ use std::ops::Range;
 use super::token::{self, Token, TokenKind};
 use super::{Dialect, Relation, is_reserved};
 
-/// How many of the leading tokens name `relation`: alone, with its schema, or with its database too.
+/// How many of the leading tokens name `relation`: alone, with its schema, or with its database
+/// too.
 pub fn leading(tokens: &[Token], relation: &Relation, dialect: Dialect) -> Option<usize> {
     let parts = [&relation.database, &relation.schema, &relation.name];
     (0..parts.len()).find_map(|skipped| {

@@ -1,5 +1,11 @@
 //! `dedupe` and `idempotency`.
 
+use std::sync::Arc;
+
+use highwater::ops::dedupe;
+use highwater::warehouse::{Cancel, Sent};
+use parking_lot::Mutex;
+
 use crate::support::Project;
 use crate::support::rows::{model, since};
 
@@ -266,7 +272,17 @@ fn a_table_that_is_no_plain_heap_is_deduped_without_row_addresses() {
         ),
     );
     let numbers = || project.db.rows("select n from analytics.m order by 1");
-    project.ok("dedupe m --yes");
+    let sent = Arc::new(Mutex::new(String::new()));
+    let log = Arc::clone(&sent);
+    let workspace = project.logged_workspace(
+        "dev",
+        Arc::new(move |request: Sent| log.lock().push_str(&request.sql)),
+    );
+    let cancel = Cancel::default();
+    let request = dedupe::Request::new(workspace.incremental_model("m").unwrap());
+    let plan = dedupe::plan(&workspace, &request, &cancel).unwrap();
+    dedupe::dedupe(&workspace, &plan, &(), &cancel).unwrap();
+    assert!(!sent.lock().contains("ctid"));
     assert_eq!(numbers(), ["2", "3", "4", "5"]);
     project.ok("dedupe m --yes --allow-loss");
     assert_eq!(numbers(), ["2", "4", "5"]);

@@ -307,3 +307,39 @@ fn a_difference_in_the_high_bits_is_found_with_its_column() {
     project.db.sql("update raw.t set size = size - 1");
     project.call("drift").exits(1).says("size (1)");
 }
+
+#[test]
+fn totals_stay_where_one_tenant_is_purged_sooner_than_another() {
+    let select = "select shop, cast(ts as date) as d, count(*) as n from raw.t group by 1, 2";
+    let config = "incremental_strategy='merge', unique_key=['shop', 'd']";
+    for project in Project::each(&[("models/m.sql", &model(config, select))]) {
+        project
+            .db
+            .sql("create table raw.t (shop int, ts timestamp)");
+        let sale = |n: i64| format!("{}, '2026-03-0{} 1{}:00'", n % 2, 1 + n / 4, n % 4);
+        project.insert("raw.t", (0..16).map(sale));
+        project.ok("run");
+        project
+            .db
+            .sql("delete from raw.t where shop = 1 and ts < '2026-03-03 12:00'");
+        project
+            .ok("repair m --yes --from 2026-03-03 --column d")
+            .says("may have purged");
+        assert_eq!(values(&project, "sum(n)", "m"), "16");
+    }
+}
+
+#[test]
+fn a_running_total_stays_once_its_first_rows_are_purged() {
+    let select = "select id, sum(v) over (order by ts) as v, ts from raw.t";
+    let config = format!("{MERGE}, event_time='ts'");
+    let project = Project::new(&[("models/m.sql", &model(&config, select))]);
+    project.db.sql(
+        "create table raw.t (id int, v int, ts date); \
+         insert into raw.t values (1, -4, '2026-03-01'), (2, 9, '2026-03-02')",
+    );
+    project.ok("run");
+    project.db.sql("delete from raw.t where id = 1");
+    project.ok("repair m --yes");
+    assert_eq!(values(&project, "v", "m"), "-4 5");
+}

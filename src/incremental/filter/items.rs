@@ -7,10 +7,11 @@ use crate::sql::token::TokenKind;
 use crate::sql::{Aggregate, AggregateFunction, Dialect, Output, Relation, expression};
 
 #[rustfmt::skip]
-const VOLATILE_CALLS: [&str; 17] = [
+const VOLATILE_CALLS: [&str; 22] = [
     "now", "clock_timestamp", "statement_timestamp", "transaction_timestamp", "timeofday", "sysdate", "systimestamp",
     "getdate", "random", "gen_random_uuid", "uuid_generate_v1", "uuid_generate_v4", "uuidv4", "uuidv7", "nextval",
-    "txid_current", "pg_current_xact_id",
+    "txid_current", "pg_current_xact_id", "uuid_generate_v1mc", "uuid_generate_v7",
+    "gen_random_bytes", "gen_salt", "random_normal",
 ];
 const CLOCKS: [&str; 5] = [
     "current_timestamp",

@@ -1,267 +1,27 @@
-//! The table against its model's full select: missing, changed and extra rows, by period and by column.
+//! Makes a model's comparison ready, and runs it.
 
-use std::sync::Arc;
-
-use serde::Serialize;
-
-use super::built_model::{BuiltModel, tuned};
-use super::columns::{column_named, typed_sql};
-use super::fix::{Action, Fix};
-use super::relatives::incremental_descendants;
-use super::row_key::RowKey;
-use super::safeguards::{self, HookWrites};
-use super::{Branch, Preview, Report, Scope, Status, Workspace, history, repair};
+use super::report::{Drift, Request};
 use crate::compare::aggregates::Aggregates;
 use crate::compare::checksums::BucketChecksums;
-pub use crate::compare::comparison::{ColumnDrift, PeriodDrift};
 use crate::compare::comparison::{
     Comparison, Ctes, Differences, RowFilter, unaltered_layout, widen_numbers,
 };
 use crate::compare::repair::{RepairCounts, RepairSql, Safeguards};
 use crate::diagnostic::{Diagnostic, Result};
-use crate::execute::backup::Operation;
 use crate::incremental::bracketed;
+use crate::ops::built_model::{BuiltModel, tuned};
+use crate::ops::columns::{column_named, typed_sql};
+use crate::ops::row_key::RowKey;
+use crate::ops::safeguards::{self, HookWrites};
+use crate::ops::{Branch, Preview};
 use crate::plan::{Layout, NO_NESTED_LOOPS, Rule, Setting, for_one_query, list};
 use crate::probe::timeline::Between;
-use crate::project::NodeId;
-use crate::render::HookTime;
 use crate::sql::expression;
-use crate::time::{Period, short_instant};
-use crate::warehouse::{Column, ReadOptions, Reply, Session};
-use crate::words::{count, grouped};
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Request {
-    pub scope: Scope,
-    /// The columns that name a row, in place of the model's grain or key.
-    pub by: Vec<String>,
-    pub ignore_columns: Vec<String>,
-}
-
-#[derive(Clone, Debug, Default, Serialize)]
-pub struct Drift {
-    pub name: String,
-    pub missing: u64,
-    pub extra: u64,
-    pub changed: u64,
-    /// The stored rows that were compared.
-    pub rows: u64,
-    /// What the rows were matched by.
-    pub key: Vec<String>,
-    /// The column that the periods are of.
-    pub column: Option<String>,
-    /// Only those that differ, oldest first.
-    pub periods: Vec<PeriodDrift>,
-    pub columns: Vec<ColumnDrift>,
-    pub notes: Vec<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub fix: Option<Fix>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub error: Option<Diagnostic>,
-    #[serde(skip)]
-    pub query: Option<String>,
-}
-
-impl Drift {
-    pub fn is_clean(&self) -> bool {
-        self.error.is_none() && self.missing + self.extra + self.changed == 0
-    }
-
-    /// `1 missing, 2 changed, 1 extra, of 30 stored rows`.
-    pub fn summary(&self) -> String {
-        let stored = count(self.rows, "stored row");
-        if self.is_clean() {
-            return format!("no drift in {stored}");
-        }
-        let [missing, changed, extra] = [self.missing, self.changed, self.extra].map(grouped);
-        format!("{missing} missing, {changed} changed, {extra} extra, of {stored}")
-    }
-
-    /// `revenue (5,200), plan (3)`.
-    pub fn changed_columns(&self) -> String {
-        list(
-            self.columns
-                .iter()
-                .map(|column| format!("{} ({})", column.name, grouped(column.rows))),
-        )
-    }
-
-    /// The missing, changed and extra rows of each of the last `listed` periods, after the sums of any earlier ones.
-    pub fn by_period(&self, listed: usize) -> Vec<(String, [u64; 3])> {
-        let (earlier, last) = self
-            .periods
-            .split_at(self.periods.len().saturating_sub(listed));
-        let Differences {
-            missing,
-            changed,
-            extra,
-        } = Differences::of(earlier);
-        let sums = (!earlier.is_empty()).then(|| {
-            (
-                format!("{} earlier", earlier.len()),
-                [missing, changed, extra],
-            )
-        });
-        let row = |period: &PeriodDrift| {
-            (
-                period.start.map_or("no time".into(), short_instant),
-                [period.missing, period.changed, period.extra],
-            )
-        };
-        sums.into_iter().chain(last.iter().map(row)).collect()
-    }
-
-    /// The first and the last period that meet a condition.
-    pub(super) fn span(&self, wanted: fn(&PeriodDrift) -> bool) -> Option<String> {
-        let mut starts = self
-            .periods
-            .iter()
-            .filter(|period| wanted(period))
-            .filter_map(|period| period.start);
-        let first = short_instant(starts.next()?);
-        Some(starts.next_back().map_or(first.clone(), |last| {
-            format!("{first} to {}", short_instant(last))
-        }))
-    }
-}
-
-/// Only reads. A whole table that is found right goes into the history.
-pub fn drift(
-    workspace: &Workspace,
-    session: &Arc<dyn Session>,
-    id: NodeId,
-    request: &Request,
-) -> Drift {
-    let node = &workspace.project()[id];
-    let measure = || {
-        let built = BuiltModel::open(workspace, session, id, None)?;
-        let compared = Compared::new(&built, request)?;
-        let mut drift = compared.measure(&built)?;
-        if !drift.is_clean() {
-            advise(&built, request, compared, &mut drift)?;
-        }
-        Ok(drift)
-    };
-    let failed = |error: Diagnostic| Drift {
-        name: node.name.clone(),
-        error: Some(error.at(node.place.clone())),
-        ..Drift::default()
-    };
-    let drift = measure().unwrap_or_else(failed);
-    if drift.is_clean() && *request == Request::default() {
-        let report = Report::new(&node.name, node.kind, Status::Success, drift.summary());
-        // The answer stands without the record.
-        let _ = history::append(workspace, node, Operation::Drift, "", &report);
-    }
-    drift
-}
-
-/// Adds the repair that would mend the drift, and says what that would leave.
-fn advise(
-    built: &BuiltModel,
-    request: &Request,
-    mut compared: Compared,
-    drift: &mut Drift,
-) -> Result<()> {
-    let hooks = HookWrites::of(built, &compared.comparison)?;
-    if !compared.preview.rendering.hooks(HookTime::Post)?.is_empty() {
-        drift
-            .notes
-            .push("its post-hooks were not run, and may account for this".into());
-    } else if !hooks.is_empty() {
-        drift
-            .notes
-            .push("a hook writes to the table, and may account for this".into());
-    }
-    let safeguards = compared.safeguards(built, &hooks, false);
-    let may_protect = safeguards.carries_values || !safeguards.aggregates.columns.is_empty();
-    let adds_only = drift.changed + drift.extra == 0;
-    let is_plain = hooks.is_empty() && (adds_only || compared.comparison.is_grain && !may_protect);
-    let counts = if is_plain {
-        RepairCounts {
-            insert: drift.missing,
-            update: drift.changed,
-            kept: drift.extra,
-            ..RepairCounts::default()
-        }
-    } else {
-        let select = &compared.preview.rendered.sql;
-        compared
-            .foresee(built, &safeguards, select, &Ctes::new(built.dialect))?
-            .counts
-    };
-    if hooks.unknown.is_none() || counts.insert == 0 {
-        drift.fix = fix(
-            built,
-            request,
-            &compared.comparison,
-            drift,
-            counts.written(),
-        );
-    }
-    if counts.kept > 0 {
-        drift.notes.push(format!(
-            "the {} that the model no longer gives may be the only copy of their history; \
-             `repair` deletes them only with --allow-loss",
-            count(counts.kept, "row")
-        ));
-    }
-    if counts.protected > 0 {
-        drift.notes.push(format!(
-            "`repair` leaves {} {}",
-            count(counts.protected, "changed row"),
-            why_protected(&safeguards)
-        ));
-    }
-    Ok(())
-}
-
-pub(super) fn why_protected(safeguards: &Safeguards) -> &'static str {
-    if safeguards.carries_values {
-        "with values that the model carried from its own table"
-    } else {
-        "with aggregates of rows that the source may have purged"
-    }
-}
-
-/// The repair that writes `rows` rows.
-fn fix(
-    built: &BuiltModel,
-    request: &Request,
-    comparison: &Comparison,
-    drift: &Drift,
-    rows: u64,
-) -> Option<Fix> {
-    if rows == 0 {
-        return None;
-    }
-    let mut compare = request.clone();
-    if comparison.key.is_empty() && comparison.between.is_everything() {
-        let lacking = drift.periods.iter().filter(|period| period.missing > 0);
-        let mut starts = lacking.filter_map(|period| period.start);
-        let first = starts.next()?;
-        compare.scope.from = Some(first);
-        compare.scope.to = Some(
-            comparison
-                .period
-                .add(starts.next_back().unwrap_or(first), 1),
-        );
-    }
-    let downstream = !incremental_descendants(built.workspace.project(), built.id).is_empty();
-    let action = Action::Repair(repair::Request {
-        compare,
-        downstream,
-        ..repair::Request::new(built.id)
-    });
-    Some(Fix::new(
-        built.workspace,
-        format!("mend the {}", count(rows, "row")),
-        action,
-    ))
-}
+use crate::time::Period;
+use crate::warehouse::{Column, ReadOptions, Reply};
 
 /// A comparison made ready.
-pub(super) struct Compared {
+pub(in crate::ops) struct Compared {
     pub comparison: Comparison,
     /// The full select.
     pub preview: Preview,
@@ -273,7 +33,7 @@ pub(super) struct Compared {
 }
 
 /// What a repair would find and do.
-pub(super) struct Foreseen {
+pub(in crate::ops) struct Foreseen {
     pub drift: Drift,
     pub counts: RepairCounts,
     /// A select of the table as the repair would leave it, if it writes.
@@ -413,6 +173,7 @@ impl Compared {
             allows_loss,
             carries_values: safeguards::carries_values(built),
             may_name_groups: !self.comparison.is_grain && !self.is_key_given,
+            range: self.comparison.between,
             aggregates: Aggregates {
                 since: self.preview.period.map(|period| period.start),
                 ..safeguards::aggregates(built, &self.comparison)
@@ -424,7 +185,8 @@ impl Compared {
         }
     }
 
-    /// Counts what a repair would do if the model's select were `select`, which may read `upstream`.
+    /// Counts what a repair would do if the model's select were `select`, which may read
+    /// `upstream`.
     pub fn foresee(
         &self,
         built: &BuiltModel,
@@ -550,7 +312,7 @@ fn not_compared(built: &BuiltModel, columns: &[String], why: &str) -> Option<Str
 /// Sends a query under some settings.
 type Read<'a> = dyn Fn(&str, &[Setting]) -> Result<Reply> + 'a;
 
-pub(super) fn measure(comparison: &Comparison, select: &str, read: &Read) -> Result<Drift> {
+pub(in crate::ops) fn measure(comparison: &Comparison, select: &str, read: &Read) -> Result<Drift> {
     let near = comparison.in_range(&comparison.fresh(select));
     let checksums = BucketChecksums::take(comparison, &near, |query| read(query, &[]))?;
     let reply = read_report(

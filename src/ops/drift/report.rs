@@ -1,0 +1,107 @@
+//! What a comparison is asked, and what it finds.
+
+use serde::Serialize;
+
+use crate::compare::comparison::{ColumnDrift, Differences, PeriodDrift};
+use crate::diagnostic::Diagnostic;
+use crate::ops::Scope;
+use crate::ops::fix::Fix;
+use crate::plan::list;
+use crate::time::short_instant;
+use crate::words::{count, grouped};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Request {
+    pub scope: Scope,
+    /// The columns that name a row, in place of the model's grain or key.
+    pub by: Vec<String>,
+    pub ignore_columns: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Drift {
+    pub name: String,
+    pub missing: u64,
+    pub extra: u64,
+    pub changed: u64,
+    /// The stored rows that were compared.
+    pub rows: u64,
+    /// What the rows were matched by.
+    pub key: Vec<String>,
+    /// The column that the periods are of.
+    pub column: Option<String>,
+    /// Only those that differ, oldest first.
+    pub periods: Vec<PeriodDrift>,
+    pub columns: Vec<ColumnDrift>,
+    pub notes: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fix: Option<Fix>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<Diagnostic>,
+    #[serde(skip)]
+    pub query: Option<String>,
+}
+
+impl Drift {
+    pub fn is_clean(&self) -> bool {
+        self.error.is_none() && self.missing + self.extra + self.changed == 0
+    }
+
+    /// `1 missing, 2 changed, 1 extra, of 30 stored rows`.
+    pub fn summary(&self) -> String {
+        let stored = count(self.rows, "stored row");
+        if self.is_clean() {
+            return format!("no drift in {stored}");
+        }
+        let [missing, changed, extra] = [self.missing, self.changed, self.extra].map(grouped);
+        format!("{missing} missing, {changed} changed, {extra} extra, of {stored}")
+    }
+
+    /// `revenue (5,200), plan (3)`.
+    pub fn changed_columns(&self) -> String {
+        list(
+            self.columns
+                .iter()
+                .map(|column| format!("{} ({})", column.name, grouped(column.rows))),
+        )
+    }
+
+    /// The missing, changed and extra rows of each of the last `listed` periods, after the sums of
+    /// any earlier ones.
+    pub fn by_period(&self, listed: usize) -> Vec<(String, [u64; 3])> {
+        let (earlier, last) = self
+            .periods
+            .split_at(self.periods.len().saturating_sub(listed));
+        let Differences {
+            missing,
+            changed,
+            extra,
+        } = Differences::of(earlier);
+        let sums = (!earlier.is_empty()).then(|| {
+            (
+                format!("{} earlier", earlier.len()),
+                [missing, changed, extra],
+            )
+        });
+        let row = |period: &PeriodDrift| {
+            (
+                period.start.map_or("no time".into(), short_instant),
+                [period.missing, period.changed, period.extra],
+            )
+        };
+        sums.into_iter().chain(last.iter().map(row)).collect()
+    }
+
+    /// The first and the last period that meet a condition.
+    pub(in crate::ops) fn span(&self, wanted: fn(&PeriodDrift) -> bool) -> Option<String> {
+        let mut starts = self
+            .periods
+            .iter()
+            .filter(|period| wanted(period))
+            .filter_map(|period| period.start);
+        let first = short_instant(starts.next()?);
+        Some(starts.next_back().map_or(first.clone(), |last| {
+            format!("{first} to {}", short_instant(last))
+        }))
+    }
+}
