@@ -385,7 +385,12 @@ impl Comparison {
                     .column_of(&part)
                     .map(|mapped| cast_target(&mapped.column.data_type)),
             });
-        matchings(&terms.collect::<Vec<_>>(), self.dialect(), false)
+        let mut matchings = matchings(&terms.collect::<Vec<_>>(), self.dialect(), false);
+        // Keys with a NULL are slow to compare and few, so the others are filtered out first.
+        for matching in matchings.iter_mut().skip(1) {
+            matching.condition = all([&matching.condition, &matching.rows]);
+        }
+        matchings
     }
 
     /// A select of the rows whose key is among `keys`. `extra` ends its list, and starts with a

@@ -251,10 +251,8 @@ fn every_period(
 
 /// From the first to the last of the periods that are wanted, and within the scope.
 fn range_of(gaps: &Gaps, scope: &Scope, wanted: impl Fn(&&PeriodRows) -> bool) -> Option<Between> {
-    let (first, last) = (
-        gaps.periods.iter().find(&wanted)?,
-        gaps.periods.iter().rfind(&wanted)?,
-    );
+    let first = gaps.periods.iter().find(&wanted)?;
+    let last = gaps.periods.iter().rfind(&wanted)?;
     let end = gaps.period.add(last.start, 1);
     Some(Between {
         from: Some(first.start).max(scope.from),
@@ -334,8 +332,10 @@ pub fn recent(
         let node = &project[model.id];
         let is_timed =
             model.watermark.instant.is_some() || node.config.text("event_time").is_some();
-        let column = incremental::time_column(node, model.filter.as_ref(), dialect)
-            .filter(|_| is_timed && model.built == Some(true))?;
+        if !is_timed || model.built != Some(true) {
+            return None;
+        }
+        let column = incremental::time_column(node, model.filter.as_ref(), dialect)?;
         Some((node.relation.to_string(), dialect.quote(&column)))
     };
     let (positions, tables): (Vec<_>, Vec<_>) = models
