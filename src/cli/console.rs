@@ -30,7 +30,8 @@ impl Console {
         }
     }
 
-    /// Loads the project and says what could not be read. From then on Ctrl-C cancels on the server.
+    /// Loads the project and says what could not be read. From then on Ctrl-C cancels on the
+    /// server.
     /// The process ends with the command, so the project is not taken apart first.
     pub fn open(&self, command: &str, full_refresh: bool) -> Result<ManuallyDrop<Workspace>> {
         let mut workspace = Workspace::open(
@@ -52,12 +53,14 @@ impl Console {
         Ok(ManuallyDrop::new(workspace))
     }
 
-    /// The first signal cancels. A second one, or one during a question, ends the process, and with it its sessions.
+    /// The first signal cancels. A second one, or one during a question, ends the process, and with
+    /// it its sessions.
     fn cancel_on_signals(&self) {
         let Ok(mut signals) = signal_hook::iterator::Signals::new([SIGINT, SIGTERM, SIGHUP]) else {
             return;
         };
-        let (cancel, is_asking) = (self.cancel.clone(), Arc::clone(&self.is_asking));
+        let cancel = self.cancel.clone();
+        let is_asking = Arc::clone(&self.is_asking);
         std::thread::spawn(move || {
             for signal in signals.forever() {
                 if cancel.is_cancelled() || is_asking.load(Ordering::Relaxed) {

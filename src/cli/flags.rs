@@ -109,7 +109,8 @@ pub struct Ui {
     pub theme: Option<String>,
 }
 
-/// dbt's flags for what highwater does not have. They are taken, so that a job's line can be reused.
+/// dbt's flags for what highwater does not have. They are taken, so that a job's line can be
+/// reused.
 #[derive(Args, Clone, Default)]
 pub struct Idle {
     #[arg(long, global = true, hide = true, alias = "partial-parse")]
@@ -185,7 +186,8 @@ pub struct EventRange {
 
 impl EventRange {
     pub fn times(&self) -> Result<EventTimes> {
-        let (start, end) = (self.event_time_start, self.event_time_end);
+        let start = self.event_time_start;
+        let end = self.event_time_end;
         if start.is_some() && start >= end {
             return Err(Diagnostic::usage(
                 "--event-time-start must be before --event-time-end",

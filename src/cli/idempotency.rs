@@ -19,7 +19,8 @@ pub fn run(args: Args, console: &Console) -> Result<Exit> {
     let workspace = console.open("run", false)?;
     console.takes_no_threads();
     let ids = workspace.incremental_models(&args.select.into())?;
-    // One at a time, since each holds two copies of its table. A failure to connect is the command's, not a model's.
+    // One at a time, since each holds two copies of its table. A failure to connect is the
+    // command's, not a model's.
     let try_model = |&id| {
         workspace
             .session(&console.cancel)

@@ -79,7 +79,8 @@ fn model_names() -> Vec<CompletionCandidate> {
 }
 
 pub fn completions(args: CompletionsArgs, console: &Console) -> Result<Exit> {
-    let (shells, mut script) = (Shells::builtins(), Vec::new());
+    let shells = Shells::builtins();
+    let mut script = Vec::new();
     let written = shells.completer(&args.shell).map(|shell| {
         shell.write_registration(ASKING, "highwater", "highwater", "highwater", &mut script)
     });

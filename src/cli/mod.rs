@@ -1,4 +1,5 @@
-//! The command line: a file for each command, which turns flags into a request and its report into text or JSON.
+//! The command line: a file for each command, which turns flags into a request and its report into
+//! text or JSON.
 
 mod check;
 mod config;

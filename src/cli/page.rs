@@ -1,4 +1,5 @@
-//! Text for the terminal. All of it passes through here, so that none can carry a secret or a control sequence.
+//! Text for the terminal. All of it passes through here, so that none can carry a secret or a
+//! control sequence.
 
 use std::fmt::Write;
 

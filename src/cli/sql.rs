@@ -83,7 +83,8 @@ pub fn run(args: Args, console: &Console) -> Result<Exit> {
             ),
         );
     }
-    let (select, is_incremental) = (rendered.sql.trim(), branch == Branch::Incremental);
+    let select = rendered.sql.trim();
+    let is_incremental = branch == Branch::Incremental;
     console.emit(
         &json!({"models": [{"name": node.name, "incremental": is_incremental, "sql": select}]}),
         |page| {

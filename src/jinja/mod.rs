@@ -34,7 +34,8 @@ pub trait Context {
         false
     }
 
-    /// A function calls this before it sends a script, and sends only the part that this gives back.
+    /// A function calls this before it sends a script, and sends only the part that this gives
+    /// back.
     fn intercept<'s>(&self, script: &'s str) -> Result<&'s str> {
         Ok(script)
     }

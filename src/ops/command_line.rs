@@ -107,7 +107,8 @@ fn typed(at: Timestamp) -> String {
     }
 }
 
-/// SQL with strings in it reads better in double quotes, where a shell would expand nothing in them.
+/// SQL with strings in it reads better in double quotes, where a shell would expand nothing in
+/// them.
 fn quoted(word: &str) -> String {
     if word.contains('\'') && !word.contains(['"', '$', '`', '\\', '!']) {
         format!("\"{word}\"")

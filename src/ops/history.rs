@@ -166,7 +166,8 @@ pub(super) fn append(
         checksum: Some(checksum(node)),
     };
     path.parent().map(std::fs::create_dir_all).transpose()?;
-    // One write, so that two runs cannot mix their lines. The break before it ends a line that was cut short.
+    // One write, so that two runs cannot mix their lines. The break before it ends a line that was
+    // cut short.
     let line = format!("\n{}", serde_json::to_string(&entry)?);
     std::fs::File::options()
         .append(true)

@@ -145,7 +145,8 @@ pub(super) struct Input<'a> {
 }
 
 impl Input<'_> {
-    /// Its source's `loaded_at_field`, else the filtered column if that is a load time, else the only one named so.
+    /// Its source's `loaded_at_field`, else the filtered column if that is a load time, else the
+    /// only one named so.
     pub fn load_time(&self, built: &BuiltModel) -> Option<TimeColumn> {
         let times = self.times(built);
         let declared = self
@@ -207,10 +208,11 @@ impl Input<'_> {
     }
 }
 
-/// The filtered relation and those above it, nearest first. Incremental tables lack the very rows that came too
-/// late, so they go last.
+/// The filtered relation and those above it, nearest first. Incremental tables lack the very rows
+/// that came too late, so they go last.
 pub(super) fn inputs<'a>(built: &BuiltModel<'a>) -> Result<Vec<Input<'a>>> {
-    let (project, dialect) = (built.workspace.project(), built.dialect);
+    let project = built.workspace.project();
+    let dialect = built.dialect;
     let written = built.filter.input_relation.as_ref();
     let parts: Vec<_> = written
         .iter()

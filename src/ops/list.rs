@@ -40,7 +40,8 @@ pub struct Model {
     /// Why only dbt can build it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
-    /// The first statement that it sends while rendering and that is no query. It can be run, but not previewed.
+    /// The first statement that it sends while rendering and that is no query. It can be run, but
+    /// not previewed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub writes_while_rendering: Option<String>,
     pub window: Window,
@@ -141,7 +142,8 @@ pub(super) fn glance(dialect: Dialect, is_patient: bool) -> ReadOptions {
     }
 }
 
-/// Reads the watermarks of the models that `find_tables` found built. `is_patient` lifts the limit on time.
+/// Reads the watermarks of the models that `find_tables` found built. `is_patient` lifts the limit
+/// on time.
 pub fn read_watermarks(
     workspace: &Workspace,
     models: &mut [Model],
@@ -215,7 +217,8 @@ impl Model {
         online: Option<(&Arc<dyn Session>, Option<Duration>)>,
         id: NodeId,
     ) -> Self {
-        let (node, dialect) = (&workspace.project()[id], workspace.dialect());
+        let node = &workspace.project()[id];
+        let dialect = workspace.dialect();
         let settings = Settings::of(node, dialect);
         let mut model = Self {
             id,

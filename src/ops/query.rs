@@ -38,7 +38,8 @@ impl Rows {
 }
 
 pub fn query(workspace: &Workspace, model: NodeId, text: &str, cancel: &Cancel) -> Result<Rows> {
-    let (session, clock) = (workspace.session(cancel)?, Instant::now());
+    let session = workspace.session(cancel)?;
+    let clock = Instant::now();
     let request = Request {
         access: Access::Read(session.clone()),
         incremental: true,
@@ -55,9 +56,11 @@ pub fn query(workspace: &Workspace, model: NodeId, text: &str, cancel: &Cancel) 
     })
 }
 
-/// The limit is added to the query where it can be, since Snowflake keeps no order through a subquery.
+/// The limit is added to the query where it can be, since Snowflake keeps no order through a
+/// subquery.
 fn limited(sql: &str, dialect: Dialect) -> String {
-    let (sql, most) = (without_closing_semicolon(sql, dialect), MAX_ROWS + 1);
+    let sql = without_closing_semicolon(sql, dialect);
+    let most = MAX_ROWS + 1;
     let mut depth = 0;
     let is_outermost = |token: &token::Token| {
         depth += i32::from(token.is("(")) - i32::from(token.is(")"));

@@ -14,11 +14,9 @@ pub fn run(workspace: &Workspace, session: &Arc<dyn Session>, id: NodeId) -> Rep
     let node = &workspace.project()[id];
     Report::timed(node, |report| {
         let setting = |name, default| node.config.text(name).unwrap_or(default);
-        let (failures, warn_if, error_if) = (
-            setting("fail_calc", "count(*)"),
-            setting("warn_if", "!= 0"),
-            setting("error_if", "!= 0"),
-        );
+        let failures = setting("fail_calc", "count(*)");
+        let warn_if = setting("warn_if", "!= 0");
+        let error_if = setting("error_if", "!= 0");
         let limit = node.config.get("limit").and_then(serde_json::Value::as_u64);
         let reply = read(
             workspace,

@@ -135,7 +135,8 @@ impl Workspace {
         .hint("`highwater ls` lists the incremental ones"))
     }
 
-    /// Does `work` for each item on up to `threads` connections, and gives the results in the items' order.
+    /// Does `work` for each item on up to `threads` connections, and gives the results in the
+    /// items' order.
     /// Only a failure to connect, or a cancel, ends it early.
     pub fn in_parallel<I: Sync, T: Send>(
         &self,
@@ -143,7 +144,8 @@ impl Workspace {
         cancel: &Cancel,
         work: impl Fn(&Arc<dyn Session>, &I) -> T + Sync,
     ) -> Result<Vec<T>> {
-        let (next, done) = (AtomicUsize::new(0), Mutex::new(Vec::new()));
+        let next = AtomicUsize::new(0);
+        let done = Mutex::new(Vec::new());
         let worker = || {
             loop {
                 let index = next.fetch_add(1, Ordering::Relaxed);
@@ -173,8 +175,8 @@ impl Workspace {
         Ok(done.into_iter().map(|(_, result)| result).collect())
     }
 
-    /// Asks about many items in one query, to save round trips. One that is slow or broken costs its batch a second try,
-    /// item by item.
+    /// Asks about many items in one query, to save round trips. One that is slow or broken costs
+    /// its batch a second try, item by item.
     pub(super) fn in_batches<I: Sync, T: Send>(
         &self,
         items: &[I],
@@ -210,7 +212,8 @@ impl Workspace {
         Ok(answers)
     }
 
-    /// Renders a node for reading. With no session, a stand-in answers its queries; `timeout` limits each of them.
+    /// Renders a node for reading. With no session, a stand-in answers its queries; `timeout`
+    /// limits each of them.
     pub fn preview(
         &self,
         session: Option<&Arc<dyn Session>>,
@@ -230,7 +233,8 @@ impl Workspace {
         timeout: Option<Duration>,
         times: EventTimes,
     ) -> Result<Preview> {
-        let (node, dialect) = (&self.project()[id], self.dialect());
+        let node = &self.project()[id];
+        let dialect = self.dialect();
         if let Some(error) = &node.error {
             return Err(error.clone());
         }

@@ -19,7 +19,8 @@ pub struct Writing<'a> {
 }
 
 impl<'a> Writing<'a> {
-    /// Connects, and makes the schemas ready. `keeps_copies` says that old rows may be kept for `undo`.
+    /// Connects, and makes the schemas ready. `keeps_copies` says that old rows may be kept for
+    /// `undo`.
     pub fn start(
         workspace: &'a Workspace,
         models: &[NodeId],

@@ -27,7 +27,8 @@ pub trait Parser: Sync {
     /// overrides one.
     fn overridden_step(&self, node: &Node) -> Option<&'static str>;
 
-    /// Whether the project gives a generic test a meaning of its own, in place of dbt's or a package's.
+    /// Whether the project gives a generic test a meaning of its own, in place of dbt's or a
+    /// package's.
     fn overrides_test(&self, package: &str, test: &GenericTest) -> bool;
 
     /// The package whose materialization of that name dbt would use.

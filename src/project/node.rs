@@ -318,7 +318,8 @@ pub struct GenericTest {
     pub arguments: Map<String, Value>,
     /// The model, seed, snapshot or source that it is declared on.
     pub attached: Option<NodeId>,
-    /// The project's own macro stands in for dbt's or a package's, so the name says nothing of what it tests.
+    /// The project's own macro stands in for dbt's or a package's, so the name says nothing of what
+    /// it tests.
     pub is_overridden: bool,
 }
 

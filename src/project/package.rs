@@ -102,7 +102,8 @@ impl Setup {
             .with("project_name", self.root.name.clone())
     }
 
-    /// dbt's flag `enable_truthy_nulls_equals_macro`, under which `equals` takes NULL for equal to NULL.
+    /// dbt's flag `enable_truthy_nulls_equals_macro`, under which `equals` takes NULL for equal to
+    /// NULL.
     pub fn matches_null_keys(&self) -> bool {
         let flags = self.root.settings.get("flags");
         flags.and_then(|flags| flags.flag_at("enable_truthy_nulls_equals_macro").ok()?)

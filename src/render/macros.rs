@@ -256,7 +256,8 @@ impl Macros {
         self.own(package, name).is_some() || self.overrides_by_dispatch(name)
     }
 
-    /// Whether a package other than `namespace` has an implementation of its macro `name` to dispatch to.
+    /// Whether a package other than `namespace` has an implementation of its macro `name` to
+    /// dispatch to.
     pub fn is_dispatched_elsewhere(&self, name: &str, namespace: &str) -> bool {
         let root = [self.setup.root.name.to_string()];
         let configured = self

@@ -28,7 +28,8 @@ pub fn statements(script: &str, dialect: Dialect) -> Vec<&str> {
     statements
 }
 
-/// How many brackets and `begin atomic` bodies are open after `part`, given how many were before it.
+/// How many brackets and `begin atomic` bodies are open after `part`, given how many were before
+/// it.
 fn body_depth(part: &str, dialect: Dialect, mut depth: usize) -> usize {
     let mut follows_begin = false;
     for token in code(part, dialect) {
@@ -83,7 +84,8 @@ fn split<'a>(sql: &'a str, dialect: Dialect, separator: &str) -> Vec<&'a str> {
             ")" | "]" => depth = depth.saturating_sub(1),
             _ => {}
         }
-        // A semicolon cuts at any depth, so that an unclosed bracket cannot hide a second statement.
+        // A semicolon cuts at any depth, so that an unclosed bracket cannot hide a second
+        // statement.
         if token.text == separator && (depth == 0 || separator == ";") {
             parts.extend(open.take().map(|(start, end)| &sql[start..end]));
         } else {
@@ -94,7 +96,8 @@ fn split<'a>(sql: &'a str, dialect: Dialect, separator: &str) -> Vec<&'a str> {
     parts
 }
 
-/// A select as it can stand between brackets: without a closing semicolon, and with its line numbers kept.
+/// A select as it can stand between brackets: without a closing semicolon, and with its line
+/// numbers kept.
 pub fn without_closing_semicolon(select: &str, dialect: Dialect) -> &str {
     let mut closing = None;
     for token in code(select, dialect) {
@@ -175,7 +178,8 @@ pub fn split_at_transaction_end(script: &str, dialect: Dialect) -> Option<(&str,
     Some(script.split_at(offset_in(script, ending)))
 }
 
-/// A query can hold a write: in a CTE, after `explain analyze`, as `select … into`, as a procedure or piped on.
+/// A query can hold a write: in a CTE, after `explain analyze`, as `select … into`, as a procedure
+/// or piped on.
 fn query_kind<'a>(tokens: impl Iterator<Item = Token<'a>>) -> StatementKind {
     /// How many tokens may stand between `update` and its `set`.
     const MAX_TARGET_TOKENS: usize = 9;
@@ -208,7 +212,8 @@ fn query_kind<'a>(tokens: impl Iterator<Item = Token<'a>>) -> StatementKind {
     StatementKind::Query
 }
 
-/// Snowflake's `->>` chains statements, while Postgres' takes a JSON key, which is never one of these words.
+/// Snowflake's `->>` chains statements, while Postgres' takes a JSON key, which is never one of
+/// these words.
 const PIPED_WRITES: &[&str] = &[
     "alter", "call", "comment", "copy", "create", "delete", "drop", "execute", "grant", "insert",
     "merge", "remove", "revoke", "truncate", "undrop", "update",

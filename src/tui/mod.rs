@@ -1,7 +1,7 @@
 //! The terminal UI.
 //!
-//! `state` turns events into effects and does no I/O. `view` draws a state. `work` is what jobs do on their threads,
-//! through `ops`. `runtime` owns the terminal, the threads and the file watcher.
+//! `state` turns events into effects and does no I/O. `view` draws a state. `work` is what jobs do
+//! on their threads, through `ops`. `runtime` owns the terminal, the threads and the file watcher.
 
 pub mod action;
 pub mod key;

@@ -115,7 +115,8 @@ impl Settings {
 }
 
 fn keymap(file: &TomlFile, written: &IndexMap<String, Spanned<Value>>) -> Result<Keymap> {
-    let (mut keymap, mut lines) = (Keymap::default(), Vec::new());
+    let mut keymap = Keymap::default();
+    let mut lines = Vec::new();
     for (name, value) in written {
         let error = |message: String| file.error(value.span(), message);
         let (group, entry) = entries()

@@ -35,7 +35,8 @@ pub struct Request {
     pub fail_fast: bool,
     /// The user's dbt, which is handed what is not native.
     pub dbt: Option<PathBuf>,
-    /// The models whose confirmed plan promised an undo. dbt keeps no copy, so it gets none of them.
+    /// The models whose confirmed plan promised an undo. dbt keeps no copy, so it gets none of
+    /// them.
     pub promised_undo: Vec<String>,
 }
 

@@ -1,4 +1,5 @@
-//! Runs nodes on several threads, each after all that it depends on, and skips what is downstream of a failure.
+//! Runs nodes on several threads, each after all that it depends on, and skips what is downstream
+//! of a failure.
 
 use std::collections::BTreeSet;
 
@@ -11,7 +12,8 @@ use crate::ops::{Report, Status, Workspace};
 use crate::project::{NodeId, NodeKind, Project};
 use crate::warehouse::Cancel;
 
-/// The whole graph takes part, so that order and failure pass through the nodes that are not selected.
+/// The whole graph takes part, so that order and failure pass through the nodes that are not
+/// selected.
 struct Queue {
     followers: Vec<Vec<NodeId>>,
     waiting_for: Vec<usize>,
@@ -20,7 +22,8 @@ struct Queue {
     blocked_by: Vec<Option<NodeId>>,
     /// How many selected nodes lie above each, at most.
     depths: Vec<usize>,
-    /// The shallowest go first, as in dbt. Some projects read a model without `ref`, and rely on that.
+    /// The shallowest go first, as in dbt. Some projects read a model without `ref`, and rely on
+    /// that.
     ready: BTreeSet<(usize, NodeId)>,
     running: usize,
     is_stopped: bool,
@@ -48,7 +51,8 @@ pub(super) fn run(
                 changed.wait(&mut queue);
                 continue;
             };
-            let (node, blocker) = (&project[id], queue.blocked_by[id.0]);
+            let node = &project[id];
+            let blocker = queue.blocked_by[id.0];
             let is_stopped = queue.is_stopped || cancel.is_cancelled();
             queue.running += 1;
             let report = parking_lot::MutexGuard::unlocked(&mut queue, || {
@@ -113,7 +117,8 @@ impl Queue {
         {
             followers[test.0] = gated_by(project, test);
         }
-        let (mut waiting_for, mut is_selected) = (vec![0; count], vec![false; count]);
+        let mut waiting_for = vec![0; count];
+        let mut is_selected = vec![false; count];
         followers
             .iter()
             .flatten()

@@ -40,11 +40,13 @@ pub fn recent_since(model: &list::Model) -> Option<Timestamp> {
     ))
 }
 
-/// One query for all of a batch. For a model on its own, the catalog first says what need not or cannot be asked.
+/// One query for all of a batch. For a model on its own, the catalog first says what need not or
+/// cannot be asked.
 pub fn count(session: &Arc<dyn Session>, batch: &[StatusProbe]) -> Result<Vec<Repeats>> {
     let mut questions = Vec::new();
     for probe in batch {
-        let (project, dialect) = (probe.workspace.project(), probe.probe.dialect);
+        let project = probe.workspace.project();
+        let dialect = probe.probe.dialect;
         let settings = Settings::of(probe.node, dialect);
         let mut grains = Grain::all(project, probe.model.id, &settings);
         let key = Grain::of_key(

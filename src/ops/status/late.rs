@@ -154,7 +154,8 @@ fn when_empty(probe: &StatusProbe, session: &Arc<dyn Session>) -> Result<Assessm
     })
 }
 
-/// Its recency test, else its sources' freshness, else both a day and twice the usual spacing of its watermark.
+/// Its recency test, else its sources' freshness, else both a day and twice the usual spacing of
+/// its watermark.
 /// The spacing costs a query, and is asked for only where it can matter.
 fn limit(
     probe: &StatusProbe,
@@ -300,7 +301,9 @@ pub fn spacing(
 
 /// The rows that the next run would add, or bring up to date past the watermark.
 fn waiting(probe: &StatusProbe, session: &Arc<dyn Session>) -> Result<u64> {
-    let (workspace, id, timeout) = (probe.workspace, probe.model.id, probe.options.timeout);
+    let workspace = probe.workspace;
+    let id = probe.model.id;
+    let timeout = probe.options.timeout;
     let preview = workspace.preview(Some(session), id, Branch::Incremental, timeout)?;
     let select = &preview.rendered.sql;
     let is_stamped = || {
@@ -308,7 +311,8 @@ fn waiting(probe: &StatusProbe, session: &Arc<dyn Session>) -> Result<u64> {
             .iter()
             .any(|name| Some(name) == probe.model.watermark.stored_name.as_ref())
     };
-    // Mostly the batch alone settles it. It may lack the watermark's column, which the dry run then explains.
+    // Mostly the batch alone settles it. It may lack the watermark's column, which the dry run then
+    // explains.
     match probe.probe.waiting(select).map(|query| {
         session.read(
             &query,

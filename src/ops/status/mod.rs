@@ -213,7 +213,8 @@ fn read(
     Ok(models)
 }
 
-/// For models whose watermarks have been read, in their order. Ancestors among `known` are not looked at again.
+/// For models whose watermarks have been read, in their order. Ancestors among `known` are not
+/// looked at again.
 pub fn assess(
     workspace: &Workspace,
     models: Vec<list::Model>,
@@ -221,7 +222,8 @@ pub fn assess(
     is_patient: bool,
     cancel: &Cancel,
 ) -> Result<Vec<ModelStatus>> {
-    let (project, asked) = (workspace.project(), models.len());
+    let project = workspace.project();
+    let asked = models.len();
     let mut statuses = assess_alone(workspace, models, is_patient, cancel)?;
     let stale: Vec<_> = statuses
         .iter()
@@ -259,7 +261,8 @@ pub fn assess(
         else {
             continue;
         };
-        let (status, name) = (&mut statuses[at], cause.model.name);
+        let status = &mut statuses[at];
+        let name = cause.model.name;
         status.state = State::Upstream;
         status.summary = format!("Nothing is waiting for it, because of {name} above it.");
         status
@@ -356,11 +359,9 @@ fn without_a_look(workspace: &Workspace, model: &list::Model) -> Option<Assessme
 
 impl<'a> StatusProbe<'a> {
     fn new(workspace: &'a Workspace, model: &'a list::Model, options: &'a ReadOptions) -> Self {
-        let (node, dialect, watermark) = (
-            &workspace.project()[model.id],
-            workspace.dialect(),
-            &model.watermark,
-        );
+        let node = &workspace.project()[model.id];
+        let dialect = workspace.dialect();
+        let watermark = &model.watermark;
         let is_time = watermark.instant.is_some() || future::is_ahead(watermark);
         let time = watermark
             .stored_name

@@ -114,12 +114,10 @@ impl App {
         else {
             return;
         };
-        let (choices, is_named) = (
-            dialog.choices(),
-            dialog
-                .ready()
-                .is_some_and(|plan| plan.subject == dialog.typed),
-        );
+        let choices = dialog.choices();
+        let is_named = dialog
+            .ready()
+            .is_some_and(|plan| plan.subject == dialog.typed);
         match (action, gate) {
             (Action::Confirm, Gate::Key) => self.confirm(),
             (Action::Open, Gate::Key) if dialog.is_on_go => self.confirm(),

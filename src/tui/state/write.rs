@@ -294,10 +294,8 @@ impl App {
                 }
             }
             Action::Open if write.ended.is_some() => {
-                let (way, model) = (
-                    ways.into_iter().nth(layer.cursor),
-                    write.failure().map(|(model, _)| model.to_owned()),
-                );
+                let way = ways.into_iter().nth(layer.cursor);
+                let model = write.failure().map(|(model, _)| model.to_owned());
                 self.layers.pop();
                 if let Some((way, model)) = way.zip(model) {
                     self.go_to(&model);

@@ -1,4 +1,5 @@
-//! What jobs do, off the main thread: a task goes in, and news comes out. Nothing here knows the screen.
+//! What jobs do, off the main thread: a task goes in, and news comes out. Nothing here knows the
+//! screen.
 
 mod load_status;
 mod relay;
@@ -22,7 +23,8 @@ use crate::ops::{Report, StatementLog, Workspace};
 use crate::project::NodeId;
 use crate::warehouse::Cancel;
 
-/// A lane does one job at a time. A new one cancels the job that runs there, and replaces the one that waits.
+/// A lane does one job at a time. A new one cancels the job that runs there, and replaces the one
+/// that waits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Lane {
     Project,
@@ -108,7 +110,8 @@ pub enum WriteEvent {
     LockWait(LockWait),
 }
 
-/// A write has waited for a lock as long as allowed, and waits for the answer. Dropping this gives up.
+/// A write has waited for a lock as long as allowed, and waits for the answer. Dropping this gives
+/// up.
 pub struct LockWait {
     pub model: String,
     pub blocker: String,
@@ -167,7 +170,8 @@ pub fn perform(task: Task, log: &StatementLog, cancel: &Cancel, tell: Tell) {
 
 /// Does `work` under a flag that is raised with `cancel`, or when `limit` is over.
 fn within<T>(limit: Duration, cancel: &Cancel, work: impl FnOnce(&Cancel) -> T) -> T {
-    let (limited, clock) = (Cancel::default(), std::time::Instant::now());
+    let limited = Cancel::default();
+    let clock = std::time::Instant::now();
     std::thread::scope(|scope| {
         scope.spawn(|| {
             while clock.elapsed() < limit

@@ -95,7 +95,8 @@ pub struct Select {
     /// The lines of `incremental` that hold the filter, counted from 0.
     pub filter_lines: Option<RangeInclusive<usize>>,
     pub cutoff: Option<String>,
-    /// For the incremental branch and the full one, why a stand-in answered its queries, if one did.
+    /// For the incremental branch and the full one, why a stand-in answered its queries, if one
+    /// did.
     pub stand_ins: [Option<String>; 2],
 }
 
@@ -251,7 +252,8 @@ fn answer(
 }
 
 fn select(workspace: &Workspace, session: Option<&Arc<dyn Session>>, id: NodeId) -> Result<Select> {
-    // Its queries fail while it has no table, and are not sent if they write. The SQL is still worth showing.
+    // Its queries fail while it has no table, and are not sent if they write. The SQL is still
+    // worth showing.
     let render = |branch| match workspace.preview(session, id, branch, None) {
         Err(error) if session.is_some() && matches!(error.kind, Kind::Database | Kind::Refused) => {
             workspace
@@ -261,7 +263,8 @@ fn select(workspace: &Workspace, session: Option<&Arc<dyn Session>>, id: NodeId)
         }
         rendered => rendered.map(|preview| (preview, None)),
     };
-    let ((preview, failure), full) = (render(Branch::Incremental)?, render(Branch::Full));
+    let (preview, failure) = render(Branch::Incremental)?;
+    let full = render(Branch::Full);
     let stand_in = |preview: &Preview, failure: Option<String>| {
         let why = failure.or_else(|| {
             session
