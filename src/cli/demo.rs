@@ -10,7 +10,8 @@ use crate::diagnostic::{Diagnostic, Result};
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  highwater demo\n  highwater demo check -s fct_refunds\n  highwater demo --shell"
+    after_help = "Examples:\n  highwater demo\n  highwater demo check -s fct_refunds\n  \
+        highwater demo --shell"
 )]
 pub struct Args {
     /// Open a shell in the demo's project, where highwater, dbt and psql all reach its database

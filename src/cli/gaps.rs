@@ -13,9 +13,8 @@ use crate::ops::gaps::{self, Gaps, Request};
 const DRAWN: usize = 60;
 
 #[derive(clap::Args)]
-#[command(
-    after_help = "Examples:\n  highwater gaps\n  highwater gaps -s fct_orders --column ordered_at --from 2026-03-01 --period hour"
-)]
+#[command(after_help = "Examples:\n  highwater gaps\n  \
+        highwater gaps -s fct_orders --column ordered_at --from 2026-03-01 --period hour")]
 pub struct Args {
     #[command(flatten)]
     select: Select,

@@ -18,9 +18,8 @@ use crate::project::NodeKind;
 const SHOWN_ROWS: u64 = 20;
 
 #[derive(clap::Args)]
-#[command(
-    after_help = "Examples:\n  highwater run -s +fct_orders\n  highwater build --full-refresh --select tag:weekly_full --yes"
-)]
+#[command(after_help = "Examples:\n  highwater run -s +fct_orders\n  \
+        highwater build --full-refresh --select tag:weekly_full --yes")]
 pub struct Args {
     #[command(flatten)]
     common: Common,

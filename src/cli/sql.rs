@@ -11,9 +11,8 @@ use crate::execute::Options;
 use crate::ops::{Branch, sql};
 
 #[derive(clap::Args)]
-#[command(
-    after_help = "Examples:\n  highwater sql fct_orders\n  highwater sql fct_orders --full-refresh --statements"
-)]
+#[command(after_help = "Examples:\n  highwater sql fct_orders\n  \
+        highwater sql fct_orders --full-refresh --statements")]
 pub struct Args {
     /// The model's name
     model: String,

@@ -27,8 +27,15 @@ pub fn postgres_bin() -> Result<PathBuf> {
             .ok()
             .filter(|folder| has_server(folder));
         return folder.ok_or_else(|| {
-            Diagnostic::usage(format!("PG_BIN names {}, which has no Postgres server that can be run", named.display()))
-                .hint("it needs `initdb` and `postgres`; for root they run as `nobody`, who must be able to reach them")
+            Diagnostic::usage(format!(
+                "PG_BIN names {}, which has no Postgres server that can be \
+                run",
+                named.display()
+            ))
+            .hint(
+                "it needs `initdb` and `postgres`; for root they run as `nobody`, who must \
+                    be able to reach them",
+            )
         });
     }
     installed().map_or_else(downloaded, Ok)

@@ -343,7 +343,7 @@ pub fn recent(
         .enumerate()
         .filter_map(|(at, model)| Some((at, table_of(model)?)))
         .unzip();
-    let options = list::glance(dialect, false);
+    let options = list::budgeted_read(dialect, false);
     let counted = workspace.in_batches(
         &tables,
         super::status::MODELS_PER_QUERY,

@@ -168,7 +168,10 @@ impl Input<'_> {
                 .copied()
                 .find(|time| Some(&time.name) == built.filter.input_column.as_ref())
         })
-        .or(named.first().copied().filter(|_| named.len() == 1));
+        .or(match named[..] {
+            [only] => Some(only),
+            _ => None,
+        });
         found.cloned()
     }
 
@@ -238,7 +241,10 @@ pub(super) fn inputs<'a>(built: &BuiltModel<'a>) -> Result<Vec<Input<'a>>> {
             .ok()
             .map(|[only]| only)
     };
-    let start = filtered.or_else(|| only_parent(&built.id).filter(|_| written.is_none()));
+    let start = match (filtered, written) {
+        (None, None) => only_parent(&built.id),
+        _ => filtered,
+    };
     let trail = std::iter::successors(start, only_parent)
         .filter(|&id| !project[id].is_ephemeral())
         .take(MAX_INPUTS);
@@ -252,9 +258,10 @@ pub(super) fn inputs<'a>(built: &BuiltModel<'a>) -> Result<Vec<Input<'a>>> {
             Some(node),
         )
     };
-    let unknown = written
-        .filter(|_| filtered.is_none())
-        .map(|sql| (sql.clone(), sql.clone(), None));
+    let unknown = match (filtered, written) {
+        (None, Some(sql)) => Some((sql.clone(), sql.clone(), None)),
+        _ => None,
+    };
     let mut inputs = Vec::new();
     for (sql, label, node) in unknown
         .into_iter()

@@ -130,7 +130,7 @@ pub fn catalog<'a>(
 }
 
 /// The limit on a query that nobody asked to wait for.
-pub(super) fn glance(dialect: Dialect, is_patient: bool) -> ReadOptions {
+pub(super) fn budgeted_read(dialect: Dialect, is_patient: bool) -> ReadOptions {
     let limit = if dialect.capabilities().bills_queries {
         BUDGET_WITH_WAKE_UP
     } else {
@@ -150,7 +150,7 @@ pub fn read_watermarks(
     is_patient: bool,
     cancel: &Cancel,
 ) -> Result<()> {
-    let options = glance(workspace.dialect(), is_patient);
+    let options = budgeted_read(workspace.dialect(), is_patient);
     let positions = |models: &[Model], wanted: fn(&Model) -> bool| -> Vec<usize> {
         (0..models.len())
             .filter(|&at| models[at].built == Some(true) && wanted(&models[at]))
@@ -275,9 +275,8 @@ impl Model {
             }
             None => {}
         }
-        if let Some(microbatch) = Microbatch::of(node)
-            .ok()
-            .filter(|_| model.strategy == Strategy::Microbatch)
+        if model.strategy == Strategy::Microbatch
+            && let Ok(microbatch) = Microbatch::of(node)
         {
             model.window = lookback_window(&microbatch);
             model.watermark.stored_name = expression::as_name(&microbatch.event_time, dialect);
@@ -302,7 +301,11 @@ impl Model {
     }
 
     fn set_watermark(&mut self, cell: Option<&str>, is_instant: bool) {
-        let instant = cell.filter(|_| is_instant).and_then(parse_instant);
+        let instant = if is_instant {
+            cell.and_then(parse_instant)
+        } else {
+            None
+        };
         self.watermark.value = instant
             .map(|instant| instant.to_string())
             .or(cell.map(str::to_owned));

@@ -43,7 +43,8 @@ pub fn query_plan(
     session.read(&explain, &preview.read_options)
 }
 
-pub const STATEMENTS_CAVEAT: &str = "A run adapts to what it finds. These are for unique keys, no NULLs, and nothing attached to the table.";
+pub const STATEMENTS_CAVEAT: &str = "A run adapts to what it finds. These are for unique keys, \
+    no NULLs, and nothing attached to the table.";
 
 /// The statements of a run, from the run's own code on a session that sends none of them.
 pub fn statements(

@@ -172,7 +172,8 @@ mod tests {
 
     #[test]
     fn version_1_rebinds_keys_and_names_production() {
-        let text = "version = 1\ntheme = 'light'\nproduction = ['eu-*']\n[keys]\nrun = ['c', 'F9']\nquit = []";
+        let text = "version = 1\ntheme = 'light'\nproduction = ['eu-*']\n[keys]\nrun = ['c', \
+            'F9']\nquit = []";
         let settings = parse(text).unwrap();
         let action = |key| {
             settings

@@ -91,7 +91,8 @@ pub(super) fn check_refresh(node: &Node, request: &Request) -> Result<()> {
     let is_forced = request.options.force_refresh.contains(name);
     if is_forced && node.config.flag("full_refresh") == Some(false) {
         let message = format!(
-            "only dbt can build {name}, and dbt will not refresh it while it says full_refresh: false"
+            "only dbt can build {name}, and dbt will not refresh it while it says full_refresh: \
+                false"
         );
         return Err(Diagnostic::refused(message)
             .at(node.place_of_config("full_refresh"))

@@ -152,13 +152,21 @@ impl Request {
             .iter()
             .filter(|name| !models.clone().any(|node| node.name == **name));
         let mut notes: Vec<_> = unselected
-            .map(|name| format!("--force-refresh={name} has no effect: no selected incremental model has that name"))
+            .map(|name| {
+                format!(
+                    "--force-refresh={name} has no effect: no selected incremental \
+                model has that name"
+                )
+            })
             .collect();
         let is_microbatch =
             |node: &Node| Settings::of(node, workspace.dialect()).strategy == Strategy::Microbatch;
         if self.options.event_times != EventTimes::default() && !models.any(is_microbatch) {
-            notes
-                .push("--event-time-start and --event-time-end have no effect: no microbatch model is selected".into());
+            notes.push(
+                "--event-time-start and --event-time-end have no effect: no microbatch \
+                    model is selected"
+                    .into(),
+            );
         }
         notes
     }

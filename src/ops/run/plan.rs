@@ -48,7 +48,7 @@ pub struct Step {
     /// The catalog's estimates.
     pub rows: Option<u64>,
     pub bytes: Option<u64>,
-    /// Its first and last time, where they can be read at a glance.
+    /// Its first and last time, where they can be read within the query budget.
     pub span: Option<(Timestamp, Timestamp)>,
     /// How long its last full build took.
     pub last_seconds: Option<f64>,
@@ -234,15 +234,18 @@ pub(super) fn advice(
     let advise = |step: &Step| match (step.role, &step.protected_by) {
         (Role::Selected, _) => None,
         (Role::ChangedParent, _) => Some(format!(
-            "the view {0} differs from its file, and the refresh reads it as it is; add {0} to --select",
+            "the view {0} differs from its file, and the refresh reads it as it is; add {0} to \
+                --select",
             step.name
         )),
         (Role::StaleChild, None) => Some(format!(
-            "{0} is incremental and stays stale, on rows made by the old logic; add {0} to --select",
+            "{0} is incremental and stays stale, on rows made by the old logic; add {0} to \
+                --select",
             step.name
         )),
         (Role::StaleChild, Some(place)) => Some(format!(
-            "{0} stays stale, and has full_refresh: false ({place}); `highwater repair {0}` mends it and deletes nothing",
+            "{0} stays stale, and has full_refresh: false ({place}); `highwater repair {0}` \
+                mends it and deletes nothing",
             step.name
         )),
     };

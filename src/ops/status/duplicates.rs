@@ -103,14 +103,16 @@ pub fn count(session: &Arc<dyn Session>, batch: &[StatusProbe]) -> Result<Vec<Re
         questions.push(twins.into_iter().chain(repeats).collect::<Vec<_>>());
     }
     let scalars = listed(questions.iter().flatten().map(|(scalar, _)| scalar));
-    let ask = batch.first().filter(|_| !scalars.is_empty()).map(|probe| {
-        let options = ReadOptions {
-            settings: tuned(probe.probe.dialect, &[]),
-            timeout: probe.options.timeout,
-        };
-        session.read(&format!("select {scalars}"), &options)
-    });
-    let reply = ask.transpose()?.unwrap_or_default();
+    let reply = match batch.first() {
+        Some(probe) if !scalars.is_empty() => {
+            let options = ReadOptions {
+                settings: tuned(probe.probe.dialect, &[]),
+                timeout: probe.options.timeout,
+            };
+            session.read(&format!("select {scalars}"), &options)?
+        }
+        _ => crate::warehouse::Reply::default(),
+    };
     let mut columns = 0..;
     let first_found = |questions: Vec<(String, Repeats)>| {
         let mut found = Vec::new();
@@ -167,7 +169,8 @@ pub fn verdict(
         }
         _ if repeats_in_select(probe, session, grain)? => {
             let advice = format!(
-                "removing them could lose real rows; change the select or the key, and try one with `highwater check -s {} --by COLS`",
+                "removing them could lose real rows; change the select or the key, and try one \
+                    with `highwater check -s {} --by COLS`",
                 probe.model.name
             );
             evidence.push(Evidence::new("to mend it", advice).at(Some(probe.node.place.clone())));

@@ -182,7 +182,7 @@ pub fn verdict(probe: &StatusProbe, session: &Arc<dyn Session>) -> Result<Outcom
         .or(Some(Timestamp::UNIX_EPOCH));
     let mut request = drift::Request {
         scope: Scope {
-            column: column.clone().filter(|_| !is_default),
+            column: if is_default { None } else { column.clone() },
             from,
             ..Scope::default()
         },
@@ -231,7 +231,8 @@ pub fn verdict(probe: &StatusProbe, session: &Arc<dyn Session>) -> Result<Outcom
     };
     if !skipped.as_ref().is_some_and(strays_gone) {
         let advice = format!(
-            "the input still has the date; add `where {} <= current_timestamp` to the filter's max()",
+            "the input still has the date; add `where {} <= current_timestamp` to the filter's \
+                max()",
             column.unwrap_or_default()
         );
         verdict

@@ -285,7 +285,7 @@ fn assess_alone(
     is_patient: bool,
     cancel: &Cancel,
 ) -> Result<Vec<ModelStatus>> {
-    let options = &list::glance(workspace.dialect(), is_patient);
+    let options = &list::budgeted_read(workspace.dialect(), is_patient);
     let plain: Vec<_> = models
         .iter()
         .map(|model| without_a_look(workspace, model))
@@ -363,11 +363,10 @@ impl<'a> StatusProbe<'a> {
         let dialect = workspace.dialect();
         let watermark = &model.watermark;
         let is_time = watermark.instant.is_some() || future::is_ahead(watermark);
-        let time = watermark
-            .stored_name
-            .as_ref()
-            .filter(|_| is_time)
-            .map(|name| dialect.quote(name));
+        let time = match &watermark.stored_name {
+            Some(name) if is_time => Some(dialect.quote(name)),
+            _ => None,
+        };
         let probe = Probe {
             table: node.relation.to_string(),
             time,

@@ -127,10 +127,10 @@ impl Shared {
         Some((job, slot.running.clone()))
     }
 
-    fn report(&self, id: work::JobId, news: JobEvent) {
+    fn report(&self, id: work::JobId, event: JobEvent) {
         // Nobody listens once the UI has closed.
         let _ = self
             .sender
-            .send(Message::Event(Event::JobEvent(id, Box::new(news))));
+            .send(Message::Event(Event::JobEvent(id, Box::new(event))));
     }
 }

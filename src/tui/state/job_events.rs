@@ -7,11 +7,11 @@ use crate::tui::theme::Role;
 use crate::tui::work::{JobEvent, JobId, Lane, Opened, Task};
 
 impl App {
-    pub(super) fn receive(&mut self, id: JobId, news: JobEvent) {
+    pub(super) fn receive(&mut self, id: JobId, event: JobEvent) {
         if !self.jobs.is_current(id) {
             return;
         }
-        match news {
+        match event {
             JobEvent::Opened(opened) => self.take_project(*opened),
             JobEvent::Checkout(checkout) => {
                 if let Some(site) = &mut self.site {
@@ -46,7 +46,7 @@ impl App {
             }
             JobEvent::Planned(plan) => self.take_plan(Ok(*plan)),
             JobEvent::Rows(rows) => self.console.take(Ok(rows)),
-            JobEvent::Write(news) => self.take_write_event(news),
+            JobEvent::Write(event) => self.take_write_event(event),
             JobEvent::Ended(outcome) => {
                 self.end(id.lane);
                 self.detect_outage(outcome.as_ref().err(), id.lane);
@@ -60,7 +60,7 @@ impl App {
         let is_outage = |error: &&Diagnostic| {
             error.kind == Kind::Connection
                 || lane == Lane::Connect
-                || lane == Lane::Survey && error.kind == Kind::Project
+                || lane == Lane::Status && error.kind == Kind::Project
         };
         if let Some(error) = error.filter(is_outage) {
             self.lose_connection(error.clone(), lane == Lane::Connect);
@@ -82,10 +82,10 @@ impl App {
                     );
                 } else {
                     self.say(Role::Good, "connected again");
-                    self.survey();
+                    self.load_status();
                 }
             }
-            (Lane::Survey, outcome) => {
+            (Lane::Status, outcome) => {
                 let Some(site) = self.site.as_mut().filter(|site| site.outage.is_none()) else {
                     return;
                 };
@@ -145,11 +145,11 @@ impl App {
             },
         });
         self.forget_readings();
-        self.abandon(Lane::Survey);
+        self.abandon(Lane::Status);
         self.abandon(Lane::Measure);
         self.list.take_models(models, workspace.project());
         if is_asked || !self.is_metered() {
-            self.survey();
+            self.load_status();
         }
         self.start(Lane::Git, Task::Git(workspace));
     }

@@ -82,13 +82,13 @@ impl App {
         self.start(Lane::Project, Task::Open(launch, open));
     }
 
-    pub(super) fn survey(&mut self) {
+    pub(super) fn load_status(&mut self) {
         let Some(workspace) = self.workspace().cloned() else {
             return;
         };
         self.start(
-            Lane::Survey,
-            Task::Survey {
+            Lane::Status,
+            Task::LoadStatus {
                 workspace,
                 models: self.list.described.clone(),
                 is_patient: false,
@@ -110,7 +110,7 @@ impl App {
             .collect();
         self.start(
             Lane::Measure,
-            Task::Survey {
+            Task::LoadStatus {
                 workspace,
                 models,
                 is_patient: true,
@@ -200,7 +200,7 @@ impl App {
             let depth = if may_query && needs_full_read {
                 Depth::Full
             } else if may_query {
-                Depth::Glance
+                Depth::Quick
             } else if topic.starts_from_files() {
                 Depth::Files
             } else {

@@ -199,7 +199,7 @@ impl App {
             Event::Click(at) => self.click(at),
             Event::Wheel(at, step) => self.wheel(at, step),
             Event::Resize | Event::Tick => {}
-            Event::JobEvent(id, news) => self.receive(id, *news),
+            Event::JobEvent(id, event) => self.receive(id, *event),
             Event::Sent(sent) => self.log.push(sent),
             Event::FilesChanged => self.jobs.reload_at = Some(self.after(TICK)),
             Event::Problem(problem) => self.say(Role::Bad, problem.to_string()),

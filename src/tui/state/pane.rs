@@ -114,7 +114,7 @@ impl TabDataCache {
 
     pub fn await_for(&mut self, topic: Topic, models: &[NodeId], depth: Depth) {
         // The job being replaced may have delivered only a partial result, which is dropped.
-        if let Some((Depth::Glance, cut_short)) =
+        if let Some((Depth::Quick, cut_short)) =
             self.awaited.insert(topic, (depth, models.to_vec()))
         {
             for model in cut_short {

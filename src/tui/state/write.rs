@@ -63,7 +63,7 @@ impl Write {
 
     /// The safest first. Each that writes opens a plan of its own.
     pub fn ways_on(&self) -> Vec<Offer> {
-        let Some((model, error)) = self.failure().filter(|_| self.ended.is_some()) else {
+        let (Some((model, error)), Some(_)) = (self.failure(), self.ended) else {
             return Vec::new();
         };
         let again = |name: &str, detail: &str, change: &dyn Fn(&mut Options)| {
@@ -151,9 +151,9 @@ impl Write {
                 .as_ref()
                 .is_some_and(|outcome| outcome.can_undo)
         };
+        self.ended?;
         self.reports()
             .find(can_undo)
-            .filter(|_| self.ended.is_some())
             .map(|report| report.name.as_str())
     }
 }
@@ -198,7 +198,7 @@ impl App {
         });
         // The UI's own reads hold locks that the write would wait for.
         self.forget_readings();
-        self.abandon(Lane::Survey);
+        self.abandon(Lane::Status);
         self.abandon(Lane::Measure);
         self.start(Lane::Write, Task::Write(workspace, confirmed));
         self.layers.clear();
@@ -255,7 +255,7 @@ impl App {
         self.layers
             .retain(|layer| !matches!(layer.overlay, Overlay::Quit));
         self.forget_readings();
-        self.survey();
+        self.load_status();
     }
 
     pub(super) fn cancel_write(&mut self) {
@@ -284,10 +284,9 @@ impl App {
                     .min(choices - 1);
             }
             Action::Open if !write.lock_waits.is_empty() => {
-                if let Some(wait) = write
-                    .lock_waits
-                    .pop_front()
-                    .filter(|_| std::mem::take(&mut layer.cursor) == 0)
+                let keeps_waiting = std::mem::take(&mut layer.cursor) == 0;
+                if let Some(wait) = write.lock_waits.pop_front()
+                    && keeps_waiting
                 {
                     // The write may have been cancelled meanwhile.
                     let _ = wait.keep_waiting.send(());

@@ -107,7 +107,7 @@ fn status_line(app: &App) -> Option<Line> {
     let doing = [
         (Lane::Project, "reading the project"),
         (Lane::Connect, "connecting"),
-        (Lane::Survey, "reading the tables"),
+        (Lane::Status, "reading the tables"),
         (Lane::Measure, "measuring"),
     ];
     let (started, what) = doing

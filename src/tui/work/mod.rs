@@ -1,4 +1,4 @@
-//! What jobs do, off the main thread: a task goes in, and news comes out. Nothing here knows the
+//! What jobs do, off the main thread: a task goes in, and events come out. Nothing here knows the
 //! screen.
 
 mod load_status;
@@ -30,8 +30,8 @@ pub enum Lane {
     Project,
     Git,
     Connect,
-    Survey,
-    /// A survey of the chosen models, with no limit on time.
+    Status,
+    /// The status of the chosen models, with no limit on time.
     Measure,
     Doctor,
     Topic(Topic),
@@ -43,7 +43,7 @@ pub enum Lane {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct JobId {
     pub lane: Lane,
-    /// News of a job that was replaced has an older one, and is dropped.
+    /// An event of a job that was replaced has an older one, and is dropped.
     pub serial: u64,
 }
 
@@ -58,7 +58,7 @@ pub enum Task {
     Git(Workspace),
     /// Signs in, and sends nothing that would wake a warehouse.
     Connect(Workspace),
-    Survey {
+    LoadStatus {
         workspace: Workspace,
         models: Vec<Model>,
         is_patient: bool,
@@ -129,7 +129,7 @@ pub fn perform(task: Task, log: &StatementLog, cancel: &Cancel, tell: Tell) {
             Ok(())
         }
         Task::Connect(workspace) => workspace.session(cancel).map(drop),
-        Task::Survey {
+        Task::LoadStatus {
             workspace,
             models,
             is_patient,

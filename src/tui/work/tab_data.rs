@@ -57,7 +57,7 @@ impl Topic {
 pub enum Depth {
     Files,
     /// Nobody asked for it, so it gets about a second of the database.
-    Glance,
+    Quick,
     Full,
 }
 
@@ -133,7 +133,7 @@ pub fn read(
                 ));
             })
             .map(drop),
-        Depth::Glance => models.iter().try_for_each(|&id| {
+        Depth::Quick => models.iter().try_for_each(|&id| {
             cancel.sleep(SETTLE)?;
             // Signing in is no part of the second.
             drop(workspace.session(cancel)?);
@@ -266,12 +266,14 @@ fn select(workspace: &Workspace, session: Option<&Arc<dyn Session>>, id: NodeId)
     let (preview, failure) = render(Branch::Incremental)?;
     let full = render(Branch::Full);
     let stand_in = |preview: &Preview, failure: Option<String>| {
-        let why = failure.or_else(|| {
+        if preview.rendered.queries.is_empty() {
+            return None;
+        }
+        failure.or_else(|| {
             session
                 .is_none()
                 .then(|| "the warehouse has not been asked".into())
-        });
-        why.filter(|_| !preview.rendered.queries.is_empty())
+        })
     };
     let stand_ins = [
         stand_in(&preview, failure),
@@ -295,10 +297,10 @@ fn select(workspace: &Workspace, session: Option<&Arc<dyn Session>>, id: NodeId)
             .filter(|&byte| byte == b'\n')
             .count()
     };
-    let cutoff = session
-        .filter(|_| stand_ins[0].is_none())
-        .zip(filter.cutoff_sql)
-        .and_then(|(session, sql)| session.read(&sql, &preview.read_options).ok());
+    let cutoff = match (session, filter.cutoff_sql, &stand_ins[0]) {
+        (Some(session), Some(sql), None) => session.read(&sql, &preview.read_options).ok(),
+        _ => None,
+    };
     Ok(Select {
         filter_lines: filter
             .predicate

@@ -126,7 +126,7 @@ impl Driver {
     }
 
     pub fn work_on(&mut self, position: usize) {
-        let (Job { id, task }, news, sent) = (
+        let (Job { id, task }, events, sent) = (
             self.waiting.remove(position),
             Mutex::new(Vec::new()),
             self.sent.clone(),
@@ -136,8 +136,9 @@ impl Driver {
         if !self.app.jobs.is_current(id) {
             cancel.cancel();
         }
-        work::perform(task, &log, &cancel, &|one| news.lock().push(steady(one)));
-        news.into_inner()
+        work::perform(task, &log, &cancel, &|one| events.lock().push(steady(one)));
+        events
+            .into_inner()
             .into_iter()
             .for_each(|one| self.give(Event::JobEvent(id, one.into())));
     }
@@ -187,8 +188,8 @@ impl Driver {
 }
 
 /// With the figures that differ from run to run made the same.
-fn steady(mut news: JobEvent) -> JobEvent {
-    match &mut news {
+fn steady(mut event: JobEvent) -> JobEvent {
+    match &mut event {
         JobEvent::Write(WriteEvent::Finished(report)) => report.seconds = 0.25,
         JobEvent::Rows(rows) => rows.seconds = 0.25,
         JobEvent::Read(_, _, Ok(TabData::Timeline(moments))) => {
@@ -204,5 +205,5 @@ fn steady(mut news: JobEvent) -> JobEvent {
             .for_each(|item| item.last_seconds = Some(250.0)),
         _ => {}
     }
-    news
+    event
 }

@@ -34,10 +34,10 @@ impl Driver {
     }
 
     /// Answers for the last job that was started.
-    fn hears(&mut self, news: JobEvent) -> &mut Self {
+    fn hears(&mut self, event: JobEvent) -> &mut Self {
         self.give(Event::JobEvent(
             self.waiting.last().unwrap().id,
-            news.into(),
+            event.into(),
         ));
         self
     }

@@ -82,7 +82,8 @@ pub fn prompt(canvas: &mut Canvas, area: Rect, prompt: &Prompt, scroll: Scroll) 
         PromptKind::Command => (
             "Command",
             "$ highwater ",
-            "run, build, repair, dedupe or undo, with any of its flags; --help lists them. Its plan is shown first.",
+            "run, build, repair, dedupe or undo, with any of its flags; --help lists them. Its \
+                plan is shown first.",
         ),
     };
     let mut dialog = Dialog::new(area, 116, line(Role::Strong, title));

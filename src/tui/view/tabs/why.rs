@@ -33,7 +33,7 @@ pub fn write(page: &mut Page, context: &TabContext) {
         }
         (Some(verdict), ..) => write_verdict(page, context, verdict),
         (None, _, Some(outage)) => write_outage(page, app, &outage.error),
-        (None, ..) if app.jobs.started(Lane::Survey).is_some() => {
+        (None, ..) if app.jobs.started(Lane::Status).is_some() => {
             page.text(spinner(app).then(Role::Muted, "reading its state"));
         }
         (None, ..) => {
