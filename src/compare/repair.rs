@@ -454,7 +454,13 @@ impl<'a> RepairSql<'a> {
             all(is_untouched)
         );
         let updates = self.updates();
-        let changed = self.matches(&updates).into_iter().map(|condition| {
+        // Rows that have no key are never updated.
+        let matches = if self.comparison.key.is_empty() {
+            Vec::new()
+        } else {
+            self.matches(&updates)
+        };
+        let changed = matches.into_iter().map(|condition| {
             format!(
                 "select {} from {table} as {STORED}, {updates} as {BATCH} where {condition}",
                 row(&updated)

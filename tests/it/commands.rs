@@ -49,8 +49,10 @@ fn a_model_is_listed_previewed_and_checked_on_both_warehouses() {
             .says("* state")
             .says("likely cause");
         project
-            .ok("check --by id,state")
-            .says("(id, state) is unique");
+            .call("check --by id,state")
+            .exits(1)
+            .says("(id, state) is unique")
+            .says("the run would be refused");
         project
             .call("check --by nonesuch")
             .exits(1)

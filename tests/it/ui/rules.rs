@@ -368,19 +368,25 @@ fn a_repair_that_would_lose_rows_needs_its_tick() {
 fn going_on_after_a_refusal_allows_only_the_refused_model() {
     let project = shop();
     let config = "{{ config(materialized='incremental', event_time='placed_at') }}";
-    for (name, input) in [("plain", "raw.orders"), ("below", "{{ ref('plain') }}")] {
-        let sql = format!("{config} select amount, placed_at from {input}");
-        project.write(&format!("models/{name}.sql"), &sql);
-    }
+    let filter = "{% if is_incremental() %}
+        where placed_at > (select max(placed_at) from {{ this }}) {% endif %}";
+    let model = |input: &str| format!("{config} select amount, placed_at from {input}");
+    project.write("models/plain.sql", &model(&format!("raw.orders {filter}")));
+    project.write("models/below.sql", &model("{{ ref('plain') }}"));
     project.ok("run -s plain+");
-    project.db.sql("delete from raw.orders where id < 700");
+    // To repair June alone would skip January for good. Only `below` has the row of 9.
+    project.db.sql(
+        "insert into raw.orders values (900, 1, '2090-01-01'), (901, 6, '2090-06-01');
+         insert into analytics.below values (9, '2090-09-01')",
+    );
     let mut ui = Driver::open(&project, "dev");
-    ui.press("$ ctrl-a ctrl-k repair space plain space --downstream space --from space 2020-01-01")
+    ui.press("$ ctrl-a ctrl-k repair space plain space --downstream space --from space 2090-03-01")
         .press("enter y")
         .shows("go on anyway")
         .press("enter")
         .shows("--allow-loss=plain")
-        .press("y");
-    let counts = "select (select count(*) from analytics.plain), count(*) from analytics.below";
-    assert_eq!(project.db.rows(counts), ["100|800"]);
+        .press("y")
+        .shows("done in");
+    let late = "select amount from analytics.below where placed_at > '2090-01-01' order by 1";
+    assert_eq!(project.db.rows(late), ["6", "9"]);
 }
