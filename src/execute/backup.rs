@@ -55,6 +55,9 @@ pub struct Record {
     /// The operation goes in steps, and has not done the last.
     #[serde(default)]
     pub is_partial: bool,
+    /// The roles that were granted `select` on the table, as SQL, where that was recorded.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub readers: Option<Vec<String>>,
 }
 
 impl Record {
@@ -68,10 +71,12 @@ impl Record {
             at: Timestamp::now(),
             rows,
             is_partial: false,
+            readers: None,
         }
     }
 
-    /// A new name for its copy, which holds nothing of the model's name, so that no pattern for the model finds it.
+    /// A new name for its copy, which holds nothing of the model's name, so that no pattern for the
+    /// model finds it.
     pub(crate) fn copy_name(&self, dialect: Dialect) -> String {
         dialect.fold(&format!(
             "_hw_undo_{}_{}",
@@ -88,7 +93,8 @@ impl Record {
     }
 }
 
-/// Sixteen digits that stand for a table in the names of its helpers, which would otherwise grow too long.
+/// Sixteen digits that stand for a table in the names of its helpers, which would otherwise grow
+/// too long.
 pub(crate) fn fingerprint(table: &Relation) -> String {
     use md5::Digest;
     hex::encode(&md5::Md5::digest(table.to_string())[..8])
@@ -122,7 +128,8 @@ impl Backup {
     }
 }
 
-/// The copies of any table in the databases of `tables`, the newest first. Those of a later format are left alone.
+/// The copies of any table in the databases of `tables`, the newest first. Those of a later format
+/// are left alone.
 pub fn list<'a>(
     session: &dyn Session,
     tables: impl IntoIterator<Item = &'a Relation>,
@@ -152,7 +159,8 @@ pub fn list<'a>(
     Ok(copies)
 }
 
-/// Drops the copies whose time is over. One that is in use, or another role's, is left for a later write.
+/// Drops the copies whose time is over. One that is in use, or another role's, is left for a later
+/// write.
 pub fn drop_expired<'a>(
     session: &dyn Session,
     tables: impl IntoIterator<Item = &'a Relation>,

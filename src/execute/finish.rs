@@ -38,8 +38,8 @@ impl<'a> Finish<'a> {
         self.hooks.iter().any(|hook| hook.in_transaction)
     }
 
-    /// `check` has the last word before the commit, which comes after the hooks or before the first that would
-    /// commit by itself.
+    /// `check` has the last word before the commit, which comes after the hooks or before the first
+    /// that would commit by itself.
     pub fn run(
         &self,
         rendering: &Rendering,
@@ -85,10 +85,10 @@ impl<'a> Finish<'a> {
         check.set(pending);
         settle(is_last)?;
         outside.iter().try_for_each(run)?;
-        self.writer.after_hooks()?;
         if !decorates_first {
             self.decorate(kind)?;
         }
+        self.writer.after_hooks()?;
         rendering
             .messages()
             .into_iter()
@@ -96,8 +96,8 @@ impl<'a> Finish<'a> {
         Ok(())
     }
 
-    /// Sends the part of a hook's script that comes before its first commit, and calls `settle`, so that the guards
-    /// see that part. Gives what is left to send.
+    /// Sends the part of a hook's script that comes before its first commit, and calls `settle`, so
+    /// that the guards see that part. Gives what is left to send.
     fn send_until_commit<'s>(
         &self,
         sql: &'s str,
@@ -116,7 +116,9 @@ impl<'a> Finish<'a> {
 
     /// Applies `grants` and `persist_docs`.
     fn decorate(&self, kind: RelationKind) -> Result<()> {
-        let (job, node, relation) = (self.job, self.job.node(), self.job.relation());
+        let job = self.job;
+        let node = job.node();
+        let relation = job.relation();
         let mut statements = Vec::new();
         if create::has_grants(node) {
             let held = self.writer.grants()?;
@@ -139,7 +141,8 @@ impl<'a> Finish<'a> {
     }
 }
 
-/// Sends the project's own SQL. A script that Postgres would not take whole, as with a `vacuum`, goes in parts.
+/// Sends the project's own SQL. A script that Postgres would not take whole, as with a `vacuum`,
+/// goes in parts.
 pub fn run_script(session: &dyn Session, sql: &str) -> Result<()> {
     let dialect = session.dialect();
     let statements = script::statements(sql, dialect);

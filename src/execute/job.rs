@@ -101,7 +101,8 @@ impl Job<'_> {
         Ok(self.send_all(statements)?.pop().unwrap_or_default())
     }
 
-    /// For statements whose replies are not wanted, and whose failure may show only at the next call.
+    /// For statements whose replies are not wanted, and whose failure may show only at the next
+    /// call.
     pub fn send_ahead<T: AsRef<str>>(&self, statements: impl IntoIterator<Item = T>) -> Result<()> {
         let script = script(statements);
         if script.is_empty() {
@@ -134,8 +135,9 @@ impl Job<'_> {
         Err(error)
     }
 
-    /// Tries `take` until it gets its lock, pausing in between so that whoever queued behind it can pass.
-    /// Gives up after `--lock-wait`, naming the `blocker`. A wait for this same command is free.
+    /// Tries `take` until it gets its lock, pausing in between so that whoever queued behind it can
+    /// pass. Gives up after `--lock-wait`, naming the `blocker`. A wait for this same command is
+    /// free.
     pub fn wait_for_lock<T, B: Into<Blocker>>(
         &self,
         take: impl Fn() -> Result<T>,
@@ -165,10 +167,8 @@ impl Job<'_> {
     }
 
     pub fn gave_up(&self, blocker: &str, waited: Duration) -> Diagnostic {
-        let (table, waited) = (
-            self.relation().label(self.dialect()),
-            crate::words::elapsed(waited.as_secs_f64()),
-        );
+        let table = self.relation().label(self.dialect());
+        let waited = crate::words::elapsed(waited.as_secs_f64());
         Diagnostic::new(
             Kind::Locked,
             format!("gave up on {table} after waiting {waited} for {blocker}"),

@@ -105,7 +105,8 @@ impl<'a> Build<'a> {
         if mode == Mode::Increment && job.options.full_refresh {
             let place = node.place_of_config("full_refresh");
             job.note(format!(
-                "ran incrementally, since it has full_refresh: false ({place}); --force-refresh={} overrides that",
+                "ran incrementally, since it has full_refresh: false ({place}); \
+                 --force-refresh={} overrides that",
                 node.name
             ));
         }
@@ -141,7 +142,9 @@ impl<'a> Build<'a> {
         if !pre_hooks.is_empty() {
             self.existing = job.session.table(job.relation())?;
         }
-        job.send(&first.rendered.header)?;
+        if let Some(header) = &first.rendered.header {
+            job.send([self.copy_before(header, &[StatementKind::Setting])?])?;
+        }
         let later = periods.get(1..).unwrap_or_default();
         match self.mode {
             Mode::View => self.write_view(&first, &finish),
@@ -270,7 +273,8 @@ impl<'a> Build<'a> {
         )
     }
 
-    /// Adds a microbatch model's later periods to the table that its first one made. Gives the last pass.
+    /// Adds a microbatch model's later periods to the table that its first one made. Gives the last
+    /// pass.
     fn add_periods(&self, built: &Relation, periods: &[TimeRange]) -> Result<Option<Pass>> {
         let job = self.job;
         let Some(table) = periods

@@ -177,7 +177,8 @@ impl<'a> Rebuild<'a> {
         !options.no_undo && (was_asked || shrinks)
     }
 
-    /// Hooks may remove duplicates or restore rows, and count where the new table can still be taken back.
+    /// Hooks may remove duplicates or restore rows, and count where the new table can still be
+    /// taken back.
     fn waits_for_hooks(&self) -> bool {
         self.has_hooks && self.job.dialect().has_transactional_ddl()
     }
@@ -254,7 +255,8 @@ impl<'a> Rebuild<'a> {
     }
 
     fn check_grains(&mut self, table: &Table) -> Result<()> {
-        let (job, dialect) = (self.job, self.job.dialect());
+        let job = self.job;
+        let dialect = job.dialect();
         let describe = |select: &str| job.session.describe(select, &ReadOptions::default());
         let layout = Layout::of(&table.columns, dialect);
         self.grains = readable_grains(

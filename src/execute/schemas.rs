@@ -7,7 +7,8 @@ use crate::diagnostic::Result;
 use crate::sql::Relation;
 use crate::warehouse::Session;
 
-/// Makes the missing schemas of `tables`, and the one for undo data if that is wanted and allowed. Drops expired copies.
+/// Makes the missing schemas of `tables`, and the one for undo data if that is wanted and allowed.
+/// Drops expired copies.
 pub fn prepare(session: &dyn Session, tables: &[&Relation], keeps_copies: bool) -> Result<()> {
     let adapter = session.dialect().write_adapter();
     for (database, schemas) in by_database(tables.iter().copied()) {

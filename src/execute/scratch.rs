@@ -13,8 +13,9 @@ use crate::sql::Relation;
 use crate::time::TimeRange;
 use crate::warehouse::Table;
 
-/// `compare` is given the copy after the second run, and the name of a table that holds its rows after the first.
-/// Where the model has no table, its first run is the build. `period` is a microbatch model's.
+/// `compare` is given the copy after the second run, and the name of a table that holds its rows
+/// after the first. Where the model has no table, its first run is the build. `period` is a
+/// microbatch model's.
 pub fn run_twice<T>(
     job: &Job,
     is_built: bool,

@@ -26,7 +26,14 @@ pub fn restore(job: &Job, kept: &Backup) -> Result<Outcome> {
             _ => None,
         };
         writer.require_plain_sight(&kept.copy)?;
-        let select = select_from_copy(job, kept, current.as_ref())?;
+        let copy = job.session.table(&kept.copy)?.ok_or_else(|| {
+            Diagnostic::refused(format!(
+                "the copy {} is gone",
+                kept.copy.label(job.dialect())
+            ))
+        })?;
+
+        let select = select_from_copy(job, &copy, current.as_ref());
         let spec = TableSpec {
             select: &select,
             contract: None,
@@ -37,6 +44,9 @@ pub fn restore(job: &Job, kept: &Backup) -> Result<Outcome> {
         job.enter(Phase::Selecting);
         let (built, rows) = writer.build(&spec, current.as_ref())?;
         require_whole_copy(job, kept, rows)?;
+        if let Some(current) = &current {
+            withhold_from_later_readers(job, writer, kept, &copy, current)?;
+        }
         job.enter(Phase::Swapping);
         writer.install(&built, &spec, current.as_ref(), record.as_ref())?;
         commit_and_drop_copy(job, writer, kept)?;
@@ -61,24 +71,51 @@ pub fn restore(job: &Job, kept: &Backup) -> Result<Outcome> {
 }
 
 /// Leaves out the columns that the table generates, which it will compute again.
-fn select_from_copy(job: &Job, kept: &Backup, current: Option<&Table>) -> Result<String> {
+fn select_from_copy(job: &Job, copy: &Table, current: Option<&Table>) -> String {
     let is_generated = |name: &str| {
         current
             .and_then(|table| table.column(name))
             .is_some_and(|column| column.is_generated)
     };
-    let copy = job.session.table(&kept.copy)?.ok_or_else(|| {
-        Diagnostic::refused(format!(
-            "the copy {} is gone",
-            kept.copy.label(job.dialect())
-        ))
-    })?;
     let stored = copy
         .columns
         .iter()
         .filter(|column| !is_generated(&column.name));
     let columns = list(stored.map(|column| job.dialect().quote(&column.name)));
-    Ok(format!("select {columns} from {}", kept.copy))
+    format!("select {columns} from {}", copy.relation)
+}
+
+/// A role may have been let in because a column was gone, and must not see it come back.
+fn withhold_from_later_readers(
+    job: &Job,
+    writer: &dyn Writer,
+    kept: &Backup,
+    copy: &Table,
+    current: &Table,
+) -> Result<()> {
+    let names = copy.columns.iter().map(|column| &column.name);
+    let returning: Vec<_> = names
+        .filter(|name| current.column(name).is_none())
+        .collect();
+    let Some(former) = &kept.record.readers else {
+        return Ok(());
+    };
+    if returning.is_empty() {
+        return Ok(());
+    }
+    let table = &current.relation;
+    for role in writer
+        .readers(table)?
+        .iter()
+        .filter(|role| !former.contains(role))
+    {
+        job.send([format!("revoke select on {table} from {role} cascade")])?;
+        job.note(format!(
+            "revoked select from {role}, which could not read {} before",
+            list(&returning)
+        ));
+    }
+    Ok(())
 }
 
 /// A crash empties an unlogged copy, and row security hides its rows from all but its owner.

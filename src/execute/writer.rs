@@ -69,12 +69,12 @@ pub trait Writer {
     /// written it meanwhile.
     fn reclaim(&self) -> Result<bool>;
 
-    /// The name of a temporary table, and the statements that fill it. The last of them counts its rows.
-    /// `has_same_columns` says that it was staged before, by a select of the same shape.
+    /// The name of a temporary table, and the statements that fill it. The last of them counts its
+    /// rows. `has_same_columns` says that it was staged before, by a select of the same shape.
     fn stage(&self, name: &str, select: &str, has_same_columns: bool) -> (String, Vec<String>);
 
-    /// Makes a table of a select, and gives it with its row count. It is out of readers' sight until `install`,
-    /// unless the blueprint needs no look at it.
+    /// Makes a table of a select, and gives it with its row count. It is out of readers' sight
+    /// until `install`, unless the blueprint needs no look at it.
     fn build(&self, spec: &TableSpec, old: Option<&Table>) -> Result<(Relation, u64)>;
 
     /// Puts a built table in the model's place, and keeps the old rows under `record`. What the
@@ -93,13 +93,17 @@ pub trait Writer {
     /// Changes columns, keeping the views and indexes on them.
     fn alter(&self, table: &Table, alterations: &[Alteration]) -> Result<()>;
 
-    /// Refuses a relation whose rows this session sees masked or filtered, since writing them back would lose data.
+    /// Refuses a relation whose rows this session sees masked or filtered, since writing them back
+    /// would lose data.
     fn require_plain_sight(&self, _relation: &Relation) -> Result<()> {
         Ok(())
     }
 
     /// Copies the table's rows for `undo`.
     fn keep(&self, table: &Table, record: &Record) -> Result<()>;
+
+    /// The roles, as SQL, that are granted `select` on the whole of a table.
+    fn readers(&self, table: &Relation) -> Result<Vec<String>>;
 
     /// The grants on the model that its `grants` config rules over.
     fn grants(&self) -> Result<Vec<Grant>>;
@@ -121,7 +125,8 @@ pub trait Writer {
     /// `is_last` says that no hook follows, so the session can be cleared in the same transaction.
     fn commit(&self, is_last: bool) -> Result<()>;
 
-    /// Takes back what is not committed and leaves nothing behind. It may add to the error that ended the write.
+    /// Takes back what is not committed and leaves nothing behind. It may add to the error that
+    /// ended the write.
     fn release(&self, error: Option<&mut Diagnostic>);
 }
 

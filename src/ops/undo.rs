@@ -72,8 +72,10 @@ pub fn plan(
     operation_id: Option<&str>,
     cancel: &Cancel,
 ) -> Result<UndoPlan> {
-    let (project, dialect) = (workspace.project(), workspace.dialect());
-    let (node, session) = (&project[model], workspace.session(cancel)?);
+    let project = workspace.project();
+    let dialect = workspace.dialect();
+    let node = &project[model];
+    let session = workspace.session(cancel)?;
     let tables = project.nodes.iter().filter(|other| {
         other.is_incremental() && other.relation.database == node.relation.database
     });
@@ -86,8 +88,10 @@ pub fn plan(
             && operation_id.is_none_or(|id| kept.record.operation_id == id)
     };
     let kept = copies.iter().find(is_wanted).cloned().ok_or_else(|| {
-        Diagnostic::refused(format!("there is nothing to undo for {}", node.name))
-            .hint("a full refresh, repair or dedupe keeps the old rows for seven days; `highwater history` lists them")
+        Diagnostic::refused(format!("there is nothing to undo for {}", node.name)).hint(
+            "a full refresh, repair or dedupe keeps the old rows for seven days; \
+                 `highwater history` lists them",
+        )
     })?;
     let filter = incremental::filter_offline(&workspace.renderer, model).ok();
     let time_column = incremental::time_column(node, filter.as_ref(), dialect);
@@ -143,7 +147,8 @@ pub fn undo(
     observer: &dyn Observer,
     cancel: &Cancel,
 ) -> Result<Vec<Report>> {
-    // No schema is made ready, which would drop a copy that is past its time and about to be restored.
+    // No schema is made ready, which would drop a copy that is past its time and about to be
+    // restored.
     let writing = Writing::start(workspace, &[], true, options, observer, cancel)?;
     Ok(plans
         .iter()

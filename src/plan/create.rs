@@ -19,7 +19,8 @@ pub fn keyword(kind: RelationKind) -> &'static str {
     }
 }
 
-/// The `indexes` config. Each gets a new name of 32 digits, as from dbt, by which it is later told from hand-made ones.
+/// The `indexes` config. Each gets a new name of 32 digits, as from dbt, by which it is later told
+/// from hand-made ones.
 pub fn indexes(node: &Node, table: &Relation) -> Result<Vec<String>> {
     let statement = |index: &serde_json::Value| {
         let columns: Vec<_> = index["columns"]
@@ -150,7 +151,8 @@ pub fn persists(node: &Node, what: &str) -> bool {
         .is_some_and(|docs| docs[what] == true)
 }
 
-/// The descriptions that `persist_docs` puts on a relation and on those of its `columns` that have one.
+/// The descriptions that `persist_docs` puts on a relation and on those of its `columns` that have
+/// one.
 pub fn comments(
     node: &Node,
     relation: &Relation,

@@ -1,5 +1,7 @@
 //! What a rebuild keeps, drops and refuses, and the copies that let a refresh be undone.
 
+use highwater::sql::Dialect;
+
 use crate::support::Project;
 
 const MODEL: &str = "{{ config(materialized=var('as', 'incremental'), unique_key='id') }} select {{ var('columns', '*') }} from raw.t";
@@ -867,5 +869,53 @@ fn a_dry_run_foresees_the_refusal_for_a_dependent() {
             .call(&format!("{check} --vars 'columns: id'"))
             .exits(1)
             .says("view public.cached");
+    }
+}
+
+#[test]
+fn an_undo_does_not_show_a_removed_column_to_a_role_that_came_later() {
+    for project in Project::each(&[("models/m.sql", MODEL)]) {
+        project
+            .db
+            .sql("create table raw.t as select 1 as id, 'private' as state");
+        project.ok("run");
+        project.ok(&format!("{REFRESH} --vars 'columns: id'"));
+        project.db.sql("grant select on analytics.m to public");
+        project.ok("undo m --yes").says("revoked select from");
+        assert_eq!(states(&project, "analytics.m"), ["private"]);
+        let grants = match project.db.dialect {
+            Dialect::Postgres => {
+                "select 'SELECT' where has_table_privilege('public', 'analytics.m', 'select')"
+            }
+            Dialect::Snowflake => "show grants on analytics.m",
+        };
+        assert!(!project.db.rows(grants).concat().contains("SELECT"));
+    }
+}
+
+#[test]
+fn a_table_leaves_its_publication_only_for_a_hook_that_adds_it_again() {
+    let project = built();
+    project
+        .db
+        .sql("create publication feed for table analytics.m");
+    let narrower = "run --vars '{as: table, columns: id}'";
+    configure(&project, "post_hook: select 1");
+    project
+        .call(narrower)
+        .exits(1)
+        .says("without dropping publication feed");
+    configure(
+        &project,
+        "post_hook: 'alter publication feed add table {{ this }}'",
+    );
+    for line in ["run --vars 'as: table'", narrower] {
+        project.ok(line);
+        assert_eq!(
+            project
+                .db
+                .rows("select tablename from pg_publication_tables"),
+            ["m"]
+        );
     }
 }

@@ -556,7 +556,9 @@ fn a_rebuilt_table_or_view_keeps_no_grant_that_the_project_does_not_make() {
         project.db.sql(&format!(
             "{attach}; grant select on analytics.m to role public"
         ));
-        project.ok("run");
+        project
+            .ok("run")
+            .says("not kept, as in dbt: grant select to role");
         let grants = project.db.rows("show grants on analytics.m").concat();
         assert!(!grants.contains("PUBLIC"), "{model}: {grants}");
     }

@@ -28,7 +28,8 @@ with target as (
 ), dependents as (
   select classid, objid, array_agg(refobjsubid) as attnums, coalesce(
       (select ev_class from pg_rewrite where classid = 'pg_rewrite'::regclass and oid = objid),
-      (select conrelid from pg_constraint where classid = 'pg_constraint'::regclass and oid = objid),
+      (select conrelid from pg_constraint
+       where classid = 'pg_constraint'::regclass and oid = objid),
       (select tgrelid from pg_trigger where classid = 'pg_trigger'::regclass and oid = objid),
       (select polrelid from pg_policy where classid = 'pg_policy'::regclass and oid = objid),
       (select stxrelid from pg_statistic_ext
@@ -67,7 +68,8 @@ union all select 'reads all', null, null, null, null, member::regrole::text
     and (relrowsecurity or relkind = 'v' and reloptions is not null)
 union all select 'comment', null, null, quote_literal(obj_description(oid, 'pg_class')), null, null
   from target
-union all select 'column', attname::text, null, quote_literal(col_description(oid, attnum)), null, null
+union all select 'column', attname::text, null,
+    quote_literal(col_description(oid, attnum)), null, null
   from (select * from columns order by attnum) as in_order, target
 union all select 'grant', attname::text,
     case grantee when 0 then 'public' else grantee::regrole::text end,
@@ -81,8 +83,8 @@ union all select 'index', indexes.relname::text, null,
   from indexes, target
   where indisvalid and not exists (select from pg_constraint
     where conrelid = indrelid and conindid = indexrelid and contype <> 'f')
-union all select case contype when 'f' then 'foreign key' else 'constraint' end, conname::text, null,
-    pg_get_constraintdef(pg_constraint.oid),
+union all select case contype when 'f' then 'foreign key' else 'constraint' end,
+    conname::text, null, pg_get_constraintdef(pg_constraint.oid),
     (select flags from indexes where indexrelid = conindid and contype <> 'f'),
     quote_literal(obj_description(pg_constraint.oid, 'pg_constraint'))
   from pg_constraint, target
@@ -163,6 +165,9 @@ union all select
       else array_to_string(holder.reloptions, ', ') end,
     case when is_select then (select type || ' ' || identity
         from pg_identify_object('pg_class'::regclass, holder.oid, 0))
+      when classid = 'pg_publication_rel'::regclass then (
+        select 'publication ' || quote_ident(pubname) from pg_publication_rel as member
+        join pg_publication on pg_publication.oid = prpubid where member.oid = objid)
       else pg_describe_object(classid, objid, 0) end
   from dependents left join pg_class as holder on holder.oid = dependents.holder, target,
     lateral (select exists (select from pg_rewrite
@@ -170,7 +175,8 @@ union all select
     ) as rule (is_select)
   where dependents.holder is distinct from target.oid
 union all select 'read column', holder.relname::text,
-    (select nspname::text from pg_namespace where oid = holder.relnamespace), attname::text, null, null
+    (select nspname::text from pg_namespace where oid = holder.relnamespace),
+    attname::text, null, null
   from dependents join pg_class as holder on holder.oid = dependents.holder and relkind = 'v'
     join columns on attnum = any (attnums) and attgenerated = ''
 union all select 'obstacle', null, null, null, null, reason from target, unnest(array[

@@ -10,6 +10,16 @@ use crate::execute::backup::{self, Operation, Record};
 use crate::sql::Relation;
 use crate::warehouse::Session;
 
+/// The roles that are granted `select` on a row of `pg_class`, as a JSON list.
+const READERS: &str = "select json_agg(case grantee when 0 then 'public' \
+    else grantee::regrole::text end)\n  from aclexplode(relacl) \
+    where privilege_type = 'SELECT' and grantee <> relowner";
+
+fn parse_readers(cell: Option<&str>) -> Vec<String> {
+    cell.and_then(|json| serde_json::from_str(json).ok())
+        .unwrap_or_default()
+}
+
 /// Where a table's copy goes, and what has to be known to make it.
 struct Site {
     copy: Relation,
@@ -17,6 +27,7 @@ struct Site {
     has_row_security: bool,
     forces_row_security: bool,
     has_other_writers: bool,
+    readers: Vec<String>,
 }
 
 impl PostgresWriter<'_> {
@@ -82,7 +93,8 @@ impl PostgresWriter<'_> {
         let copy = &site.copy;
         let mut statements = vec![revoke_all(copy)];
         // With row security on and no policy, only the owner sees rows, whatever is granted later
-        // on all of a schema's tables. It also stops other roles' `pg_dump`, so it is not always on.
+        // on all of a schema's tables. It also stops other roles' `pg_dump`, so it is not always
+        // on.
         let is_beside = copy.schema == record.table.schema;
         if is_beside || site.has_row_security {
             statements.push(format!("alter table {copy} enable row level security"));
@@ -93,6 +105,7 @@ impl PostgresWriter<'_> {
         statements.push(
             Record {
                 rows,
+                readers: Some(site.readers.clone()),
                 ..record.clone()
             }
             .comment_on(copy, DIALECT),
@@ -100,10 +113,19 @@ impl PostgresWriter<'_> {
         self.job.send(statements).map(drop)
     }
 
+    pub(super) fn readers_of(&self, table: &Relation) -> Result<Vec<String>> {
+        let query = format!(
+            "select ({READERS}) from pg_class where oid = {}",
+            oid(table)
+        );
+        Ok(parse_readers(self.job.send([query])?.cell(0, 0)))
+    }
+
     fn site_for(&self, table: &Relation, record: &Record) -> Result<Site> {
         let reply = self.job.send([format!(
             "select ({}), relkind = 'p', relrowsecurity, relforcerowsecurity,\n  \
-             current_setting('{HAS_OTHER_WRITERS}', true) = 'on' from pg_class where oid = {}",
+             current_setting('{HAS_OTHER_WRITERS}', true) = 'on', ({READERS})\n\
+             from pg_class where oid = {}",
             may_use_own_schema(),
             oid(table)
         )])?;
@@ -118,6 +140,7 @@ impl PostgresWriter<'_> {
             has_row_security: reply.flag(0, 2),
             forces_row_security: reply.flag(0, 3),
             has_other_writers: reply.flag(0, 4),
+            readers: parse_readers(reply.cell(0, 5)),
         })
     }
 }
@@ -152,8 +175,8 @@ fn may_use_own_schema() -> String {
 /// stop at one that they lack.
 fn unpublish(copy: &Relation) -> String {
     for_each(&format!(
-        "select format('alter table %s set unlogged', {}) as statement from pg_publication_tables\n  \
-         where (schemaname, tablename) = ({}, {}) limit 1",
+        "select format('alter table %s set unlogged', {}) as statement\n  \
+         from pg_publication_tables where (schemaname, tablename) = ({}, {}) limit 1",
         oid(copy),
         DIALECT.literal(&copy.schema),
         DIALECT.literal(&copy.name)

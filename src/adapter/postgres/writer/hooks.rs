@@ -23,6 +23,9 @@ impl PostgresWriter<'_> {
         }
         for statement in script::statements(hook, DIALECT) {
             let tokens: Vec<_> = token::code(statement, DIALECT).collect();
+            if !replacement.old.publications.is_empty() {
+                self.leave_publication_before(&tokens)?;
+            }
             replacement.owed.retain(|part| !removes(&tokens, part));
             replacement.standing.retain(|part| !removes(&tokens, part));
             for part in replacement
@@ -33,6 +36,25 @@ impl PostgresWriter<'_> {
             }
         }
         Ok(())
+    }
+
+    /// A table that was rewritten in place is still in the publication that a hook adds it to.
+    fn leave_publication_before(&self, statement: &[Token]) -> Result<()> {
+        let table = self.job.relation();
+        let [alter, publication, name, add, tables @ ..] = statement else {
+            return Ok(());
+        };
+        let adds = alter.is("alter") && publication.is("publication") && add.is("add");
+        if !adds || !names(tables, &table.name) {
+            return Ok(());
+        }
+        let leave = format!("alter publication {} drop table {table}", name.text);
+        let left = if self.holds_model()? {
+            self.job.attempt_statements(&[leave])
+        } else {
+            self.job.send([leave]).map(drop)
+        };
+        tolerate(left).map(drop)
     }
 
     /// Drops the old parts that the hooks have made a second time under another name, and those
@@ -78,18 +100,18 @@ fn removes(statement: &[Token], part: &Part) -> bool {
     if part.is(Flag::RowSecurity) || part.is(Flag::Forced) {
         let undoes = has(statement, &["disable", "row"])
             || (has(statement, &["no", "force"]) && part.is(Flag::Forced));
-        return undoes && is_on_table_of(statement, part);
+        return undoes && names(statement, &part.table.name);
     }
     let is_in_schema = matches!(part.kind, PartKind::Index | PartKind::Statistics);
     part.is_named()
         && names_after(statement, "drop", part)
-        && (is_in_schema || is_on_table_of(statement, part))
+        && (is_in_schema || names(statement, &part.table.name))
 }
 
-fn is_on_table_of(statement: &[Token], part: &Part) -> bool {
-    statement
+fn names(tokens: &[Token], name: &str) -> bool {
+    tokens
         .iter()
-        .any(|token| token.is_name() && DIALECT.stored_name(token.text) == part.table.name)
+        .any(|token| token.is_name() && DIALECT.stored_name(token.text) == name)
 }
 
 fn remakes(statement: &[Token], part: &Part) -> bool {
@@ -102,10 +124,11 @@ fn remakes(statement: &[Token], part: &Part) -> bool {
     let adds_key = has(statement, &["alter", "table"])
         && has(statement, &["primary", "key"])
         && part.is_primary_key();
-    !is_careful && is_on_table_of(statement, part) && (takes_name || adds_key)
+    !is_careful && names(statement, &part.table.name) && (takes_name || adds_key)
 }
 
-/// Whether a part's name follows `verb` and the kind of thing that it is, as in `drop index if exists a.b`.
+/// Whether a part's name follows `verb` and the kind of thing that it is, as in `drop index if
+/// exists a.b`.
 fn names_after(statement: &[Token], verb: &str, part: &Part) -> bool {
     let noun = match part.kind {
         PartKind::ForeignKey => PartKind::Constraint.to_string(),

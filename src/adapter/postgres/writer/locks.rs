@@ -21,7 +21,8 @@ pub(super) const FIRST_PATIENCE: Duration = Duration::from_millis(1500);
 const PATIENCE_GROWTH: u32 = 4;
 /// Raised when dbt waits to write the table that we hold.
 const DBT_IS_WAITING: &str = "HW001";
-/// Raised before the commit while dbt reads the table. The commit itself can fail on a lock, and that is not tried again.
+/// Raised before the commit while dbt reads the table. The commit itself can fail on a lock, and
+/// that is not tried again.
 const DBT_IS_READING: &str = "HW002";
 const LOCK_NOT_AVAILABLE: &str = "55P03";
 
@@ -114,12 +115,15 @@ impl PostgresWriter<'_> {
         )
     }
 
-    /// Locks views before their table, as readers do, and within one allowance of time for all of them.
+    /// Locks views before their table, as readers do, and within one allowance of time for all of
+    /// them.
     pub(super) fn lock_for_change(&self, views: &[&Relation], tables: &[&Relation]) -> Result<()> {
         let milliseconds = self.patience().as_millis();
         let time_left = "perform set_config('lock_timeout', \
-             greatest(1, extract(epoch from deadline - clock_timestamp()) * 1000)::int::text, true);";
-        // `lock table` on a view would lock all that it reads. Giving it its own owner locks it alone.
+             greatest(1, extract(epoch from deadline - clock_timestamp()) * 1000)::int::text, \
+             true);";
+        // `lock table` on a view would lock all that it reads. Giving it its own owner locks it
+        // alone.
         let lock_view = |view: &&Relation| {
             let name = DIALECT.literal(&view.to_string());
             format!(
@@ -143,8 +147,8 @@ impl PostgresWriter<'_> {
             .map(drop)
     }
 
-    /// dbt reads its watermark before it waits for a lock, so a write that it queued behind must not commit.
-    /// The look for it travels with `commit`.
+    /// dbt reads its watermark before it waits for a lock, so a write that it queued behind must
+    /// not commit. The look for it travels with `commit`.
     pub(super) fn giving_way_to_dbt(&self, commit: impl Fn() -> Result<()>) -> Result<()> {
         let job = self.job;
         if !job.node().is_incremental() {
@@ -193,7 +197,8 @@ impl PostgresWriter<'_> {
         .hint("run again when dbt has finished")
     }
 
-    /// Rewrites the error of a statement that timed out on a lock of its own, such as one on a source.
+    /// Rewrites the error of a statement that timed out on a lock of its own, such as one on a
+    /// source.
     pub(super) fn name_blocker(&self, error: &mut Diagnostic) {
         if !error.has_code(Code::Deadlock)
             && let Ok(blocker) = self.blocker()

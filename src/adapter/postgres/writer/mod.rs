@@ -167,7 +167,8 @@ impl Writer for PostgresWriter<'_> {
     }
 
     fn stage(&self, name: &str, select: &str, has_same_columns: bool) -> (String, Vec<String>) {
-        let (table, select) = (format!("pg_temp._hw_{name}"), enclosed(select));
+        let table = format!("pg_temp._hw_{name}");
+        let select = enclosed(select);
         let mut staged = self.staged.borrow_mut();
         let create = format!("create temporary table {table} on commit drop as {select}");
         // Each table made holds its locks until the commit, so a long series of batches reuses one.
@@ -291,6 +292,10 @@ impl Writer for PostgresWriter<'_> {
         self.keep_copy(&table.relation, record)
     }
 
+    fn readers(&self, table: &Relation) -> Result<Vec<String>> {
+        self.readers_of(table)
+    }
+
     fn grants(&self) -> Result<Vec<Grant>> {
         // As in dbt, what default privileges give a new relation stays.
         if self.is_rebuilt.get() {
@@ -298,7 +303,8 @@ impl Writer for PostgresWriter<'_> {
         }
         let reply = self.job.send([format!(
             "select acl.privilege_type, coalesce(grantee.rolname, 'public')\n\
-             from pg_class, aclexplode(relacl) as acl left join pg_roles as grantee on grantee.oid = acl.grantee\n\
+             from pg_class, aclexplode(relacl) as acl\n\
+             left join pg_roles as grantee on grantee.oid = acl.grantee\n\
              where pg_class.oid = {} and acl.grantee <> relowner and acl.grantor = relowner",
             oid(self.job.relation())
         )])?;
@@ -338,7 +344,8 @@ impl Writer for PostgresWriter<'_> {
         self.conclude_rebuild(!is_last)?;
         let commit = || {
             if is_last {
-                // Behind a transaction pooler, this is the last moment at which the server's session is ours.
+                // Behind a transaction pooler, this is the last moment at which the server's
+                // session is ours.
                 self.job.session.reset()?;
             }
             self.job.session.commit()
@@ -452,7 +459,8 @@ impl WriteAdapter for super::Postgres {
             .collect())
     }
 
-    /// Only the server can say what a select would be stored as, so it is made a temporary view and taken back.
+    /// Only the server can say what a select would be stored as, so it is made a temporary view and
+    /// taken back.
     fn view_differs(&self, session: &dyn Session, view: &Relation, select: &str) -> Result<bool> {
         session.begin()?;
         let reply = session.query(&format!(

@@ -45,8 +45,8 @@ const GRANTEE: &str = "case grantee when 0 then 'public' else grantee::regrole::
 pub(super) fn revoke_all(relation: &Relation) -> String {
     let id = oid(relation);
     for_each(&format!(
-        "select distinct format('revoke all on %s from %s cascade', {id}, {GRANTEE}) as statement\n  \
-         from (select relacl as acl from pg_class where oid = {id} union all\n    \
+        "select distinct format('revoke all on %s from %s cascade', {id}, {GRANTEE})\n  \
+         as statement from (select relacl as acl from pg_class where oid = {id} union all\n    \
          select attacl from pg_attribute where attrelid = {id} and not attisdropped) as held,\n    \
          aclexplode(acl)\n  \
          where grantee <> (select relowner from pg_class where oid = {id})"

@@ -146,8 +146,12 @@ impl PostgresWriter<'_> {
             let left = self.inspect(&aside)?;
             old.views
                 .retain(|view| left.views.iter().any(|it| it.relation == view.relation));
-            old.obstacles
-                .retain(|it| left.obstacles.iter().any(|left| left.label == it.label));
+            old.obstacles = left.obstacles;
+            if !old.publications.is_empty() {
+                let joined = self.inspect(job.relation())?.publications;
+                old.obstacles
+                    .retain(|obstacle| !joined.contains(&obstacle.label));
+            }
         }
         route::allow_dropping(&job.target(), &old.obstacles)?;
         self.repoint_views(&old)?;

@@ -67,8 +67,8 @@ impl PostgresWriter<'_> {
             .collect())
     }
 
-    /// Drops the views that read `relation`, or only its `columns`, and those on top of them; does `change`; and
-    /// makes them again as they were, but for those that are `given_up`.
+    /// Drops the views that read `relation`, or only its `columns`, and those on top of them; does
+    /// `change`; and makes them again as they were, but for those that are `given_up`.
     pub(super) fn around_views(
         &self,
         relation: &Relation,
@@ -160,16 +160,22 @@ impl PostgresWriter<'_> {
         let table = oid(relation);
         let of_columns = columns.map_or(String::new(), |columns| {
             let names = list(columns.iter().map(|column| DIALECT.literal(column)));
-            format!(" and (depth > 0 or refobjsubid in (select attnum from pg_attribute where attrelid = {table} and attname in ({names})))")
+            format!(
+                " and (depth > 0 or refobjsubid in (select attnum from pg_attribute\n    \
+                where attrelid = {table} and attname in ({names})))"
+            )
         });
         let reply = self.job.send([format!(
             "with recursive above (oid, depth) as (\n  select {table}::oid, 0\n  union\n  \
              select ev_class, depth + 1 from above\n  \
-             join pg_depend on refclassid = 'pg_class'::regclass and refobjid = above.oid and classid = 'pg_rewrite'::regclass\n  \
-             join pg_rewrite on pg_rewrite.oid = objid and rulename = '_RETURN' and ev_class <> above.oid\n  \
+             join pg_depend on refclassid = 'pg_class'::regclass and refobjid = above.oid\n    \
+             and classid = 'pg_rewrite'::regclass\n  \
+             join pg_rewrite on pg_rewrite.oid = objid and rulename = '_RETURN'\n    \
+             and ev_class <> above.oid\n  \
              where depth < 1000{of_columns})\n\
              select nspname, relname, relkind = 'v', pg_has_role(relowner, 'usage')\n\
-             from above join pg_class using (oid) join pg_namespace on pg_namespace.oid = relnamespace\n\
+             from above join pg_class using (oid)\n\
+             join pg_namespace on pg_namespace.oid = relnamespace\n\
              where depth > 0 group by 1, 2, 3, 4 order by max(depth), 1, 2"
         )])?;
         let view = |row| {

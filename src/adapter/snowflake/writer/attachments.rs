@@ -78,7 +78,8 @@ impl Attachments {
         })
     }
 
-    /// What a new object would lack. What the model's config or post-hooks attach comes back by itself.
+    /// What a new object would lack. What the model's config or post-hooks attach comes back by
+    /// itself.
     pub fn at_risk(&self, node: &Node) -> Vec<&str> {
         let hooks = node
             .config
@@ -98,7 +99,8 @@ impl Attachments {
             .collect()
     }
 
-    /// Refuses to replace the object if something would be lost with it, unless the user has said to.
+    /// Refuses to replace the object if something would be lost with it, unless the user has said
+    /// to.
     pub fn permit_replacing(&self, job: &Job) -> Result<()> {
         self.allow_losing(&job.target())?;
         let at_risk = self.at_risk(job.node());
@@ -128,7 +130,8 @@ impl Attachments {
 
     /// Puts the comments on a new object, but for those that `persist_docs` is about to write.
     pub fn restore_comments(&self, job: &Job, kind: RelationKind) -> Result<()> {
-        let (node, relation) = (job.node(), job.relation());
+        let node = job.node();
+        let relation = job.relation();
         let own = self
             .comment
             .as_ref()
@@ -256,7 +259,8 @@ pub fn view_differs(session: &dyn Session, view: &Relation, select: &str) -> Res
     Ok(Attachments::shown(session, view, RelationKind::View)?.is_defined_as(select) == Some(false))
 }
 
-/// Refuses to copy rows out of a table whose policies may hide or mask them: the copy would store what they show.
+/// Refuses to copy rows out of a table whose policies may hide or mask them: the copy would store
+/// what they show.
 pub fn require_plain_sight(job: &Job, source: &Relation) -> Result<()> {
     let policies = Attachments::of(job.session.as_ref(), source, RelationKind::Table)?.policies;
     if policies.is_empty() || job.options.allow_loss.covers(&job.node().name) {

@@ -36,11 +36,9 @@ pub fn table(node: &Node, select: &str, spec: &TableSpec, carries_grants: bool) 
         .transpose()?
         .map(|columns| format!(" {columns}"))
         .unwrap_or_default();
-    let (table, clauses, rows) = (
-        &node.relation,
-        clauses(node, carries_grants),
-        enclosed(&rows(node, select, spec)),
-    );
+    let table = &node.relation;
+    let clauses = clauses(node, carries_grants);
+    let rows = enclosed(&rows(node, select, spec));
     Ok(format!(
         "create or replace {transient}table {table}{columns}{clauses} as {rows}"
     ))
@@ -56,7 +54,8 @@ pub fn view(node: &Node, select: &str, is_secure: bool) -> String {
     )
 }
 
-/// A select with its columns in the contract's order, and sorted so that the table starts out well clustered.
+/// A select with its columns in the contract's order, and sorted so that the table starts out well
+/// clustered.
 pub fn rows(node: &Node, select: &str, spec: &TableSpec) -> String {
     let contract = spec.contract.as_ref();
     // Restored rows may lack the columns that the config names today.
@@ -81,7 +80,8 @@ pub fn rows(node: &Node, select: &str, spec: &TableSpec) -> String {
 }
 
 pub fn clustering(node: &Node) -> Vec<String> {
-    let (table, keys) = (&node.relation, node.config.strings("cluster_by"));
+    let table = &node.relation;
+    let keys = node.config.strings("cluster_by");
     if keys.is_empty() {
         return Vec::new();
     }

@@ -13,7 +13,7 @@ use crate::sql::{Relation, RelationKind};
 use crate::warehouse::Reply;
 
 /// A privilege, and its holder as SQL: `role "BI"`.
-type Held = (String, String);
+pub(super) type Held = (String, String);
 
 /// Whose grants the model's object has during a write.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -53,7 +53,11 @@ fn held(shown: &Reply, database: &str, kind: RelationKind) -> BTreeSet<Held> {
     grants.into_iter().collect()
 }
 
-fn held_on(job: &Job, relation: &Relation, kind: RelationKind) -> Result<BTreeSet<Held>> {
+pub(super) fn held_on(
+    job: &Job,
+    relation: &Relation,
+    kind: RelationKind,
+) -> Result<BTreeSet<Held>> {
     let shown = job.send([format!("show grants on {relation}")])?;
     Ok(held(&shown, &relation.database, kind))
 }
@@ -105,4 +109,19 @@ fn future_grants(job: &Job, kind: RelationKind) -> Result<BTreeSet<Held>> {
         }
     }
     Ok(BTreeSet::new())
+}
+
+/// Says which of the `former` grants the model has lost.
+pub(super) fn report_gone(job: &Job, former: &BTreeSet<Held>) -> Result<()> {
+    if former.is_empty() {
+        return Ok(());
+    }
+    let present = held_on(job, job.relation(), RelationKind::Table)?;
+    let label =
+        |(privilege, holder): &Held| format!("grant {} to {holder}", privilege.to_lowercase());
+    let gone: Vec<_> = former.difference(&present).map(label).collect();
+    if !gone.is_empty() {
+        job.note(format!("not kept, as in dbt: {}", list(gone)));
+    }
+    Ok(())
 }

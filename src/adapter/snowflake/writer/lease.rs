@@ -1,5 +1,6 @@
-//! Keeps two runs off one model. Snowflake has no locks to take, so a run makes an empty table that only one can make.
-//! Its comment says who holds it and until when. None of this needs a running warehouse.
+//! Keeps two runs off one model. Snowflake has no locks to take, so a run makes an empty table that
+//! only one can make. Its comment says who holds it and until when. None of this needs a running
+//! warehouse.
 
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::JoinHandle;
@@ -19,7 +20,8 @@ use crate::warehouse::Session;
 
 const FORMAT_VERSION: u32 = 1;
 const HEARTBEAT: Duration = Duration::from_secs(120);
-/// Longer than a heartbeat and the five minutes for which Snowflake lets a dead client's statement run on.
+/// Longer than a heartbeat and the five minutes for which Snowflake lets a dead client's statement
+/// run on.
 const LASTS: SignedDuration = SignedDuration::from_mins(10);
 const ALREADY_EXISTS: &str = "42710";
 
@@ -152,7 +154,8 @@ impl Lease {
 
         // On a session of its own, since the run's is busy and DDL would commit its transaction.
         let (stop, stopped) = mpsc::channel();
-        let (session, renewed) = (job.session.clone(), table.clone());
+        let session = job.session.clone();
+        let renewed = table.clone();
         let thread = std::thread::spawn(move || {
             while stopped.recv_timeout(HEARTBEAT) == Err(RecvTimeoutError::Timeout) {
                 // A beat may be missed: `confirm` tells whether the lease was lost by it.

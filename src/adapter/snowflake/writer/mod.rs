@@ -1,4 +1,5 @@
-//! Writing on Snowflake, where DDL commits: stage first, judge, and keep only DML in the transaction.
+//! Writing on Snowflake, where DDL commits: stage first, judge, and keep only DML in the
+//! transaction.
 
 mod attachments;
 mod create;
@@ -6,10 +7,11 @@ mod grants;
 mod lease;
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use attachments::Attachments;
-use grants::Grants;
+use grants::{Grants, Held};
 use lease::Lease;
 
 use crate::diagnostic::{Diagnostic, Kind, Result};
@@ -34,6 +36,8 @@ pub struct SnowflakeWriter<'a> {
     needless_copy: RefCell<Option<Relation>>,
     is_writing: Cell<bool>,
     grants: Cell<Grants>,
+    /// The grants that the model had before a rebuild that may lose them.
+    former_grants: RefCell<BTreeSet<Held>>,
 }
 
 /// The one row that `show` has for a relation. `objects` is its word for what to list.
@@ -59,6 +63,7 @@ impl<'a> SnowflakeWriter<'a> {
             needless_copy: RefCell::default(),
             is_writing: Cell::new(false),
             grants: Cell::new(Grants::Own),
+            former_grants: RefCell::default(),
         }
     }
 
@@ -95,7 +100,8 @@ impl<'a> SnowflakeWriter<'a> {
         Ok(())
     }
 
-    /// Readers see the new object whole or not at all. Only one of another kind has to be dropped first.
+    /// Readers see the new object whole or not at all. Only one of another kind has to be dropped
+    /// first.
     fn replace(
         &self,
         old: Option<&Table>,
@@ -104,6 +110,9 @@ impl<'a> SnowflakeWriter<'a> {
         create: String,
     ) -> Result<()> {
         let job = self.job;
+        if let Some(old) = old {
+            self.remember_grants(old.kind)?;
+        }
         let drop_other = old
             .filter(|old| old.kind != kind)
             .map(|old| format!("drop {} {}", keyword(old.kind), old.relation));
@@ -144,11 +153,36 @@ impl<'a> SnowflakeWriter<'a> {
         });
     }
 
+    fn remember_grants(&self, kind: RelationKind) -> Result<()> {
+        let held = grants::held_on(self.job, self.job.relation(), kind)?;
+        self.former_grants.borrow_mut().extend(held);
+        Ok(())
+    }
+
+    fn clone_table(&self, table: &Table, record: &Record) -> Result<()> {
+        let clone = |schema: &str| {
+            let copy = Relation::new(&table.relation.database, schema, record.copy_name(DIALECT));
+            self.job
+                .send([format!(
+                    "create transient table {copy} clone {}",
+                    table.relation
+                )])
+                .map(|_| copy)
+        };
+        let copy = tolerate(clone(&backup::schema(DIALECT)))?
+            .map_or_else(|| clone(&table.relation.schema), Ok)?;
+        self.needless_copy.replace(Some(copy.clone()));
+        grants::revoke_all(self.job, &copy)?;
+
+        self.job.send([record.comment_on(&copy, DIALECT)]).map(drop)
+    }
+
     /// Only outside a transaction, which a `revoke` would commit.
     fn revoke_stale_grants(&self) -> Result<()> {
         if let Grants::Stale(kind) = self.grants.get()
             && !self.is_writing.get()
         {
+            self.remember_grants(kind)?;
             grants::reset(self.job, kind)?;
             self.grants.set(Grants::Fresh);
         }
@@ -164,7 +198,8 @@ impl<'a> SnowflakeWriter<'a> {
         }
     }
 
-    /// Whether the built rows, in the order that the model's table would have them, fit the old one as it is.
+    /// Whether the built rows, in the order that the model's table would have them, fit the old one
+    /// as it is.
     fn fits(&self, old: &Table, built: &Relation, spec: &TableSpec) -> Result<bool> {
         let job = self.job;
         let describe = |select: &str| job.session.describe(select, &ReadOptions::default());
@@ -304,21 +339,27 @@ impl Writer for SnowflakeWriter<'_> {
         old: Option<&Table>,
         record: Option<&Record>,
     ) -> Result<()> {
-        let (job, node) = (self.job, self.job.node());
+        let job = self.job;
+        let node = job.node();
         if built == job.relation() {
             return Ok(());
         }
         let fits = old.map(|old| self.fits(old, built, spec)).transpose()? == Some(true);
         let prefers_new =
             !fits || (spec.purpose != Purpose::Restore && create::needs_new_table(node));
-        let attached = self.attachments(old.filter(|_| prefers_new))?;
+        let attached = self.attachments(if prefers_new { old } else { None })?;
         let overwrites = !prefers_new
             || (fits && !job.options.drop_dependents && !attached.at_risk(node).is_empty());
         if !overwrites {
             attached.permit_replacing(job)?;
         }
         if let (Some(old), Some(record)) = (old, record) {
-            self.keep(old, record)?;
+            // Who could read the table matters only to an undo that brings a column back.
+            if fits {
+                self.clone_table(old, record)?;
+            } else {
+                self.keep(old, record)?;
+            }
         }
         let select = format!("select * from {built}");
         if !overwrites {
@@ -327,7 +368,8 @@ impl Writer for SnowflakeWriter<'_> {
         if prefers_new {
             let kept = list(attached.at_risk(node));
             job.note(format!(
-                "the rows were rewritten in place, to keep the {kept}; the table's own settings are as they were"
+                "the rows were rewritten in place, to keep the {kept}; \
+                 the table's own settings are as they were"
             ));
         }
         self.cluster(spec)?;
@@ -383,20 +425,22 @@ impl Writer for SnowflakeWriter<'_> {
     }
 
     fn keep(&self, table: &Table, record: &Record) -> Result<()> {
-        let clone = |schema: &str| {
-            let copy = Relation::new(&table.relation.database, schema, record.copy_name(DIALECT));
-            self.job
-                .send([format!(
-                    "create transient table {copy} clone {}",
-                    table.relation
-                )])
-                .map(|_| copy)
-        };
-        let copy = tolerate(clone(&backup::schema(DIALECT)))?
-            .map_or_else(|| clone(&table.relation.schema), Ok)?;
-        self.needless_copy.replace(Some(copy.clone()));
-        grants::revoke_all(self.job, &copy)?;
-        self.job.send([record.comment_on(&copy, DIALECT)]).map(drop)
+        let readers = Some(self.readers(&table.relation)?);
+        self.clone_table(
+            table,
+            &Record {
+                readers,
+                ..record.clone()
+            },
+        )
+    }
+
+    fn readers(&self, table: &Relation) -> Result<Vec<String>> {
+        let grants = grants::held_on(self.job, table, RelationKind::Table)?.into_iter();
+        Ok(grants
+            .filter(|(privilege, _)| privilege == "SELECT")
+            .map(|(_, role)| role)
+            .collect())
     }
 
     fn grants(&self) -> Result<Vec<Grant>> {
@@ -422,6 +466,10 @@ impl Writer for SnowflakeWriter<'_> {
         self.revoke_stale_grants()
     }
 
+    fn after_hooks(&self) -> Result<()> {
+        grants::report_gone(self.job, &self.former_grants.take())
+    }
+
     fn begin_writes(&self) -> Result<()> {
         if self.is_writing.replace(true) {
             Ok(())
@@ -438,7 +486,8 @@ impl Writer for SnowflakeWriter<'_> {
         self.revoke_stale_grants()
     }
 
-    /// What cannot be removed now ends by itself: temporary tables with the session, the rest in time.
+    /// What cannot be removed now ends by itself: temporary tables with the session, the rest in
+    /// time.
     fn release(&self, error: Option<&mut Diagnostic>) {
         let job = self.job;
         let is_lost = error
@@ -448,10 +497,12 @@ impl Writer for SnowflakeWriter<'_> {
         let is_usable = job.session.rollback().is_ok() && !is_lost && !job.cancel.is_cancelled();
         let drop_table = |table: Relation| format!("drop table if exists {table}");
         // After a lost connection the table may have changed, and then the copy is needed.
-        let (lease, copy) = (
-            self.lease.take(),
-            self.needless_copy.take().filter(|_| !is_lost),
-        );
+        let lease = self.lease.take();
+        let copy = if is_lost {
+            None
+        } else {
+            self.needless_copy.take()
+        };
         if lease.is_some() || copy.is_some() {
             let session = if is_usable {
                 Ok(job.session.clone())
