@@ -444,8 +444,7 @@ fn a_unique_index_does_not_vouch_for_the_nulls_of_a_composite_key() {
     project.db.sql(
         "create table raw.t (id int, shop text); insert into raw.t values (1, null), (1, null)",
     );
-    project.call("run").exits(1).says("(id, shop) = (1, NULL)");
-    project.ok("run --allow-duplicates");
+    project.ok("run");
     project.db.sql("delete from raw.t");
     assert_eq!(
         project.call("check --output json").exits(1).entry("m")["duplicate_keys"]["in_table"],

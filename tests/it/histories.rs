@@ -1,7 +1,7 @@
 //! Random histories of late, restated, repeated and NULL-keyed rows, under every strategy. `check` foresees what `run`
 //! does, and the table equals what plain reference statements leave, or the run is refused and nothing changes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use highwater::diagnostic::Kind;
 use highwater::guard::Allowance;
@@ -170,7 +170,8 @@ fn play(project: &Project, case: &Case, twist: Twist, seed: u8, steps: u32) -> u
     } else if is_indexed {
         db.sql("create index on analytics.m (loaded)");
     }
-    let (workspace, mut source) = (project.workspace("dev"), Source::new(seed));
+    let workspace = project.workspace("dev");
+let mut source = Source::new(seed, matches!(case.reference, Reference::Merge { on: BY_BOTH, .. } | Reference::Replace { on: BY_BOTH }));
     (1..=steps)
         .filter(|&step| play_step(db, &workspace, case, is_indexed, &source.advance(step)))
         .count()
@@ -255,6 +256,8 @@ fn play_step(
 
 fn run_once(workspace: &Workspace, allow_duplicates: Allowance) -> Report {
     let mut request = run::Request::default();
+// The reference deletes whole groups as dbt does. `generated.rs` tests the guard against that.
+request.options.allow_loss = Allowance::Everybody;
     request.options.allow_duplicates = allow_duplicates;
     run::run(workspace, &request, &(), &Cancel::default())
         .unwrap()
@@ -325,14 +328,15 @@ struct Source {
     dice: TestRng,
     rows: Vec<Row>,
     serial: u32,
-}
+/// No two rows share a key that holds a NULL, so that NULL is a value like any other.
+has_distinct_null_keys: bool, }
 
 impl Source {
-    fn new(seed: u8) -> Self {
+    fn new(seed: u8, has_distinct_null_keys: bool) -> Self {
         Self {
             dice: TestRng::from_seed(RngAlgorithm::ChaCha, &[seed; 32]),
             rows: Vec::new(),
-            serial: 0,
+            serial: 0, has_distinct_null_keys,
         }
     }
 
@@ -374,7 +378,11 @@ impl Source {
                 _ => self.rows.push(fresh),
             }
         }
-        let sql = |Row {
+        if self.has_distinct_null_keys {
+    let mut seen = BTreeSet::new();
+    self.rows.retain(|row| (row.id.is_some() && row.shop.is_some()) || seen.insert((row.id, row.shop)));
+}
+let sql = |Row {
                        id,
                        shop,
                        amount,

@@ -3,6 +3,8 @@
 
 use std::sync::Arc;
 
+use highwater::execute::Options;
+use highwater::guard::Allowance;
 use highwater::ops::{Status, check, run};
 use highwater::warehouse::{Cancel, Sent};
 use parking_lot::Mutex;
@@ -10,7 +12,7 @@ use parking_lot::Mutex;
 use crate::support::{Database, Project};
 
 /// What the statements of each way hold.
-const SURVEY: &str = "_hw_page._hw_first";
+const WATERMARK_SCAN: &str = "_hw_page._hw_first";
 const BITMAP: &str = "get_bit(";
 
 const FILTER: &str =
@@ -58,7 +60,7 @@ fn play(key: &[&str], change: &str) -> Played {
     );
     let ways = || {
         let sent = std::mem::take(&mut *sent.lock());
-        [SURVEY, BITMAP]
+        [WATERMARK_SCAN, BITMAP]
             .into_iter()
             .filter(|way| sent.contains(way))
             .collect()
@@ -68,14 +70,16 @@ fn play(key: &[&str], change: &str) -> Played {
         Cancel::default(),
         workspace.project().find_model("m").unwrap(),
     );
-    let checked = check::check(
+    // The filter cuts an hour in two, which is not what these tests are about.
+let options = Options { allow_loss: Allowance::Everybody, ..Options::default() };
+let checked = check::check(
         &workspace,
         &workspace.session(&cancel).unwrap(),
         id,
-        &check::Request::default(),
+        &check::Request { options: options.clone(), by: Vec::new() },
     );
     let ways_of_check = ways();
-    let report = run::run(&workspace, &run::Request::default(), &(), &cancel)
+    let report = run::run(&workspace, &run::Request { options, ..run::Request::default() }, &(), &cancel)
         .unwrap()
         .results
         .remove(0);
@@ -102,15 +106,15 @@ fn play(key: &[&str], change: &str) -> Played {
 const USUAL: [u64; 4] = [100, 30, 1411, 0];
 
 #[test]
-fn one_survey_gives_the_watermark_and_the_rows_of_a_key_that_counts_up() {
+fn one_scan_gives_the_watermark_and_the_rows_of_a_key_that_counts_up() {
     assert_eq!(
         play(&["id"], "select"),
         Played {
             counts: USUAL,
-            ways: [vec![SURVEY], vec![BITMAP]]
+            ways: [vec![WATERMARK_SCAN], vec![BITMAP]]
         }
     );
-    assert_eq!(play(&["shop", "id"], "select").ways[0], [SURVEY]);
+    assert_eq!(play(&["shop", "id"], "select").ways[0], [WATERMARK_SCAN]);
 }
 
 #[test]
@@ -128,12 +132,12 @@ fn the_survey_finds_a_watermark_and_a_twin_among_the_oldest_rows() {
     );
     assert_eq!(
         (late.counts, &late.ways[0][..]),
-        ([100, 30, 1381, 0], &[SURVEY][..])
+        ([100, 30, 1381, 0], &[WATERMARK_SCAN][..])
     );
     let twin = play(&["id"], &first("(109500, 'x', 0, 0, '2020-01-01')"));
     assert_eq!(
         (twin.counts, &twin.ways[0][..]),
-        ([101, 30, 1410, 2], &[SURVEY][..])
+        ([101, 30, 1410, 2], &[WATERMARK_SCAN][..])
     );
 }
 
@@ -213,7 +217,7 @@ fn a_unique_index_is_probed_for_the_keys_that_are_not_recent() {
         play(&["uid"], &by_uid),
         Played {
             counts,
-            ways: [vec![SURVEY], vec![SURVEY]]
+            ways: [vec![WATERMARK_SCAN], vec![WATERMARK_SCAN]]
         }
     );
     let by_both = format!("{by_uid}; create index on analytics.m (loaded)");
@@ -241,7 +245,7 @@ fn groups_are_paired_whether_or_not_their_rows_repeat() {
     let distinct = play(&["hour"], by_hour);
     assert_eq!(
         (distinct.counts, &distinct.ways[0][..]),
-        ([1541, 0, 0, 1461], &[SURVEY][..])
+        ([1541, 0, 0, 1461], &[WATERMARK_SCAN][..])
     );
     for (table, counts) in [
         ("analytics.m", [1541, 0, 0, 1462]),

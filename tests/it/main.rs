@@ -2,6 +2,7 @@
 
 mod support;
 
+mod access_paths;
 mod built_in_macros;
 mod commands;
 mod contention;
@@ -9,6 +10,7 @@ mod dedupe;
 mod demo;
 mod doctor;
 mod drift;
+mod generated;
 mod guards;
 mod histories;
 mod incidents;
@@ -20,6 +22,7 @@ mod postgres_sessions;
 mod projects;
 mod refresh;
 mod repair;
+mod row_loss;
 mod runs;
 mod sessions;
 mod snowflake_models;

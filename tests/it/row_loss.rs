@@ -1,0 +1,191 @@
+//! A run keeps the stored rows that the full select still gives, and `check` gives the same verdict.
+
+use crate::support::Project;
+
+fn model(config: &str, filter: &str) -> String {
+    format!(
+        "{{{{ config(materialized='incremental', {config}) }}}}
+         select * from raw.events {{% if is_incremental() %}} where {filter} {{% endif %}}"
+    )
+}
+
+const NEWER: &str = "seq > (select max(seq) from {{ this }})";
+const LOOK_BACK: &str = "seq >= (select max(seq) - 1 from {{ this }})";
+/// Three rows on each of two days. None has a `ticket`.
+const EVENTS: &str = "create table raw.events (seq int, day date, ticket int, amount int);
+    insert into raw.events values (1, '2026-03-01', null, 1), (2, '2026-03-01', null, 2), (3, '2026-03-01', null, 3),
+      (4, '2026-03-02', null, 4), (5, '2026-03-02', null, 5), (6, '2026-03-02', null, 6)";
+const ONE_MORE: &str = "insert into raw.events values (7, '2026-03-02', null, 7)";
+
+fn stored(project: &Project) -> String {
+    project.db.rows("select seq from analytics.m order by 1").join(" ")
+}
+
+#[test]
+fn a_filter_that_cuts_a_group_is_refused_by_run_and_by_check() {
+    for config in ["incremental_strategy='delete+insert', unique_key='day'", "incremental_strategy='insert_overwrite', partition_by='day'"] {
+        for project in Project::each(&[("models/m.sql", &model(config, NEWER))]) {
+            project.db.sql(EVENTS);
+            project.ok("run");
+            project.db.sql(ONE_MORE);
+            let checked = project.call("check --output json").exits(1).entry("m");
+            assert_eq!(checked["verdict"], "refused");
+            assert_eq!(checked["refusal"]["code"], "loss");
+            project.call("run").exits(1).says("delete 3 stored rows");
+            assert_eq!(stored(&project), "1 2 3 4 5 6");
+            project.ok("run --allow-loss");
+            assert_eq!(stored(&project), "1 2 3 7");
+        }
+    }
+}
+
+#[test]
+fn rows_that_left_the_source_leave_their_group() {
+    let project = Project::new(&[("models/m.sql", &model("unique_key='day'", NEWER))]);
+    project.db.sql(EVENTS);
+    project.ok("run");
+    project.db.sql(&format!("{ONE_MORE}; delete from raw.events where seq in (4, 5, 6)"));
+    project.ok("check");
+    project.ok("run");
+    assert_eq!(stored(&project), "1 2 3 7");
+}
+
+#[test]
+fn a_full_select_that_cannot_answer_is_a_refusal_unless_the_filter_takes_whole_keys() {
+    let project = Project::new(&[]);
+    project.db.sql(&format!("{EVENTS}; create schema analytics; create table analytics.m as table raw.events"));
+    // The full select now divides by zero, in a row that no batch holds.
+    project.db.sql("update raw.events set amount = 0 where seq = 4; delete from raw.events where seq = 5");
+    let write = |filter: &str| {
+        let sql = model("unique_key='day'", filter).replace("select * from raw", "select seq, day, ticket, 12 / amount as amount from raw");
+        project.write("models/m.sql", &sql);
+    };
+    write("seq in (6)");
+    project.call("run").exits(1).says("could not show that this is no loss");
+    project.db.sql("update raw.events set amount = case seq when 1 then 0 else 1 end");
+    write("day >= (select max(day) from {{ this }})");
+    project.ok("run");
+    assert_eq!(stored(&project), "1 2 3 4 6");
+}
+
+#[test]
+fn a_null_that_means_unknown_matches_nothing() {
+    for strategy in ["merge", "delete+insert"] {
+        let config = format!("incremental_strategy='{strategy}', unique_key=['day', 'ticket']");
+        for project in Project::each(&[("models/m.sql", &model(&config, NEWER))]) {
+            project.db.sql(EVENTS);
+            project.ok("run");
+            project.db.sql(ONE_MORE);
+            assert_eq!(project.ok("check --output json").entry("m")["insert"], 1);
+            project.ok("run");
+            assert_eq!(stored(&project), "1 2 3 4 5 6 7");
+
+            // Now neither matching nor adding is right.
+            project.write("models/m.sql", &model(&config, LOOK_BACK));
+            project.call("run").exits(1).says("share a NULL");
+            assert_eq!(stored(&project), "1 2 3 4 5 6 7");
+        }
+    }
+}
+
+#[test]
+fn a_null_that_is_a_value_is_matched() {
+    let project = Project::new(&[("models/m.sql", &model("unique_key=['seq', 'ticket']", LOOK_BACK))]);
+    project.db.sql(EVENTS);
+    project.ok("run");
+    project.db.sql("update raw.events set amount = 50 where seq = 5");
+    project.ok("run").says("0 inserted, 1 updated, 1 unchanged");
+}
+
+#[test]
+fn check_foresees_the_other_refusals() {
+    let project = Project::new(&[("models/m.sql", &model("unique_key='seq', on_schema_change='fail'", NEWER))]);
+    project.db.sql(EVENTS);
+    project.ok("run");
+    let verdict = |line: &str| project.call(&format!("{line} --output json")).exits(1).entry("m")["verdict"].clone();
+
+    project.db.sql("create unique index on analytics.m (amount); insert into raw.events values (7, '2026-03-02', null, 6)");
+    assert_eq!(verdict("check"), "duplicates");
+    project.call("run").exits(1).says("unique index");
+
+    project.db.sql("delete from raw.events where seq <> 6");
+    assert_eq!(verdict("check --full-refresh"), "refused");
+    project.call("run --full-refresh --yes").exits(1);
+
+    project.db.sql("alter table raw.events add note text");
+    assert_eq!(verdict("check"), "refused");
+    project.call("run").exits(1);
+}
+
+#[test]
+fn a_write_that_a_policy_cuts_short_is_rolled_back() {
+    let project = Project::new(&[("models/m.sql", &model("unique_key='seq'", LOOK_BACK))]);
+    let role = project.add_role("loader", "");
+    project.db.sql(EVENTS);
+    project.ok("run");
+    project.db.sql(&format!(
+        "update raw.events set amount = 0; grant usage on schema raw, analytics to {role};
+         grant all on raw.events, analytics.m to {role}; alter table analytics.m enable row level security;
+         create policy reads on analytics.m for select using (true); create policy adds on analytics.m for insert with check (true)"
+    ));
+    project.call("run --target loader").exits(1).says("where 4 were counted");
+    assert_eq!(stored(&project), "1 2 3 4 5 6");
+}
+
+#[test]
+fn keys_that_the_table_takes_for_equal_lose_no_row() {
+    let config = "incremental_strategy='merge', unique_key='code'";
+    let project = Project::new(&[("models/m.sql", &model(config, "true"))]);
+    project.db.sql(
+        "create schema analytics; create table analytics.m (code char(4), seq int); insert into analytics.m values ('a', 1);
+         create table raw.events (code varchar(4), seq int); insert into raw.events values ('a', 2), ('a ', 3)",
+    );
+    project.call("run").exits(1).says("a merge cannot choose");
+    project.write("models/m.sql", &model("unique_key='code'", "true"));
+    project.ok("run");
+    assert_eq!(stored(&project), "2 3");
+}
+
+#[test]
+fn a_run_leaves_the_users_own_settings_to_the_hooks() {
+    let config = "unique_key='seq', pre_hook='set work_mem = 7777',
+        post_hook=\"insert into raw.seen select current_setting('work_mem')\"";
+    let project = Project::new(&[("models/m.sql", &model(config, LOOK_BACK))]);
+    project.db.sql(&format!("{EVENTS}; create table raw.seen (work_mem text)"));
+    project.ok("run");
+    project.db.sql(ONE_MORE);
+    project.ok("run");
+    assert_eq!(project.db.rows("table raw.seen"), ["7777kB", "7777kB"]);
+}
+
+#[test]
+fn a_select_that_locks_or_deletes_rows_runs_once_in_each_run() {
+    let drains = "{{ config(materialized='incremental') }}
+        with taken as (delete from raw.events returning *) select * from taken";
+    let project = Project::new(&[("models/m.sql", drains)]);
+    project.db.sql(EVENTS);
+    project.ok("run");
+    project.db.sql(ONE_MORE);
+    project.ok("run");
+    assert_eq!(stored(&project), "1 2 3 4 5 6 7");
+    project.write("models/m.sql", &(model("unique_key='seq'", NEWER) + " for update"));
+    project.ok("run");
+}
+
+#[test]
+fn a_snapshot_for_each_day_is_no_changed_key() {
+    let sql = "{{ config(materialized='incremental', unique_key=['item', 'day']) }}
+        select item, stock, date '2026-03-01' + {{ var('n') }} as day from raw.stock";
+    let project = Project::new(&[("models/m.sql", sql)]);
+    project.db.sql("create table raw.stock as select n as item, n * 3 as stock from generate_series(1, 50) as n");
+    project.ok("run --vars '{n: 0}'");
+    project.ok("run --vars '{n: 1}'").says("50 inserted");
+}
+
+#[test]
+fn the_statements_name_their_access_path() {
+    let project = Project::new(&[("models/m.sql", &model("unique_key='seq'", NEWER))]);
+    project.db.sql(EVENTS);
+    project.ok("run");
+    project.ok("sql m --statements").says("access path: key-range");
+}
