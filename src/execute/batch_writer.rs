@@ -2,8 +2,9 @@
 
 use super::Job;
 use crate::diagnostic::{Diagnostic, Kind, Result};
-use crate::plan::{BatchStats, Change, Plan, Rule, WRITTEN};
+use crate::plan::{AccessPath, BatchStats, Change, Plan, Rule, WRITTEN};
 use crate::probe::counts::Counts;
+use crate::sql::Dialect;
 use crate::sql::script::{self, StatementKind};
 use crate::words::{count, grouped};
 
@@ -60,7 +61,15 @@ impl Writes {
         }
     }
 
-    /// Sends them. With `is_countable`, fails unless the server wrote as many rows as were counted
+    /// Puts a comment after the verb of the first write, for `sql --statements` and the server's log.
+pub(super) fn name_path(&mut self, path: AccessPath, dialect: Dialect) {
+    let is_write = |sql: &&mut String| script::kind(sql, dialect) == StatementKind::Dml;
+    if let Some(first) = self.statements.iter_mut().find(is_write) {
+        *first = first.replacen(' ', &format!(" /* access path: {path} */ "), 1);
+    }
+}
+
+/// Sends them. With `is_countable`, fails unless the server wrote as many rows as were counted
     /// before, as when a row policy hides some from the write.
     pub(super) fn send(&self, job: &Job, is_countable: bool) -> Result<()> {
         let replies = job.send_all(self.preparation.iter().chain(&self.statements))?;

@@ -412,12 +412,7 @@ impl<'a> Increment<'a> {
         let job = self.job;
         let counts = counted.counts;
         let mut writes = self.batch_writer.writes(plan, change, counts);
-        if let Some(first) = writes.statements.first_mut() {
-            first.insert_str(
-                0,
-                &format!("/* access path: {} */\n", change.stats.access_path),
-            );
-        }
+        writes.name_path(change.stats.access_path, job.dialect());
         self.writer.begin_writes()?;
         // Triggers and rules may write other rows than were counted.
         let send = || writes.send(job, self.table.is_plain);

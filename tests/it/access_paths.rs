@@ -50,9 +50,14 @@ fn each_access_path_leaves_what_the_plain_one_leaves() {
         let mut dice = TestRng::from_seed(RngAlgorithm::ChaCha, &[seed; 32]);
         for step in 1..=STEPS {
             project.db.sql(&change_source(&mut dice, step, seed));
-            project.db.sql("truncate raw.before; insert into raw.before table analytics.m");
+            project
+                .db
+                .sql("truncate raw.before; insert into raw.before table analytics.m");
             let (_, plain) = play(&project, &workspace, AccessPath::Plain);
-            assert!(plain.counts.is_some() && plain.counts == plain.foreseen, "{config}: {plain:?}");
+            assert!(
+                plain.counts.is_some() && plain.counts == plain.foreseen,
+                "{config}: {plain:?}"
+            );
             for path in AccessPath::iter().skip(1) {
                 let (taken, played) = play(&project, &workspace, path);
                 assert_eq!(played, plain, "{path} at step {step} of {config}");
@@ -99,7 +104,12 @@ fn change_source(dice: &mut TestRng, step: u32, seed: u8) -> String {
     if step == 3 && seed.is_multiple_of(2) {
         return "delete from raw.source".into();
     }
-    let changes = ["doc = (doc::text || ' ')::json", "price = price * 1.0", "doc = null", "doc = doc"];
+    let changes = [
+        "doc = (doc::text || ' ')::json",
+        "price = price * 1.0",
+        "doc = null",
+        "doc = doc",
+    ];
     for change in changes {
         let id = dice.random_range(1..=200);
         sql += &format!(
@@ -107,26 +117,64 @@ fn change_source(dice: &mut TestRng, step: u32, seed: u8) -> String {
              update raw.source set {change}, loaded = {now} where id in ({id}, 1001);"
         );
     }
-    let extremes = [i64::MIN + i64::from(step) - 2, i64::MAX - i64::from(step), (1 << 32) + i64::from(step)];
+    let extremes = [
+        i64::MIN + i64::from(step) - 2,
+        i64::MAX - i64::from(step),
+        (1 << 32) + i64::from(step),
+    ];
     for id in extremes {
-        sql += &format!("insert into raw.source values ('{id}', 'c{id}', 1, 'NaN', 'null', {now});");
+        sql +=
+            &format!("insert into raw.source values ('{id}', 'c{id}', 1, 'NaN', 'null', {now});");
     }
     sql
 }
 
 /// Runs the model on the table as it was before this step. Gives the path that was taken, too.
-fn play(project: &Project, workspace: &Workspace, path: AccessPath) -> (Option<AccessPath>, Played) {
-    project.db.sql("delete from analytics.m; insert into analytics.m table raw.before");
+fn play(
+    project: &Project,
+    workspace: &Workspace,
+    path: AccessPath,
+) -> (Option<AccessPath>, Played) {
+    project
+        .db
+        .sql("delete from analytics.m; insert into analytics.m table raw.before");
     let cancel = Cancel::default();
-    let options = Options { forced_path: Some(path), allow_loss: Allowance::Everybody, ..Options::default() };
+    let options = Options {
+        forced_path: Some(path),
+        allow_loss: Allowance::Everybody,
+        ..Options::default()
+    };
     let model = workspace.project().find_model("m").unwrap();
-    let request = check::Request { by: Vec::new(), options: options.clone() };
-    let checked = check::check(workspace, &workspace.session(&cancel).unwrap(), model, &request);
+    let request = check::Request {
+        by: Vec::new(),
+        options: options.clone(),
+    };
+    let checked = check::check(
+        workspace,
+        &workspace.session(&cancel).unwrap(),
+        model,
+        &request,
+    );
     assert_eq!(checked.error, None);
-    let request = run::Request { options, ..run::Request::default() };
-    let report = run::run(workspace, &request, &(), &cancel).unwrap().results.remove(0);
+    let request = run::Request {
+        options,
+        ..run::Request::default()
+    };
+    let report = run::run(workspace, &request, &(), &cancel)
+        .unwrap()
+        .results
+        .remove(0);
     assert_eq!(report.error, None, "{path}");
     let outcome = report.outcome.unwrap();
-    let rows = project.db.rows("select t::text from analytics.m as t order by 1");
-    (outcome.access_path, Played { foreseen: checked.counts, counts: outcome.counts, rows })
+    let rows = project
+        .db
+        .rows("select t::text from analytics.m as t order by 1");
+    (
+        outcome.access_path,
+        Played {
+            foreseen: checked.counts,
+            counts: outcome.counts,
+            rows,
+        },
+    )
 }

@@ -171,7 +171,13 @@ fn play(project: &Project, case: &Case, twist: Twist, seed: u8, steps: u32) -> u
         db.sql("create index on analytics.m (loaded)");
     }
     let workspace = project.workspace("dev");
-let mut source = Source::new(seed, matches!(case.reference, Reference::Merge { on: BY_BOTH, .. } | Reference::Replace { on: BY_BOTH }));
+    let mut source = Source::new(
+        seed,
+        matches!(
+            case.reference,
+            Reference::Merge { on: BY_BOTH, .. } | Reference::Replace { on: BY_BOTH }
+        ),
+    );
     (1..=steps)
         .filter(|&step| play_step(db, &workspace, case, is_indexed, &source.advance(step)))
         .count()
@@ -256,8 +262,8 @@ fn play_step(
 
 fn run_once(workspace: &Workspace, allow_duplicates: Allowance) -> Report {
     let mut request = run::Request::default();
-// The reference deletes whole groups as dbt does. `generated.rs` tests the guard against that.
-request.options.allow_loss = Allowance::Everybody;
+    // The reference deletes whole groups as dbt does. `generated.rs` tests the guard against that.
+    request.options.allow_loss = Allowance::Everybody;
     request.options.allow_duplicates = allow_duplicates;
     run::run(workspace, &request, &(), &Cancel::default())
         .unwrap()
@@ -328,15 +334,17 @@ struct Source {
     dice: TestRng,
     rows: Vec<Row>,
     serial: u32,
-/// No two rows share a key that holds a NULL, so that NULL is a value like any other.
-has_distinct_null_keys: bool, }
+    /// No two rows share a key that holds a NULL, so that NULL is a value like any other.
+    has_distinct_null_keys: bool,
+}
 
 impl Source {
     fn new(seed: u8, has_distinct_null_keys: bool) -> Self {
         Self {
             dice: TestRng::from_seed(RngAlgorithm::ChaCha, &[seed; 32]),
             rows: Vec::new(),
-            serial: 0, has_distinct_null_keys,
+            serial: 0,
+            has_distinct_null_keys,
         }
     }
 
@@ -379,10 +387,12 @@ impl Source {
             }
         }
         if self.has_distinct_null_keys {
-    let mut seen = BTreeSet::new();
-    self.rows.retain(|row| (row.id.is_some() && row.shop.is_some()) || seen.insert((row.id, row.shop)));
-}
-let sql = |Row {
+            let mut seen = BTreeSet::new();
+            self.rows.retain(|row| {
+                (row.id.is_some() && row.shop.is_some()) || seen.insert((row.id, row.shop))
+            });
+        }
+        let sql = |Row {
                        id,
                        shop,
                        amount,

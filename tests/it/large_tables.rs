@@ -71,18 +71,32 @@ fn play(key: &[&str], change: &str) -> Played {
         workspace.project().find_model("m").unwrap(),
     );
     // The filter cuts an hour in two, which is not what these tests are about.
-let options = Options { allow_loss: Allowance::Everybody, ..Options::default() };
-let checked = check::check(
+    let options = Options {
+        allow_loss: Allowance::Everybody,
+        ..Options::default()
+    };
+    let checked = check::check(
         &workspace,
         &workspace.session(&cancel).unwrap(),
         id,
-        &check::Request { options: options.clone(), by: Vec::new() },
+        &check::Request {
+            options: options.clone(),
+            by: Vec::new(),
+        },
     );
     let ways_of_check = ways();
-    let report = run::run(&workspace, &run::Request { options, ..run::Request::default() }, &(), &cancel)
-        .unwrap()
-        .results
-        .remove(0);
+    let report = run::run(
+        &workspace,
+        &run::Request {
+            options,
+            ..run::Request::default()
+        },
+        &(),
+        &cancel,
+    )
+    .unwrap()
+    .results
+    .remove(0);
     assert_eq!(report.status, Status::Success, "{report:#?}");
     let counts = report.outcome.unwrap().counts.unwrap();
     assert_eq!(checked.counts, Some(counts), "{checked:#?}");

@@ -18,12 +18,18 @@ const EVENTS: &str = "create table raw.events (seq int, day date, ticket int, am
 const ONE_MORE: &str = "insert into raw.events values (7, '2026-03-02', null, 7)";
 
 fn stored(project: &Project) -> String {
-    project.db.rows("select seq from analytics.m order by 1").join(" ")
+    project
+        .db
+        .rows("select seq from analytics.m order by 1")
+        .join(" ")
 }
 
 #[test]
 fn a_filter_that_cuts_a_group_is_refused_by_run_and_by_check() {
-    for config in ["incremental_strategy='delete+insert', unique_key='day'", "incremental_strategy='insert_overwrite', partition_by='day'"] {
+    for config in [
+        "incremental_strategy='delete+insert', unique_key='day'",
+        "incremental_strategy='insert_overwrite', partition_by='day'",
+    ] {
         for project in Project::each(&[("models/m.sql", &model(config, NEWER))]) {
             project.db.sql(EVENTS);
             project.ok("run");
@@ -44,7 +50,9 @@ fn rows_that_left_the_source_leave_their_group() {
     let project = Project::new(&[("models/m.sql", &model("unique_key='day'", NEWER))]);
     project.db.sql(EVENTS);
     project.ok("run");
-    project.db.sql(&format!("{ONE_MORE}; delete from raw.events where seq in (4, 5, 6)"));
+    project.db.sql(&format!(
+        "{ONE_MORE}; delete from raw.events where seq in (4, 5, 6)"
+    ));
     project.ok("check");
     project.ok("run");
     assert_eq!(stored(&project), "1 2 3 7");
@@ -53,16 +61,28 @@ fn rows_that_left_the_source_leave_their_group() {
 #[test]
 fn a_full_select_that_cannot_answer_is_a_refusal_unless_the_filter_takes_whole_keys() {
     let project = Project::new(&[]);
-    project.db.sql(&format!("{EVENTS}; create schema analytics; create table analytics.m as table raw.events"));
+    project.db.sql(&format!(
+        "{EVENTS}; create schema analytics; create table analytics.m as table raw.events"
+    ));
     // The full select now divides by zero, in a row that no batch holds.
-    project.db.sql("update raw.events set amount = 0 where seq = 4; delete from raw.events where seq = 5");
+    project.db.sql(
+        "update raw.events set amount = 0 where seq = 4; delete from raw.events where seq = 5",
+    );
     let write = |filter: &str| {
-        let sql = model("unique_key='day'", filter).replace("select * from raw", "select seq, day, ticket, 12 / amount as amount from raw");
+        let sql = model("unique_key='day'", filter).replace(
+            "select * from raw",
+            "select seq, day, ticket, 12 / amount as amount from raw",
+        );
         project.write("models/m.sql", &sql);
     };
     write("seq in (6)");
-    project.call("run").exits(1).says("could not show that this is no loss");
-    project.db.sql("update raw.events set amount = case seq when 1 then 0 else 1 end");
+    project
+        .call("run")
+        .exits(1)
+        .says("could not show that this is no loss");
+    project
+        .db
+        .sql("update raw.events set amount = case seq when 1 then 0 else 1 end");
     write("day >= (select max(day) from {{ this }})");
     project.ok("run");
     assert_eq!(stored(&project), "1 2 3 4 6");
@@ -90,19 +110,33 @@ fn a_null_that_means_unknown_matches_nothing() {
 
 #[test]
 fn a_null_that_is_a_value_is_matched() {
-    let project = Project::new(&[("models/m.sql", &model("unique_key=['seq', 'ticket']", LOOK_BACK))]);
+    let project = Project::new(&[(
+        "models/m.sql",
+        &model("unique_key=['seq', 'ticket']", LOOK_BACK),
+    )]);
     project.db.sql(EVENTS);
     project.ok("run");
-    project.db.sql("update raw.events set amount = 50 where seq = 5");
+    project
+        .db
+        .sql("update raw.events set amount = 50 where seq = 5");
     project.ok("run").says("0 inserted, 1 updated, 1 unchanged");
 }
 
 #[test]
 fn check_foresees_the_other_refusals() {
-    let project = Project::new(&[("models/m.sql", &model("unique_key='seq', on_schema_change='fail'", NEWER))]);
+    let project = Project::new(&[(
+        "models/m.sql",
+        &model("unique_key='seq', on_schema_change='fail'", NEWER),
+    )]);
     project.db.sql(EVENTS);
     project.ok("run");
-    let verdict = |line: &str| project.call(&format!("{line} --output json")).exits(1).entry("m")["verdict"].clone();
+    let verdict = |line: &str| {
+        project
+            .call(&format!("{line} --output json"))
+            .exits(1)
+            .entry("m")["verdict"]
+            .clone()
+    };
 
     project.db.sql("create unique index on analytics.m (amount); insert into raw.events values (7, '2026-03-02', null, 6)");
     assert_eq!(verdict("check"), "duplicates");
@@ -128,7 +162,10 @@ fn a_write_that_a_policy_cuts_short_is_rolled_back() {
          grant all on raw.events, analytics.m to {role}; alter table analytics.m enable row level security;
          create policy reads on analytics.m for select using (true); create policy adds on analytics.m for insert with check (true)"
     ));
-    project.call("run --target loader").exits(1).says("where 4 were counted");
+    project
+        .call("run --target loader")
+        .exits(1)
+        .says("where 4 were counted");
     assert_eq!(stored(&project), "1 2 3 4 5 6");
 }
 
@@ -151,7 +188,9 @@ fn a_run_leaves_the_users_own_settings_to_the_hooks() {
     let config = "unique_key='seq', pre_hook='set work_mem = 7777',
         post_hook=\"insert into raw.seen select current_setting('work_mem')\"";
     let project = Project::new(&[("models/m.sql", &model(config, LOOK_BACK))]);
-    project.db.sql(&format!("{EVENTS}; create table raw.seen (work_mem text)"));
+    project
+        .db
+        .sql(&format!("{EVENTS}; create table raw.seen (work_mem text)"));
     project.ok("run");
     project.db.sql(ONE_MORE);
     project.ok("run");
@@ -168,7 +207,10 @@ fn a_select_that_locks_or_deletes_rows_runs_once_in_each_run() {
     project.db.sql(ONE_MORE);
     project.ok("run");
     assert_eq!(stored(&project), "1 2 3 4 5 6 7");
-    project.write("models/m.sql", &(model("unique_key='seq'", NEWER) + " for update"));
+    project.write(
+        "models/m.sql",
+        &(model("unique_key='seq'", NEWER) + " for update"),
+    );
     project.ok("run");
 }
 
@@ -187,5 +229,7 @@ fn the_statements_name_their_access_path() {
     let project = Project::new(&[("models/m.sql", &model("unique_key='seq'", NEWER))]);
     project.db.sql(EVENTS);
     project.ok("run");
-    project.ok("sql m --statements").says("access path: key-range");
+    project
+        .ok("sql m --statements")
+        .says("access path: key-range");
 }

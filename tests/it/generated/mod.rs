@@ -26,24 +26,40 @@ struct World {
 impl World {
     fn new(seed: u8, size: usize, reader: String) -> Self {
         let mut dice = TestRng::from_seed(RngAlgorithm::ChaCha, &[seed; 32]);
-        let models = (0..size).map(|number| Model::random(format!("m{number}"), &mut dice)).collect();
-        Self { dice, models, reader, now: 0 }
+        let models = (0..size)
+            .map(|number| Model::random(format!("m{number}"), &mut dice))
+            .collect();
+        Self {
+            dice,
+            models,
+            reader,
+            now: 0,
+        }
     }
 
     /// Edits the models and changes their sources, alike in each project.
     fn advance(&mut self, projects: &[&Project]) {
         self.now += 1;
-        let mut sql = format!("create schema if not exists analytics; grant usage on schema analytics to {};", self.reader);
+        let mut sql = format!(
+            "create schema if not exists analytics; grant usage on schema analytics to {};",
+            self.reader
+        );
         for model in &mut self.models {
             if self.now > 1 {
                 model.edit(&mut self.dice);
             }
             sql += &model.change_source(&mut self.dice, self.now);
             if self.now == 2 && model.has_outside_view {
-                sql += &format!("create view public.over_{0} as select id from analytics.{0};", model.name);
+                sql += &format!(
+                    "create view public.over_{0} as select id from analytics.{0};",
+                    model.name
+                );
             }
             for project in projects {
-                project.write(&format!("models/{}.sql", model.name), &model.sql(&self.reader));
+                project.write(
+                    &format!("models/{}.sql", model.name),
+                    &model.sql(&self.reader),
+                );
             }
         }
         for project in projects {
@@ -54,7 +70,10 @@ impl World {
     /// The ids that the reader can see, or `None` if it may not read the model.
     fn seen_by_reader(&self, project: &Project, model: &Model) -> Option<Vec<String>> {
         let session = project.db.session();
-        let query = format!("set local role {}; select id from analytics.{} order by 1", self.reader, model.name);
+        let query = format!(
+            "set local role {}; select id from analytics.{} order by 1",
+            self.reader, model.name
+        );
         let rows = session.query(&query).ok()?.rows;
         Some(rows.into_iter().flatten().flatten().collect())
     }
@@ -69,7 +88,11 @@ fn stored(project: &Project, model: &Model) -> Vec<String> {
 }
 
 fn run_line(is_refresh: bool) -> &'static str {
-    if is_refresh { "run --full-refresh --yes --output json" } else { "run --output json" }
+    if is_refresh {
+        "run --full-refresh --yes --output json"
+    } else {
+        "run --output json"
+    }
 }
 
 #[test]
@@ -81,20 +104,35 @@ fn no_command_breaks_an_invariant() {
     let mut refusals = 0;
     for is_refresh in REFRESHES {
         world.advance(&[&project]);
-        let before: Vec<_> = world.models.iter().map(|model| stored(&project, model)).collect();
-        let checked = project.call(if is_refresh { "check --full-refresh --output json" } else { "check --output json" });
+        let before: Vec<_> = world
+            .models
+            .iter()
+            .map(|model| stored(&project, model))
+            .collect();
+        let checked = project.call(if is_refresh {
+            "check --full-refresh --output json"
+        } else {
+            "check --output json"
+        });
         let ran = project.call(run_line(is_refresh));
         for (model, before) in world.models.iter().zip(&before) {
             let result = ran.entry(&model.name);
             let is_refused = result["status"] != "success";
             let context = format!("step {}, {model:?}\n{result}", world.now);
             if model.is_incremental() {
-                assert_eq!(foresees_refusal(&checked.entry(&model.name)), is_refused, "{context}");
+                assert_eq!(
+                    foresees_refusal(&checked.entry(&model.name)),
+                    is_refused,
+                    "{context}"
+                );
             }
             if is_refused {
                 refusals += 1;
                 assert_eq!(result["error"]["kind"], "refused", "{context}");
-                assert!(!model.is_healthy() || result["error"]["code"] == "access" || is_refresh, "{context}");
+                assert!(
+                    !model.is_healthy() || result["error"]["code"] == "access" || is_refresh,
+                    "{context}"
+                );
                 assert_eq!(&stored(&project, model), before, "{context}");
                 continue;
             }
@@ -110,7 +148,10 @@ fn no_command_breaks_an_invariant() {
             }
         }
     }
-    assert!((5..60).contains(&refusals), "{refusals} refusals, so one side is hardly tried");
+    assert!(
+        (5..60).contains(&refusals),
+        "{refusals} refusals, so one side is hardly tried"
+    );
     check_repairs(&world, &project);
     check_copies_are_private(&world, &project);
 }
@@ -121,15 +162,28 @@ fn foresees_refusal(checked: &Value) -> bool {
 }
 
 /// A rebuild leaves the full select. A run keeps each stored row that the full select still gives.
-fn check_rows(project: &Project, model: &Model, before: &[String], is_rebuilt: bool, context: &str) {
+fn check_rows(
+    project: &Project,
+    model: &Model,
+    before: &[String],
+    is_rebuilt: bool,
+    context: &str,
+) {
     let after = stored(project, model);
     let full = sorted_rows(project, &model.full_select());
     if is_rebuilt {
         assert_eq!(after, full, "{context}");
     }
-    let lost: Vec<_> = before.iter().filter(|row| full.contains(row) && !after.contains(row)).collect();
+    let lost: Vec<_> = before
+        .iter()
+        .filter(|row| full.contains(row) && !after.contains(row))
+        .collect();
     assert!(lost.is_empty(), "lost {lost:?} at {context}");
-    assert_eq!(after.iter().collect::<BTreeSet<_>>().len(), after.len(), "a row is stored twice at {context}");
+    assert_eq!(
+        after.iter().collect::<BTreeSet<_>>().len(),
+        after.len(),
+        "a row is stored twice at {context}"
+    );
 }
 
 /// The reader sees no more than the project gives it.
@@ -137,29 +191,57 @@ fn check_access(world: &World, project: &Project, model: &Model, is_rebuilt: boo
     let seen = world.seen_by_reader(project, model);
     // An incremental model with no `grants` config keeps the grants that it has.
     if model.grants_reader.is_some() || !model.is_incremental() {
-        assert_eq!(seen.is_some(), model.grants_reader == Some(true), "{context}");
+        assert_eq!(
+            seen.is_some(),
+            model.grants_reader == Some(true),
+            "{context}"
+        );
     }
     if let (Some(ids), Some(remainder), true) = (seen, model.policy(), is_rebuilt) {
-        assert!(ids.iter().all(|id| id.parse::<u32>().unwrap() % 2 == u32::from(remainder)), "{ids:?} at {context}");
+        assert!(
+            ids.iter()
+                .all(|id| id.parse::<u32>().unwrap() % 2 == u32::from(remainder)),
+            "{ids:?} at {context}"
+        );
     }
 }
 
 /// Whether a repair goes through or is refused, each stored id is still there afterwards.
 fn check_repairs(world: &World, project: &Project) {
-    for model in world.models.iter().filter(|model| model.is_incremental()).take(16) {
-        let ids = || -> BTreeSet<_> { project.db.rows(&format!("select id from analytics.{}", model.name)).into_iter().collect() };
+    for model in world
+        .models
+        .iter()
+        .filter(|model| model.is_incremental())
+        .take(16)
+    {
+        let ids = || -> BTreeSet<_> {
+            project
+                .db
+                .rows(&format!("select id from analytics.{}", model.name))
+                .into_iter()
+                .collect()
+        };
         let before = ids();
         let called = project.call(&format!("repair {} --yes", model.name));
-        assert!(called.code < Some(2) && ids().is_superset(&before), "{model:?}\n{}", called.text());
+        assert!(
+            called.code < Some(2) && ids().is_superset(&before),
+            "{model:?}\n{}",
+            called.text()
+        );
     }
 }
 
 fn check_copies_are_private(world: &World, project: &Project) {
     let reader = &world.reader;
-    project.db.sql(&format!("grant select on all tables in schema analytics to {reader}"));
+    project.db.sql(&format!(
+        "grant select on all tables in schema analytics to {reader}"
+    ));
     let copies = project.db.rows(&format!(
         "select has_table_privilege('{reader}', oid, 'select') and not relrowsecurity from pg_class
          where relname like '\\_hw\\_undo%' and relkind = 'r'"
     ));
-    assert!(!copies.is_empty() && copies.iter().all(|is_readable| is_readable == "f"), "{copies:?}");
+    assert!(
+        !copies.is_empty() && copies.iter().all(|is_readable| is_readable == "f"),
+        "{copies:?}"
+    );
 }

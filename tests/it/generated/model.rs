@@ -59,15 +59,55 @@ fn pick<T: Copy>(dice: &mut TestRng, choices: &[T]) -> T {
 impl Model {
     pub fn random(name: String, dice: &mut TestRng) -> Self {
         use Kind::{Append, DeleteInsert, Merge, Table, View};
-        let kind = pick(dice, &[Append, Merge, Merge, DeleteInsert, DeleteInsert, DeleteInsert, Table, View]);
-        let keys = [Key::Id, Key::IdAndShop, Key::DayAndTicket, Key::Day, Key::Day];
-        let filters = [Filter::Newer, Filter::LookBack, Filter::WholeDays, Filter::None];
+        let kind = pick(
+            dice,
+            &[
+                Append,
+                Merge,
+                Merge,
+                DeleteInsert,
+                DeleteInsert,
+                DeleteInsert,
+                Table,
+                View,
+            ],
+        );
+        let keys = [
+            Key::Id,
+            Key::IdAndShop,
+            Key::DayAndTicket,
+            Key::Day,
+            Key::Day,
+        ];
+        let filters = [
+            Filter::Newer,
+            Filter::LookBack,
+            Filter::WholeDays,
+            Filter::None,
+        ];
         Self {
             name,
             kind,
-            key: pick(dice, if kind == DeleteInsert { &keys } else { &keys[..3] }),
-            filter: pick(dice, if kind == Append { &filters[..1] } else { &filters }),
-            hook: pick(dice, &[Hook::None, Hook::None, Hook::Commits, Hook::Policy(0)]),
+            key: pick(
+                dice,
+                if kind == DeleteInsert {
+                    &keys
+                } else {
+                    &keys[..3]
+                },
+            ),
+            filter: pick(
+                dice,
+                if kind == Append {
+                    &filters[..1]
+                } else {
+                    &filters
+                },
+            ),
+            hook: pick(
+                dice,
+                &[Hook::None, Hook::None, Hook::Commits, Hook::Policy(0)],
+            ),
             grants_reader: pick(dice, &[None, Some(true), Some(true)]),
             has_outside_view: dice.random_range(0..4) == 0,
             has_extra_column: false,
@@ -109,7 +149,10 @@ impl Model {
     }
 
     pub fn full_select(&self) -> String {
-        format!("select id, shop, ticket, day, loaded, amount from raw.{}", self.name)
+        format!(
+            "select id, shop, ticket, day, loaded, amount from raw.{}",
+            self.name
+        )
     }
 
     pub fn sql(&self, reader: &str) -> String {
@@ -146,25 +189,41 @@ impl Model {
             Filter::LookBack => "loaded >= (select max(loaded) - 1 from {{ this }})",
             Filter::WholeDays => "day >= (select max(day) - 1 from {{ this }})",
         };
-        let extra = if self.has_extra_column { ", 'x'::text as extra from" } else { " from" };
+        let extra = if self.has_extra_column {
+            ", 'x'::text as extra from"
+        } else {
+            " from"
+        };
         let select = self.full_select().replace(" from", extra);
-        format!("{{{{ config({config}) }}}}\n{select}\n{{% if is_incremental() %}} where {filter} {{% endif %}}")
+        format!(
+            "{{{{ config({config}) }}}}\n{select}\n{{% if is_incremental() %}} where {filter} {{% endif %}}"
+        )
     }
 
     /// Adds rows to the source at the time `now`, some of them late, restates one and removes one.
     pub fn change_source(&self, dice: &mut TestRng, now: u32) -> String {
         let table = format!("raw.{}", self.name);
-        let mut sql = format!("create table if not exists {table} (id int, shop text, ticket int, day date, loaded int, amount int);");
+        let mut sql = format!(
+            "create table if not exists {table} (id int, shop text, ticket int, day date, loaded int, amount int);"
+        );
         let rows = if now == 1 { 30 } else { 5 };
         for id in now * 100..now * 100 + rows {
             let shop = pick(dice, &["'a'", "'b'", "null"]);
-            let ticket = if dice.random_range(0..3) == 0 { "null".into() } else { id.to_string() };
+            let ticket = if dice.random_range(0..3) == 0 {
+                "null".into()
+            } else {
+                id.to_string()
+            };
             let day = now + 3 - pick(dice, &[0, 0, 1, 3]);
-            sql += &format!("insert into {table} values ({id}, {shop}, {ticket}, date '2026-03-01' + {day}, {now}, {id});");
+            sql += &format!(
+                "insert into {table} values ({id}, {shop}, {ticket}, date '2026-03-01' + {day}, {now}, {id});"
+            );
         }
         let [restated, removed] = [(); 2].map(|()| dice.random_range(100..140));
         if self.kind != Kind::Append {
-            sql += &format!("update {table} set amount = -amount, loaded = {now} where id = {restated};");
+            sql += &format!(
+                "update {table} set amount = -amount, loaded = {now} where id = {restated};"
+            );
         }
         sql + &format!("delete from {table} where id = {removed};")
     }
