@@ -61,15 +61,16 @@ impl Writes {
         }
     }
 
-    /// Puts a comment after the verb of the first write, for `sql --statements` and the server's log.
-pub(super) fn name_path(&mut self, path: AccessPath, dialect: Dialect) {
-    let is_write = |sql: &&mut String| script::kind(sql, dialect) == StatementKind::Dml;
-    if let Some(first) = self.statements.iter_mut().find(is_write) {
-        *first = first.replacen(' ', &format!(" /* access path: {path} */ "), 1);
+    /// Puts a comment after the verb of the first write, for `sql --statements` and the server's
+    /// log.
+    pub(super) fn name_path(&mut self, path: AccessPath, dialect: Dialect) {
+        let is_write = |sql: &&mut String| script::kind(sql, dialect) == StatementKind::Dml;
+        if let Some(first) = self.statements.iter_mut().find(is_write) {
+            *first = first.replacen(' ', &format!(" /* access path: {path} */ "), 1);
+        }
     }
-}
 
-/// Sends them. With `is_countable`, fails unless the server wrote as many rows as were counted
+    /// Sends them. With `is_countable`, fails unless the server wrote as many rows as were counted
     /// before, as when a row policy hides some from the write.
     pub(super) fn send(&self, job: &Job, is_countable: bool) -> Result<()> {
         let replies = job.send_all(self.preparation.iter().chain(&self.statements))?;

@@ -29,10 +29,8 @@ pub fn contested(counts: &Counts, found: &[Duplicates], settings: &Settings) -> 
     if counts.contested == 0 {
         return Ok(());
     }
-    let (values, key) = (
-        count(counts.contested, "stored value"),
-        bracketed(&settings.key),
-    );
+    let values = count(counts.contested, "stored value");
+    let key = bracketed(&settings.key);
     let refusal = Diagnostic::refused(format!(
         "the batch has duplicate rows for {values} of {key}, and a merge cannot choose"
     ));
@@ -66,7 +64,8 @@ pub fn key_label(found: &Duplicates, key: &DuplicateKey) -> String {
 }
 
 pub fn likely_cause(found: &Duplicates, settings: &Settings, is_build: bool) -> String {
-    let (grain, key) = (found.grain.label(), bracketed(&settings.key));
+    let grain = found.grain.label();
+    let key = bracketed(&settings.key);
     let matches_by_key = !settings.key.is_empty()
         && matches!(
             settings.strategy,

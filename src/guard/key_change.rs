@@ -18,11 +18,9 @@ pub fn rekeyed(found: Rekeyed, model: &str, settings: &Settings) -> Result<()> {
     if found.returning < MIN_REKEYED || found.returning * 2 <= found.stored {
         return Ok(());
     }
-    let (returning, stored, key) = (
-        grouped(found.returning),
-        grouped(found.stored),
-        bracketed(&settings.key),
-    );
+    let returning = grouped(found.returning);
+    let stored = grouped(found.stored);
+    let key = bracketed(&settings.key);
     Err(Diagnostic::refused(format!(
         "{returning} of the {stored} stored rows in the window come back under another {key}, and would be stored twice"
     ))

@@ -203,7 +203,8 @@ impl<'a> RowLoss<'a> {
         }
     }
 
-    /// A key with a time in it, in a model that does not aggregate, may name one row only by chance.
+    /// A key with a time in it, in a model that does not aggregate, may name one row only by
+    /// chance.
     fn looks_like_a_period(&self) -> bool {
         let plan = self.batch.plan;
         let mut columns = self

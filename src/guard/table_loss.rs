@@ -8,7 +8,8 @@ use crate::words::{count, grouped};
 /// The share of its rows, in percent, that a rebuilt table must keep.
 const KEPT_PERCENT: u64 = 90;
 
-/// Refuses a table that holds too little of the one that it replaces. Keys are compared where both were counted.
+/// Refuses a table that holds too little of the one that it replaces. Keys are compared where both
+/// were counted.
 pub fn loss(old: &TableSummary, new: &TableSummary) -> Result<()> {
     let (before, after, unit) = match (old.keys, new.keys) {
         (Some(before), Some(after)) => (before, after, "key"),
@@ -38,7 +39,8 @@ pub fn loss(old: &TableSummary, new: &TableSummary) -> Result<()> {
     .code(Code::Loss))
 }
 
-/// The refusal of a repair that would move the watermark past rows which the next run has yet to load.
+/// The refusal of a repair that would move the watermark past rows which the next run has yet to
+/// load.
 pub fn overtakes(rows: u64, model: &str) -> Diagnostic {
     Diagnostic::refused(format!(
         "this would raise the watermark past {}, which no run would then load",

@@ -1,4 +1,5 @@
-//! What the tokens of a model's two branches prove about its batch. Whatever is not plainly so is left unproven.
+//! What the tokens of a model's two branches prove about its batch. Whatever is not plainly so is
+//! left unproven.
 
 use super::filter::{Filter, FilterKind};
 use crate::sql::token::{self, Token, TokenKind};
@@ -41,8 +42,8 @@ pub struct FilteredColumn {
     pub is_range: bool,
 }
 
-/// The filtered column of a model whose incremental branch only adds one condition to its full select, such as
-/// `where day >= (select max(day) from …)`.
+/// The filtered column of a model whose incremental branch only adds one condition to its full
+/// select, such as `where day >= (select max(day) from …)`.
 pub fn filtered_column(
     full: &str,
     incremental: &str,
@@ -107,7 +108,8 @@ fn outermost(tokens: &[Token]) -> impl Iterator<Item = usize> {
     })
 }
 
-/// Whether an expression has one value for all rows: no column outside its subqueries, and no outer alias in them.
+/// Whether an expression has one value for all rows: no column outside its subqueries, and no outer
+/// alias in them.
 fn is_constant(expression: &[Token]) -> bool {
     // For each open bracket, whether it is within a subquery.
     let mut in_subquery = vec![false];
@@ -129,7 +131,8 @@ fn is_constant(expression: &[Token]) -> bool {
     true
 }
 
-/// Whether the qualifier at `at` is neither part of a table's name nor an alias that `tokens` declare.
+/// Whether the qualifier at `at` is neither part of a table's name nor an alias that `tokens`
+/// declare.
 fn is_outer_alias(tokens: &[Token], at: usize) -> bool {
     let names_table = at > 0 && tokens[at - 1].is_any(&["from", "join", "."]);
     let declares = |(other, token): (usize, &Token)| {
@@ -209,7 +212,8 @@ fn output_of(value: &[Token], items: &[Item], has_join: bool, dialect: Dialect) 
     (!has_join && !is_redefined).then_some(name)
 }
 
-/// The column that is the day of `value`, where the filter takes whole days from that column's own watermark.
+/// The column that is the day of `value`, where the filter takes whole days from that column's own
+/// watermark.
 fn day_of(value: &[Token], items: &[Item], filter: &Filter) -> Option<String> {
     let takes_whole_days = filter.kind == FilterKind::Watermark
         && filter.inclusive
@@ -242,7 +246,8 @@ fn sole_name(item: &Item, items: &[Item]) -> Option<String> {
     }
 }
 
-/// Whether the select takes values from the model's own table, and not only its watermark or its keys.
+/// Whether the select takes values from the model's own table, and not only its watermark or its
+/// keys.
 pub fn carries_stored_values(
     incremental: &str,
     this: &Relation,

@@ -24,7 +24,8 @@ pub struct Grain {
     pub columns: Vec<String>,
     /// A test's `where`: only the rows that meet it must be unique.
     pub condition: Option<String>,
-    /// Whether two rows with NULL in the same place are duplicates. Otherwise a row with a NULL is never one.
+    /// Whether two rows with NULL in the same place are duplicates. Otherwise a row with a NULL is
+    /// never one.
     pub nulls_collide: bool,
     pub source: GrainSource,
     pub place: Option<Place>,
@@ -48,7 +49,8 @@ impl Grain {
 
     /// The model's grains, each once, the one with the fewest columns first.
     pub fn all(project: &Project, model: NodeId, settings: &Settings) -> Vec<Self> {
-        let (node, dialect) = (&project[model], project.target.dialect);
+        let node = &project[model];
+        let dialect = project.target.dialect;
         let key = settings.merges_by_key(dialect).then(|| {
             Self::of_key(
                 settings.key.clone(),
@@ -74,7 +76,8 @@ impl Grain {
         grains
     }
 
-    /// Stops counting rows with a NULL in the model's key as duplicates, where that NULL means "unknown".
+    /// Stops counting rows with a NULL in the model's key as duplicates, where that NULL means
+    /// "unknown".
     pub fn let_null_keys_repeat(grains: &mut [Self]) {
         for grain in grains {
             if grain.source == GrainSource::UniqueKey && !grain.is_tested {
@@ -142,7 +145,8 @@ impl Grain {
             && self.includes(&other.columns, dialect)
     }
 
-    /// Whether it has each of these columns, so that rows which differ in them cannot collide in it.
+    /// Whether it has each of these columns, so that rows which differ in them cannot collide in
+    /// it.
     pub fn includes(&self, columns: &[String], dialect: Dialect) -> bool {
         let plain =
             |text: &String| expression::as_name(text, dialect).unwrap_or_else(|| text.clone());

@@ -1,4 +1,5 @@
-//! How a model's columns are made, here or upstream: from the clock or a random value, by hashing, or by aggregating.
+//! How a model's columns are made, here or upstream: from the clock or a random value, by hashing,
+//! or by aggregating.
 
 use jiff::Timestamp;
 
@@ -41,7 +42,8 @@ pub fn volatile_columns(renderer: &Renderer, model: NodeId, select: &str) -> Vec
     names
 }
 
-/// The columns that are hashed or concatenated from others, here or in any model above, each with its inputs.
+/// The columns that are hashed or concatenated from others, here or in any model above, each with
+/// its inputs.
 pub fn derived_keys(renderer: &Renderer, model: NodeId) -> Vec<(String, Vec<String>)> {
     let kinds = [View, Ephemeral, Table, Incremental];
     trace(renderer, model, &kinds, |output, known| {
@@ -74,7 +76,8 @@ pub fn aggregated_columns(renderer: &Renderer, model: NodeId) -> Vec<(String, Ag
     )
 }
 
-/// Follows a property of columns by their names, from the ancestors of these kinds down to the model.
+/// Follows a property of columns by their names, from the ancestors of these kinds down to the
+/// model.
 fn trace<T>(
     renderer: &Renderer,
     model: NodeId,

@@ -7,6 +7,11 @@ pub const WRITTEN: &str = "_hw_written";
 
 impl Change<'_> {
     /// With `skips_unchanged`, a merge leaves alone the rows that it would not alter.
+    ///
+    /// ```sql
+    /// delete from t using (select distinct id as _hw_k0 from batch) as b where t.id = b._hw_k0;
+    /// insert into t (id, amount) select id, amount from batch
+    /// ```
     pub fn statements(&self, skips_unchanged: bool) -> Vec<String> {
         let mut statements = match self.rule {
             Rule::Append => Vec::new(),

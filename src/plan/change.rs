@@ -89,8 +89,8 @@ impl Change<'_> {
         matchings
     }
 
-    /// How the batch matches the rows that are tried first, where there are such. Beside their own condition, the
-    /// key's range would only make the planner expect too few.
+    /// How the batch matches the rows that are tried first, where there are such. Beside their own
+    /// condition, the key's range would only make the planner expect too few.
     pub(crate) fn first_try(&self, keyed: &Keyed) -> Option<Matching> {
         let candidate_filter = self
             .stats
@@ -123,16 +123,13 @@ impl Change<'_> {
     /// The same for a partition, as a condition on its column, which an index can serve.
     fn truncated_range(&self, expression: &str) -> Option<String> {
         let (period, column) = expression::as_truncation(expression, self.dialect())?;
-        let (period, bounds) = (
-            period.name(),
-            self.stats
-                .bounds(&self.layout.column_of(column)?.column.name)?,
-        );
+        let period = period.name();
+        let bounds = self
+            .stats
+            .bounds(&self.layout.column_of(column)?.column.name)?;
         // An hour more each way, so that no change of the clocks can cut a partition.
-        let (stored, slack) = (
-            self.layout.qualify(column, STORED),
-            format!("interval '1 {period}'"),
-        );
+        let stored = self.layout.qualify(column, STORED);
+        let slack = format!("interval '1 {period}'");
         let floor = |bound: &str| format!("date_trunc('{period}', {bound})");
         Some(format!(
             "{stored} between {} - interval '1 hour' and {} + {slack} + interval '1 hour'",

@@ -20,7 +20,8 @@ impl<'a> Contract<'a> {
             .then_some(Self { node, dialect })
     }
 
-    /// Refuses a select that breaks the contract. `describe` asks the warehouse for a select's columns.
+    /// Refuses a select that breaks the contract. `describe` asks the warehouse for a select's
+    /// columns.
     pub fn check(
         &self,
         given: &[Column],
@@ -29,7 +30,8 @@ impl<'a> Contract<'a> {
         self.verify(&describe(&self.empty_select()?)?, given)
     }
 
-    /// A select with the promised columns, so that the warehouse can say what their types are called.
+    /// A select with the promised columns, so that the warehouse can say what their types are
+    /// called.
     pub fn empty_select(&self) -> Result<String> {
         if self.node.columns.is_empty() {
             return Err(self

@@ -1,11 +1,12 @@
-//! All that is decided about a batch before any of its rows is looked at. `check` and `run` both start from it.
+//! All that is decided about a batch before any of its rows is looked at. `check` and `run` both
+//! start from it.
 
-use super::rule::require_column;
-use super::{AccessPath, BatchStats, Layout, Rule, enclosed, list};
-use crate::diagnostic::{Kind, Result};
+use super::grains::{Search, readable_grains};
+use super::{AccessPath, BatchStats, Keyed, Layout, Rule, list};
+use crate::diagnostic::Result;
 use crate::incremental::filter::{Filter, FilterKind};
 use crate::incremental::{self, Grain, GrainSource, OnSchemaChange, Settings, Strategy};
-use crate::project::NodeId;
+use crate::project::{Node, NodeId};
 use crate::render::{Rendered, Renderer, Rendering};
 use crate::sql::{Dialect, expression};
 use crate::time::TimeRange;
@@ -46,24 +47,10 @@ impl Plan {
         period: Option<TimeRange>,
     ) -> Result<Self> {
         let project = renderer.project();
-        let (node, dialect) = (&project[model], project.target.dialect);
+        let node = &project[model];
+        let dialect = project.target.dialect;
         let settings = Settings::of(node, dialect);
-        let overwrites_table = dialect.capabilities().dbt.insert_overwrite_replaces_table;
-        let mut layout = Layout::reconcile(
-            &table.columns,
-            batch,
-            settings.on_schema_change,
-            !node.has_enforced_contract(),
-            dialect,
-        )
-        .map_err(|error| error.at(node.place_of_config("on_schema_change")))?;
-        if settings.strategy == Strategy::InsertOverwrite && overwrites_table {
-            layout.write_only(&incremental::expressions(
-                node,
-                "overwrite_columns",
-                dialect,
-            ))?;
-        }
+        let mut layout = layout_of(node, &settings, table, batch, dialect)?;
         let custom_macro = rendering.custom_strategy(settings.strategy.name());
         let mut rule = if custom_macro.is_some() {
             Rule::Append
@@ -80,33 +67,12 @@ impl Plan {
             .collect();
         let syncs_types = settings.on_schema_change == OnSchemaChange::SyncAllColumns;
         let select = layout.convert_batch(&rendered.sql, &key, syncs_types);
-        // A stand-in's answers are the easiest to trace to the literals that they become.
-        let offline = incremental::filter_offline(renderer, model)
-            .ok()
-            .filter(|filter| filter.kind != FilterKind::Unknown);
-        let filter =
-            offline.unwrap_or_else(|| incremental::filter_in(node, rendered, None, dialect));
-        let mut notes: Vec<_> = layout
-            .alterations
-            .iter()
-            .map(|alteration| alteration.describe(dialect))
-            .collect();
-        if !layout.ignored.is_empty() {
-            notes.push(format!(
-                "on_schema_change is `ignore`, so the table does not take the new columns {}",
-                list(&layout.ignored)
-            ));
-        }
-        if settings.strategy == Strategy::InsertOverwrite && rule.keyed().is_some() {
-            let dbt = if overwrites_table {
-                "would replace the whole table with the batch"
-            } else {
-                "would refuse this strategy"
-            };
-            notes.push(format!(
-                "replaces only the partitions in the batch; dbt {dbt}"
-            ));
-        }
+        // Rendered offline, a query's answer is a stand-in, which is easy to trace to its literal.
+        let filter = match incremental::filter_offline(renderer, model) {
+            Ok(filter) if filter.kind != FilterKind::Unknown => filter,
+            _ => incremental::filter_in(node, rendered, None, dialect),
+        };
+        let notes = notes_on(&layout, &rule, &settings);
         Ok(Self {
             grains: Grain::all(project, model, &settings),
             time_column: incremental::time_column(node, Some(&filter), dialect),
@@ -124,7 +90,8 @@ impl Plan {
         })
     }
 
-    /// Drops the grains that cannot be read on this batch. `describe` tries a select on the warehouse.
+    /// Drops the grains that cannot be read on this batch. `describe` tries a select on the
+    /// warehouse.
     pub fn keep_grains(&mut self, describe: impl Fn(&str) -> Result<Vec<Column>>) -> Result<()> {
         self.grains = readable_grains(
             std::mem::take(&mut self.grains),
@@ -169,113 +136,90 @@ impl Plan {
             .collect()
     }
 
-    /// The grains that a run could add duplicates to. When the batch pairs one to one with the table by its key,
-    /// each of its keys ends in one row, and so does each value of a grain that includes the key.
+    /// The grains that a run could add duplicates to. When the batch pairs one to one with the
+    /// table by its key, each of its keys ends in one row, and so does each value of a grain that
+    /// includes the key.
     pub fn grains_at_risk(&self, stats: &BatchStats, is_one_to_one: bool) -> Vec<Grain> {
-        let sees_every_match = |keyed: &&super::Keyed| {
-            // A key that is rounded on its way in is stored under another value than it was matched by.
-            let names = keyed
-                .key
-                .iter()
-                .flat_map(|part| expression::names(part, self.layout.dialect));
-            let is_exact = names
-                .filter_map(|name| self.layout.column(&name))
-                .all(|mapped| mapped.is_exact());
-            is_exact
-                && keyed.filters.is_empty()
-                && keyed.predicates.is_empty()
-                && (keyed.nulls_match || stats.null_keys == 0)
-        };
-        let key = self
-            .rule
-            .keyed()
-            .filter(|_| is_one_to_one)
-            .filter(sees_every_match)
-            .map(|keyed| &keyed.key);
-        let is_safe =
-            |grain: &&Grain| key.is_some_and(|key| grain.includes(key, self.layout.dialect));
-        self.grains
-            .iter()
-            .filter(|grain| !is_safe(grain))
-            .cloned()
-            .collect()
-    }
-}
-
-/// A test that cannot be run fails under `test`, and must not stop a sound model from running.
-pub fn readable_grains(
-    grains: Vec<Grain>,
-    layout: &Layout,
-    describe: impl Fn(&str) -> Result<Vec<Column>>,
-    notes: &mut Vec<String>,
-) -> Result<Vec<Grain>> {
-    let mut readable = Vec::new();
-    for grain in grains {
-        let mut trial = grain
-            .columns
-            .iter()
-            .try_for_each(|column| require_column(layout, column));
-        if trial.is_ok()
-            && (grain.condition.is_some()
-                || grain
-                    .columns
-                    .iter()
-                    .any(|column| layout.column_of(column).is_none()))
+        let mut grains = self.grains.clone();
+        if let Some(keyed) = self.rule.keyed()
+            && is_one_to_one
+            && self.sees_every_match(keyed, stats)
         {
-            let nulls = layout.columns.iter().map(|mapped| {
-                format!(
-                    "{} as {}",
-                    layout.stored_as("null", mapped),
-                    layout.name(mapped)
-                )
-            });
-            let condition = grain.condition.as_deref().map_or("true".into(), enclosed);
-            let select = format!(
-                "select count(*) from (select {}) as dbt_subquery where {condition} group by {}",
-                list(nulls),
-                list(&grain.columns)
-            );
-            trial = describe(&select).map(drop);
+            grains.retain(|grain| !grain.includes(&keyed.key, self.layout.dialect));
         }
-        match trial {
-            Ok(()) => readable.push(grain),
-            Err(error)
-                if grain.source == GrainSource::Request
-                    || !matches!(error.kind, Kind::Project | Kind::Database) =>
-            {
-                return Err(error);
-            }
-            Err(error) => notes.push(format!(
-                "{} was not checked for duplicates: {}",
-                grain.label(),
-                error.message
-            )),
-        }
+        grains
     }
-    Ok(readable)
-}
 
-/// Which of a table's rows must be searched to find all duplicates of a grain.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Search {
-    /// A unique index rules them out.
-    Nothing,
-    /// A unique index rules out the others, and lets NULLs repeat.
-    RowsWithNulls,
-    Everything,
-}
-
-impl Search {
-    pub fn needed(grain: &Grain, table: &Table, dialect: Dialect) -> Self {
-        let names: Vec<_> = grain
-            .columns
+    /// Whether each stored row with one of the batch's keys is matched.
+    fn sees_every_match(&self, keyed: &Keyed, stats: &BatchStats) -> bool {
+        let names = keyed
+            .key
             .iter()
-            .filter_map(|sql| expression::as_name(sql, dialect))
-            .collect();
-        match (table.is_unique_within(&names), grain.nulls_collide) {
-            (false, _) => Self::Everything,
-            (true, true) => Self::RowsWithNulls,
-            (true, false) => Self::Nothing,
-        }
+            .flat_map(|part| expression::names(part, self.layout.dialect));
+        // A key that is rounded on its way in is stored under another value than it was matched by.
+        let is_exact = names
+            .filter_map(|name| self.layout.column(&name))
+            .all(|mapped| mapped.is_exact());
+        is_exact
+            && keyed.filters.is_empty()
+            && keyed.predicates.is_empty()
+            && (keyed.nulls_match || stats.null_keys == 0)
     }
+}
+
+fn layout_of(
+    node: &Node,
+    settings: &Settings,
+    table: &Table,
+    batch: &[Column],
+    dialect: Dialect,
+) -> Result<Layout> {
+    let widens_text = !node.has_enforced_contract();
+    let mut layout = Layout::reconcile(
+        &table.columns,
+        batch,
+        settings.on_schema_change,
+        widens_text,
+        dialect,
+    )
+    .map_err(|error| error.at(node.place_of_config("on_schema_change")))?;
+    if settings.strategy == Strategy::InsertOverwrite
+        && dialect.capabilities().dbt.insert_overwrite_replaces_table
+    {
+        layout.write_only(&incremental::expressions(
+            node,
+            "overwrite_columns",
+            dialect,
+        ))?;
+    }
+    Ok(layout)
+}
+
+fn notes_on(layout: &Layout, rule: &Rule, settings: &Settings) -> Vec<String> {
+    let alterations = layout.alterations.iter();
+    let mut notes: Vec<_> = alterations
+        .map(|alteration| alteration.describe(layout.dialect))
+        .collect();
+    if !layout.ignored.is_empty() {
+        notes.push(format!(
+            "on_schema_change is `ignore`, so the table does not take the new columns {}",
+            list(&layout.ignored)
+        ));
+    }
+    if settings.strategy == Strategy::InsertOverwrite && rule.keyed().is_some() {
+        let dbt = if layout
+            .dialect
+            .capabilities()
+            .dbt
+            .insert_overwrite_replaces_table
+        {
+            "would replace the whole table with the batch"
+        } else {
+            "would refuse this strategy"
+        };
+        notes.push(format!(
+            "replaces only the partitions in the batch; dbt {dbt}"
+        ));
+    }
+    notes
 }

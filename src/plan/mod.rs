@@ -6,21 +6,27 @@ pub(crate) mod change;
 pub mod contract;
 pub mod create;
 mod dialect;
+mod grains;
 pub mod hash;
 mod increment;
 pub(crate) mod layout;
 mod rule;
+mod schema_change;
 mod stats;
+mod text;
 mod unstaged;
 
 pub use access_path::AccessPath;
 pub use apply::WRITTEN;
 pub use change::Change;
 pub use dialect::{Compared, PlanDialect};
-pub use increment::{Plan, Search, readable_grains};
+pub use grains::{Search, readable_grains};
+pub use increment::Plan;
 pub use layout::{Alteration, Layout};
 pub use rule::{Keyed, Rule, unknown_strategy};
 pub use stats::{BatchStats, Bounds, CandidateFilter};
+pub(crate) use text::{BATCH, STORED, aliased, materialized, numbered};
+pub use text::{all, any_null, count_if, enclosed, joined, list};
 pub use unstaged::{UNSTAGED_BATCH, Unstaged};
 
 use crate::sql::Dialect;
@@ -31,8 +37,9 @@ pub type Setting = (&'static str, &'static str);
 /// Our own statements are short, and hash a batch: compiling them costs more than it saves.
 const TUNING: [Setting; 2] = [("jit", "off"), ("work_mem", "'64MB'")];
 
-/// Stale statistics can make the stored rows of a window look like one row. Materializing those and comparing each
-/// with each row of the batch then seems cheap, and takes hours. The last setting rules that out.
+/// Stale statistics can make the stored rows of a window look like one row. Materializing those and
+/// comparing each with each row of the batch then seems cheap, and takes hours. The last setting
+/// rules that out.
 pub const WRITE_TUNING: [Setting; 3] = [TUNING[0], TUNING[1], ("enable_material", "off")];
 
 /// For joins that no index serves, where a wrong row estimate would make a nested loop quadratic.
@@ -85,71 +92,4 @@ pub fn under(settings: &[Setting], statements: Vec<String>) -> Vec<String> {
         .chain(statements)
         .chain(untune(settings, dialect))
         .collect()
-}
-
-/// dbt's aliases, which `incremental_predicates` use.
-pub(crate) const STORED: &str = "DBT_INTERNAL_DEST";
-pub(crate) const BATCH: &str = "DBT_INTERNAL_SOURCE";
-
-/// The items with commas between them.
-pub fn list<T: AsRef<str>>(items: impl IntoIterator<Item = T>) -> String {
-    joined(items, ", ")
-}
-
-/// All of the conditions, or `true` for none.
-pub fn all<T: AsRef<str>>(conditions: impl IntoIterator<Item = T>) -> String {
-    Some(joined(conditions, " and "))
-        .filter(|sql| !sql.is_empty())
-        .unwrap_or_else(|| "true".into())
-}
-
-pub fn joined<T: AsRef<str>>(items: impl IntoIterator<Item = T>, separator: &str) -> String {
-    let items: Vec<T> = items.into_iter().collect();
-    items
-        .iter()
-        .map(AsRef::as_ref)
-        .collect::<Vec<_>>()
-        .join(separator)
-}
-
-/// The user's SQL in brackets, where a comment on its last line cannot swallow the closing one.
-pub fn enclosed(sql: &str) -> String {
-    if sql.contains("--") || sql.contains("//") || sql.contains('\n') {
-        format!("({sql}\n)")
-    } else {
-        format!("({sql})")
-    }
-}
-
-/// How many rows of a group meet a condition.
-pub fn count_if(condition: &str) -> String {
-    format!("count(case when {condition} then 1 end)")
-}
-
-/// The keyword that makes a CTE run once.
-pub(crate) fn materialized(dialect: Dialect) -> &'static str {
-    dialect.planner().materialized()
-}
-
-/// The condition that one of some expressions is NULL.
-pub fn any_null(expressions: &[String]) -> String {
-    joined(
-        expressions.iter().map(|sql| format!("({sql}) is null")),
-        " or ",
-    )
-}
-
-/// `prefix0`, `prefix1` and so on.
-pub(crate) fn numbered(prefix: &str, count: usize) -> Vec<String> {
-    (0..count).map(|index| format!("{prefix}{index}")).collect()
-}
-
-/// `a as x, b as y`.
-pub(crate) fn aliased(expressions: &[String], names: &[String]) -> String {
-    list(
-        expressions
-            .iter()
-            .zip(names)
-            .map(|(expression, name)| format!("{expression} as {name}")),
-    )
 }

@@ -13,7 +13,8 @@ pub enum Rule {
     Append,
     /// The stored rows whose key is in the batch are updated, or replaced.
     Keyed(Keyed),
-    /// The stored rows that meet every condition go, whatever the batch holds, and the whole batch comes.
+    /// The stored rows that meet every condition go, whatever the batch holds, and the whole batch
+    /// comes.
     Sweep { conditions: Vec<String> },
 }
 
@@ -137,7 +138,8 @@ impl Rule {
     }
 }
 
-/// Refuses a bare name that is no column of both the table and the batch. An expression is left to the warehouse.
+/// Refuses a bare name that is no column of both the table and the batch. An expression is left to
+/// the warehouse.
 pub fn require_column(layout: &Layout, written: &str) -> Result<()> {
     let Some(name) = expression::as_name(written, layout.dialect) else {
         return Ok(());

@@ -1,5 +1,5 @@
-//! Stored rows that a batch would delete or overwrite without bringing them again, and whether the model's full
-//! select still gives them.
+//! Stored rows that a batch would delete or overwrite without bringing them again, and whether the
+//! model's full select still gives them.
 
 use crate::diagnostic::Result;
 use crate::plan::change::Matching;
@@ -31,8 +31,9 @@ pub struct DisplacedQuery<'a> {
     pub keys: Keys,
     /// The catalog names of the columns that differ from run to run.
     pub volatile: &'a [String],
-    /// The catalog name of a column of which the batch holds every row from a cutoff upwards. A stored row within the
-    /// batch's range of it has left the full select, or it would be in the batch.
+    /// The catalog name of a column of which the batch holds every row from a cutoff upwards. A
+    /// stored row within the batch's range of it has left the full select, or it would be in the
+    /// batch.
     pub filtered: Option<&'a str>,
 }
 
@@ -82,8 +83,8 @@ impl DisplacedQuery<'_> {
         })
     }
 
-    /// Counts the displaced rows that `full_select` still gives. A row that has also changed shows in its key's
-    /// count: the full select has more rows for that key than the batch.
+    /// Counts the displaced rows that `full_select` still gives. A row that has also changed shows
+    /// in its key's count: the full select has more rows for that key than the batch.
     pub fn lost_sql(&self, full_select: &str, displaced: Displaced) -> String {
         let layout = self.change.layout;
         let names = self.key_names();
@@ -121,7 +122,8 @@ impl DisplacedQuery<'_> {
         )
     }
 
-    /// Defines `_hw_versions`, which counts each distinct row of the batch's keys on both sides, and `_hw_by_key`.
+    /// Defines `_hw_versions`, which counts each distinct row of the batch's keys on both sides,
+    /// and `_hw_by_key`.
     fn with_versions(&self) -> String {
         let Change { layout, batch, .. } = self.change;
         let key = list(self.key_names());

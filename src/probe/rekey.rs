@@ -22,7 +22,8 @@ pub struct Rekeyed {
 pub struct RekeyQuery<'a> {
     pub change: Change<'a>,
     pub keyed: &'a Keyed,
-    /// The catalog name of the column that the window is on. Without one, the window is the whole table.
+    /// The catalog name of the column that the window is on. Without one, the window is the whole
+    /// table.
     pub time_column: Option<&'a str>,
     /// The columns that are hashed or concatenated from others, each with its inputs.
     pub derived: &'a [(String, Vec<String>)],
@@ -32,10 +33,16 @@ pub struct RekeyQuery<'a> {
 }
 
 impl RekeyQuery<'_> {
-    /// `None` unless a part of the key is derived, does not depend on the clock, and leaves other columns to tell rows
-    /// apart by.
+    /// `None` unless a part of the key is derived, does not depend on the clock, and leaves other
+    /// columns to tell rows apart by.
+    ///
+    /// ```sql
+    /// with _hw_sides as (… stored rows union all batch …), _hw_alike as (… group by the other columns)
+    /// select sum(stored), count(… gone = 1 and come > 0 …) from _hw_alike
+    /// ```
     pub fn sql(&self) -> Option<String> {
-        let (change, layout) = (&self.change, self.change.layout);
+        let change = &self.change;
+        let layout = self.change.layout;
         let key_names: Vec<_> = self
             .keyed
             .key
@@ -76,15 +83,14 @@ impl RekeyQuery<'_> {
         });
         let traits = |value: &dyn Fn(&MappedColumn) -> String| -> Vec<String> {
             let text = |mapped: &&MappedColumn| {
-                let (name, text) = (
-                    layout.name(mapped),
-                    comparable(&value(mapped), &mapped.column, layout.dialect),
-                );
+                let name = layout.name(mapped);
+                let text = comparable(&value(mapped), &mapped.column, layout.dialect);
                 let is_timestamp = matches!(
                     mapped.column.kind,
                     ValueKind::Timestamp | ValueKind::TimestampTz
                 );
-                // One timestamp on the whole batch is the run's own, as from a scheduler's variable.
+                // One timestamp on the whole batch is the run's own, as from a scheduler's
+                // variable.
                 let may_be_clock = is_timestamp
                     && time.as_ref().is_some_and(|time| *time != name)
                     && !identifies(&mapped.column.name);
@@ -97,10 +103,8 @@ impl RekeyQuery<'_> {
             };
             others.iter().map(text).collect()
         };
-        let (trait_names, key_aliases) = (
-            numbered("_hw_t", others.len()),
-            numbered("_hw_k", self.keyed.key.len()),
-        );
+        let trait_names = numbered("_hw_t", others.len());
+        let key_aliases = numbered("_hw_k", self.keyed.key.len());
         let side = |traits: Vec<String>, alias: &str, is_stored: u8, from: String| {
             let key = aliased(&change.key_of(self.keyed, alias), &key_aliases);
             format!(
@@ -145,7 +149,8 @@ impl RekeyQuery<'_> {
     }
 }
 
-/// The query for a plan's batch, unless the filter cannot bring stored rows again or its window is unknown.
+/// The query for a plan's batch, unless the filter cannot bring stored rows again or its window is
+/// unknown.
 pub fn query_for(plan: &Plan, change: Change, unstaged: Option<&Unstaged>) -> Option<String> {
     let filter = &plan.filter;
     let input = filter
@@ -164,7 +169,10 @@ pub fn query_for(plan: &Plan, change: Change, unstaged: Option<&Unstaged>) -> Op
         FilterKind::Watermark if filter.window.seconds == Some(0) && !filter.inclusive => false,
         _ => time_column.is_some(),
     };
-    let keyed = plan.rule.keyed().filter(|_| brings_stored_rows)?;
+    if !brings_stored_rows {
+        return None;
+    }
+    let keyed = plan.rule.keyed()?;
     RekeyQuery {
         change,
         keyed,

@@ -32,6 +32,10 @@ pub struct SummaryQuery {
 
 impl SummaryQuery {
     /// `time_column` is a catalog name, and is passed over unless `columns` has it as a time.
+    ///
+    /// ```sql
+    /// select count(*), min(day), max(day), sum(amount) from t
+    /// ```
     pub fn new(
         rows: &str,
         columns: &[Column],

@@ -3,6 +3,7 @@
 mod support;
 
 mod access_paths;
+mod builders;
 mod built_in_macros;
 mod commands;
 mod contention;

@@ -5,7 +5,8 @@ use crate::plan::joined;
 use crate::sql::data_type::DataType;
 use crate::warehouse::{Column, ValueKind};
 
-/// Whether values of this type that are equal also hash alike. That is not so for an interval or for jsonb.
+/// Whether values of this type that are equal also hash alike. That is not so for an interval or
+/// for jsonb.
 pub(super) fn is_hashable(column: &Column) -> bool {
     DataType::parse(&column.data_type) != DataType::Other
         || ["boolean", "uuid", "bytea"].contains(&column.data_type.as_str())
@@ -48,8 +49,8 @@ pub(super) fn row_hash(values: &[Typed]) -> String {
     )
 }
 
-/// An aggregate that counts distinct values, NULL among them. Two that hash alike count as one, so it can show that
-/// there is no duplicate, but not that there is one.
+/// An aggregate that counts distinct values, NULL among them. Two that hash alike count as one, so
+/// it can show that there is no duplicate, but not that there is one.
 pub(super) fn count_distinct(values: &[Typed]) -> Option<String> {
     let number = match values {
         // Keys that count up are nearly sorted already.

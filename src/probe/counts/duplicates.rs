@@ -87,16 +87,21 @@ impl Search {
 
 /// A grain's values in the rows that it applies to, as `_hw_g0` and so on, followed by `extra`.
 fn values(grain: &Grain, rows: &str, extra: &str) -> String {
-    let present = grain
-        .columns
-        .iter()
-        .filter(|_| !grain.nulls_collide)
-        .map(|column| format!("({column}) is not null"));
-    let conditions = all(grain
+    let mut conditions: Vec<_> = grain
         .condition
-        .iter()
-        .map(|condition| enclosed(condition))
-        .chain(present));
+        .as_deref()
+        .map(enclosed)
+        .into_iter()
+        .collect();
+    if !grain.nulls_collide {
+        conditions.extend(
+            grain
+                .columns
+                .iter()
+                .map(|column| format!("({column}) is not null")),
+        );
+    }
+    let conditions = all(conditions);
     format!(
         "select {}{extra} from {rows} as dbt_subquery where {conditions}",
         aliased(&grain.columns, &names(grain))
@@ -116,8 +121,8 @@ fn repeated(grain: &Grain, rows: &str, figures: &str) -> String {
     )
 }
 
-/// `repeated` for all of a large table. Grouping it is slow on Postgres, where sorting bare numbers is quick, so it is
-/// grouped only if some of its values hash alike.
+/// `repeated` for all of a large table. Grouping it is slow on Postgres, where sorting bare numbers
+/// is quick, so it is grouped only if some of its values hash alike.
 fn repeated_in_table(grain: &Grain, table: &str, layout: &Layout, figures: &str) -> String {
     let typed = |(sql, name): (&String, String)| Some((name, &layout.column_of(sql)?.column));
     let typed: Option<Vec<_>> = grain.columns.iter().zip(names(grain)).map(typed).collect();
@@ -136,7 +141,8 @@ fn repeated_in_table(grain: &Grain, table: &str, layout: &Layout, figures: &str)
     )
 }
 
-/// The rows of a census for one grain. `tallies` gives values with `in_batch`, `stored`, and the `net` change.
+/// The reply's rows for one grain: its totals, and its first few repeated values. `tallies` gives
+/// values with `in_batch`, `stored`, and the `net` change.
 pub(super) fn summary(tag: usize, grain: &Grain, tallies: &str, width: usize) -> String {
     let names = names(grain);
     let texts = (0..width).map(|part| {
@@ -161,7 +167,8 @@ pub(super) fn summary(tag: usize, grain: &Grain, tallies: &str, width: usize) ->
 }
 
 impl Change<'_> {
-    /// The select that gives `summary` the tallies of the batch's values, and the CTE that it needs, if any.
+    /// The select that gives `summary` the tallies of the batch's values, and the CTE that it
+    /// needs, if any.
     pub(super) fn tallies(&self, grain: &Grain, index: usize) -> (Option<String>, String) {
         if let Some(tallies) = self.tallies_of_key(grain) {
             return (None, tallies);
@@ -170,7 +177,8 @@ impl Change<'_> {
         (Some(cte), joined(tallies, "\n      union all "))
     }
 
-    /// Defines `_hw_stored`, which counts the table, and in the same scan the rows that a unique index overlooks.
+    /// Defines `_hw_stored`, which counts the table, and in the same scan the rows that a unique
+    /// index overlooks.
     pub(super) fn stored_facts<'g>(
         &self,
         searches: impl Iterator<Item = (&'g Grain, Search)>,
@@ -184,7 +192,8 @@ impl Change<'_> {
                 count_if(&any_null(&grain.columns))
             )
         });
-        let (materialized, counts) = (materialized(self.dialect()), joined(counts, ""));
+        let materialized = materialized(self.dialect());
+        let counts = joined(counts, "");
         format!(
             "_hw_stored as {materialized}(select count(*) as _hw_rows{counts} from {} as t)",
             self.table
@@ -212,7 +221,8 @@ impl Change<'_> {
         ))
     }
 
-    /// Where the grain is the key itself and the key finds every match, the pairs have counted it already.
+    /// Where the grain is the key itself and the key finds every match, the pairs have counted it
+    /// already.
     fn tallies_of_key(&self, grain: &Grain) -> Option<String> {
         let keyed = self
             .rule
@@ -281,7 +291,8 @@ impl Change<'_> {
         (cte, tallies)
     }
 
-    /// For each of the distinct values in `wanted` that over `least` stored rows hold: the value, then `figures`.
+    /// For each of the distinct values in `wanted` that over `least` stored rows hold: the value,
+    /// then `figures`.
     fn stored_counts(&self, grain: &Grain, wanted: &str, figures: &str, least: u8) -> Vec<String> {
         let is_from_batch = |column: &str| match (
             self.rule.keyed().and_then(|keyed| keyed.updates.as_ref()),
@@ -295,9 +306,11 @@ impl Change<'_> {
             .iter()
             .zip(names(grain))
             .map(|(column, name)| Term {
-                range: self
-                    .range(column, &format!("held.{name}"))
-                    .filter(|_| is_from_batch(column)),
+                range: if is_from_batch(column) {
+                    self.range(column, &format!("held.{name}"))
+                } else {
+                    None
+                },
                 stored: format!("held.{name}"),
                 incoming: format!("wanted.{name}"),
                 may_be_null: grain.nulls_collide,
@@ -321,7 +334,12 @@ impl Change<'_> {
     }
 }
 
-/// Duplicates counted in a table as it is, for what cannot be foreseen: a build, a hook, a trigger, a macro.
+/// Duplicates counted in a table as it is, for what cannot be foreseen: a build, a hook, a trigger,
+/// a macro.
+///
+/// ```sql
+/// select … from (select id, count(*) from t group by id having count(*) > 1) …
+/// ```
 pub struct Recount<'a> {
     pub grain: &'a Grain,
 }

@@ -1,4 +1,5 @@
-//! One query that says what a change would insert, update and delete, and which duplicates it would leave.
+//! One query that says what a change would insert, update and delete, and which duplicates it would
+//! leave.
 
 mod duplicates;
 mod one_to_one;
@@ -96,87 +97,102 @@ pub struct CountsQuery<'a> {
     pub change: Change<'a>,
     pub grains: &'a [Grain],
     pub unstaged: Option<&'a Unstaged>,
-    /// `None` looks only at the batch's keys. Otherwise the whole table is counted, and searched for duplicates
-    /// of each grain as far as this says.
+    /// `None` looks only at the batch's keys. Otherwise the whole table is counted, and searched
+    /// for duplicates of each grain as far as this says.
     pub whole_table: Option<Vec<Search>>,
-    /// No grain can gain a duplicate if the keys pair one to one, so that is tried first. It needs the CTE `_hw_stats`.
+    /// No grain can gain a duplicate if the keys pair one to one, so that is tried first. It needs
+    /// the CTE `_hw_stats`.
     pub tries_one_to_one: bool,
 }
 
 impl CountsQuery<'_> {
+    /// See `reply` for the shape of its rows.
+    ///
+    /// ```sql
+    /// with _hw_pairs as (…), _hw_keys as (…)
+    /// select 0, sum(_hw_arriving), … from _hw_keys
+    /// union all select 1, … -- the duplicates of the first grain
+    /// ```
     pub fn sql(&self) -> String {
         let change = &self.change;
-        let width = self
-            .grains
-            .iter()
-            .map(|grain| grain.columns.len())
-            .max()
-            .unwrap_or(0);
-        let mut head = match change.rule {
-            Rule::Keyed(keyed) => vec![change.with_pairs(keyed, self.grains, self.unstaged)],
-            _ => vec![change.with_batch(self.unstaged, "_hw_nothing as (select 1 as one)")],
-        };
-        let tried = change.rule.keyed().filter(|_| self.tries_one_to_one);
-        head.extend(tried.map(|keyed| change.one_to_one(keyed)));
-        // Postgres tests this once, and then does not run the select at all.
-        let key_by_key = |select: String| match tried {
-            Some(_) => format!(
-                "select * from ({select}) as key_by_key where not {}",
-                one_to_one::HOLDS
-            ),
-            None => select,
-        };
-        let searches = self
-            .whole_table
-            .as_deref()
-            .map(|searches| self.grains.iter().zip(searches.iter().copied()));
-        head.extend(
-            searches
-                .clone()
-                .map(|searches| change.stored_facts(searches)),
-        );
-
-        let stored_rows = if searches.is_some() {
-            "(select _hw_rows from _hw_stored)"
-        } else {
-            "0"
-        };
-        let figures = |counts: String, from: &str| {
-            format!(
-                "select 0, {counts}, {stored_rows}{} from {from}",
-                ", cast(null as text)".repeat(width)
-            )
-        };
-        let counted = if change.rule.keyed().is_some() {
-            "_hw_keys".into()
-        } else {
-            format!("{} as b", change.batch)
-        };
-        let mut rows = vec![key_by_key(figures(list(change.count_figures()), &counted))];
-        rows.extend(
-            tried.map(|_| figures(list(one_to_one::COUNTS), "_hw_one_to_one where _hw_holds")),
-        );
+        let mut ctes = Vec::new();
+        let mut rows = Vec::new();
+        match change.rule.keyed() {
+            Some(keyed) => {
+                ctes.push(change.with_pairs(keyed, self.grains, self.unstaged));
+                rows.push(
+                    self.unless_one_to_one(
+                        self.counts_row(&list(change.count_figures()), "_hw_keys"),
+                    ),
+                );
+                if self.tries_one_to_one {
+                    ctes.push(change.one_to_one(keyed));
+                    rows.push(
+                        self.counts_row(
+                            &list(one_to_one::COUNTS),
+                            "_hw_one_to_one where _hw_holds",
+                        ),
+                    );
+                }
+            }
+            None => {
+                ctes.push(change.with_batch(self.unstaged, "_hw_nothing as (select 1 as one)"));
+                rows.push(self.counts_row(
+                    &list(change.count_figures()),
+                    &format!("{} as b", change.batch),
+                ));
+            }
+        }
+        if let Some(searches) = &self.whole_table {
+            ctes.push(change.stored_facts(self.grains.iter().zip(searches.iter().copied())));
+        }
         for (index, grain) in self.grains.iter().enumerate() {
-            let (ctes, tallies) = change.tallies(grain, index);
-            head.extend(ctes);
+            let (cte, of_batch) = change.tallies(grain, index);
+            ctes.extend(cte);
             let search = self
                 .whole_table
-                .iter()
-                .flatten()
-                .nth(index)
-                .copied()
-                .unwrap_or(Search::Nothing);
-            let tallies = [key_by_key(tallies)]
-                .into_iter()
-                .chain(change.stored_tallies(grain, index, search));
+                .as_ref()
+                .map_or(Search::Nothing, |searches| searches[index]);
+            let mut tallies = vec![self.unless_one_to_one(of_batch)];
+            tallies.extend(change.stored_tallies(grain, index, search));
             rows.push(duplicates::summary(
                 index + 1,
                 grain,
                 &joined(tallies, "\n      union all "),
-                width,
+                self.key_width(),
             ));
         }
-        format!("{}\n{}", joined(head, ",\n"), joined(rows, "\nunion all\n"))
+        format!("{}\n{}", joined(ctes, ",\n"), joined(rows, "\nunion all\n"))
+    }
+
+    fn counts_row(&self, counts: &str, from: &str) -> String {
+        let stored_rows = if self.whole_table.is_some() {
+            "(select _hw_rows from _hw_stored)"
+        } else {
+            "0"
+        };
+        let no_key = ", cast(null as text)".repeat(self.key_width());
+        format!("select 0, {counts}, {stored_rows}{no_key} from {from}")
+    }
+
+    /// The planner tests this condition once, and then does not run the select at all.
+    fn unless_one_to_one(&self, select: String) -> String {
+        if !self.tries_one_to_one || self.change.rule.keyed().is_none() {
+            return select;
+        }
+        format!(
+            "select * from ({select}) as key_by_key where not {}",
+            one_to_one::HOLDS
+        )
+    }
+
+    /// How many columns of the reply hold the values of a key.
+    fn key_width(&self) -> usize {
+        self.grains
+            .iter()
+            .map(|grain| grain.columns.len())
+            .max()
+            .unwrap_or(0)
     }
 
     pub fn read(&self, reply: &Reply) -> Result<ChangeCounts> {
@@ -202,7 +218,8 @@ impl CountsQuery<'_> {
 }
 
 impl Change<'_> {
-    /// The fields of `Counts` in order, as aggregates of `_hw_keys`, or of the batch where there is no key.
+    /// The fields of `Counts` in order, as aggregates of `_hw_keys`, or of the batch where there is
+    /// no key.
     pub(crate) fn count_figures(&self) -> [String; FIGURES - 1] {
         let zero = || "0".to_owned();
         let keyed = match self.rule {

@@ -1,5 +1,6 @@
-//! The usual case of a dry run, counted in one pass: each key of the batch names one row there, and one at most in
-//! the table. Only if that proves wrong does the same query go on to count key by key.
+//! The usual case of a dry run, counted in one pass: each key of the batch names one row there, and
+//! one at most in the table. Only if that proves wrong does the same query go on to count key by
+//! key.
 
 use super::reply::FIGURES;
 
@@ -12,7 +13,8 @@ impl Change<'_> {
     /// Defines `_hw_one_to_one`.
     pub(super) fn one_to_one(&self, keyed: &Keyed) -> String {
         let matchings = self.matchings(keyed, &self.key_of(keyed, BATCH));
-        let (matching, differs) = (&matchings[0], self.differs(keyed));
+        let matching = &matchings[0];
+        let differs = self.differs(keyed);
         let candidates = |matching| self.candidates(keyed, matching, "true as _hw_is_stored");
         let first_try = self.first_try(keyed);
         let first = first_try.as_ref().unwrap_or(matching);

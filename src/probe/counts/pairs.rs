@@ -21,8 +21,14 @@ impl Change<'_> {
         format!("with {}", joined(batch.chain([ctes]), ",\n"))
     }
 
-    /// Defines `_hw_pairs`, each row of the batch beside each stored row that it matches, and `_hw_keys`, their
-    /// counts by key. Only a key's first row is matched, so that two groups never multiply.
+    /// Defines `_hw_pairs`, each row of the batch beside each stored row that it matches, and
+    /// `_hw_keys`, their counts by key. Only a key's first row is matched, so that two groups never
+    /// multiply.
+    ///
+    /// ```sql
+    /// with _hw_ranked as (…), _hw_pairs as (select … from _hw_ranked left join t on …),
+    /// _hw_keys as (select id, count(…) as _hw_matched, … from _hw_pairs group by id)
+    /// ```
     pub(crate) fn with_pairs(
         &self,
         keyed: &Keyed,
@@ -50,11 +56,9 @@ impl Change<'_> {
         let predicate_values = read_by_predicates.iter().zip(&predicate_names);
         columns
             .extend(predicate_values.map(|(column, name)| format!("{BATCH}.{column} as {name}")));
-        for (position, mapped) in self.slots_in(grains) {
-            let (stored, incoming) = (
-                format!("{STORED}.{}", self.layout.name(mapped)),
-                self.layout.incoming(mapped, BATCH),
-            );
+        for (position, mapped) in self.columns_in(grains) {
+            let stored = format!("{STORED}.{}", self.layout.name(mapped));
+            let incoming = self.layout.incoming(mapped, BATCH);
             let is_overwritten = self.overwritten(keyed).any(|other| other == mapped);
             let after = if is_overwritten {
                 incoming
@@ -94,7 +98,8 @@ impl Change<'_> {
             among: None,
         };
         let pairs = firsts.chain(is_ranked.then(|| pair(self.table, &never, &never.rows)));
-        let (matched, unmatched) = (count_if("_hw_is_match"), count_if("not _hw_is_match"));
+        let matched = count_if("_hw_is_match");
+        let unmatched = count_if("not _hw_is_match");
         let ctes = format!(
             "{recent}_hw_ranked as (select *, {rank} as _hw_rank from {batch}),\n\
              _hw_pairs as {materialized}(\n{pairs}),\n\
@@ -128,35 +133,40 @@ impl Change<'_> {
         names.into_iter().collect()
     }
 
-    /// Counts the stored rows that several rows of the batch match, where the predicates read the batch, so that the
-    /// key alone cannot tell.
+    /// Counts the stored rows that several rows of the batch match, where the predicates read the
+    /// batch, so that the key alone cannot tell.
     pub(super) fn contested_by_predicates(&self, keyed: &Keyed) -> Option<String> {
         if self.stats.has_unique_keys || self.batch_columns_in_predicates(keyed).is_empty() {
             return None;
         }
         let key = list(&keyed.key);
         let Change { table, batch, .. } = self;
-        let counts = self.matchings(keyed, &self.key_of(keyed, BATCH)).into_iter().map(|matching| {
-        format!(
-            "select 1 as one from (select *, row_number() over (partition by {key} order by {key}) as _hw_nth from {table} as t) as {STORED}\n\
-             join {batch} as {BATCH} on {} group by {}, _hw_nth having count(*) > 1",
-            matching.condition,
-            list(self.key_of(keyed, STORED)),
-        )
-    });
+        let matchings = self.matchings(keyed, &self.key_of(keyed, BATCH));
+        let counts = matchings.into_iter().map(|matching| {
+            format!(
+                "select 1 as one from (\n  \
+                 select *, row_number() over (partition by {key} order by {key}) as _hw_nth\n  \
+                 from {table} as t) as {STORED}\n\
+                 join {batch} as {BATCH} on {} group by {}, _hw_nth having count(*) > 1",
+                matching.condition,
+                list(self.key_of(keyed, STORED)),
+            )
+        });
         Some(format!(
             "select count(*) from ({}) as contested",
             joined(counts, " union all ")
         ))
     }
 
-    /// Defines `_hw_candidates`: the recent rows, and the one older row of each key that is not among them.
+    /// Defines `_hw_candidates`: the recent rows, and the one older row of each key that is not
+    /// among them.
     fn recent_first(&self, keyed: &Keyed) -> Option<String> {
+        if !keyed.predicates.is_empty() {
+            return None;
+        }
         let Matching {
             condition, among, ..
-        } = self
-            .first_try(keyed)
-            .filter(|_| keyed.predicates.is_empty())?;
+        } = self.first_try(keyed)?;
         let table = self.table;
         let recent = among?.narrow(&format!("select * from {table} as {STORED} where true"));
         // The limit keeps the probe of the key's index from becoming a scan of the table.
@@ -213,7 +223,7 @@ impl Change<'_> {
         value: impl Fn(usize, &MappedColumn) -> String,
         from: &str,
     ) -> String {
-        let columns = self.slots_in(std::slice::from_ref(grain));
+        let columns = self.columns_in(std::slice::from_ref(grain));
         let columns = columns.into_iter().map(|(position, mapped)| {
             format!(
                 ", {} as {}",
@@ -228,7 +238,7 @@ impl Change<'_> {
     }
 
     /// The columns that the grains read, with their positions.
-    fn slots_in(&self, grains: &[Grain]) -> Vec<(usize, &MappedColumn)> {
+    fn columns_in(&self, grains: &[Grain]) -> Vec<(usize, &MappedColumn)> {
         let expressions = grains
             .iter()
             .flat_map(|grain| grain.columns.iter().chain(&grain.condition));

@@ -1,5 +1,5 @@
-//! A batch's keys as one value of bits. Postgres' parallel workers can test a row against that, where they could not
-//! join a temporary table or a CTE.
+//! A batch's keys as one value of bits. Postgres' parallel workers can test a row against that,
+//! where they could not join a temporary table or a CTE.
 
 use super::table_facts::TableFacts;
 use crate::adapter::postgres::{DIALECT, hash};
@@ -38,7 +38,8 @@ pub(super) fn condition(facts: TableFacts, batch: &str, stats: &BatchStats) -> O
     let place = |other_side: &str| {
         let value = |mapped: &&MappedColumn| {
             let name = DIALECT.quote(&mapped.column.name);
-            // Text is hashed by its collation, so each side takes on the other's, as it does when they are compared.
+            // Text is hashed by its collation, so each side takes on the other's, as it does when
+            // they are compared.
             match mapped.column.kind {
                 ValueKind::Text => {
                     format!("coalesce({name}, (select {name} from {other_side} where false))")

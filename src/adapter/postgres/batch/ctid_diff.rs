@@ -1,5 +1,5 @@
-//! The quick way to write a batch into a plain Postgres table: pair the rows by their addresses in one pass,
-//! then touch only those that are new or differ.
+//! The quick way to write a batch into a plain Postgres table: pair the rows by their addresses in
+//! one pass, then touch only those that are new or differ.
 
 use crate::adapter::postgres::DIALECT;
 use crate::adapter::postgres::hash::is_hashable;
@@ -19,8 +19,8 @@ pub const PAIRS: &str = "pg_temp._hw_addresses";
 /// The addresses are held in arrays, which cannot spill to disk, and end at 1 GB.
 const MAX_ROWS: u64 = 10_000_000;
 
-/// A batch's matches are mostly recent and so in memory, where the planner expects a disk seek for each. It would
-/// scan the table for a batch of a five-hundredth of it.
+/// The planner expects a disk seek for each index probe, and so scans the table for a batch of a
+/// five-hundredth of it. But a batch's matches are mostly recent, and so in memory.
 const PREFER_PROBES: (&str, &str) = ("random_page_cost", "0.25");
 /// Sorting whole rows costs more than hashing them.
 const AVOID_SORTS: (&str, &str) = ("enable_mergejoin", "off");
@@ -43,8 +43,8 @@ pub(super) struct CtidDiff<'a> {
 }
 
 impl<'a> CtidDiff<'a> {
-    /// The ways to try, the quickest first. With none, the rows must be matched by key instead. Groups are paired
-    /// only if they are replaced and no foreign key points into them.
+    /// The ways to try, the quickest first. With none, the rows must be matched by key instead.
+    /// Groups are paired only if they are replaced and no foreign key points into them.
     pub fn ways(change: Change<'a>, table: &Table) -> Vec<Self> {
         let has_addresses = table.is_plain && table.has_row_addresses;
         let Some(keyed) = change.rule.keyed() else {
@@ -83,7 +83,13 @@ impl<'a> CtidDiff<'a> {
         self.by == By::Key
     }
 
-    /// The statements that fill `PAIRS` and count it. `stage` gives those that fill it with a select.
+    /// The statements that fill `PAIRS` and count it. `stage` gives those that fill it with a
+    /// select.
+    ///
+    /// ```sql
+    /// create temporary table _hw_addresses as
+    /// select b.ctid as incoming, t.ctid as stored, … as differs from batch as b left join t on t.id = b.id
+    /// ```
     pub fn statements(&self, stage: impl FnOnce(&str) -> Vec<String>) -> Vec<String> {
         let (first, later) = if self.is_one_to_one() {
             self.by_key()
@@ -119,16 +125,19 @@ impl<'a> CtidDiff<'a> {
         .concat()
     }
 
-    /// Where keys name groups, each row that goes is paired with a row that comes and hashes alike, if there is one.
+    /// Where keys name groups, each row that goes is paired with a row that comes and hashes alike,
+    /// if there is one.
     fn by_content(&self) -> String {
-        let (change, layout) = (&self.change, self.change.layout);
+        let change = &self.change;
+        let layout = self.change.layout;
         let (keys, incoming) = change.distinct_keys(self.keyed);
         let going = change
             .matchings(self.keyed, &incoming)
             .into_iter()
             .map(|matching| {
                 let candidates = change.candidates(self.keyed, &matching, "ctid as _hw_address");
-                // The offset keeps it a left join, which the batch's keys must lead.
+                // The offset stops the planner from turning this into an inner join, which the
+                // table might lead.
                 let matches = format!(
                     "select {STORED}.* from {keys} left join {candidates} on {} where {}",
                     matching.condition, matching.rows
@@ -197,10 +206,12 @@ impl<'a> CtidDiff<'a> {
 
     /// The select that pairs the rows, and the statements that pair what it left.
     fn by_key(&self) -> (String, Vec<String>) {
-        let (change, batch) = (&self.change, self.change.batch);
+        let change = &self.change;
+        let batch = self.change.batch;
         let matchings = change.matchings(self.keyed, &change.key_of(self.keyed, BATCH));
         let mut matchings = change.first_try(self.keyed).into_iter().chain(matchings);
-        // Most pairs are alike, and storing them would add a third to the time. One last row counts them instead.
+        // Most pairs are alike, and storing them would add a third to the time. One last row counts
+        // them instead.
         let pair = |rows: &str, matching: &Matching| {
             format!(
                 "with _hw_packed as materialized (\n  select {} as alike,\n    \
@@ -249,8 +260,8 @@ impl<'a> CtidDiff<'a> {
         )
     }
 
-    /// The counts, and the rows that `writes` deletes and inserts if it replaces them. `None` unless each row of the batch
-    /// is in one pair, as this way took for granted.
+    /// The counts, and the rows that `writes` deletes and inserts if it replaces them. `None`
+    /// unless each row of the batch is in one pair, as this way took for granted.
     pub fn read_counts(&self, reply: &Reply) -> Result<Option<(Counts, u64)>> {
         let stats = self.change.stats;
         if !self.is_one_to_one() {
@@ -270,10 +281,11 @@ impl<'a> CtidDiff<'a> {
         Ok((pairs == stats.rows).then_some((counts, insert + 2 * update)))
     }
 
-    /// `in_place` updates rows, and does not replace them. Replacing is kept where the rule asks for it, since rows that trade
-    /// the values of a unique column cannot be updated one by one.
+    /// `in_place` updates rows, and does not replace them. Replacing is kept where the rule asks
+    /// for it, since rows that trade the values of a unique column cannot be updated one by one.
     pub fn writes(&self, in_place: bool) -> Vec<String> {
-        let (change, table) = (&self.change, self.change.table);
+        let change = &self.change;
+        let table = self.change.table;
         let insert = |pairs: &str| {
             change.insert(Some(format!(
                 "ctid = any(array(select incoming from {PAIRS} where {pairs}))"
@@ -294,7 +306,8 @@ impl<'a> CtidDiff<'a> {
                  where _hw_pair.differs and {STORED}.ctid = _hw_pair.stored",
                 change.batch
             );
-            // Only a nested loop goes straight to an address; the other joins would read the whole table.
+            // Only a nested loop goes straight to an address; the other joins would read the whole
+            // table.
             statements.extend(under(
                 &[("enable_hashjoin", "off"), AVOID_SORTS],
                 vec![update],

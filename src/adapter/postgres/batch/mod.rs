@@ -98,7 +98,8 @@ impl BatchWriter for PostgresBatchWriter<'_> {
         };
         let Some((by, replaced)) = self.paired else {
             let mut writes = Writes::by_rule(plan, change, counts);
-            // The table may lead these joins, so nested loops are ruled out where no index serves them.
+            // The table may lead these joins, so nested loops are ruled out where no index serves
+            // them.
             if change.stats.null_keys > 0
                 || change.stats.access_path == AccessPath::Plain
                 || !(TableFacts { plan }).has_indexed_key()

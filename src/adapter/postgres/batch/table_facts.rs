@@ -45,7 +45,8 @@ impl<'a> TableFacts<'a> {
         indexes.any(|index| index.columns.first() == Some(&mapped.column.name))
     }
 
-    /// Whether an index starts with a column of the key, so that the table can be probed row by row.
+    /// Whether an index starts with a column of the key, so that the table can be probed row by
+    /// row.
     pub fn has_indexed_key(self) -> bool {
         self.key_columns().any(|mapped| self.leads_index(mapped))
     }

@@ -1,9 +1,10 @@
-//! One scan of a table with no index on its watermark, in place of two: the model's own `max()`, and the search for the
-//! batch's keys.
+//! One scan of a table with no index on its watermark, in place of two: the model's own `max()`,
+//! and the search for the batch's keys.
 //!
-//! A sample gives a floor for the watermark, and one for each part of the key that has an order. The scan notes the
-//! pages that hold a row above any floor. However the sample falls, the highest watermark is in those rows or is the
-//! floor itself, and a batch whose keys lie above a floor can match no other row. A poor sample costs only time.
+//! A sample gives a floor for the watermark, and one for each part of the key that has an order.
+//! The scan notes the pages that hold a row above any floor. However the sample falls, the highest
+//! watermark is in those rows or is the floor itself, and a batch whose keys lie above a floor can
+//! match no other row. A poor sample costs only time.
 
 use super::table_facts::{TableFacts, is_ranged};
 use crate::adapter::postgres::DIALECT;
@@ -12,7 +13,8 @@ use crate::plan::{AccessPath, CandidateFilter, aliased, count_if, joined, number
 use crate::sql::Relation;
 
 const SAMPLED_ROWS: f64 = 20_000.0;
-/// The floors lie this share of the table below the window, for keys that arrive a little out of order.
+/// The floors lie this share of the table below the window, for keys that arrive a little out of
+/// order.
 const SLACK: f64 = 0.005;
 /// A window that seems to hold more of the table than this is not worth noting.
 const WIDEST_WINDOW: f64 = 0.25;
@@ -22,7 +24,8 @@ pub struct WatermarkScan {
     parts: [(&'static str, String); 2],
     /// The model's select, which takes its watermark from them.
     pub select: String,
-    /// The table or CTE of pages, each with the `_hw_first` and `_hw_last` address that was noted in it.
+    /// The table or CTE of pages, each with the `_hw_first` and `_hw_last` address that was noted
+    /// in it.
     pub pages: String,
     /// The condition that a stored row was noted.
     pub is_noted: String,
@@ -41,8 +44,9 @@ struct Sample<'a> {
 }
 
 impl WatermarkScan {
-    /// A scan for a plan in which the model's own `max()` would read the whole table, and no index would
-    /// then find the batch. `is_staged` says that its parts will be temporary tables, and not CTEs.
+    /// A scan for a plan in which the model's own `max()` would read the whole table, and no index
+    /// would then find the batch. `is_staged` says that its parts will be temporary tables, and not
+    /// CTEs.
     pub fn plan(facts: TableFacts, is_staged: bool) -> Option<Self> {
         let plan = facts.plan;
         let watermark = plan.layout.column(plan.filter.watermark.as_ref()?)?;
@@ -105,10 +109,13 @@ impl WatermarkScan {
         }
     }
 
-    /// `prefix` turns a part's name into that of its table or CTE. `None` if the select has no bare `max()` to save.
+    /// `prefix` turns a part's name into that of its table or CTE. `None` if the select has no bare
+    /// `max()` to save.
     fn new(sample: &Sample, select: &str, prefix: &str) -> Option<Self> {
-        let (table, mark) = (sample.table, sample.columns.first()?);
-        let (floors, pages) = (format!("{prefix}floors"), format!("{prefix}pages"));
+        let table = sample.table;
+        let mark = sample.columns.first()?;
+        let floors = format!("{prefix}floors");
+        let pages = format!("{prefix}pages");
         let highest = format!(
             "(select _hw_mark as {mark} from {pages} union all select _hw_floor0 from {floors})"
         );
@@ -128,7 +135,8 @@ impl WatermarkScan {
         );
         // The planner takes this form for a rare condition, and so shares the scan among workers.
         let is_noted = format!("case when {} then 1 end = 1", joined(rows, " or "));
-        // The first four bytes of an address are its page. The table's end, where most noted rows lie, counts as one.
+        // The first four bytes of an address are its page. The table's end, where most noted rows
+        // lie, counts as one.
         let scan = format!(
             "select min(ctid) as _hw_first, max(ctid) as _hw_last, max({mark}) as _hw_mark from {table}\n\
              where {is_noted}\ngroup by case when ctid < (select _hw_end from {floors}) then substr(tidsend(ctid), 1, 4) end"
@@ -144,15 +152,18 @@ impl WatermarkScan {
         })
     }
 
-    /// What must be sent before the select. `stage` gives the statements that fill a temporary table.
+    /// What must be sent before the select. `stage` gives the statements that fill a temporary
+    /// table.
     pub fn statements(&self, stage: impl Fn(&str, &str) -> Vec<String>) -> Vec<String> {
-        // Compiling adds a quarter to the time, and sorting the noted rows a twentieth. `jit` itself is left as a hook set it.
+        // Compiling adds a quarter to the time, and sorting the noted rows a twentieth. `jit`
+        // itself is left as a hook set it.
         let settings = [("jit_above_cost", "-1"), ("enable_sort", "off")];
         let staging = self
             .parts
             .iter()
             .flat_map(|(name, select)| stage(name, select));
-        // Without statistics a few pages are estimated at thousands, and joined in the slower order.
+        // Without statistics a few pages are estimated at thousands, and joined in the slower
+        // order.
         under(
             &settings,
             staging
@@ -177,7 +188,8 @@ impl Sample<'_> {
     /// select percentile_disc(0.985) within group (order by updated_at) as _hw_floor0, … from _hw_sample
     /// ```
     fn floors_query(&self) -> String {
-        let (table, names) = (self.table, numbered("_hw_v", self.columns.len()));
+        let table = self.table;
+        let names = numbered("_hw_v", self.columns.len());
         let in_window = self.window_seconds.map_or("false".into(), |seconds| {
             format!("_hw_v0 >= (select max(_hw_v0) from _hw_sample) - interval '{seconds} seconds'")
         });
