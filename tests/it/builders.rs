@@ -25,7 +25,7 @@ const MARKS: [&str; 6] = [
 
 const SET_UP: &str = "create table raw.t (id int, code text, day date, amount int);
     insert into raw.t values (1, 'a', '2026-03-01', 1), (2, 'b', '2026-03-02', 2), (3, 'c', '2026-03-02', 3);
-    create schema analytics; create table analytics.m as select * from raw.t;
+    create schema if not exists analytics; create table analytics.m as select * from raw.t;
     insert into raw.t values (4, 'd', '2026-03-02', 4)";
 
 /// What `work` sends for a model of this config, with the names that change made constant.
