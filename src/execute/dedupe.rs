@@ -7,7 +7,6 @@ use super::repair::{TUNING, keep, refuse_cascade, unchanged_table};
 use super::{Job, Outcome, Phase, with_writer};
 use crate::compare::dedupe::{Dedupe, DedupeCounts};
 use crate::diagnostic::{Code, Result};
-use crate::plan::for_one_query;
 use crate::probe::counts::Counts;
 use crate::words::{count, grouped};
 
@@ -23,7 +22,7 @@ pub fn dedupe(
 
         writer.require_plain_sight(job.relation())?;
         job.enter(Phase::Checking);
-        let tuning = for_one_query(&TUNING, job.dialect()).into_iter();
+        let tuning = TUNING.for_query(job.dialect(), &[]).into_iter();
         let counts = Dedupe::read(&job.send(tuning.chain([dedupe.counts_query()]))?)?;
         check(&counts)?;
         check_within_plan(&as_counts(&counts), &as_counts(planned))?;

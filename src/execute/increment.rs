@@ -9,7 +9,7 @@ use crate::diagnostic::{Code, Kind, Result};
 use crate::guard::{Batch, Evidence, NullKeys};
 use crate::incremental::{Grain, Settings, Strategy, bracketed};
 use crate::plan::contract::Contract;
-use crate::plan::{AccessPath, BatchStats, Change, Plan, WRITE_TUNING, tune, untune};
+use crate::plan::{AccessPath, BatchStats, Change, Plan, Tuning};
 use crate::probe::counts::{ChangeCounts, Counts, CountsQuery, Duplicates, Recount};
 use crate::sql::script;
 use crate::warehouse::{Column, ReadOptions, Table};
@@ -156,9 +156,9 @@ impl<'a> Increment<'a> {
         if queries.is_empty() {
             return Ok(());
         }
-        job.send_ahead(tune(&WRITE_TUNING, job.dialect()))?;
+        job.send_ahead(Tuning::Writing.start(job.dialect()))?;
         let replies = job.send_all(queries)?;
-        job.send_ahead(untune(&WRITE_TUNING, job.dialect()))?;
+        job.send_ahead(Tuning::Writing.stop(job.dialect()))?;
         let found = grains
             .iter()
             .zip(&replies)
@@ -433,7 +433,7 @@ impl<'a> Increment<'a> {
             }
             return Err(as_refusal(error));
         }
-        job.send_ahead(untune(&WRITE_TUNING, job.dialect()))?;
+        job.send_ahead(Tuning::Writing.stop(job.dialect()))?;
         if let Some(total) = &mut self.counts {
             *total += counts;
         }
@@ -453,7 +453,7 @@ impl<'a> Increment<'a> {
     ) -> Result<(&'static str, u64)> {
         let job = self.job;
         let dialect = job.dialect();
-        job.send_ahead(untune(&WRITE_TUNING, dialect))?;
+        job.send_ahead(Tuning::Writing.stop(dialect))?;
         let columns: Vec<_> = plan
             .layout
             .written()

@@ -13,9 +13,7 @@ use crate::compare::repair::{RepairCounts, RepairSql, Safeguards, waiting_outsid
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::guard;
 use crate::incremental::{self, Grain, Settings, bracketed};
-use crate::plan::{
-    BatchStats, Change, Keyed, NO_NESTED_LOOPS, Rule, Setting, WRITE_TUNING, all, tune, untune,
-};
+use crate::plan::{BatchStats, Change, Keyed, Rule, Tuning, all};
 use crate::probe::counts::{Counts, Recount};
 use crate::probe::rekey::{RekeyQuery, Rekeyed};
 use crate::probe::timeline::{Between, TimeColumn};
@@ -26,7 +24,7 @@ use crate::warehouse::Table;
 use crate::words::{count, grouped};
 
 /// The table's statistics may be older than the rows to mend, so no join is left to a nested loop.
-pub(super) const TUNING: [Setting; 3] = [WRITE_TUNING[0], WRITE_TUNING[1], NO_NESTED_LOOPS];
+pub(super) const TUNING: Tuning = Tuning::NoNestedLoops;
 
 #[derive(Clone, Debug)]
 pub struct Repair {
@@ -214,7 +212,7 @@ impl Step<'_> {
         for write in sql.writes(&counts) {
             write_exactly(job, write.verb, &write.statements, write.rows).map_err(as_refusal)?;
         }
-        job.send(untune(&TUNING, job.dialect()))?;
+        job.send(TUNING.stop(job.dialect()))?;
         self.finish(&counts, &recounts)?;
         *tally = Tally {
             counts: total,
@@ -253,7 +251,7 @@ impl Step<'_> {
             format!("select * from {} as t", comparison.in_range(fresh)),
         )?;
         job.enter(Phase::Checking);
-        job.send(tune(&TUNING, job.dialect()))?;
+        job.send(TUNING.start(job.dialect()))?;
         let checksums = BucketChecksums::take(comparison, &near, |query| job.send([query]))?;
         let mut hold = |name: &str, select| self.stage(name, select);
         let paired = comparison.pair(fresh, &near, &checksums.filter, &mut hold)?;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::diagnostic::{Kind, Result};
 use crate::incremental::Grain;
-use crate::plan::{NO_NESTED_LOOPS, for_one_query};
+use crate::plan::Tuning;
 use crate::probe::summary::{SummaryQuery, TableSummary, distinct_keys_query};
 use crate::project::{Node, NodeId};
 use crate::render::{Access, Renderer, Request};
@@ -59,13 +59,14 @@ impl<'a> Inquiry<'a> {
             };
             Ok(self.renderer.open(self.model, request).select()?.sql)
         });
-        let mut options = ReadOptions {
+        let options = ReadOptions {
             timeout: Some(limit),
-            ..self.options.clone()
+            settings: [
+                self.options.settings.clone(),
+                Tuning::NoNestedLoops.for_query(self.session.dialect(), &[]),
+            ]
+            .concat(),
         };
-        options
-            .settings
-            .extend(for_one_query(&[NO_NESTED_LOOPS], self.session.dialect()));
         match select
             .clone()
             .and_then(|select| self.session.read(&write(&select), &options))

@@ -10,7 +10,7 @@ use super::{Branch, Preview, Workspace};
 use crate::diagnostic::{Code, Diagnostic, Kind, Result};
 use crate::incremental::filter::{Filter, FilterKind};
 use crate::incremental::{self, EventTimes, Grain, Settings};
-use crate::plan::{Plan, tuning};
+use crate::plan::{Plan, Tuning};
 use crate::probe::counts::ChangeCounts;
 use crate::probe::dry_run::DryRun;
 use crate::probe::rekey::{self, RekeyQuery, Rekeyed};
@@ -130,7 +130,7 @@ impl<'a> BuiltModel<'a> {
     }
 
     fn read_under(&self, options: &ReadOptions, query: &str) -> Result<Reply> {
-        let settings = tuned(self.dialect, &options.settings);
+        let settings = Tuning::Counting.for_query(self.dialect, &options.settings);
         self.session.read(
             query,
             &ReadOptions {
@@ -215,10 +215,4 @@ impl<'a> BuiltModel<'a> {
         }
         Ok(NextRun { counted, rekeyed })
     }
-}
-
-/// Our settings for a query that counts, and then the model's `own`, so that those win.
-pub(super) fn tuned(dialect: Dialect, own: &[String]) -> Vec<String> {
-    let tuning = tuning(dialect);
-    tuning.chain(own.iter().cloned()).collect()
 }

@@ -5,12 +5,12 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
-use super::built_model::tuned;
 use super::{Branch, Preview, Workspace};
 use crate::diagnostic::{Code, Diagnostic, Kind, Result};
 use crate::execute::{Mode, Options, Target, mode_of, preflight};
 use crate::guard::{self, Batch, Evidence, Guards, Inquiry, NullKeys, Replacement, Side};
 use crate::incremental::{self, Grain, GrainSource, Settings};
+use crate::plan::Tuning;
 use crate::plan::contract::Contract;
 use crate::plan::{
     BatchStats, Change, Layout, Plan, Rule, UNSTAGED_BATCH, enclosed, readable_grains,
@@ -270,7 +270,8 @@ impl<'a> ModelCheck<'a> {
             None,
             request.options.event_times,
         )?;
-        let settings = tuned(workspace.dialect(), &preview.read_options.settings);
+        let settings =
+            Tuning::Counting.for_query(workspace.dialect(), &preview.read_options.settings);
         let options = ReadOptions {
             settings,
             timeout: preview.read_options.timeout,

@@ -2,7 +2,7 @@
 
 use super::change::{Matching, Term};
 use super::hash::Typed;
-use super::{BatchStats, Change, Keyed, Plan, Unstaged};
+use super::{BatchStats, Change, Keyed, Plan, Tuning, Unstaged};
 use crate::warehouse::Column;
 
 pub trait PlanDialect: Sync {
@@ -48,6 +48,13 @@ pub trait PlanDialect: Sync {
 
     /// One name for the types that dbt's driver cannot tell apart.
     fn type_family<'a>(&self, name: &'a str) -> &'a str;
+
+    /// See the methods of `Tuning`. A warehouse with no planner settings gives nothing.
+    fn query_settings(&self, tuning: Tuning) -> Vec<String>;
+
+    fn start_tuning(&self, tuning: Tuning) -> Vec<String>;
+
+    fn stop_tuning(&self, tuning: Tuning) -> Option<String>;
 
     /// A batch of any select, for queries that cannot stage it.
     fn unstaged(&self, select: &str) -> Unstaged;

@@ -2,11 +2,11 @@
 
 use itertools::Itertools;
 
-use super::{DIALECT, Postgres, batch, hash};
+use super::{DIALECT, Postgres, batch, hash, settings};
 use crate::plan::change::{Matching, Term};
 use crate::plan::hash::Typed;
 use crate::plan::{
-    BATCH, BatchStats, Change, Compared, Keyed, Plan, PlanDialect, STORED, UNSTAGED_BATCH,
+    BATCH, BatchStats, Change, Compared, Keyed, Plan, PlanDialect, STORED, Tuning, UNSTAGED_BATCH,
     Unstaged, WRITTEN, all, enclosed, joined, list,
 };
 use crate::sql::data_type::{DataType, cast_target};
@@ -156,6 +156,18 @@ impl PlanDialect for Postgres {
             "time with time zone" => "time without time zone",
             _ => name,
         }
+    }
+
+    fn query_settings(&self, tuning: Tuning) -> Vec<String> {
+        settings::set(settings::of(tuning))
+    }
+
+    fn start_tuning(&self, tuning: Tuning) -> Vec<String> {
+        settings::save_and_set(settings::of(tuning))
+    }
+
+    fn stop_tuning(&self, tuning: Tuning) -> Option<String> {
+        settings::restore(settings::of(tuning))
     }
 
     fn unstaged(&self, select: &str) -> Unstaged {

@@ -4,7 +4,7 @@ use super::{DIALECT, Snowflake};
 use crate::plan::change::{Matching, Term};
 use crate::plan::hash::Typed;
 use crate::plan::{
-    BATCH, BatchStats, Change, Compared, Keyed, Plan, PlanDialect, STORED, UNSTAGED_BATCH,
+    BATCH, BatchStats, Change, Compared, Keyed, Plan, PlanDialect, STORED, Tuning, UNSTAGED_BATCH,
     Unstaged, all, enclosed, list,
 };
 use crate::sql::data_type::{DataType, is_shape};
@@ -112,6 +112,18 @@ impl PlanDialect for Snowflake {
 
     fn type_family<'a>(&self, name: &'a str) -> &'a str {
         name
+    }
+
+    fn query_settings(&self, _tuning: Tuning) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn start_tuning(&self, _tuning: Tuning) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn stop_tuning(&self, _tuning: Tuning) -> Option<String> {
+        None
     }
 
     fn unstaged(&self, select: &str) -> Unstaged {

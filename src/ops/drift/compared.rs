@@ -9,12 +9,12 @@ use crate::compare::comparison::{
 use crate::compare::repair::{RepairCounts, RepairSql, Safeguards};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::incremental::bracketed;
-use crate::ops::built_model::{BuiltModel, tuned};
+use crate::ops::built_model::BuiltModel;
 use crate::ops::columns::{column_named, typed_sql};
 use crate::ops::row_key::RowKey;
 use crate::ops::safeguards::{self, HookWrites};
 use crate::ops::{Branch, Preview};
-use crate::plan::{Layout, NO_NESTED_LOOPS, Rule, Setting, for_one_query, list};
+use crate::plan::{Layout, Rule, Tuning, list};
 use crate::probe::timeline::Between;
 use crate::sql::expression;
 use crate::time::Period;
@@ -118,19 +118,17 @@ impl Compared {
         })
     }
 
-    /// Reads a query that holds the model's select. The model's own settings win over `settings`.
-    fn read(&self, built: &BuiltModel, query: &str, settings: &[Setting]) -> Result<Reply> {
-        let own = self.preview.read_options.settings.clone();
-        let settings = [for_one_query(settings, built.dialect), own].concat();
+    /// Reads a query that holds the model's select. The model's own settings win over the tuning.
+    fn read(&self, built: &BuiltModel, query: &str, tuning: Tuning) -> Result<Reply> {
         let options = ReadOptions {
-            settings: tuned(built.dialect, &settings),
+            settings: tuning.for_query(built.dialect, &self.preview.read_options.settings),
             timeout: built.timeout,
         };
         built.session.read(query, &options)
     }
 
     pub fn measure(&self, built: &BuiltModel) -> Result<Drift> {
-        let read = |query: &str, settings: &[Setting]| self.read(built, query, settings);
+        let read = |query: &str, tuning: Tuning| self.read(built, query, tuning);
         let drift = measure(&self.comparison, &self.preview.rendered.sql, &read)?;
         let mut notes = self.notes.clone();
         if self.comparison.key.is_empty() {
@@ -195,11 +193,11 @@ impl Compared {
         upstream: &Ctes,
     ) -> Result<Foreseen> {
         let comparison = &self.comparison;
-        let read =
-            |query: &str, settings: &[Setting]| self.read(built, &upstream.around(query), settings);
+        let read = |query: &str, tuning: Tuning| self.read(built, &upstream.around(query), tuning);
         let fresh = comparison.fresh(select);
         let near = comparison.in_range(&fresh);
-        let checksums = BucketChecksums::take(comparison, &near, |query| read(query, &[]))?;
+        let checksums =
+            BucketChecksums::take(comparison, &near, |query| read(query, Tuning::Counting))?;
         let mut ctes = Ctes::new(built.dialect);
         let mut hold = |name: &str, select: String| Ok(ctes.hold(name, &select));
         let paired = comparison.pair(&fresh, &near, &checksums.filter, &mut hold)?;
@@ -310,11 +308,12 @@ fn not_compared(built: &BuiltModel, columns: &[String], why: &str) -> Option<Str
 }
 
 /// Sends a query under some settings.
-type Read<'a> = dyn Fn(&str, &[Setting]) -> Result<Reply> + 'a;
+type Read<'a> = dyn Fn(&str, Tuning) -> Result<Reply> + 'a;
 
 pub(in crate::ops) fn measure(comparison: &Comparison, select: &str, read: &Read) -> Result<Drift> {
     let near = comparison.in_range(&comparison.fresh(select));
-    let checksums = BucketChecksums::take(comparison, &near, |query| read(query, &[]))?;
+    let checksums =
+        BucketChecksums::take(comparison, &near, |query| read(query, Tuning::Counting))?;
     let reply = read_report(
         &checksums,
         &comparison.query(select, &checksums.filter)?,
@@ -332,7 +331,7 @@ fn read_report(checksums: &BucketChecksums, query: &str, read: &Read) -> Result<
     if checksums.is_clean {
         return Ok(Reply::default());
     }
-    read(query, &[NO_NESTED_LOOPS])
+    read(query, Tuning::NoNestedLoops)
 }
 
 fn summarize(
@@ -343,7 +342,7 @@ fn summarize(
 ) -> Result<Drift> {
     let rows = match checksums.stored_rows {
         Some(rows) => rows,
-        None => read(&comparison.count_query(), &[])?.count(0, 0)?,
+        None => read(&comparison.count_query(), Tuning::Counting)?.count(0, 0)?,
     };
     let (periods, columns) = comparison.read(report)?;
     let Differences {

@@ -7,10 +7,10 @@ use jiff::Timestamp;
 use super::{Assessment, Evidence, State, StatusProbe};
 use crate::diagnostic::{Kind, Result};
 use crate::incremental::{Grain, GrainSource, Settings};
-use crate::ops::built_model::tuned;
 use crate::ops::fix::{Action, Fix};
 use crate::ops::hashed_key::HashedKey;
 use crate::ops::{Branch, Preview, dedupe, list};
+use crate::plan::Tuning;
 use crate::plan::{Layout, enclosed, list as listed, readable_grains};
 use crate::probe::health::Probe;
 use crate::project::Project;
@@ -106,7 +106,7 @@ pub fn count(session: &Arc<dyn Session>, batch: &[StatusProbe]) -> Result<Vec<Re
     let reply = match batch.first() {
         Some(probe) if !scalars.is_empty() => {
             let options = ReadOptions {
-                settings: tuned(probe.probe.dialect, &[]),
+                settings: Tuning::Counting.for_query(probe.probe.dialect, &[]),
                 timeout: probe.options.timeout,
             };
             session.read(&format!("select {scalars}"), &options)?

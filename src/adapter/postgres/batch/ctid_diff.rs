@@ -3,12 +3,12 @@
 
 use crate::adapter::postgres::DIALECT;
 use crate::adapter::postgres::hash::is_hashable;
+use crate::adapter::postgres::settings::under;
 use crate::diagnostic::Result;
 use crate::plan::change::Matching;
 use crate::plan::layout::MappedColumn;
 use crate::plan::{
     AccessPath, BATCH, Change, Keyed, STORED, aliased, count_if, hash, joined, list, numbered,
-    under,
 };
 use crate::probe::counts::{Counts, FIGURES};
 use crate::sql::expression;

@@ -14,11 +14,10 @@ use table_facts::TableFacts;
 use watermark_scan::WatermarkScan;
 
 use super::DIALECT;
+use super::settings::{NO_NESTED_LOOPS, under};
 use crate::diagnostic::Result;
 use crate::execute::{BatchWriter, Diff, Job, Writer, Writes};
-use crate::plan::{
-    AccessPath, BatchStats, Change, NO_NESTED_LOOPS, Plan, Rule, WRITE_TUNING, tune, under,
-};
+use crate::plan::{AccessPath, BatchStats, Change, Plan, Rule, Tuning};
 use crate::probe::counts::Counts;
 
 pub(super) struct PostgresBatchWriter<'a> {
@@ -56,7 +55,7 @@ impl BatchWriter for PostgresBatchWriter<'_> {
         );
         statements.extend(staging);
         // The model's select has run under the user's own settings. Ours hold from here.
-        statements.extend(tune(&WRITE_TUNING, DIALECT));
+        statements.extend(Tuning::Writing.start(DIALECT));
         let query = StatsQuery {
             table,
             batch: &batch,

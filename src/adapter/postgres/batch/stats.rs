@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use super::access_path::Chooser;
 use super::table_facts::TableFacts;
 use super::watermark_scan::WatermarkScan;
+use crate::adapter::postgres::settings::under;
 use crate::adapter::postgres::{DIALECT, hash};
 use crate::diagnostic::Result;
 use crate::plan::{
     BatchStats, Bounds, Keyed, Layout, Plan, UNSTAGED_BATCH, Unstaged, any_null, count_if, list,
-    under,
 };
 use crate::warehouse::{Column, Reply, ValueKind};
 

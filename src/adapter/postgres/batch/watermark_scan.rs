@@ -8,8 +8,9 @@
 
 use super::table_facts::{TableFacts, is_ranged};
 use crate::adapter::postgres::DIALECT;
+use crate::adapter::postgres::settings::under;
 use crate::incremental::filter::redirect;
-use crate::plan::{AccessPath, CandidateFilter, aliased, count_if, joined, numbered, under};
+use crate::plan::{AccessPath, CandidateFilter, aliased, count_if, joined, numbered};
 use crate::sql::Relation;
 
 const SAMPLED_ROWS: f64 = 20_000.0;

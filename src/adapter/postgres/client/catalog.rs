@@ -39,11 +39,11 @@ pub fn kind_of_type(oid: u32) -> ValueKind {
 const KIND_COLUMNS: &str = "coalesce(nullif(t.typbasetype, 0), t.oid), t.typcategory = 'A'";
 
 fn kind_in(reply: &Reply, row: usize, column: usize) -> ValueKind {
-    let oid = u32::try_from(reply.count_or_zero(row, column)).unwrap_or_default();
+    let oid = reply.cell(row, column).and_then(|oid| oid.parse().ok());
     if reply.flag(row, column + 1) {
         ValueKind::Array
     } else {
-        kind_of_type(oid)
+        oid.map_or(ValueKind::Other, kind_of_type)
     }
 }
 

@@ -233,7 +233,9 @@ pub async fn collect(client: &Client, data: Value, time_zone: &str) -> Result<An
             .iter()
             .enumerate()
             .filter(|(_, column)| column.name.to_lowercase().starts_with("number of rows"));
-        reply.affected = counts.map(|(at, _)| reply.count_or_zero(0, at)).sum();
+        reply.affected = counts
+            .map(|(at, _)| reply.count(0, at))
+            .sum::<Result<u64>>()?;
     }
     Ok(Answer { reply, columns })
 }

@@ -1,0 +1,62 @@
+//! What a write did.
+
+use serde::Serialize;
+
+use crate::guard;
+use crate::plan::AccessPath;
+use crate::probe::counts::Counts;
+use crate::probe::summary::TableSummary;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Outcome {
+    /// `1 inserted, 1 updated, 1 unchanged`.
+    #[serde(skip)]
+    pub message: String,
+    /// As dbt would report it, unchanged rows included.
+    pub rows_affected: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub counts: Option<Counts>,
+    /// The table that a full refresh replaced, and the one that it left.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub before: Option<TableSummary>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub after: Option<TableSummary>,
+    /// How the last batch found its stored rows.
+    #[serde(skip)]
+    pub access_path: Option<AccessPath>,
+    /// The whole table was made from the model's full select.
+    pub is_full_build: bool,
+    /// The old rows were kept for `undo`.
+    pub can_undo: bool,
+}
+
+impl Outcome {
+    /// How the time range and the sums moved, a line each.
+    pub fn changes(&self) -> Vec<String> {
+        let (Some(before), Some(after)) = (&self.before, &self.after) else {
+            return Vec::new();
+        };
+        let mut lines = Vec::new();
+        if before.first.is_some() || after.first.is_some() {
+            lines.extend(
+                [("before:", before), ("after: ", after)]
+                    .map(|(when, summary)| format!("{when} {}", guard::describe(summary))),
+            );
+        }
+        for (column, new) in &after.sums {
+            let old = before
+                .sums
+                .iter()
+                .find(|(name, _)| name == column)
+                .map(|(_, sum)| sum);
+            lines.extend(old.map(|old| {
+                if old == new {
+                    format!("sum of {column}: {new}, as before")
+                } else {
+                    format!("sum of {column}: {new}, was {old}")
+                }
+            }));
+        }
+        lines
+    }
+}
