@@ -31,6 +31,8 @@ pub mod render;
 
 pub mod incremental;
 
+pub mod analysis;
+
 pub mod plan;
 
 pub mod probe;

@@ -47,6 +47,18 @@ pub fn read(path: &Path, label: &Arc<str>) -> Result<String> {
     })
 }
 
+/// Writes text that `read` gave, with the byte order mark and the line ends that the file has.
+pub fn rewrite(path: &Path, text: &str) -> std::io::Result<()> {
+    let old = salvage(path);
+    let mark = if old.starts_with('\u{feff}') {
+        "\u{feff}"
+    } else {
+        ""
+    };
+    let line_end = if old.contains("\r\n") { "\r\n" } else { "\n" };
+    std::fs::write(path, format!("{mark}{}", text.replace('\n', line_end)))
+}
+
 /// Whatever text can be recovered from a file that `read` rejects. It is used only to guess which
 /// nodes the file concerns.
 pub fn salvage(path: &Path) -> String {

@@ -5,6 +5,7 @@ pub mod aggregates;
 pub mod checksums;
 pub mod comparison;
 pub mod dedupe;
+mod next_run;
 pub mod repair;
 
 /// What a comparison needs to know of a warehouse.

@@ -2,9 +2,10 @@
 
 use jiff::Timestamp;
 
+use crate::analysis::{Analysis, Write, locate};
 use crate::diagnostic::Place;
 use crate::incremental::filter::Filter;
-use crate::incremental::filter::aggregate::Shape;
+
 use crate::incremental::{Grain, Settings, Strategy, bracketed};
 use crate::probe::counts::Duplicates;
 use crate::project::{GenericTest, Node, NodeId, Project};
@@ -18,11 +19,9 @@ pub struct Facts<'a> {
     pub grains: Vec<Grain>,
     /// Of an unknown kind where the model cannot be rendered.
     pub filter: Filter,
-    pub shape: Shape,
-    /// A macro of the project writes the batch, so the strategy's name says nothing.
-    pub has_own_strategy: bool,
-    /// A hook deletes from the model's table.
-    pub has_deleting_hook: bool,
+    /// The incremental branch, rendered offline. The analysis' positions are bytes of it.
+    pub sql: String,
+    pub analysis: Analysis,
     /// A table that it reads is rebuilt with only the rows that are new.
     pub has_filter_above: bool,
     /// Its Jinja sends queries, so the SQL may hold only their answers.
@@ -57,8 +56,8 @@ pub struct Measured {
     pub p99: Option<(i64, bool)>,
     /// A table that the filter cannot reach by an index, and its filtered column.
     pub scanned: Option<(String, String)>,
-    /// The rows of the next batch whose totals are not those of the full select.
-    pub partial_totals: u64,
+    /// Whether the full select has one row for each value of the key.
+    pub is_key_unique: Option<bool>,
     pub logic_change: Option<LogicChange>,
     pub history: Option<History>,
 }
@@ -91,7 +90,7 @@ pub struct History {
 }
 
 impl Facts<'_> {
-    pub(super) fn node(&self) -> &Node {
+    pub fn node(&self) -> &Node {
         &self.project[self.id]
     }
 
@@ -153,7 +152,7 @@ impl Facts<'_> {
     }
 
     /// The parts of the key that are plain columns, by their catalog names.
-    pub(super) fn key_columns(&self) -> Vec<String> {
+    pub fn key_columns(&self) -> Vec<String> {
         self.settings
             .key
             .iter()
@@ -161,28 +160,35 @@ impl Facts<'_> {
             .collect()
     }
 
-    fn matches_if_keyed(&self) -> bool {
-        let is_merged =
-            self.settings.strategy == Strategy::Microbatch && self.dialect() == Dialect::Postgres;
-        is_merged
-            || matches!(
-                self.settings.strategy,
-                Strategy::Merge | Strategy::DeleteInsert
-            )
+    pub(super) fn place_of_byte(&self, byte: usize) -> Place {
+        let node = self.node();
+        Place::line(
+            node.place.file.clone(),
+            locate::line_of(&node.raw_sql, byte),
+        )
+    }
+
+    pub(super) fn has_package(&self, name: &str) -> bool {
+        self.project
+            .setup
+            .installed
+            .iter()
+            .any(|package| *package.name == *name)
+    }
+
+    pub(super) fn is_microbatch(&self) -> bool {
+        self.settings.strategy == Strategy::Microbatch
     }
 
     pub(super) fn matches_by_key(&self) -> bool {
-        self.matches_if_keyed() && !self.settings.key.is_empty()
+        let replaces =
+            self.settings.strategy == Strategy::DeleteInsert && !self.settings.key.is_empty();
+        replaces || self.settings.merges_by_key(self.dialect())
     }
 
     /// Every row of a batch is added, and none goes.
     pub(super) fn appends(&self) -> bool {
-        let has_no_key = self.settings.key.is_empty()
-            && matches!(
-                self.settings.strategy,
-                Strategy::Merge | Strategy::DeleteInsert
-            );
-        (self.settings.strategy == Strategy::Append || has_no_key) && !self.has_own_strategy
+        self.analysis.write == Write::Append
     }
 
     /// The generic tests declared on it.

@@ -1,89 +1,99 @@
 //! What highwater does right, and the team's own `dbt run` would not.
 
 use super::{Facts, Fault, fault};
-use crate::diagnostic::Place;
 use crate::incremental::filter::FilterKind;
 use crate::incremental::{OnSchemaChange, Strategy};
-use crate::sql::Dialect;
+use crate::sql::token;
 use crate::warehouse::ValueKind;
 
 pub fn overwrite_replaces_table(facts: &Facts) -> Option<Fault> {
-    let is_filtered = matches!(facts.filter.kind, FilterKind::Watermark | FilterKind::Clock)
-        && !facts.shape.reads_stored_rows;
-    let overwrites = facts.dialect() == Dialect::Snowflake
-        && facts.settings.strategy == Strategy::InsertOverwrite;
-    if !overwrites
-        || facts.has_own_strategy
-        || !(is_filtered || facts.filter.kind == FilterKind::AntiJoin)
+    let is_filtered = match facts.filter.kind {
+        FilterKind::Watermark | FilterKind::Clock => !facts.analysis.shape.reads_stored_rows,
+        FilterKind::AntiJoin => true,
+        FilterKind::None | FilterKind::Unknown => false,
+    };
+    if !is_filtered
+        || !overwrites(facts)
+        || !facts
+            .dialect()
+            .capabilities()
+            .dbt
+            .insert_overwrite_replaces_table
     {
         return None;
     }
     fault(
         facts.config_place("incremental_strategy"),
-        "on Snowflake dbt passes over partition_by, and replaces the whole table with the filtered batch",
+        "on this warehouse dbt ignores partition_by, and replaces the whole table with the filtered batch",
         by_partition(facts),
     )
 }
 
 pub fn fails_in_dbt(facts: &Facts) -> Option<Fault> {
-    let (node, is_postgres) = (facts.node(), facts.dialect() == Dialect::Postgres);
-    let line = |number| Place::line(node.place.file.clone(), number);
+    let in_file = unreadable_file(facts);
+    if in_file.is_some() || facts.analysis.has_own_strategy {
+        return in_file;
+    }
+    missing_strategy(facts).or_else(|| new_array_column(facts))
+}
+
+fn overwrites(facts: &Facts) -> bool {
+    facts.settings.strategy == Strategy::InsertOverwrite && !facts.analysis.has_own_strategy
+}
+
+fn unreadable_file(facts: &Facts) -> Option<Fault> {
     if facts.has_byte_order_mark {
         return fault(
-            line(1),
+            facts.file_place(),
             "the file starts with a byte order mark, which dbt sends as SQL",
             "save it as UTF-8 without one",
         );
     }
-    if let Some(last) = crate::sql::token::code(&node.raw_sql, facts.dialect())
-        .last()
-        .filter(|token| token.is(";"))
-    {
-        let place = line(node.raw_sql[..last.start].matches('\n').count() + 1);
+    let last = token::code(&facts.node().raw_sql, facts.dialect()).last();
+    let semicolon = last.filter(|token| token.is(";"))?;
+    fault(
+        facts.place_of_byte(semicolon.start),
+        "the select ends in a semicolon, and dbt puts it in brackets",
+        "delete the semicolon",
+    )
+}
+
+fn missing_strategy(facts: &Facts) -> Option<Fault> {
+    let capabilities = facts.dialect().capabilities();
+    let place = facts.config_place("incremental_strategy");
+    if overwrites(facts) && !capabilities.dbt.insert_overwrite_replaces_table {
         return fault(
             place,
-            "the select ends in a semicolon, and dbt puts it in brackets",
-            "delete the semicolon",
-        );
-    }
-    if !is_postgres || facts.has_own_strategy {
-        return None;
-    }
-    let strategy = facts.config_place("incremental_strategy");
-    if facts.settings.strategy == Strategy::InsertOverwrite {
-        return fault(
-            strategy,
-            "dbt has no insert_overwrite on Postgres",
+            "dbt has no insert_overwrite on this warehouse",
             by_partition(facts),
         );
     }
+    let version = facts.measured.server_version?;
     let merges = matches!(
         facts.settings.strategy,
         Strategy::Merge | Strategy::Microbatch
     );
-    if let Some(version) = facts
-        .measured
-        .server_version
-        .filter(|version| merges && *version < 15)
-    {
-        return fault(
-            strategy,
-            format!("dbt sends `merge`, which Postgres {version} does not have"),
-            "incremental_strategy='delete+insert'",
-        );
+    if !merges || version >= capabilities.merge_since_version? {
+        return None;
     }
+    fault(
+        place,
+        format!("dbt sends `merge`, which version {version} of the server does not have"),
+        "incremental_strategy='delete+insert'",
+    )
+}
+
+fn new_array_column(facts: &Facts) -> Option<Fault> {
     let adds = matches!(
         facts.settings.on_schema_change,
         OnSchemaChange::AppendNewColumns | OnSchemaChange::SyncAllColumns
     );
-    let (table, columns) = facts
-        .measured
-        .table
-        .as_ref()
-        .zip(facts.measured.columns.as_ref())
-        .filter(|_| adds)?;
+    if !adds || facts.dialect().capabilities().dbt.adds_array_columns {
+        return None;
+    }
+    let table = facts.measured.table.as_ref()?;
+    let mut columns = facts.measured.columns.iter().flatten();
     let array = columns
-        .iter()
         .find(|column| column.kind == ValueKind::Array && table.column(&column.name).is_none())?;
     fault(
         facts.config_place("on_schema_change"),
@@ -91,7 +101,7 @@ pub fn fails_in_dbt(facts: &Facts) -> Option<Fault> {
             "{} is a new array column, which dbt cannot add",
             facts.dialect().display_name(&array.name)
         ),
-        format!("highwater run -s {}", node.name),
+        format!("highwater run -s {}", facts.node().name),
     )
 }
 

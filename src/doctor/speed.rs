@@ -10,7 +10,8 @@ use crate::words::elapsed;
 const WORTH_SECONDS: f64 = 300.0;
 
 pub fn key_not_indexed(facts: &Facts) -> Option<Fault> {
-    let (table, columns) = (postgres_table(facts)?, facts.key_columns());
+    let table = indexable_table(facts)?;
+    let columns = facts.key_columns();
     let is_plain = columns.len() == facts.settings.key.len()
         && columns.iter().all(|name| table.column(name).is_some());
     if !facts.matches_by_key() || !is_plain || is_indexed(table, &columns) {
@@ -22,12 +23,12 @@ pub fn key_not_indexed(facts: &Facts) -> Option<Fault> {
             "no index starts with {}, so every run scans the table for matches",
             facts.key()
         ),
-        index(table, &columns),
+        index(facts.dialect(), table, &columns),
     )
 }
 
 pub fn watermark_not_indexed(facts: &Facts) -> Option<Fault> {
-    let table = postgres_table(facts)?;
+    let table = indexable_table(facts)?;
     let column = [table.column(facts.filter.watermark.as_ref()?)?.name.clone()];
     if is_indexed(table, &column) {
         return None;
@@ -38,7 +39,7 @@ pub fn watermark_not_indexed(facts: &Facts) -> Option<Fault> {
             "no index starts with {0}, so every run scans the table for max({0})",
             column[0]
         ),
-        index(table, &column),
+        index(facts.dialect(), table, &column),
     )
 }
 
@@ -58,7 +59,7 @@ pub fn not_worth_it(facts: &Facts) -> Option<Fault> {
         facts.measured.history.is_some() || facts.node().config.flag("full_refresh") == Some(false);
     // Only the warehouse can show that a rebuild would lose nothing.
     let can_be_rebuilt =
-        facts.measured.table.is_some() && !keeps_history && !facts.shape.reads_stored_rows;
+        facts.measured.table.is_some() && !keeps_history && !facts.analysis.shape.reads_stored_rows;
     let seconds = facts
         .full_build_seconds
         .filter(|seconds| *seconds < WORTH_SECONDS && can_be_rebuilt)?;
@@ -69,12 +70,11 @@ pub fn not_worth_it(facts: &Facts) -> Option<Fault> {
     )
 }
 
-fn postgres_table<'a>(facts: &'a Facts) -> Option<&'a Table> {
-    facts
-        .measured
-        .table
-        .as_ref()
-        .filter(|_| facts.dialect() == Dialect::Postgres)
+fn indexable_table<'a>(facts: &'a Facts) -> Option<&'a Table> {
+    if !facts.dialect().capabilities().has_indexes {
+        return None;
+    }
+    facts.measured.table.as_ref()
 }
 
 fn is_indexed(table: &Table, columns: &[String]) -> bool {
@@ -87,14 +87,12 @@ fn is_indexed(table: &Table, columns: &[String]) -> bool {
 }
 
 /// The config takes effect at the next full build, and the statement now.
-fn index(table: &Table, columns: &[String]) -> String {
-    let (items, quoted) = (
-        list(columns.iter().map(|name| format!("'{name}'"))),
-        columns.iter().map(|name| Dialect::Postgres.quote(name)),
-    );
+fn index(dialect: Dialect, table: &Table, columns: &[String]) -> String {
+    let items = list(columns.iter().map(|name| format!("'{name}'")));
+    let quoted = columns.iter().map(|name| dialect.quote(name));
     format!(
         "indexes=[{{'columns': [{items}]}}], and until the next full build: create index concurrently on {} ({})",
-        table.relation.label(Dialect::Postgres),
+        table.relation.label(dialect),
         list(quoted)
     )
 }

@@ -30,7 +30,8 @@ static FIGURE: LazyLock<Option<Regex>> = LazyLock::new(|| {
 });
 
 pub fn window_undocumented(facts: &Facts) -> Option<Fault> {
-    let (window, description) = (&facts.filter.window, &facts.node().description);
+    let window = &facts.filter.window;
+    let description = &facts.node().description;
     let seconds = window.seconds.filter(|seconds| *seconds > 0)?;
     // Figures in other digits than ours cannot be read here.
     let is_unreadable = description
@@ -56,10 +57,8 @@ fn states(text: &str, seconds: i64) -> bool {
         .iter()
         .flat_map(|figure| figure.find_iter(&text))
         .any(|found| {
-            let (figure, word) = (
-                found.as_str(),
-                text[found.end()..].trim_start_matches([' ', '-', '\n']),
-            );
+            let figure = found.as_str();
+            let word = text[found.end()..].trim_start_matches([' ', '-', '\n']);
             let named = UNITS
                 .iter()
                 .find(|(_, starts)| starts.iter().any(|start| word.starts_with(start)))
@@ -88,16 +87,17 @@ fn states(text: &str, seconds: i64) -> bool {
 }
 
 pub fn filter_not_in_cte(facts: &Facts) -> Option<Fault> {
-    // A filter on a window function's result has to come last.
-    let could_move = facts.filter.predicate.is_some()
-        && facts.filter.cte.is_none()
-        && !facts.shape.reads_stored_rows;
+    let shape = facts.analysis.shape;
+    // A filter on a total or on a window function's result has to come last.
+    let must_stay = shape.has_totals || shape.reads_stored_rows || shape.has_several_inputs;
+    if facts.filter.predicate.is_none() || facts.filter.cte.is_some() || must_stay {
+        return None;
+    }
     fault(
         facts.filter_place(),
         "the filter sits in the last select, where a reader has to look for it",
-        "with new_rows as (select * from <input> {% if is_incremental() %} where <filter> {% endif %})",
+        "move it to a CTE that reads the input",
     )
-    .filter(|_| could_move)
 }
 
 pub fn cte_name_unclear(facts: &Facts) -> Option<Fault> {
@@ -110,12 +110,14 @@ pub fn cte_name_unclear(facts: &Facts) -> Option<Fault> {
             "cte", "tmp", "temp", "sub", "subquery", "query", "tbl", "step",
         ]
         .contains(&stem.as_str());
+    if !is_unclear {
+        return None;
+    }
     fault(
         facts.filter_place(),
         format!("the filter's CTE is named {name}"),
         "name it for what it holds, like new_orders",
     )
-    .filter(|_| is_unclear)
 }
 
 #[cfg(test)]

@@ -40,15 +40,13 @@ pub fn only_copy(facts: &Facts) -> Option<Fault> {
         short_instant(history.last)
     );
     if facts.node().config.flag("full_refresh") == Some(false) {
-        let found = fault(
+        let message = format!("{message}; full_refresh: false guards them");
+        let found = Fault::new(
             facts.config_place("full_refresh"),
-            format!("{message}; full_refresh: false guards them"),
+            message,
             "keep it so, and back the table up",
         );
-        return found.map(|found| Fault {
-            level: Some(Level::Note),
-            ..found
-        });
+        return Some(found.with_level(Level::Note));
     }
     fault(
         facts.file_place(),
@@ -58,11 +56,8 @@ pub fn only_copy(facts: &Facts) -> Option<Fault> {
 }
 
 pub fn columns_differ(facts: &Facts) -> Option<Fault> {
-    let (table, select) = facts
-        .measured
-        .table
-        .as_ref()
-        .zip(facts.measured.columns.as_ref())?;
+    let table = facts.measured.table.as_ref()?;
+    let select = facts.measured.columns.as_ref()?;
     let only_in = |these: &[Column], those: &[Column]| {
         let alone = these.iter().filter(|column| {
             !column.is_generated && those.iter().all(|other| other.name != column.name)
@@ -78,6 +73,9 @@ pub fn columns_differ(facts: &Facts) -> Option<Fault> {
         .filter(|(_, names)| !names.is_empty())
         .map(|(side, names)| format!("{side}: {names}"))
         .collect();
+    if sides.is_empty() {
+        return None;
+    }
     let name = &facts.node().name;
     let fix = match facts.settings.on_schema_change {
         OnSchemaChange::Ignore | OnSchemaChange::Fail => {
@@ -92,47 +90,18 @@ pub fn columns_differ(facts: &Facts) -> Option<Fault> {
         joined(&sides, "; "),
         fix,
     )
-    .filter(|_| !sides.is_empty())
 }
 
 pub fn schema_change_ignored(facts: &Facts) -> Option<Fault> {
+    if facts.settings.on_schema_change != OnSchemaChange::Ignore {
+        return None;
+    }
     let message =
         "on_schema_change is `ignore`, so a column added to the model never reaches the table";
     fault(
         facts.config_place("on_schema_change"),
         message,
         "on_schema_change='append_new_columns'",
-    )
-    .filter(|_| facts.settings.on_schema_change == OnSchemaChange::Ignore)
-}
-
-pub fn recency_not_tested(facts: &Facts) -> Option<Fault> {
-    let is_tested = facts.tests().any(|test| {
-        ["recen", "fresh", "stale"]
-            .iter()
-            .any(|word| test.name.contains(word))
-    }) || facts.has_singular_test_with(&[
-        "current_date",
-        "current_timestamp",
-        "now()",
-        "sysdate",
-    ]);
-    if is_tested || facts.shape.is_placeholder || facts.project.freshest_source(facts.id).is_some()
-    {
-        return None;
-    }
-    let column = facts.name_of(&facts.filter.watermark).or(facts
-        .node()
-        .config
-        .text("event_time")
-        .map(str::to_owned));
-    fault(
-        facts.properties_place(),
-        "no recency test and no source freshness would notice if its rows stopped",
-        format!(
-            "data_tests: [{{dbt_utils.recency: {{datepart: day, field: {}, interval: 1}}}}]",
-            column.as_deref().unwrap_or("<time>")
-        ),
     )
 }
 

@@ -1,4 +1,4 @@
-//! Whether two runs in a row give the same table, tried on a scratch copy.
+//! Whether a second run, or a run after a full build, changes a table. Both are tried on scratch copies.
 
 use std::cell::RefCell;
 
@@ -16,43 +16,68 @@ use crate::project::NodeId;
 use crate::render::HookTime;
 use crate::sql::{RelationKind, expression};
 use crate::time::Period;
-use crate::warehouse::Cancel;
+use crate::warehouse::{Cancel, Table};
 use crate::words::count;
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Idempotency {
     pub name: String,
-    /// `None` after an error.
+    /// Whether neither trial changed a row. `None` after an error.
     pub idempotent: Option<bool>,
-    /// The rows that the second run added, took away and changed.
-    pub added: u64,
-    pub removed: u64,
-    pub changed: u64,
-    /// Those that moved.
-    pub columns: Vec<ColumnDrift>,
+    #[serde(flatten)]
+    pub second_run: Changes,
+    /// What one run changed in a freshly built table.
+    pub after_full_build: Changes,
     pub notes: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<Diagnostic>,
 }
 
+/// The rows that a run changed although its input had not.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Changes {
+    pub added: u64,
+    pub removed: u64,
+    pub changed: u64,
+    /// Those that moved.
+    pub columns: Vec<ColumnDrift>,
+}
+
+impl Changes {
+    fn is_empty(&self) -> bool {
+        self.added + self.removed + self.changed == 0
+    }
+
+    /// `added 2 rows, changed 1 row in amount`.
+    fn summary(&self) -> String {
+        let counts = [
+            ("added", self.added),
+            ("removed", self.removed),
+            ("changed", self.changed),
+        ];
+        let nonzero = counts.into_iter().filter(|(_, rows)| *rows > 0);
+        let text = list(nonzero.map(|(verb, rows)| format!("{verb} {}", count(rows, "row"))));
+        if self.columns.is_empty() {
+            return text;
+        }
+        format!(
+            "{text} in {}",
+            list(self.columns.iter().map(|column| &column.name))
+        )
+    }
+}
+
 impl Idempotency {
     pub fn summary(&self) -> String {
-        let columns = list(self.columns.iter().map(|column| &column.name));
-        let moved = if columns.is_empty() {
-            columns
+        if !self.second_run.is_empty() {
+            format!("a second run {}", self.second_run.summary())
+        } else if !self.after_full_build.is_empty() {
+            format!(
+                "a run after a full build {}",
+                self.after_full_build.summary()
+            )
         } else {
-            format!(" in {columns}")
-        };
-        let parts = [
-            ("added", self.added, ""),
-            ("removed", self.removed, ""),
-            ("changed", self.changed, moved.as_str()),
-        ];
-        let parts = parts.iter().filter(|(_, rows, _)| *rows > 0);
-        match list(parts.map(|(verb, rows, more)| format!("{verb} {}{more}", count(*rows, "row"))))
-        {
-            parts if parts.is_empty() => "a second run changed nothing".into(),
-            parts => format!("a second run {parts}"),
+            "a second run changed nothing, and nor did a run after a full build".into()
         }
     }
 }
@@ -60,23 +85,19 @@ impl Idempotency {
 /// The model's own table is only read, and no hook is run.
 pub fn idempotency(workspace: &Workspace, id: NodeId, cancel: &Cancel) -> Idempotency {
     let node = &workspace.project()[id];
-    let tried = try_twice(workspace, id, cancel);
     let failed = |error: Diagnostic| Idempotency {
         error: Some(error.at(node.place.clone())),
         ..Default::default()
     };
     Idempotency {
         name: node.name.clone(),
-        ..tried.unwrap_or_else(failed)
+        ..try_runs(workspace, id, cancel).unwrap_or_else(failed)
     }
 }
 
-fn try_twice(workspace: &Workspace, id: NodeId, cancel: &Cancel) -> Result<Idempotency> {
-    let (node, dialect, session) = (
-        &workspace.project()[id],
-        workspace.dialect(),
-        workspace.session(cancel)?,
-    );
+fn try_runs(workspace: &Workspace, id: NodeId, cancel: &Cancel) -> Result<Idempotency> {
+    let node = &workspace.project()[id];
+    let session = workspace.session(cancel)?;
     if let Some(reason) = node.not_native() {
         return Err(Diagnostic::new(
             Kind::NotNative,
@@ -86,24 +107,14 @@ fn try_twice(workspace: &Workspace, id: NodeId, cancel: &Cancel) -> Result<Idemp
     let is_built = session
         .table(&node.relation)?
         .is_some_and(|table| table.kind == RelationKind::Table);
-    let preview = workspace.preview(
-        Some(&session),
-        id,
-        if is_built {
-            Branch::Incremental
-        } else {
-            Branch::Full
-        },
-        None,
-    )?;
+    let branch = if is_built {
+        Branch::Incremental
+    } else {
+        Branch::Full
+    };
+    let preview = workspace.preview(Some(&session), id, branch, None)?;
     let mut volatile =
         crate::incremental::volatile_columns(&workspace.renderer, id, &preview.rendered.sql);
-    let mut notes = Vec::new();
-    if !preview.rendering.hooks(HookTime::Pre)?.is_empty()
-        || !preview.rendering.hooks(HookTime::Post)?.is_empty()
-    {
-        notes.push("its hooks were not run, and may change this answer".into());
-    }
     let job = Job {
         renderer: &workspace.renderer,
         model: id,
@@ -115,43 +126,70 @@ fn try_twice(workspace: &Workspace, id: NodeId, cancel: &Cancel) -> Result<Idemp
         is_recording: false,
         notes: RefCell::default(),
     };
-    let found = scratch::run_twice(&job, is_built, preview.period, |table, first| {
-        volatile.retain(|name| table.column(name).is_some());
-        let is_usable = |part: &String| {
-            let names = expression::names(part, dialect);
-            names.iter().any(|name| table.column(name).is_some())
-                && !names.iter().any(|name| volatile.contains(name))
-        };
-
-        let comparison = Comparison {
-            layout: Layout::of(&table.columns, dialect),
-            table: first.to_owned(),
-            key: RowKey::of(workspace.project(), id, &is_usable).columns,
-            is_grain: false,
-            ignored: volatile.clone(),
-            time: None,
-            period: Period::Day,
-            between: Between::default(),
-        };
-        drift::measure(
-            &comparison,
-            &format!("select * from {}", table.relation),
-            &|query, _| job.send([query]),
-        )
-    })?;
+    let mut trial = |from_table: bool| {
+        scratch::run_twice(&job, from_table, preview.period, |table, before| {
+            volatile.retain(|name| table.column(name).is_some());
+            changes(&job, table, before, &volatile)
+        })
+    };
+    let second_run = trial(is_built)?;
+    // With no table to copy, the first trial has already started from a full build.
+    let after_full_build = if is_built {
+        trial(false)?
+    } else {
+        second_run.clone()
+    };
+    let mut notes = Vec::new();
+    if !preview.rendering.hooks(HookTime::Pre)?.is_empty()
+        || !preview.rendering.hooks(HookTime::Post)?.is_empty()
+    {
+        notes.push("its hooks were not run, and may change this answer".into());
+    }
     if !volatile.is_empty() {
-        let names = list(volatile.iter().map(|name| dialect.display_name(name)));
+        let names = list(
+            volatile
+                .iter()
+                .map(|name| workspace.dialect().display_name(name)),
+        );
         notes.push(format!(
-            "not compared: {names} (made from the clock or from chance)"
+            "not compared: {names} (depends on the current time or a random value)"
         ));
     }
     Ok(Idempotency {
-        idempotent: Some(found.is_clean()),
+        idempotent: Some(second_run.is_empty() && after_full_build.is_empty()),
+        second_run,
+        after_full_build,
+        notes,
+        ..Default::default()
+    })
+}
+
+/// How a scratch table differs from `before`, which holds its rows from before the last run.
+fn changes(job: &Job, table: &Table, before: &str, volatile: &[String]) -> Result<Changes> {
+    let project = job.renderer.project();
+    let dialect = project.target.dialect;
+    let is_usable = |part: &String| {
+        let names = expression::names(part, dialect);
+        names.iter().any(|name| table.column(name).is_some())
+            && !names.iter().any(|name| volatile.contains(name))
+    };
+
+    let comparison = Comparison {
+        layout: Layout::of(&table.columns, dialect),
+        table: before.to_owned(),
+        key: RowKey::of(project, job.model, &is_usable).columns,
+        is_grain: false,
+        ignored: volatile.to_vec(),
+        time: None,
+        period: Period::Day,
+        between: Between::default(),
+    };
+    let select = format!("select * from {}", table.relation);
+    let found = drift::measure(&comparison, &select, &|query, _| job.send([query]))?;
+    Ok(Changes {
         added: found.missing,
         removed: found.extra,
         changed: found.changed,
         columns: found.columns,
-        notes,
-        ..Default::default()
     })
 }

@@ -232,7 +232,12 @@ impl Renderer {
 
 impl Rendering {
     pub fn select(&self) -> Result<Rendered> {
-        self.select_in(&self.context)
+        self.select_from(&self.run.node().raw_sql)
+    }
+
+    /// The select that the node would give if its file held `source`. Its config and parents stay as they are.
+    pub fn select_from(&self, source: &str) -> Result<Rendered> {
+        self.select_in(&self.context, source)
     }
 
     /// Like `select`, but calls `before_sending` as `watched_text` does.
@@ -240,15 +245,16 @@ impl Rendering {
         &self,
         before_sending: &dyn Fn(&str) -> Result<&str>,
     ) -> Result<Rendered> {
-        self.select_in(&ObservedContext {
+        let context = ObservedContext {
             context: &self.context,
             before_sending,
-        })
+        };
+        self.select_in(&context, &self.run.node().raw_sql)
     }
 
-    fn select_in(&self, context: &dyn Context) -> Result<Rendered> {
+    fn select_in(&self, context: &dyn Context, source: &str) -> Result<Rendered> {
         let node = self.run.node();
-        let (sql, parents) = self.own_select_in(context)?;
+        let (sql, parents) = self.own_select_in(context, source)?;
         let sql = ephemeral::inject(self, sql, parents)?;
         let header = node
             .config
@@ -267,10 +273,10 @@ impl Rendering {
 
     /// The node's own SQL, and the nodes that it names.
     pub(super) fn own_select(&self) -> Result<(String, Vec<NodeId>)> {
-        self.own_select_in(&self.context)
+        self.own_select_in(&self.context, &self.run.node().raw_sql)
     }
 
-    fn own_select_in(&self, context: &dyn Context) -> Result<(String, Vec<NodeId>)> {
+    fn own_select_in(&self, context: &dyn Context, source: &str) -> Result<(String, Vec<NodeId>)> {
         let node = self.run.node();
         if let Some(error) = &node.error {
             return Err(error.clone());
@@ -279,7 +285,7 @@ impl Rendering {
         }
         let (sql, references) = self.collecting_references(|| match &node.test {
             Some(test) => generic_test::select(&self.context, node, test),
-            None => jinja::render(&node.raw_sql, &node.start(), context),
+            None => jinja::render(source, &node.start(), context),
         });
         let sql = sql.map_err(|error| error.at(node.place.clone()))?;
         // Run order depends on the parents found by parsing, so a `ref()` that it missed is an

@@ -25,6 +25,8 @@ pub struct Capabilities {
     pub least_and_greatest_skip_nulls: bool,
     /// Functions whose first argument is a bare date part such as `day`, and not a column.
     pub date_part_functions: &'static [&'static str],
+    /// A select may use the aliases of its own list in its other items and clauses.
+    pub lateral_aliases: bool,
     /// Built-in spatial types, which have no cast, no equality and no grouping.
     pub spatial_types: &'static [&'static str],
     pub dbt: DbtDefaults,
@@ -66,6 +68,8 @@ pub struct DbtDefaults {
     pub insert_overwrite_replaces_table: bool,
     /// Hooks with `transaction: false` are run. Otherwise dbt skips them.
     pub runs_hooks_outside_transaction: bool,
+    /// `on_schema_change` can add a column of an array type.
+    pub adds_array_columns: bool,
 }
 
 /// The strategy of an incremental model that names none.

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use highwater::doctor::RULES;
+use highwater::doctor::Rule;
 use highwater::ops::status::State;
 use highwater::sql::Dialect;
+use strum::IntoEnumIterator;
 
 use crate::support::rows::on_day;
 use crate::support::{Called, Project};
@@ -47,7 +48,8 @@ const CASES: &[Case] = &[
     Case("append-without-unique-test no-lookback", &[APPEND, STRICTLY_AFTER[0], STRICTLY_AFTER[1], ("unique, ", "")], "", &[]),
     Case("key-not-unique", &[], "insert into analytics.NAME select * from analytics.NAME where id = 30", &[]),
     Case("key-has-nulls", &[], "update raw.NAME set id = null where id = 1", &[]),
-    Case("key-not-in-model key-not-tested", &[], "", &[("unique_key='id'", "unique_key='absent'")]),
+    Case("key-not-in-model", &[], "", &[("unique_key='id'", "unique_key='absent'")]),
+    Case("", &[("unique_key='id'", "unique_key=['id', 'sold_at']")], "", &[]),
     Case("key-wider-than-grain", &[("unique_key='id'", "unique_key=['id', 'shop']")], "", &[]),
     Case("", &[HASHED], "", &[]),
     Case("key-changed", &[HASHED], "", &[("sold_at || '-' || shop", "shop || '+' || sold_at")]),
@@ -69,7 +71,13 @@ const CASES: &[Case] = &[
     Case("columns-differ", &[], "", &[("select id,", "select 1 as added, id,")]),
     Case("needs-full-refresh", &[], "", &[("shop, v,", "shop, v + 1 as v,")]),
     Case("needs-full-refresh", &[], "update analytics.NAME set v = null where id > 12", &[]),
-    Case("", &[], "update raw.NAME set v = 0 where id = 30", &[]),
+    Case("rows-differ", &[], "update raw.NAME set v = 0 where id = 30", &[]),
+    Case("", &[], "update raw.NAME set v = 0 where id = 1", &[]),
+    Case("rows-skipped", &[], "delete from analytics.NAME where id = 30", &[]),
+    Case("deleted-rows-stay", &[], "delete from raw.NAME where id = 30", &[]),
+    Case("filter-time-is-null", &[], "insert into raw.NAME (id) values (99)", &[]),
+    Case("joined-input-changes", &[("select id,", "select (select max(v) from raw.NAME o where o.id = 59 - new_rows.id) as other, id,")], "update raw.NAME set v = 0 where id = 1", &[]),
+    Case("not-in-meets-null", &[APPEND, (FILTER, "where shop not in (select shop from {{ this }})")], "update raw.NAME set shop = null where id = 1; update analytics.NAME set shop = null where id = 1", &[]),
     Case("", &[], "", &[("with new_rows", "-- A comment.\nwith new_rows")]),
     Case("only-copy-of-history", &[], "delete from raw.NAME where id > 40", &[]),
     Case("filter-not-in-cte", &[("with new_rows as (", ""), (")\nselect id, shop, v, sold_at, _loaded_at from new_rows", "")], "", &[]),
@@ -85,7 +93,7 @@ const OVERWRITE: Edits = &[(
 
 #[rustfmt::skip]
 const ON_POSTGRES: &[Case] = &[
-    Case("fails-in-dbt", OVERWRITE, "", &[]),
+    Case("fails-in-dbt part-replaces-group", OVERWRITE, "", &[]),
     Case("columns-differ fails-in-dbt", &[("'fail'", "'append_new_columns'")], "", &[("select id,", "select array[1] as added, id,")]),
     Case("key-not-indexed", &[("{'columns': ['id']}, ", "")], "", &[]),
     Case("watermark-not-indexed", &[(", {'columns': ['_loaded_at']}", "")], "", &[]),
@@ -264,11 +272,15 @@ fn offline_it_needs_no_database() {
 #[test]
 fn every_rule_has_a_case_and_the_manual_lists_the_rules_and_the_states() {
     let cases = CASES.iter().chain(ON_POSTGRES).chain(ON_SNOWFLAKE);
+    let offline = crate::soundness::CASES
+        .iter()
+        .flat_map(|case| case.0.split_whitespace().skip(1));
     let fired: BTreeSet<_> = cases
         .flat_map(|case| case.0.split_whitespace())
+        .chain(offline)
         .chain(["reconcile-overdue"])
         .collect();
-    assert_eq!(fired, RULES.iter().map(|rule| rule.id).collect());
+    assert_eq!(fired, Rule::iter().map(Rule::name).collect());
 
     let rows = include_str!("../../docs/doctor.md")
         .lines()
@@ -277,11 +289,7 @@ fn every_rule_has_a_case_and_the_manual_lists_the_rules_and_the_states() {
     let states = State::ALL.map(|state| format!("{}` |", state.name()));
     let expected: Vec<_> = states
         .into_iter()
-        .chain(
-            RULES
-                .iter()
-                .map(|rule| format!("{}` | {}", rule.id, rule.level.name())),
-        )
+        .chain(Rule::iter().map(|rule| format!("{rule}` | {}", rule.level().name())))
         .collect();
     assert_eq!(rows.len(), expected.len());
     rows.iter()

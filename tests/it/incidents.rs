@@ -278,7 +278,9 @@ fn a_newcomer_learns_which_models_are_risky_and_which_hold_the_only_copy() {
 
         let doctor = project.call("doctor").exits(1).says("23 rows");
         assert!(
-            doctor.out.starts_with("risky\n  error    append-overlaps"),
+            doctor
+                .out
+                .starts_with("risky  unsound\n  error    append-overlaps"),
             "{}",
             doctor.out
         );

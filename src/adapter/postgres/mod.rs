@@ -38,6 +38,7 @@ pub static CAPABILITIES: Capabilities = Capabilities {
     max_numeric_precision: None,
     least_and_greatest_skip_nulls: true,
     date_part_functions: &[],
+    lateral_aliases: false,
     spatial_types: &[],
     dbt: DbtDefaults {
         quotes_names: true,
@@ -46,5 +47,6 @@ pub static CAPABILITIES: Capabilities = Capabilities {
         microbatch_merges: true,
         insert_overwrite_replaces_table: false,
         runs_hooks_outside_transaction: true,
+        adds_array_columns: false,
     },
 };

@@ -45,6 +45,7 @@ pub static CAPABILITIES: Capabilities = Capabilities {
         "timestampadd",
         "timestampdiff",
     ],
+    lateral_aliases: true,
     spatial_types: &["geography", "geometry"],
     dbt: DbtDefaults {
         quotes_names: false,
@@ -53,5 +54,6 @@ pub static CAPABILITIES: Capabilities = Capabilities {
         microbatch_merges: false,
         insert_overwrite_replaces_table: true,
         runs_hooks_outside_transaction: false,
+        adds_array_columns: true,
     },
 };

@@ -89,11 +89,6 @@ impl Outline<'_> {
         })
     }
 
-    /// Whether a span names one of these columns.
-    pub(super) fn mentions(&self, span: Range<usize>, columns: &[String]) -> bool {
-        self.columns_in(span).any(|name| columns.contains(&name))
-    }
-
     /// The names in a span that may be those of columns.
     fn columns_in(&self, span: Range<usize>) -> impl Iterator<Item = String> {
         span.filter(|at| !self.is(at + 1, &["(", "."]))

@@ -3,7 +3,6 @@
 //! Tokens give the outline of the query, and sqlparser reads only the two sides of each comparison, so that syntax it
 //! does not know elsewhere in the model does no harm. What is not understood is unknown, never guessed.
 
-pub mod aggregate;
 mod comparison;
 mod cutoff;
 pub mod items;
@@ -105,6 +104,23 @@ impl Filter {
     }
 }
 
+/// One of a model's comparisons with a watermark or the clock.
+#[derive(Clone, Debug)]
+pub struct Bound {
+    pub filter: Filter,
+    /// How far the cutoff lies after its base. It is 0 for a look-back.
+    pub lead_seconds: i64,
+    /// The cutoff lies a known distance before its base, in time or as a number.
+    pub has_window: bool,
+}
+
+impl Bound {
+    /// Whether it takes rows again that the last run has read.
+    pub fn overlaps(&self) -> bool {
+        self.has_window || (self.filter.inclusive && self.filter.window.seconds == Some(0))
+    }
+}
+
 pub fn analyse(input: Input) -> Filter {
     let queries = input.queries.iter().map(|(sql, _)| sql.as_str());
     let mut texts = queries.chain([input.incremental_sql]).chain(input.full_sql);
@@ -113,49 +129,69 @@ pub fn analyse(input: Input) -> Filter {
     }
     let outline_of = |sql| Outline::new(sql, input.this, input.dialect);
     let model = outline_of(input.incremental_sql);
+    let found = bounds_in(&model, &input).into_iter();
+    choose(found.map(|bound| bound.filter).collect()).unwrap_or_else(|| {
+        let differs = || {
+            input
+                .full_sql
+                .is_some_and(|full| !outline_of(full).has_same_code(&model))
+        };
+        let sends_own_table = || {
+            input
+                .queries
+                .iter()
+                .any(|(sql, _)| outline_of(sql).reads_own_table())
+        };
+        Filter::of_kind(if model.has_anti_join() {
+            FilterKind::AntiJoin
+        } else if model.reads_own_table() || sends_own_table() || differs() {
+            FilterKind::Unknown
+        } else {
+            FilterKind::None
+        })
+    })
+}
+
+/// All of the comparisons from which `analyse` chooses one.
+pub fn bounds(input: Input) -> Vec<Bound> {
+    bounds_in(
+        &Outline::new(input.incremental_sql, input.this, input.dialect),
+        &input,
+    )
+}
+
+/// Whether any select in `sql` reads `table`.
+pub fn reads_table(sql: &str, table: &Relation, dialect: Dialect) -> bool {
+    Outline::new(sql, table, dialect).reads_own_table()
+}
+
+fn bounds_in(model: &Outline, input: &Input) -> Vec<Bound> {
+    let outline_of = |sql| Outline::new(sql, input.this, input.dialect);
     let sent: Vec<Outline> = input
         .queries
         .iter()
         .map(|(sql, _)| outline_of(sql))
         .collect();
-    let answers = Answers::new(
-        sent.iter()
-            .zip(input.queries)
-            .filter_map(|(q, (_, cell))| Some((q, cell.as_deref()?))),
-    );
-    let full = LazyCell::new(|| input.full_sql.map(outline_of));
+    let cells = sent.iter().zip(input.queries);
+    let answers =
+        Answers::new(cells.filter_map(|(query, (_, cell))| Some((query, cell.as_deref()?))));
     let unconditional: LazyCell<HashSet<_>, _> = LazyCell::new(|| {
+        let full = input.full_sql.map(outline_of);
         full.iter()
             .flat_map(|full| comparison::all(full).map(|found| full.plain_text(found.span)))
             .collect()
     });
-
+    let mut found = lower_bounds(model, &answers, &|text| unconditional.contains(text));
     // Some models filter in a temporary table that they make while rendering.
-    let mut found = lower_bounds(&model, &answers, &|text| unconditional.contains(text));
     for statement in &sent {
-        let bounds = lower_bounds(statement, &answers, &|_| false).into_iter();
-        let bounds = bounds.filter(|filter| filter.kind == FilterKind::Watermark);
-        found.extend(bounds.map(|filter| Filter {
-            predicate: None,
-            ..filter
-        }));
-    }
-    choose(found).unwrap_or_else(|| {
-        let differs = || {
-            full.as_ref()
-                .is_some_and(|full| !full.has_same_code(&model))
-        };
-        Filter::of_kind(match () {
-            () if model.has_anti_join() => FilterKind::AntiJoin,
-            () if model.reads_own_table()
-                || sent.iter().any(Outline::reads_own_table)
-                || differs() =>
-            {
-                FilterKind::Unknown
+        for mut bound in lower_bounds(statement, &answers, &|_| false) {
+            if bound.filter.kind == FilterKind::Watermark {
+                bound.filter.predicate = None;
+                found.push(bound);
             }
-            () => FilterKind::None,
-        })
-    })
+        }
+    }
+    found
 }
 
 /// Each comparison that keeps only the input after a watermark or a time on the clock.
@@ -163,7 +199,7 @@ fn lower_bounds(
     outline: &Outline,
     answers: &Answers,
     is_unconditional: &dyn Fn(&str) -> bool,
-) -> Vec<Filter> {
+) -> Vec<Bound> {
     let reader = Reader::new(outline, answers);
     let all: Vec<Comparison> = comparison::all(outline).collect();
     let read = |found: &Comparison| {
@@ -192,7 +228,7 @@ fn lower_bounds(
             Base::Input { column, relation } => (Some(column), relation),
             _ => (None, None),
         };
-        Some(Filter {
+        let filter = Filter {
             kind,
             window: shift.map_or_else(|| Filter::of_kind(kind).window, Shift::window),
             inclusive: found.inclusive && !shift.is_some_and(Shift::is_forward),
@@ -205,6 +241,11 @@ fn lower_bounds(
             watermark,
             input_column,
             input_relation,
+        };
+        Some(Bound {
+            filter,
+            lead_seconds: shift.map_or(0, Shift::lead_seconds),
+            has_window: shift.is_some_and(Shift::is_backward),
         })
     };
     all.iter()

@@ -199,6 +199,14 @@ impl Shift {
         self.total_seconds() >= 0.0 && self.count >= 0.0 && self != Self::default()
     }
 
+    pub fn is_backward(self) -> bool {
+        self.times(-1.0).is_forward()
+    }
+
+    pub fn lead_seconds(self) -> i64 {
+        self.total_seconds().max(0.0) as i64
+    }
+
     /// The look-back of a cutoff that is shifted by this much.
     pub fn window(self) -> Window {
         let seconds = (-self.total_seconds()).round() as i64;

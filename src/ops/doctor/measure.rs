@@ -4,32 +4,33 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use parking_lot::Mutex;
 
-use crate::diagnostic::{Code, Diagnostic, Kind, Result};
+use super::assumptions;
+use crate::diagnostic::{Code, Kind, Result};
+use crate::doctor::evidence;
 use crate::doctor::{Facts, History, KeyChange, LogicChange};
 use crate::execute::preflight;
 use crate::guard;
-use crate::incremental::Strategy;
 use crate::incremental::filter::FilterKind;
-use crate::incremental::lateness::only_rises;
+use crate::incremental::lateness::{DAY, only_rises};
 use crate::ops::built_model::BuiltModel;
-use crate::ops::drift::{self, Compared};
+use crate::ops::drift::{self, Compared, Drift};
 use crate::ops::hashed_key::HashedKey;
 use crate::ops::relatives::logic_of;
-use crate::ops::{Branch, Preview, Workspace, git, history, lateness, status};
+use crate::ops::{Branch, Preview, Scope, Workspace, git, history, lateness, status};
 use crate::plan::{enclosed, list};
 use crate::probe::health::{history_query, null_keys_query, stale_keys_query};
 use crate::probe::timeline::Between;
 use crate::project::NodeId;
-use crate::sql::Dialect;
 use crate::time::{Period, parse_instant};
 use crate::warehouse::{Cancel, Session};
 use crate::words::{count, grouped};
 
-const POSTGRES_LIMIT: Duration = Duration::from_secs(10);
-/// Snowflake may first have to wake a warehouse.
-const SNOWFLAKE_LIMIT: Duration = Duration::from_secs(60);
+const QUERY_BUDGET: Duration = Duration::from_secs(10);
+/// A warehouse that bills its queries may first have to wake up.
+const BILLED_QUERY_BUDGET: Duration = Duration::from_secs(60);
 /// The days before the window that are compared, to see whether the logic has changed.
 const SAMPLE_DAYS: i64 = 7;
 
@@ -47,6 +48,14 @@ pub(super) struct Doctor<'a> {
     views: &'a Views,
 }
 
+pub(super) fn query_budget(workspace: &Workspace) -> Duration {
+    if workspace.dialect().capabilities().bills_queries {
+        BILLED_QUERY_BUDGET
+    } else {
+        QUERY_BUDGET
+    }
+}
+
 /// Fills in `facts.measured`, and gives the hashed key if the stored keys can be computed again by it.
 pub fn measure(
     workspace: &Workspace,
@@ -56,13 +65,8 @@ pub fn measure(
     views: &Views,
     cancel: &Cancel,
 ) -> Result<Option<HashedKey>> {
-    let is_postgres = workspace.dialect() == Dialect::Postgres;
-    let limit = Some(if is_postgres {
-        POSTGRES_LIMIT
-    } else {
-        SNOWFLAKE_LIMIT
-    });
-    facts.measured.server_version = is_postgres.then(|| session.server_version());
+    let limit = Some(query_budget(workspace));
+    facts.measured.server_version = Some(session.server_version());
     let built = match BuiltModel::open(workspace, session, facts.id, limit) {
         Err(error) if error.has_code(Code::NotBuilt) => {
             notes.push("it is not built, so the rules that look at rows are silent".into());
@@ -96,13 +100,15 @@ pub fn measure(
         hashed,
         views,
     };
-    let looks: [(&str, Look<'_>); 7] = [
+    let looks: [(&str, Look<'_>); 9] = [
         ("its watermark", Doctor::watermark),
         ("its keys", Doctor::keys),
         ("its delays", Doctor::delays),
-        ("its totals", Doctor::totals),
+        ("its full select", assumptions::in_select),
+        ("its next batch", assumptions::in_batch),
         ("its history", Doctor::history),
         ("its logic", Doctor::logic),
+        ("its stored rows", assumptions::in_table),
         ("its plan", super::scans::look),
     ];
     for (what, look) in looks {
@@ -123,15 +129,18 @@ pub fn measure(
 }
 
 impl Doctor<'_> {
+    fn has_rows(&self, rows: &str) -> Result<bool> {
+        let query = format!("select 1 from {rows} as t limit 1");
+        Ok(!self.built.read_with(&self.batch, &query)?.rows.is_empty())
+    }
+
+    pub(super) fn has_batch(&self) -> Result<bool> {
+        self.has_rows(&enclosed(&self.batch.rendered.sql))
+    }
+
     fn watermark(&self, facts: &mut Facts) -> Result<()> {
         let built = &self.built;
-        let is_empty = |rows: String| {
-            built
-                .read_with(&self.batch, &format!("select 1 from {rows} as t limit 1"))
-                .map(|reply| reply.rows.is_empty())
-        };
-        facts.measured.is_stalled =
-            is_empty(built.relation())? && is_empty(enclosed(&self.batch.rendered.sql))?;
+        facts.measured.is_stalled = !self.has_rows(&built.relation())? && !self.has_batch()?;
         facts.measured.rows_ahead = status::ahead(built)?
             .filter(|ahead| ahead.is_poison)
             .map_or(0, |ahead| ahead.rows);
@@ -139,7 +148,9 @@ impl Doctor<'_> {
     }
 
     fn keys(&self, facts: &mut Facts) -> Result<()> {
-        let (built, key, measured) = (&self.built, &self.built.settings.key, &mut facts.measured);
+        let built = &self.built;
+        let key = &built.settings.key;
+        let measured = &mut facts.measured;
         if key.is_empty() {
             return Ok(());
         }
@@ -150,7 +161,7 @@ impl Doctor<'_> {
             measured.null_keys = measured.null_keys.max(
                 built
                     .read_with(&self.batch, &null_keys_query(&rows, key))?
-                    .count_or_zero(0, 0),
+                    .count(0, 0)?,
             );
         }
         let mut rekeyed = guard::rekeyed(next.rekeyed, "", &built.settings)
@@ -164,10 +175,10 @@ impl Doctor<'_> {
                 )
             };
             // The model's own rows must bear the expression out, or it has been misread.
-            let (stored, incoming) = (stale(&built.relation())?, stale(&batch)?);
-            let is_borne_out =
-                incoming.count_or_zero(0, 0) > 0 && incoming.count_or_zero(0, 1) == 0;
-            rekeyed = Some(stored.count_or_zero(0, 1))
+            let stored = stale(&built.relation())?;
+            let incoming = stale(&batch)?;
+            let is_borne_out = incoming.count(0, 0)? > 0 && incoming.count(0, 1)? == 0;
+            rekeyed = Some(stored.count(0, 1)?)
                 .filter(|rows| *rows > 0 && is_borne_out)
                 .or(rekeyed);
         }
@@ -212,30 +223,6 @@ impl Doctor<'_> {
         Ok(())
     }
 
-    /// Holds the next batch against the full select, key by key.
-    fn totals(&self, facts: &mut Facts) -> Result<()> {
-        let built = &self.built;
-        let is_filtered = matches!(facts.filter.kind, FilterKind::Watermark | FilterKind::Clock);
-        if !is_filtered
-            || !facts.shape.has_totals
-            || facts.shape.reads_stored_rows
-            || facts.has_own_strategy
-            || built.settings.strategy == Strategy::Append
-        {
-            return Ok(());
-        }
-        let Compared {
-            mut comparison,
-            preview,
-            ..
-        } = Compared::new(built, &drift::Request::default())?;
-        comparison.table = format!("{} as batch", comparison.fresh(&self.batch.rendered.sql));
-        let query = comparison.query(&preview.rendered.sql, &Default::default())?;
-        let (periods, _) = comparison.read(&built.read_with(&self.batch, &query)?)?;
-        facts.measured.partial_totals = periods.iter().map(|period| period.changed).sum();
-        Ok(())
-    }
-
     fn history(&self, facts: &mut Facts) -> Result<()> {
         let built = &self.built;
         let Some(time) = built.time_column(None)? else {
@@ -255,14 +242,14 @@ impl Doctor<'_> {
         let [first, last, input_starts] =
             [1, 2, 3].map(|column| reply.cell(0, column).and_then(parse_instant));
         // A few old rows that have since been updated, or deleted on purpose, are no history.
-        let rows = reply.count_or_zero(0, 0);
+        let rows = reply.count(0, 0)?;
         let is_days = |first: &jiff::Timestamp| {
             input_starts.is_none_or(|start| Period::Day.floor(*first) < Period::Day.floor(start))
         };
         let Some((first, last)) = first.filter(is_days).zip(last) else {
             return Ok(());
         };
-        let scope = crate::ops::Scope {
+        let scope = Scope {
             to: input_starts,
             ..Default::default()
         };
@@ -328,82 +315,96 @@ impl Doctor<'_> {
 
     /// After an edit of the model's file any changed row is a sign. Otherwise most of those before the window must
     /// be, since a few may be late updates. So an edit that changes no row raises no alarm.
-    fn rows_of_old_logic(&self, facts: &Facts) -> Result<Option<String>, Diagnostic> {
+    fn rows_of_old_logic(&self, facts: &Facts) -> Result<Option<String>> {
         let built = &self.built;
-        let checksum =
-            history::last_full_build(built.workspace, built.node).and_then(|entry| entry.checksum);
-        let is_edited = checksum.is_some_and(|checksum| checksum != history::checksum(built.node));
-        // Such a model's rows may depend on its earlier runs or its hooks, and then differ from a rebuild by design.
-        let has_hooks = !self
-            .batch
-            .rendering
-            .hooks(crate::render::HookTime::Post)?
-            .is_empty();
-        if facts.measured.rekeyed.is_some()
-            || (!is_edited
-                && (facts.shape.reads_stored_rows || has_hooks || facts.shape.cut.is_some()))
-        {
-            return Ok(None);
-        }
-        let mut request = drift::Request::default();
-        if !is_edited {
-            let Some(time) = built.time_column(None)? else {
-                return Ok(None);
-            };
-            let until_now = Between {
-                from: None,
-                to: Some(facts.now),
-            };
-            let newest = built.read(&format!(
-                "select max({}) from {} as t where {}",
-                time.sql(),
-                built.relation(),
-                time.within(until_now)
-            ))?;
-            let Some(newest) = newest.cell(0, 0).and_then(parse_instant) else {
-                return Ok(None);
-            };
-            let end = Period::Day.add(
-                Period::Day.floor(newest),
-                -(built.filter.window.seconds.unwrap_or(0) / 86_400) - 1,
-            );
-            (request.scope.from, request.scope.to) =
-                (Some(Period::Day.add(end, -SAMPLE_DAYS)), Some(end));
-        }
-        let drift = Compared::new(built, &request)?.measure(built)?;
-        let changed = if drift.key.is_empty() {
-            drift.missing.min(drift.extra)
+        let last_build = history::last_full_build(built.workspace, built.node);
+        let checksum = last_build.and_then(|entry| entry.checksum);
+        if facts.measured.rekeyed.is_some() {
+            Ok(None)
+        } else if checksum.is_some_and(|checksum| checksum != history::checksum(built.node)) {
+            self.rows_changed_by_edit(facts)
         } else {
-            drift.changed
-        };
-        let dropped = if is_edited && facts.measured.history.is_none() {
+            self.rows_changed_in_sample(facts)
+        }
+    }
+
+    fn rows_changed_by_edit(&self, facts: &Facts) -> Result<Option<String>> {
+        let drift = Compared::new(&self.built, &drift::Request::default())?.measure(&self.built)?;
+        let dropped = if facts.measured.history.is_none() {
             drift.extra
         } else {
             0
         };
-        let is_sign = if is_edited {
-            changed + dropped > 0
-        } else {
-            changed * 2 > drift.rows
-                && (drift.missing == 0 || drift.key.is_empty() || changed > drift.missing)
+        let rows = changed_rows(&drift).max(dropped);
+        Ok((rows > 0).then(|| differing(rows, &drift, "stored row")))
+    }
+
+    fn rows_changed_in_sample(&self, facts: &Facts) -> Result<Option<String>> {
+        let built = &self.built;
+        let analysis = &facts.analysis;
+        // Such a model's rows may depend on its earlier runs or its hooks, and then differ from a rebuild by design.
+        if analysis.shape.reads_stored_rows || analysis.has_writing_hook {
+            return Ok(None);
+        }
+        let Some(scope) = self.days_before_window(facts.now)? else {
+            return Ok(None);
         };
-        let columns = list(drift.columns.iter().map(|column| &column.name));
-        let columns = if columns.is_empty() {
-            columns
-        } else {
-            format!(", in {columns}")
+        let request = drift::Request {
+            scope,
+            ..Default::default()
         };
-        let sample = if is_edited {
-            "stored row"
-        } else {
-            "sampled row"
+        let drift = Compared::new(built, &request)?.measure(built)?;
+        let changed = changed_rows(&drift);
+        let columns = assumptions::catalog_names(built, &drift.columns);
+        let is_sign = changed * 2 > drift.rows
+            && (drift.key.is_empty() || changed > drift.missing)
+            && !evidence::explains_columns(analysis, &columns);
+        Ok(is_sign.then(|| differing(changed, &drift, "sampled row")))
+    }
+
+    fn days_before_window(&self, now: Timestamp) -> Result<Option<Scope>> {
+        let built = &self.built;
+        let Some(time) = built.time_column(None)? else {
+            return Ok(None);
         };
-        Ok(is_sign.then(|| {
-            format!(
-                "{} of {} differ from what it gives now{columns}",
-                grouped(changed.max(dropped)),
-                count(drift.rows, sample)
-            )
+        let until_now = time.within(Between {
+            from: None,
+            to: Some(now),
+        });
+        let newest = built.read(&format!(
+            "select max({}) from {} as t where {until_now}",
+            time.sql(),
+            built.relation()
+        ))?;
+        let window_days = built.filter.window.seconds.unwrap_or(0) / DAY;
+        Ok(newest.cell(0, 0).and_then(parse_instant).map(|newest| {
+            let end = Period::Day.add(Period::Day.floor(newest), -window_days - 1);
+            Scope {
+                from: Some(Period::Day.add(end, -SAMPLE_DAYS)),
+                to: Some(end),
+                ..Scope::default()
+            }
         }))
+    }
+}
+
+fn changed_rows(drift: &Drift) -> u64 {
+    if drift.key.is_empty() {
+        drift.missing.min(drift.extra)
+    } else {
+        drift.changed
+    }
+}
+
+/// `5,200 of 5,250 stored rows differ from what it gives now, in revenue`.
+fn differing(rows: u64, drift: &Drift, noun: &str) -> String {
+    let text = format!(
+        "{} of {} differ from what it gives now",
+        grouped(rows),
+        count(drift.rows, noun)
+    );
+    match list(drift.columns.iter().map(|column| &column.name)) {
+        columns if columns.is_empty() => text,
+        columns => format!("{text}, in {columns}"),
     }
 }

@@ -1,36 +1,41 @@
-//! Gathers the facts that `doctor`'s rules judge, and gives each finding the command that mends it.
+//! Gathers the facts that `doctor`'s rules judge, and gives each finding the command that fixes it.
 
+mod assumptions;
+mod files;
 mod measure;
+pub mod patch;
 mod scans;
+mod trial;
 
-use std::io::Read;
 use std::sync::Arc;
 
-use jiff::Timestamp;
+use rayon::prelude::*;
 use serde::Serialize;
 
 pub use measure::Views;
 
 use super::fix::{Action, Fix};
 use super::hashed_key::HashedKey;
-use super::relatives::ancestors;
-use super::{Branch, Status, Workspace, history, repair};
-use crate::diagnostic::{Diagnostic, Kind, Place, Result};
-pub use crate::doctor::Level;
-use crate::doctor::{self, Facts, Measured};
+use super::{Workspace, repair};
+use crate::analysis::Catalog;
+pub use crate::analysis::Verdict;
+use crate::diagnostic::{Diagnostic, Place, Result};
+use crate::doctor::{self, Facts};
+pub use crate::doctor::{Level, Rule};
 use crate::execute::Options;
-use crate::execute::backup::Operation;
-use crate::incremental::filter::{Filter, FilterKind, aggregate};
-use crate::incremental::{self, Grain, Settings, Strategy};
-use crate::project::reachable;
-use crate::project::{Node, NodeId};
-use crate::render::HookTime;
+use crate::project::{NodeId, reachable};
 use crate::warehouse::{Cancel, Session};
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Examined {
     pub name: String,
-    /// The gravest first.
+    pub verdict: Verdict,
+    /// What must be true of the data for its runs to equal a full build.
+    pub assumptions: Vec<String>,
+    /// Why the verdict is `unknown`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// The most severe first.
     pub findings: Vec<Finding>,
     /// What could not be looked at.
     pub notes: Vec<String>,
@@ -40,16 +45,23 @@ pub struct Examined {
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Finding {
-    /// The rule's id.
-    pub name: &'static str,
+    #[serde(rename = "name")]
+    pub rule: Rule,
     pub level: Level,
     #[serde(flatten)]
     pub place: Place,
     pub message: String,
-    /// What to paste or to do.
+    /// What to do.
     pub fix: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub command: Option<Fix>,
+}
+
+impl Finding {
+    /// Whether it is of a kind that tends to run through a whole project, and does no harm yet.
+    pub fn is_habit(&self) -> bool {
+        self.level != Level::Error && self.rule.habit().is_some()
+    }
 }
 
 impl Examined {
@@ -60,49 +72,95 @@ impl Examined {
             .count()
     }
 
+    pub fn has(&self, rule: Rule) -> bool {
+        self.findings.iter().any(|finding| finding.rule == rule)
+    }
+
     pub fn has_error(&self) -> bool {
         self.error.is_some() || self.count(Level::Error) > 0
     }
 
     pub fn holds_only_copy(&self) -> bool {
-        self.findings
-            .iter()
-            .any(|finding| finding.name == "only-copy-of-history")
+        self.has(Rule::OnlyCopyOfHistory)
+    }
+
+    /// Whether `doctor --fix` has a change to try.
+    pub fn may_be_fixable(&self) -> bool {
+        doctor::edit::FIXED_RULES
+            .into_iter()
+            .any(|rule| self.has(rule))
+    }
+
+    fn judge(&mut self, workspace: &Workspace, facts: &Facts, hashed: Option<&HashedKey>) {
+        for (rule, level, fault) in doctor::findings(facts) {
+            let command = match rule {
+                Rule::KeyChanged => hashed.map(|key| {
+                    Fix::new(
+                        workspace,
+                        "recompute the stored keys",
+                        key.dedupe(facts.id, workspace.dialect()),
+                    )
+                }),
+                Rule::NeedsFullRefresh => Some(rebuild(workspace, facts)),
+                _ => None,
+            };
+            self.findings.push(Finding {
+                rule,
+                level,
+                place: fault.place,
+                message: fault.message,
+                fix: fault.fix,
+                command,
+            });
+        }
+        let analysis = &facts.analysis;
+        self.verdict = if self.count(Level::Error) > 0 {
+            Verdict::Unsound
+        } else {
+            analysis.verdict()
+        };
+        match self.verdict {
+            Verdict::SoundIf => self.assumptions = analysis.assumptions(),
+            Verdict::Unknown => {
+                self.reason = analysis.obstacle.map(|obstacle| obstacle.to_string())
+            }
+            Verdict::Unsound => {}
+        }
+        let unknown = facts
+            .ignored_rules()
+            .into_iter()
+            .filter(|name| name.parse::<Rule>().is_err());
+        self.notes
+            .extend(unknown.map(|name| format!("its meta ignores `{name}`, which is not a rule")));
     }
 }
 
-/// The models with the gravest findings first.
+/// What the examinations of several models share.
+struct Examiner<'a> {
+    workspace: &'a Workspace,
+    catalog: Catalog<'a>,
+    views: &'a Views,
+    cancel: &'a Cancel,
+}
+
+/// The models with the most severe findings first.
 pub fn examine_all(
     workspace: &Workspace,
     models: &[NodeId],
     is_offline: bool,
     cancel: &Cancel,
 ) -> Result<Vec<Examined>> {
-    use rayon::prelude::*;
     let views = Views::default();
-    let mut examined = match is_offline {
-        true => models
-            .par_iter()
-            .map(|&id| examine(workspace, None, id, &views, cancel))
-            .collect(),
-        false => workspace.in_parallel(models, cancel, |session, &id| {
-            examine(workspace, Some(session), id, &views, cancel)
-        })?,
-    };
-    let rank = |finding: &Finding| {
-        (
-            finding.level,
-            doctor::RULES
-                .iter()
-                .position(|rule| rule.id == finding.name),
-        )
-    };
+    let examiner = Examiner::new(workspace, &views, cancel);
+    let mut examined = examiner.for_each(models, is_offline, |session, id| {
+        examiner.examine(session, id).0
+    })?;
     examined.sort_by_key(|model| {
-        (
-            model.error.is_none(),
-            model.findings.is_empty(),
-            model.findings.first().map(rank),
-        )
+        let worst = model
+            .findings
+            .first()
+            .map(|finding| (finding.level, finding.rule));
+        (model.error.is_none(), worst.is_none(), worst)
     });
     Ok(examined)
 }
@@ -115,147 +173,73 @@ pub fn examine(
     views: &Views,
     cancel: &Cancel,
 ) -> Examined {
-    let node = &workspace.project()[id];
-    let mut examined = Examined {
-        name: node.name.clone(),
-        findings: Vec::new(),
-        notes: Vec::new(),
-        error: node.error.clone(),
-    };
-    if examined.error.is_some() {
-        return examined;
-    }
-    let (mut facts, unrendered) = from_files(workspace, id);
-    let mut hashed = None;
-    match session.map(|session| {
-        measure::measure(
+    Examiner::new(workspace, views, cancel)
+        .examine(session, id)
+        .0
+}
+
+impl<'a> Examiner<'a> {
+    fn new(workspace: &'a Workspace, views: &'a Views, cancel: &'a Cancel) -> Self {
+        Self {
             workspace,
-            session,
-            &mut facts,
-            &mut examined.notes,
+            catalog: Catalog::new(&workspace.renderer),
             views,
             cancel,
-        )
-    }) {
-        Some(Ok(key)) => hashed = key,
-        Some(Err(error)) => examined.error = Some(error.at(node.place.clone())),
-        None => examined.notes.extend(
-            unrendered.map(|error| format!("its SQL was not looked at: {}", error.message)),
-        ),
+        }
     }
-    let unknown = facts
-        .ignored_rules()
-        .into_iter()
-        .filter(|id| doctor::RULES.iter().all(|rule| rule.id != *id));
-    examined
-        .notes
-        .extend(unknown.map(|id| format!("its meta ignores `{id}`, which is no rule")));
-    for (name, level, fault) in doctor::findings(&facts) {
-        let command = match name {
-            "key-changed" => hashed.as_ref().map(|key: &HashedKey| {
-                Fix::new(
-                    workspace,
-                    "recompute the stored keys",
-                    key.dedupe(id, workspace.dialect()),
-                )
-            }),
-            "needs-full-refresh" => Some(rebuild(workspace, &facts)),
-            _ => None,
+
+    fn for_each<T: Send>(
+        &self,
+        models: &[NodeId],
+        is_offline: bool,
+        work: impl Fn(Option<&Arc<dyn Session>>, NodeId) -> T + Sync,
+    ) -> Result<Vec<T>> {
+        if is_offline {
+            return Ok(models.par_iter().map(|&id| work(None, id)).collect());
+        }
+        self.workspace
+            .in_parallel(models, self.cancel, |session, &id| work(Some(session), id))
+    }
+
+    /// Also gives the facts, unless the model is broken.
+    fn examine(
+        &self,
+        session: Option<&Arc<dyn Session>>,
+        id: NodeId,
+    ) -> (Examined, Option<Facts<'a>>) {
+        let workspace = self.workspace;
+        let node = &workspace.project()[id];
+        let mut examined = Examined {
+            name: node.name.clone(),
+            error: node.error.clone(),
+            ..Examined::default()
         };
-        examined.findings.push(Finding {
-            name,
-            level,
-            place: fault.place,
-            message: fault.message,
-            fix: fault.fix,
-            command,
-        });
+        if examined.error.is_some() {
+            return (examined, None);
+        }
+        let mut facts = files::without_sql(workspace, id);
+        let rendered = files::add_sql(workspace, &self.catalog, &mut facts);
+        let mut hashed = None;
+        if let Some(session) = session {
+            match measure::measure(
+                workspace,
+                session,
+                &mut facts,
+                &mut examined.notes,
+                self.views,
+                self.cancel,
+            ) {
+                Ok(key) => hashed = key,
+                Err(error) => examined.error = Some(error.at(node.place.clone())),
+            }
+        } else if let Err(error) = rendered {
+            examined
+                .notes
+                .push(format!("its SQL was not looked at: {}", error.message));
+        }
+        examined.judge(workspace, &facts, hashed.as_ref());
+        (examined, Some(facts))
     }
-    examined
-}
-
-/// With the reason why its SQL could not be rendered, if so.
-fn from_files(workspace: &Workspace, id: NodeId) -> (Facts<'_>, Option<Diagnostic>) {
-    let (project, dialect) = (workspace.project(), workspace.dialect());
-    let (node, settings) = (&project[id], Settings::of(&project[id], dialect));
-    let past = history::local(workspace, node).unwrap_or_default();
-    let reconciled = past.iter().rfind(|entry| {
-        entry.status == Status::Success
-            && (entry.is_full_build || entry.operation == Operation::Drift)
-    });
-    let mut facts = Facts {
-        project,
-        id,
-        grains: Grain::all(project, id, &settings),
-        filter: Filter {
-            kind: FilterKind::Unknown,
-            ..Filter::default()
-        },
-        shape: aggregate::Shape::default(),
-        has_own_strategy: matches!(settings.strategy, Strategy::Custom(_)),
-        has_deleting_hook: false,
-        has_filter_above: false,
-        fetches_watermark: false,
-        has_byte_order_mark: starts_with_mark(workspace, node),
-        now: Timestamp::now(),
-        full_build_seconds: history::last_full_build(workspace, node)
-            .and_then(|entry| entry.seconds),
-        unreconciled_since: reconciled.or(past.first()).map(|entry| entry.at),
-        measured: Measured::default(),
-        settings,
-    };
-    if node.is_python() {
-        return (
-            facts,
-            Some(Diagnostic::new(Kind::NotNative, "it is a Python model")),
-        );
-    }
-    let preview = match workspace.preview(None, id, Branch::Incremental, None) {
-        Ok(preview) => preview,
-        Err(error) => return (facts, Some(error)),
-    };
-    let Ok(full) = workspace.preview(None, id, Branch::Full, None) else {
-        return (facts, None);
-    };
-    facts.filter =
-        incremental::filter_in(node, &preview.rendered, Some(&full.rendered.sql), dialect);
-    facts.shape = aggregate::shape(
-        &preview.rendered.sql,
-        &facts.filter,
-        &node.relation,
-        dialect,
-    );
-    facts.has_own_strategy |= preview
-        .rendering
-        .custom_strategy(facts.settings.strategy.name())
-        .is_some()
-        || node.custom_materialization.is_some();
-    facts.fetches_watermark = !preview.rendered.queries.is_empty();
-    let hooks = [HookTime::Pre, HookTime::Post]
-        .into_iter()
-        .flat_map(|time| preview.rendering.hooks(time).unwrap_or_default());
-    let sent = preview.rendered.queries.iter().map(|(sql, _)| sql.clone());
-    let mut scripts = hooks
-        .map(|hook| preview.rendering.text(&hook.sql).unwrap_or(hook.sql))
-        .chain(sent);
-    facts.has_deleting_hook = scripts.any(|sql| {
-        crate::sql::token::code(&sql, dialect).any(|token| token.is_any(&["delete", "truncate"]))
-    });
-    // A package that keeps its own state stages each run's rows in a table, by reading an incremental one.
-    let is_staging = |parent: NodeId| {
-        project[parent].materialized() == "table"
-            && ancestors(project, parent).any(|above| project[above].is_incremental())
-    };
-    facts.has_filter_above = facts.filter.kind == FilterKind::None
-        && node.parents.iter().any(|&parent| is_staging(parent));
-    (facts, None)
-}
-
-fn starts_with_mark(workspace: &Workspace, node: &Node) -> bool {
-    let mut start = [0; 3];
-    let read = std::fs::File::open(workspace.project().root.join(&*node.place.file))
-        .and_then(|mut file| file.read_exact(&mut start));
-    read.is_ok() && start == *"\u{feff}".as_bytes()
 }
 
 /// Replaces the changed views, and rebuilds the model and each table below it. One that holds the only copy of its
@@ -276,7 +260,7 @@ fn rebuild(workspace: &Workspace, facts: &Facts) -> Fix {
     if facts.measured.history.is_some() {
         let (label, action) = match views.is_empty() {
             true => (
-                "mend the rows that its input still has",
+                "repair the rows that its input still has",
                 Action::Repair(repair::Request {
                     downstream: true,
                     ..repair::Request::new(facts.id)

@@ -5,19 +5,18 @@ use serde_json::Value;
 use super::measure::Doctor;
 use crate::diagnostic::Result;
 use crate::doctor::Facts;
-use crate::sql::{Dialect, expression, token};
+use crate::sql::{expression, token};
 use crate::warehouse::ReadOptions;
 
 pub fn look(doctor: &Doctor, facts: &mut Facts) -> Result<()> {
     let built = &doctor.built;
-    let Some(column) = built
-        .filter
-        .input_column
-        .as_ref()
-        .filter(|_| built.dialect == Dialect::Postgres)
-    else {
+    let dialect = built.dialect;
+    let Some(column) = &built.filter.input_column else {
         return Ok(());
     };
+    if !dialect.capabilities().has_indexes {
+        return Ok(());
+    }
     // The planner reads a small table whole although it has the index. Forbidding that shows whether there is one.
     let mut settings = doctor.batch.read_options.settings.clone();
     settings.extend(["set local enable_seqscan = off", "set local jit = off"].map(str::to_owned));
@@ -41,13 +40,8 @@ pub fn look(doctor: &Doctor, facts: &mut Facts) -> Result<()> {
     while let Some(step) = open.pop() {
         open.extend(step["Plans"].as_array().into_iter().flatten());
         let reads = |condition: &str| {
-            let mut names = token::code(
-                step[condition].as_str().unwrap_or_default(),
-                Dialect::Postgres,
-            );
-            names.any(|name| {
-                expression::as_name(name.text, Dialect::Postgres).as_ref() == Some(column)
-            })
+            let mut names = token::code(step[condition].as_str().unwrap_or_default(), dialect);
+            names.any(|name| expression::as_name(name.text, dialect).as_ref() == Some(column))
         };
         let is_scan = ["Seq Scan", "Index Scan", "Index Only Scan"]
             .iter()
@@ -58,8 +52,8 @@ pub fn look(doctor: &Doctor, facts: &mut Facts) -> Result<()> {
             && reads("Filter")
             && (schema, table) != (own.schema.as_str(), own.name.as_str())
         {
-            let [schema, table, column] = [schema, table, column]
-                .map(|name| crate::ops::columns::as_written(name, Dialect::Postgres));
+            let [schema, table, column] =
+                [schema, table, column].map(|name| crate::ops::columns::as_written(name, dialect));
             facts.measured.scanned = Some((format!("{schema}.{table}"), column));
         }
     }

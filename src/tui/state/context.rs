@@ -126,7 +126,7 @@ impl App {
                 places.extend(
                     self.findings()
                         .iter()
-                        .map(|finding| (finding.name.into(), finding.place.clone())),
+                        .map(|finding| (finding.rule.to_string(), finding.place.clone())),
                 );
             }
             if places

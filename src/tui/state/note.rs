@@ -77,7 +77,7 @@ impl App {
                 let level = risk.level.name();
                 format!(
                     "{level} `{}`: {} (`{}`)",
-                    risk.name, risk.message, risk.place
+                    risk.rule, risk.message, risk.place
                 )
             })
             .collect()

@@ -1,5 +1,7 @@
 //! Follows a column through subqueries, CTEs and joins to where it comes from.
 
+use itertools::Itertools;
+
 use super::{Base, Reader, Term};
 use crate::incremental::filter::items::Item;
 use crate::incremental::filter::outline::Group;
@@ -85,9 +87,24 @@ impl Reader<'_> {
     fn in_each_branch(&self, group: Group, read: impl Fn(usize) -> Option<Term>) -> Option<Term> {
         let selects = self.outline.selects_in(group);
         self.deeper(|| {
-            Term::either(Term::understood(
-                selects.iter().map(|select| read(*select)).collect(),
-            )?)
+            let terms: Vec<_> = selects.iter().map(|select| read(*select)).collect();
+            // A watermark in a union with some other value is one of several rows, and only their `max()` keeps its
+            // distance. The other row stands in for an empty table.
+            let is_other = |term: &Option<Term>| {
+                term.as_ref()
+                    .is_none_or(|term| matches!(term.base, Base::Input { .. }))
+            };
+            if let Ok(Some(mark)) = terms.iter().filter(|term| !is_other(term)).exactly_one()
+                && matches!(mark.base, Base::Mark(_))
+                && terms.len() > 1
+            {
+                return Some(Term {
+                    is_grouped: true,
+                    has_fallback: true,
+                    ..mark.clone()
+                });
+            }
+            Term::either(Term::understood(terms)?)
         })
     }
 

@@ -4,7 +4,6 @@ use sqlparser::ast::{Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgum
 
 use super::{Base, Reader, Term};
 use crate::incremental::filter::shift::Shift;
-use crate::sql::Dialect;
 
 #[rustfmt::skip]
 const CLOCKS: [&str; 10] = [
@@ -123,7 +122,12 @@ impl Reader<'_> {
             _ => true,
         };
         let keeps_shift = terms.iter().all(is_harmless);
-        let skips_nulls = self.outline.dialect == Dialect::Postgres || name.ends_with("nulls");
+        let skips_nulls = self
+            .outline
+            .dialect
+            .capabilities()
+            .least_and_greatest_skip_nulls
+            || name.ends_with("nulls");
         let had_fallback = terms.iter().any(|term| term.has_fallback);
         let term = Term::either(terms)?;
         let has_fallback = had_fallback || (skips_nulls && term.has_fallback);

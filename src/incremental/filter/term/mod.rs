@@ -7,7 +7,6 @@ use std::cell::Cell;
 use std::ops::Range;
 
 use sqlparser::ast::{BinaryOperator, DataType, Expr};
-use sqlparser::dialect::{PostgreSqlDialect, SnowflakeDialect};
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
@@ -15,7 +14,6 @@ use super::comparison::Comparison;
 use super::outline::Outline;
 use super::pasted::Answers;
 use super::shift::{Shift, constant_text};
-use crate::sql::Dialect;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Base {
@@ -235,11 +233,7 @@ impl<'a> Reader<'a> {
             at = copied.max(at + 1);
         }
         text.push_str(outline.text(copied..span.end));
-        let mut parser = match outline.dialect {
-            Dialect::Postgres => Parser::new(&PostgreSqlDialect {}),
-            Dialect::Snowflake => Parser::new(&SnowflakeDialect {}),
-        };
-        parser = parser
+        let mut parser = Parser::new(outline.dialect.sql().parser_dialect())
             .with_recursion_limit(MAX_DEPTH / 2)
             .try_with_sql(&text)
             .ok()?;

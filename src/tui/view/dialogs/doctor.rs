@@ -86,7 +86,7 @@ pub fn doctor(area: Rect, app: &App, cursor: usize) -> Dialog {
         let gravest = match (&model.error, model.findings.first()) {
             (Some(error), _) => line(Role::Bad, &error.message),
             (None, Some(finding)) => {
-                plain(finding.name).then(Role::Muted, format!("  {}", finding.message))
+                plain(finding.rule.name()).then(Role::Muted, format!("  {}", finding.message))
             }
             (None, None) => line(Role::Good, "clean"),
         };

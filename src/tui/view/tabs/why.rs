@@ -202,7 +202,7 @@ fn write_risks(page: &mut Page, context: &TabContext, examined: &Examined, is_me
         );
         if is_detailed {
             page.text(
-                spaces(2 + LEVEL).then(Role::Muted, format!("{}  {}", finding.name, finding.place)),
+                spaces(2 + LEVEL).then(Role::Muted, format!("{}  {}", finding.rule, finding.place)),
             );
         }
         match &finding.command {
