@@ -284,6 +284,7 @@ fn every_rule_has_a_case_and_the_manual_lists_the_rules_and_the_states() {
 
     let rows = include_str!("../../docs/doctor.md")
         .lines()
+        .take_while(|line| *line != "## Fixes")
         .filter_map(|line| line.strip_prefix("| `"));
     let rows: Vec<_> = rows.collect();
     let states = State::ALL.map(|state| format!("{}` |", state.name()));

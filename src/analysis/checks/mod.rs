@@ -192,7 +192,9 @@ impl<'a> Checker<'a> {
             carries_state: self.carries_state,
             reads_stored_rows: self.carries_state
                 || flow.cuts.iter().any(|cut| self.reads_stored_rows(cut)),
-            is_placeholder: flow.inputs.is_empty() && !self.rows.has_stored_rows(),
+            is_placeholder: flow.inputs.is_empty()
+                && self.context.node.parents.is_empty()
+                && !self.rows.has_stored_rows(),
             is_unfiltered: flow.cuts.is_empty() && self.obstacle().is_none(),
             has_unique_key: self.has_unique_key(),
         }

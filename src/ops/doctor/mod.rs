@@ -23,7 +23,7 @@ use crate::diagnostic::{Diagnostic, Place, Result};
 use crate::doctor::{self, Facts};
 pub use crate::doctor::{Level, Rule};
 use crate::execute::Options;
-use crate::project::{NodeId, reachable};
+use crate::project::{Node, NodeId, reachable};
 use crate::warehouse::{Cancel, Session};
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -58,6 +58,13 @@ pub struct Finding {
 }
 
 impl Finding {
+    /// The line of the model's own file that causes it. A habit has none.
+    pub fn offending_line(&self, node: &Node) -> Option<usize> {
+        if self.is_habit() || self.place.file != node.place.file {
+            return None;
+        }
+        self.place.line
+    }
     /// Whether it is of a kind that tends to run through a whole project, and does no harm yet.
     pub fn is_habit(&self) -> bool {
         self.level != Level::Error && self.rule.habit().is_some()

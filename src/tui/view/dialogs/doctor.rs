@@ -1,11 +1,11 @@
-//! Every model's risks at once, the gravest first.
+//! Every model's risks at once, the most severe first.
 
 use ratatui::layout::Rect;
 
 use super::super::footer::spinner;
 use super::super::line::{Line, line, muted, plain, sentence, spaces};
 use super::super::page::Page;
-use super::super::tabs::level;
+use super::super::tabs::{level, verdict};
 use super::Dialog;
 use crate::ops::doctor::{Examined, Level};
 use crate::tui::state::{App, Audit};
@@ -76,14 +76,14 @@ pub fn doctor(area: Rect, app: &App, cursor: usize) -> Dialog {
     head.row(
         spaces(2)
             .and(muted("MODEL").left(name))
-            .then(Role::Muted, "ERRORS  WARNINGS  THE GRAVEST"),
+            .then(Role::Muted, "VERDICT   ERRORS  WARNINGS  MOST SEVERE"),
     );
     for model in shown {
         let tally = |level, role, width| match model.count(level) {
             0 => muted("-").right(width),
             found => line(role, found.to_string()).right(width),
         };
-        let gravest = match (&model.error, model.findings.first()) {
+        let most_severe = match (&model.error, model.findings.first()) {
             (Some(error), _) => line(Role::Bad, &error.message),
             (None, Some(finding)) => {
                 plain(finding.rule.name()).then(Role::Muted, format!("  {}", finding.message))
@@ -95,10 +95,11 @@ pub fn doctor(area: Rect, app: &App, cursor: usize) -> Dialog {
             .choice(cursor)
             .and(line(Role::Strong, &model.name).left(name));
         dialog.body.row(
-            lead.and(tally(Level::Error, Role::Bad, 6))
+            lead.and(verdict(model.verdict).left(10))
+                .and(tally(Level::Error, Role::Bad, 6))
                 .and(tally(Level::Warning, Role::Warning, 10))
                 .and(spaces(2))
-                .and(gravest),
+                .and(most_severe),
         );
     }
     if let Some(model) = shown.get(cursor).filter(|_| area.height >= 26) {

@@ -10,7 +10,7 @@ mod why;
 
 use ratatui::layout::Rect;
 
-pub use why::level;
+pub use why::{level, verdict};
 
 use super::below;
 use super::canvas::{Canvas, inset};

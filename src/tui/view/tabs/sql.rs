@@ -5,10 +5,10 @@ use similar::{ChangeTag, TextDiff};
 use strum::VariantArray;
 
 use super::super::footer::hint;
-use super::super::line::{Line, line, muted, spaces};
+use super::super::line::{Line, line, muted, sentence, spaces};
 use super::super::page::Page;
 use super::super::syntax::highlight;
-use super::TabContext;
+use super::{TabContext, level};
 use crate::ops::sql::STATEMENTS_CAVEAT;
 use crate::secret::scrub;
 use crate::sql::Dialect;
@@ -39,13 +39,7 @@ pub fn write(page: &mut Page, context: &TabContext) {
     let view = context.app.pane.sql_view;
     let dialect = context.workspace.dialect();
     let topic = match view {
-        SqlView::File => {
-            let lines = highlight(context.node.raw_sql.trim_end(), dialect, true);
-            for (at, code) in lines.into_iter().enumerate() {
-                page.code_line(number(at), code);
-            }
-            return;
-        }
+        SqlView::File => return write_file(page, context),
         SqlView::Statements => Topic::Statements,
         SqlView::QueryPlan => Topic::QueryPlan,
         _ => Topic::Select,
@@ -82,6 +76,34 @@ pub fn write(page: &mut Page, context: &TabContext) {
     }
 }
 
+/// The model's file, with each line marked that causes a finding.
+fn write_file(page: &mut Page, context: &TabContext) {
+    let node = context.node;
+    let lines = highlight(node.raw_sql.trim_end(), context.workspace.dialect(), true);
+    for (at, code) in lines.into_iter().enumerate() {
+        let mut findings = context.app.findings().iter();
+        let Some(finding) = findings.find(|finding| finding.offending_line(node) == Some(at + 1))
+        else {
+            page.code_line(number(at), code);
+            continue;
+        };
+        if page.focus.is_none() {
+            page.focus_here();
+        }
+        page.code_line(marked_number(at), code);
+        page.item(
+            spaces(5).and(level(finding.level)).and(spaces(2)),
+            sentence(&finding.message),
+        );
+    }
+}
+
+fn marked_number(at: usize) -> Line {
+    muted(format!("{:>3}", at + 1))
+        .then(Role::Warning, " ▌")
+        .banded(Some(Role::Highlight))
+}
+
 fn write_select(page: &mut Page, context: &TabContext, select: &Select) {
     let app = context.app;
     let dialect = context.workspace.dialect();
@@ -105,9 +127,7 @@ fn write_select(page: &mut Page, context: &TabContext, select: &Select) {
                     continue;
                 };
                 page.focus_here();
-                let gutter = muted(format!("{:>3}", at + 1))
-                    .then(Role::Warning, " ▌")
-                    .banded(Some(Role::Highlight));
+                let gutter = marked_number(at);
                 let note = match &select.cutoff {
                     _ if at < *filter.end() => Line::default(),
                     Some(cutoff) => line(Role::Warning, format!("◂ cutoff {cutoff}")),

@@ -3,11 +3,11 @@
 use itertools::Itertools;
 
 use super::super::footer::{hint, spinner};
-use super::super::line::{Line, line, muted, sentence, spaces};
+use super::super::line::{Line, line, muted, plain, sentence, spaces};
 use super::super::page::Page;
 use super::TabContext;
 use crate::diagnostic::Diagnostic;
-use crate::ops::doctor::{Examined, Level};
+use crate::ops::doctor::{Examined, Finding, Level, Verdict as Soundness};
 use crate::ops::fix::Fix;
 use crate::ops::status::{Evidence, State};
 use crate::ops::write_plan::FixAction;
@@ -151,6 +151,15 @@ pub fn level(level: Level) -> Line {
     line(role, level.name())
 }
 
+pub fn verdict(verdict: Soundness) -> Line {
+    let role = match verdict {
+        Soundness::Unsound => Role::Bad,
+        Soundness::SoundIf => Role::Good,
+        Soundness::Unknown => Role::Muted,
+    };
+    line(role, verdict.to_string())
+}
+
 fn write_risks(page: &mut Page, context: &TabContext, examined: &Examined, is_measured: bool) {
     let app = context.app;
     let levels = [Level::Error, Level::Warning, Level::Note]
@@ -175,7 +184,8 @@ fn write_risks(page: &mut Page, context: &TabContext, examined: &Examined, is_me
         tally
     };
     page.gap().text(
-        line(Role::Heading, "Risks")
+        line(Role::Heading, "Risks  ")
+            .and(verdict(examined.verdict))
             .then(Role::Muted, format!("  {tally}  "))
             .and(scope),
     );
@@ -204,6 +214,7 @@ fn write_risks(page: &mut Page, context: &TabContext, examined: &Examined, is_me
             page.text(
                 spaces(2 + LEVEL).then(Role::Muted, format!("{}  {}", finding.rule, finding.place)),
             );
+            write_offending_line(page, context, finding);
         }
         match &finding.command {
             Some(fix) => context.fix(
@@ -214,7 +225,7 @@ fn write_risks(page: &mut Page, context: &TabContext, examined: &Examined, is_me
             None if is_detailed => {
                 page.item(
                     spaces(2 + LEVEL).then(Role::Muted, "fix  "),
-                    line(Role::String, &finding.fix),
+                    plain(&finding.fix),
                 );
             }
             None => {}
@@ -225,5 +236,35 @@ fn write_risks(page: &mut Page, context: &TabContext, examined: &Examined, is_me
     }
     if let Some(error) = &examined.error {
         page.error(error);
+    }
+    write_grounds(page, examined, app.pane.is_full_screen);
+}
+
+fn write_offending_line(page: &mut Page, context: &TabContext, finding: &Finding) {
+    let text = finding
+        .offending_line(context.node)
+        .and_then(|number| context.node.raw_sql.lines().nth(number - 1));
+    if let Some(text) = text {
+        page.item(
+            spaces(2 + LEVEL).then(Role::Warning, "▌ "),
+            line(Role::String, text.trim()),
+        );
+    }
+}
+
+/// What the verdict rests on. Assumptions that nothing contradicts would crowd the small pane.
+fn write_grounds(page: &mut Page, examined: &Examined, is_full_screen: bool) {
+    if let Some(reason) = &examined.reason {
+        page.item(
+            spaces(2),
+            muted(format!("Its soundness is unknown, since {reason}.")),
+        );
+    }
+    if is_full_screen && !examined.assumptions.is_empty() {
+        page.gap()
+            .text(line(Role::Heading, "Its runs equal a full build if"));
+        for assumption in &examined.assumptions {
+            page.item(muted("  - "), plain(assumption));
+        }
     }
 }
