@@ -6,8 +6,8 @@ use crate::plan::change::Matching;
 use crate::plan::hash::content_hash;
 use crate::plan::layout::MappedColumn;
 use crate::plan::{
-    BATCH, Change, Keyed, STORED, Unstaged, aliased, all, any_null, count_if, enclosed, joined,
-    list, materialized, numbered,
+    Alteration, BATCH, Change, Keyed, STORED, Unstaged, aliased, all, any_null, count_if, enclosed,
+    joined, list, materialized, numbered,
 };
 use crate::warehouse::Reply;
 
@@ -227,7 +227,9 @@ impl DisplacedQuery<'_> {
                 .updates
                 .as_ref()
                 .is_none_or(|updates| updates.contains(&mapped.column.name));
-            is_updated && !self.volatile.contains(&mapped.column.name)
+            // A stored row has no value yet in a column that this run adds.
+            let is_added = layout.alterations.iter().any(|alteration| matches!(alteration, Alteration::Add { column, .. } if *column == mapped.column.name));
+            is_updated && !is_added && !self.volatile.contains(&mapped.column.name)
         };
         content_hash(
             layout
