@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::guards::{as_refusal, check_duplicates, evaluate, guards};
-use super::model::Pass;
+use super::pass::Pass;
 use super::{BatchWriter, Diff, Job, Outcome, Phase, Progress, Writer};
 use crate::diagnostic::{Code, Kind, Result};
 use crate::guard::{Batch, Evidence, NullKeys};

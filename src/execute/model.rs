@@ -4,53 +4,20 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use serde::Serialize;
 
 use super::backup::{Operation, Record};
 use super::finish::{Finish, run_script};
 use super::increment::Increment;
 use super::rebuild::Rebuild;
-use super::{Job, Options, Outcome, Phase, Progress, Writer, with_writer};
+use super::{Job, Mode, Outcome, Phase, Progress, Writer, mode_of, with_writer};
+use super::pass::Pass;
 use crate::diagnostic::{Diagnostic, Kind, Result};
 use crate::incremental::{Microbatch, Settings, Strategy};
-use crate::plan::contract::Contract;
-use crate::project::Node;
 use crate::render::{Access, Hook, HookTime, Rendered, Rendering, Request};
 use crate::sql::script::{self, StatementKind};
 use crate::sql::{Relation, RelationKind, token};
 use crate::time::TimeRange;
-use crate::warehouse::{Column, ReadOptions, Table};
-
-/// What a run does to a model.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Mode {
-    View,
-    Table,
-    /// An incremental model that has no table yet.
-    FirstBuild,
-    FullRefresh,
-    Increment,
-}
-
-/// `existing` is what stands under the model's name now.
-pub fn mode_of(node: &Node, existing: Option<RelationKind>, options: &Options) -> Mode {
-    match node.materialized() {
-        "view" => Mode::View,
-        "incremental" if existing != Some(RelationKind::Table) => Mode::FirstBuild,
-        "incremental" if options.force_refresh.contains(&node.name) => Mode::FullRefresh,
-        "incremental"
-            if node
-                .config
-                .flag("full_refresh")
-                .unwrap_or(options.full_refresh) =>
-        {
-            Mode::FullRefresh
-        }
-        "incremental" => Mode::Increment,
-        _ => Mode::Table,
-    }
-}
+use crate::warehouse::{ReadOptions, Table};
 
 pub fn build(job: &Job) -> Result<Outcome> {
     let node = job.node();
@@ -78,13 +45,6 @@ struct Build<'a> {
     settings: Settings,
     /// The old rows were kept for `undo` before the project's own SQL ran.
     has_copy: Cell<bool>,
-}
-
-/// The model's select for one batch, and the context that it was rendered in.
-pub(crate) struct Pass {
-    pub rendering: Rendering,
-    pub rendered: Rendered,
-    pub period: Option<TimeRange>,
 }
 
 impl<'a> Build<'a> {
@@ -156,7 +116,7 @@ impl<'a> Build<'a> {
     fn write_view(&self, pass: &Pass, finish: &Finish) -> Result<Outcome> {
         let select = &pass.rendered.sql;
         self.job.enter(Phase::Writing);
-        verify_contract(self.job, select, None)?;
+        pass.checked_contract(self.job)?;
         let has_hooks = finish.has_hooks_in_transaction();
         self.writer
             .create_view(select, self.existing.as_ref(), has_hooks)?;
@@ -432,20 +392,3 @@ impl<'a> Build<'a> {
     }
 }
 
-/// The model's contract, if it has one and keeps it. `columns` saves a look at the select.
-pub(crate) fn verify_contract<'a>(
-    job: &'a Job,
-    select: &str,
-    columns: Option<&[Column]>,
-) -> Result<Option<Contract<'a>>> {
-    let Some(contract) = Contract::of(job.node(), job.dialect()) else {
-        return Ok(None);
-    };
-    let describe = |select: &str| job.session.describe(select, &ReadOptions::default());
-    let promised = describe(&contract.empty_select()?)?;
-    match columns {
-        Some(columns) => contract.verify(&promised, columns)?,
-        None => contract.verify(&promised, &describe(select)?)?,
-    }
-    Ok(Some(contract))
-}

@@ -2,7 +2,7 @@
 
 use super::backup::{Operation, Record};
 use super::guards::{as_refusal, check_duplicates, evaluate, guards};
-use super::model::{Pass, verify_contract};
+use super::pass::Pass;
 use super::writer::{Purpose, TableSpec};
 use super::{Job, Mode, Outcome, Phase, Progress, Writer};
 use crate::diagnostic::{Code, Result};
@@ -78,7 +78,7 @@ impl<'a> Rebuild<'a> {
     pub fn build(&mut self, pass: &Pass, old: Option<&Table>, has_more: bool) -> Result<Relation> {
         let job = self.job;
         job.enter(Phase::Selecting);
-        let contract = verify_contract(job, &pass.rendered.sql, None)?;
+        let contract = pass.checked_contract(job)?;
         let is_provisional = has_more || self.mode == Mode::FullRefresh || !self.grains.is_empty();
         let spec = TableSpec {
             is_provisional,

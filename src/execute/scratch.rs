@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::increment::Increment;
-use super::model::Pass;
+use super::pass::Pass;
 use super::writer::{Purpose, TableSpec};
 use super::{Job, Writer, with_writer};
 use crate::diagnostic::{Diagnostic, Result};

@@ -32,7 +32,7 @@ impl<'a> Contract<'a> {
 
     /// A select with the promised columns, so that the warehouse can say what their types are
     /// called.
-    pub fn empty_select(&self) -> Result<String> {
+    fn empty_select(&self) -> Result<String> {
         if self.node.columns.is_empty() {
             return Err(self
                 .broken("the contract is enforced, and lists no columns")
@@ -52,7 +52,7 @@ impl<'a> Contract<'a> {
     }
 
     /// Names and types must agree. Sizes and order need not, as in dbt.
-    pub fn verify(&self, promised: &[Column], given: &[Column]) -> Result<()> {
+    fn verify(&self, promised: &[Column], given: &[Column]) -> Result<()> {
         let name = |column: &Column| self.dialect.display_name(&column.name);
         let mut problems = Vec::new();
         for promise in promised {

@@ -222,7 +222,7 @@ fn check_repairs(world: &World, project: &Project) {
                 .collect()
         };
         let before = ids();
-        let called = project.call(&format!("repair {} --yes", model.name));
+        let called = project.call(&format!("repair {} --by id --yes", model.name));
         assert!(
             called.code < Some(2) && ids().is_superset(&before),
             "{model:?}\n{}",
