@@ -19,13 +19,16 @@ pub enum Mode {
 
 /// `existing` is what stands under the model's name now.
 pub fn mode_of(node: &Node, existing: Option<RelationKind>, options: &Options) -> Mode {
-    let is_refreshed = options.force_refresh.contains(&node.name) || node.config.flag("full_refresh").unwrap_or(options.full_refresh);
-match node.materialization() {
-    Materialization::View => Mode::View,
-    Materialization::Incremental if existing != Some(RelationKind::Table) => Mode::FirstBuild,
-    Materialization::Incremental if is_refreshed => Mode::FullRefresh,
-    Materialization::Incremental => Mode::Increment,
-    _ => Mode::Table,
+    let is_refreshed = options.force_refresh.contains(&node.name)
+        || node
+            .config
+            .flag("full_refresh")
+            .unwrap_or(options.full_refresh);
+    match node.materialization() {
+        Materialization::View => Mode::View,
+        Materialization::Incremental if existing != Some(RelationKind::Table) => Mode::FirstBuild,
+        Materialization::Incremental if is_refreshed => Mode::FullRefresh,
+        Materialization::Incremental => Mode::Increment,
+        _ => Mode::Table,
+    }
 }
-}
-

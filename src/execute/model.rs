@@ -8,9 +8,9 @@ use jiff::Timestamp;
 use super::backup::{Operation, Record};
 use super::finish::{Finish, run_script};
 use super::increment::Increment;
+use super::pass::Pass;
 use super::rebuild::Rebuild;
 use super::{Job, Mode, Outcome, Phase, Progress, Writer, mode_of, with_writer};
-use super::pass::Pass;
 use crate::diagnostic::{Diagnostic, Kind, Result};
 use crate::incremental::{Microbatch, Settings, Strategy};
 use crate::render::{Access, Hook, HookTime, Rendered, Rendering, Request};
@@ -391,4 +391,3 @@ impl<'a> Build<'a> {
         Ok(false)
     }
 }
-

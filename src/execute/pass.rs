@@ -17,7 +17,9 @@ pub(crate) struct Pass {
 impl Pass {
     /// The model's contract, if it has one. Fails if the select breaks it.
     pub fn checked_contract<'a>(&self, job: &'a Job) -> Result<Option<Contract<'a>>> {
-        let Some(contract) = Contract::of(job.node(), job.dialect()) else { return Ok(None) };
+        let Some(contract) = Contract::of(job.node(), job.dialect()) else {
+            return Ok(None);
+        };
         let describe = |select: &str| job.session.describe(select, &ReadOptions::default());
         contract.check(&describe(&self.rendered.sql)?, describe)?;
         Ok(Some(contract))

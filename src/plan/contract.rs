@@ -32,7 +32,7 @@ impl<'a> Contract<'a> {
 
     /// A select with the promised columns, so that the warehouse can say what their types are
     /// called.
-    fn empty_select(&self) -> Result<String> {
+    pub fn empty_select(&self) -> Result<String> {
         if self.node.columns.is_empty() {
             return Err(self
                 .broken("the contract is enforced, and lists no columns")

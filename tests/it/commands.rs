@@ -51,7 +51,8 @@ fn a_model_is_listed_previewed_and_checked_on_both_warehouses() {
         project
             .call("check --by id,state")
             .exits(1)
-            .says("(id, state) is unique").says("a merge cannot choose");
+            .says("(id, state) is unique")
+            .says("a merge cannot choose");
         project
             .call("check --by nonesuch")
             .exits(1)
