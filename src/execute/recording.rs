@@ -1,4 +1,5 @@
-//! A session that reads for real and only records what would write, so that a run can be shown without being made.
+//! A session that reads for real and only records what would write, so that a run can be shown
+//! without being made.
 
 use std::sync::Arc;
 

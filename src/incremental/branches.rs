@@ -79,7 +79,7 @@ pub fn filtered_column(
     let is_range = condition[operator].is(">");
     let items = select_items(&full, dialect);
     let name =
-        output_of(value, &items, has_join, dialect).or_else(|| day_of(value, &items, filter))?;
+        day_of(value, &items, filter).or_else(|| output_of(value, &items, has_join, dialect))?;
     Some(FilteredColumn { name, is_range })
 }
 

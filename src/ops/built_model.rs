@@ -66,7 +66,8 @@ impl<'a> BuiltModel<'a> {
         id: NodeId,
         timeout: Option<Duration>,
     ) -> Result<Self> {
-        let (node, dialect) = (&workspace.project()[id], workspace.dialect());
+        let node = &workspace.project()[id];
+        let dialect = workspace.dialect();
         node.error.clone().map_or(Ok(()), Err)?;
         let table = session
             .table(&node.relation)?
@@ -172,12 +173,14 @@ impl<'a> BuiltModel<'a> {
         ))
     }
 
-    /// The catalog names of the columns that are made from the clock or from chance, here or in what is rebuilt above.
+    /// The catalog names of the columns that are made from the clock or from chance, here or in
+    /// what is rebuilt above.
     pub fn volatile_columns(&self, select: &str) -> Vec<String> {
         incremental::volatile_columns(&self.workspace.renderer, self.id, select)
     }
 
-    /// Counts the next run's batch against the table. `searches_table` also looks for duplicates and changed keys.
+    /// Counts the next run's batch against the table. `searches_table` also looks for duplicates
+    /// and changed keys.
     pub fn next_run(&self, preview: &Preview, searches_table: bool) -> Result<NextRun> {
         let Preview {
             rendering,
@@ -185,7 +188,8 @@ impl<'a> BuiltModel<'a> {
             period,
             ..
         } = preview;
-        let (renderer, columns) = (&self.workspace.renderer, self.describe(preview)?);
+        let renderer = &self.workspace.renderer;
+        let columns = self.describe(preview)?;
         let mut plan = Plan::new(
             renderer,
             self.id,

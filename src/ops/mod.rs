@@ -2,7 +2,6 @@
 
 mod built_model;
 pub mod check;
-mod check_text;
 pub mod checkout;
 mod columns;
 pub mod command_line;

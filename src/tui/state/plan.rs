@@ -97,7 +97,9 @@ impl App {
             .map(|layer| &mut layer.overlay)
             .find(|overlay| matches!(overlay, Overlay::Plan(_)))
         {
-            (dialog.plan, dialog.is_seen, dialog.is_on_go) = (Some(plan), false, false);
+            dialog.plan = Some(plan);
+            dialog.is_seen = false;
+            dialog.is_on_go = false;
         }
     }
 
@@ -154,9 +156,9 @@ impl App {
                 };
                 *dialog.request.ticks.entry(name).or_insert(was_ticked) ^= true;
                 let request = dialog.request.clone();
-                self.workspace().cloned().into_iter().for_each(|workspace| {
-                    self.start(Lane::Plan, Task::Plan(workspace, request.clone()))
-                });
+                if let Some(workspace) = self.workspace().cloned() {
+                    self.start(Lane::Plan, Task::Plan(workspace, request));
+                }
             }
             (Action::CopyCommand, _) => {
                 if let Some(commands) = dialog.ready().map(|plan| plan.command_lines.clone()) {
@@ -178,9 +180,11 @@ impl App {
                     line.to_string().trim_start_matches("highwater "),
                 );
             }
-            _ => step(action, scroll.height)
-                .into_iter()
-                .for_each(|step| scroll.by(step)),
+            _ => {
+                if let Some(step) = step(action, scroll.height) {
+                    scroll.by(step);
+                }
+            }
         }
     }
 

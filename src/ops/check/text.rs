@@ -1,6 +1,6 @@
 //! The words of a dry run's report, which both front ends show.
 
-use super::check::{Checked, CheckedGrain, RowSource, Sample, SampleRow, Verdict};
+use super::report::{Checked, CheckedGrain, RowSource, Sample, SampleRow, Verdict};
 use crate::guard::key_label;
 use crate::words::{bytes, count, grouped};
 

@@ -1,12 +1,18 @@
-//! The dry run: what the next run would insert, update and delete, and the duplicates that it would leave.
+//! The dry run: what the next run would insert, update and delete, and the duplicates that it would
+//! leave.
+
+mod indexes;
+mod report;
+mod text;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use serde::Serialize;
+use indexes::{add_index_grains, configured_unique_indexes};
+pub use report::{Checked, CheckedGrain, DuplicateKeys, RowSource, Sample, SampleRow, Verdict};
 
 use super::{Branch, Preview, Workspace};
-use crate::diagnostic::{Code, Diagnostic, Kind, Result};
+use crate::diagnostic::{Diagnostic, Kind, Result};
 use crate::execute::{Mode, Options, Target, mode_of, preflight};
 use crate::guard::{self, Batch, Evidence, Guards, Inquiry, NullKeys, Replacement, Side};
 use crate::incremental::{self, Grain, GrainSource, Settings};
@@ -17,12 +23,10 @@ use crate::plan::{
 };
 use crate::probe::counts::{ChangeCounts, Counts, CountsQuery, Duplicates, sample_query};
 use crate::probe::dry_run::DryRun;
-
-use crate::project::{Node, NodeId};
+use crate::project::NodeId;
 use crate::render::HookTime;
-use crate::sql::{Dialect, RelationKind};
+use crate::sql::RelationKind;
 use crate::warehouse::{Cancel, Column, ReadOptions, Reply, Session, Table};
-use crate::words::{count, grouped};
 
 #[derive(Clone, Debug, Default)]
 pub struct Request {
@@ -30,143 +34,6 @@ pub struct Request {
     pub by: Vec<String>,
     /// Those of the run to foresee.
     pub options: Options,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Verdict {
-    Clean,
-    Duplicates,
-    /// Another guard would refuse the run.
-    Refused,
-    Error,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct Checked {
-    pub name: String,
-    pub verdict: Verdict,
-    pub mode: Option<Mode>,
-    /// `None` after an error, and where a project's macro does the writing.
-    #[serde(flatten)]
-    pub counts: Option<Counts>,
-    pub rows_after: Option<u64>,
-    /// Those of the grain that has the most.
-    pub duplicate_keys: DuplicateKeys,
-    pub grains: Vec<CheckedGrain>,
-    /// A guard other than that on duplicates would refuse the run.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub refusal: Option<Diagnostic>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub bytes_to_scan: Option<u64>,
-    pub notes: Vec<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub error: Option<Diagnostic>,
-    /// The query that gave the counts.
-    #[serde(skip)]
-    pub query: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct DuplicateKeys {
-    pub in_batch: u64,
-    pub in_table: u64,
-    pub after_run: u64,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct CheckedGrain {
-    #[serde(flatten)]
-    pub duplicates: Duplicates,
-    pub likely_cause: Option<String>,
-    /// Rows that hold the first of its keys.
-    pub sample: Option<Sample>,
-}
-
-#[derive(Clone, Debug, Default, Serialize)]
-pub struct Sample {
-    pub columns: Vec<String>,
-    pub rows: Vec<SampleRow>,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct SampleRow {
-    pub from: RowSource,
-    pub values: Vec<Option<String>>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum RowSource {
-    Table,
-    Batch,
-}
-
-impl Checked {
-    /// Duplicates come first, and the grains already tell of them.
-    fn refuse(&mut self, refusal: Diagnostic) {
-        if self.verdict == Verdict::Clean {
-            self.verdict = Verdict::Refused;
-        }
-        if !refusal.has_code(Code::Duplicates) {
-            self.refusal = Some(refusal);
-        }
-    }
-    /// `3 rows in the batch: 1 to insert, 1 to update, 1 unchanged, 0 to delete; 4 afterwards`.
-    pub fn summary(&self) -> Option<String> {
-        let (counts, after) = (self.counts?, grouped(self.rows_after?));
-        let [insert, update, unchanged, delete] = [
-            counts.insert,
-            counts.update,
-            counts.unchanged,
-            counts.delete,
-        ]
-        .map(grouped);
-        let rows = count(counts.batch_rows, "row");
-        Some(match self.mode? {
-            Mode::Increment => format!(
-                "{rows} in the batch: {insert} to insert, {update} to update, {unchanged} unchanged, {delete} to delete; {after} afterwards"
-            ),
-            Mode::FullRefresh => format!("a full refresh: {rows} in place of {delete}"),
-            _ => format!("a first build: {rows}"),
-        })
-    }
-}
-
-impl Sample {
-    /// Whether the rows disagree in a column.
-    pub fn differs_in(&self, column: usize) -> bool {
-        self.rows
-            .windows(2)
-            .any(|pair| pair[0].values.get(column) != pair[1].values.get(column))
-    }
-
-    /// Adds rows by their columns' names, since the table and the batch may order them differently.
-    fn add(&mut self, from: RowSource, reply: &Reply, dialect: Dialect) {
-        let names: Vec<_> = reply
-            .fields
-            .iter()
-            .map(|field| dialect.display_name(&field.name))
-            .collect();
-        if self.columns.is_empty() {
-            self.columns.clone_from(&names);
-        }
-        let positions: Vec<_> = self
-            .columns
-            .iter()
-            .map(|column| names.iter().position(|name| name == column))
-            .collect();
-        let values = |row| {
-            positions
-                .iter()
-                .map(|&at| reply.cell(row, at?).map(str::to_owned))
-                .collect()
-        };
-        self.rows.extend((0..reply.rows.len()).map(|row| SampleRow {
-            from,
-            values: values(row),
-        }));
-    }
 }
 
 pub fn check_all(
@@ -537,16 +404,15 @@ impl<'a> ModelCheck<'a> {
             return Ok(None);
         };
         let dialect = self.workspace.dialect();
-        let table = self
-            .table
-            .as_ref()
-            .filter(|_| key.in_table > 0)
-            .map(|table| (RowSource::Table, table.relation.to_string()));
-        let mut sample = Sample::default();
-        for (from, rows) in table
-            .into_iter()
-            .chain([(RowSource::Batch, enclosed(&self.preview.rendered.sql))])
+        let mut sources = Vec::new();
+        if let Some(table) = &self.table
+            && key.in_table > 0
         {
+            sources.push((RowSource::Table, table.relation.to_string()));
+        }
+        sources.push((RowSource::Batch, enclosed(&self.preview.rendered.sql)));
+        let mut sample = Sample::default();
+        for (from, rows) in sources {
             match self.read(&sample_query(&duplicates.grain, key, &rows, dialect)) {
                 Ok(reply) => sample.add(from, &reply, dialect),
                 // The grain may read a column that only the other side has.
@@ -578,44 +444,5 @@ fn batch_evidence<'a>(dry_run: &'a DryRun, counts: Counts, took: Duration) -> Ba
         unstaged: Some(dry_run.unstaged()),
         counts,
         took,
-    }
-}
-
-/// The columns of each unique index that the model's config would create.
-fn configured_unique_indexes(node: &Node) -> impl Iterator<Item = Vec<String>> {
-    let indexes = node
-        .config
-        .items("indexes")
-        .iter()
-        .filter(|index| index["unique"] == true);
-    indexes.filter_map(|index| serde_json::from_value(index["columns"].clone()).ok())
-}
-
-/// A run leaves a unique index to stop duplicates by itself, so a dry run must count them. An index
-/// on an expression, or on more than a grain, is passed over.
-fn add_index_grains(
-    grains: &mut Vec<Grain>,
-    indexes: impl Iterator<Item = Vec<String>>,
-    layout: &Layout,
-) {
-    for columns in indexes {
-        let is_plain = columns
-            .iter()
-            .all(|column| layout.column_of(column).is_some());
-        let columns = columns
-            .iter()
-            .filter_map(|column| layout.column_of(column))
-            .map(|mapped| layout.name(mapped))
-            .collect();
-        let index = Grain {
-            nulls_collide: false,
-            ..Grain::of_key(columns, GrainSource::Index, None)
-        };
-        let is_implied = grains.iter().any(|grain| {
-            grain.condition.is_none() && index.includes(&grain.columns, layout.dialect)
-        });
-        if is_plain && !is_implied {
-            grains.push(index);
-        }
     }
 }
