@@ -89,8 +89,26 @@ pub fn fixes_time(name: &str) -> bool {
     is_event(name) || (has_word(name, &BLOCKS) && !is_time(name))
 }
 
+/// Rows of any table that share it were made at one moment, as those of a transaction are.
+pub fn is_one_moment(name: &str) -> bool {
+    (has_word(name, &BLOCKS) || has_word(name, &["tx", "txn", "transaction", "hash"]))
+        && !is_time(name)
+}
+
 pub fn is_entity(name: &str) -> bool {
     has_word(name, &ENTITIES)
+}
+
+/// It sorts events into kinds.
+pub fn is_category(name: &str) -> bool {
+    ends_in(name, &["status", "type", "channel", "category"])
+}
+
+/// The table may have one row for each value of the column, as `customers` has for `customer_id`.
+pub fn is_table_of(table: &str, column: &str) -> bool {
+    let table = table.to_ascii_lowercase();
+    words(column)
+        .any(|word| is_among(word, &ENTITIES) && table.contains(&word.to_ascii_lowercase()))
 }
 
 /// It describes something that another column identifies, as `customer_tier` does beside `customer_id`.

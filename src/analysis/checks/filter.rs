@@ -6,7 +6,7 @@ use crate::analysis::flow::{Cut, CutKind};
 use crate::analysis::syntax::Name;
 use crate::analysis::value::{Operation, ValueId};
 use crate::analysis::{Hazard, HazardKind};
-use crate::incremental::filter::{Bound, FilterKind};
+use crate::incremental::filter::{Bound, Filter, FilterKind};
 use crate::time::exact_span;
 
 const DAY: i64 = 86_400;
@@ -24,10 +24,6 @@ impl Checker<'_> {
     pub(super) fn check_filter(&self, hazards: &mut Vec<Hazard>) {
         hazards.extend(self.broken_branch());
         hazards.extend(self.bypass());
-        let has_watermark = self.after_cuts().any(|cut| {
-            self.bound(cut)
-                .is_some_and(|bound| bound.filter.kind == FilterKind::Watermark)
-        });
         for cut in &self.flow.cuts {
             match (cut.kind, self.bound(cut)) {
                 (
@@ -38,7 +34,7 @@ impl Checker<'_> {
                 ) => hazards.extend(self.not_in(cut, stored)),
                 (CutKind::NotAfter, _) => hazards.extend(self.stalled(cut)),
                 (CutKind::After { .. }, Some(bound)) => {
-                    hazards.extend(self.late_rows(cut, bound, has_watermark));
+                    hazards.extend(self.assumptions_of(cut, bound));
                     hazards.extend(self.cutoff_ahead(cut, bound));
                     hazards.extend(self.shifted_watermark(cut, bound));
                     hazards.extend(self.text_watermark(cut, bound));
@@ -148,72 +144,72 @@ impl Checker<'_> {
         Some(Hazard::new(HazardKind::WrongComparison, Proven, problem).at(cut.at))
     }
 
-    fn late_rows(&self, cut: &Cut, bound: &Bound, has_watermark: bool) -> Vec<Hazard> {
-        let filter = &bound.filter;
+    /// What any lower bound assumes of the data.
+    fn assumptions_of(&self, cut: &Cut, bound: &Bound) -> Vec<Hazard> {
+        let hazards = [
+            Some(self.late_rows(cut, &bound.filter)),
+            self.null_time(cut),
+            self.pause(&bound.filter),
+        ];
+        hazards
+            .into_iter()
+            .flatten()
+            .map(|hazard| hazard.at(cut.at))
+            .collect()
+    }
+
+    fn late_rows(&self, cut: &Cut, filter: &Filter) -> Hazard {
         let time = self.cut_label(cut);
-        let window = &filter.window;
-        let (problem, assumption) = match (filter.kind, window.seconds) {
-            (FilterKind::Clock, Some(1..)) => (
-                format!(
-                    "rows arrive with a {time} more than {} in the past, and the filter skips them",
-                    window.text
-                ),
-                format!("each row arrives within {} of its {time}", window.text),
-            ),
-            (_, Some(1..)) => (
-                format!(
-                    "rows arrive with a {time} more than {} behind the watermark, and the filter skips them",
-                    window.text
-                ),
-                format!(
-                    "no row arrives with a {time} more than {} behind the watermark",
-                    window.text
-                ),
-            ),
-            _ => (
-                format!("rows arrive with a {time} behind the cutoff, and the filter skips them"),
-                format!("no row arrives with a {time} that the cutoff has passed"),
-            ),
+        let window = &filter.window.text;
+        let lateness = match (filter.kind, filter.window.seconds) {
+            (FilterKind::Clock, Some(1..)) => format!("more than {window} in the past"),
+            (_, Some(1..)) => format!("more than {window} behind the watermark"),
+            _ => "behind the cutoff".into(),
         };
-        let mut hazards =
-            vec![Hazard::new(HazardKind::LateRows, Assumed, problem).unless(assumption)];
-        if let [value] = cut.values[..] {
-            let problem = format!("a row whose {time} is null never passes the filter");
-            let hazard = Hazard::new(HazardKind::NullTime, Assumed, problem)
-                .unless(format!("{time} is never NULL"));
-            hazards.push(
-                hazard.broken_by(
-                    self.output_sql(value)
-                        .map(|column| format!("{column} is null")),
-                ),
-            );
-        }
-        if filter.kind == FilterKind::Clock {
-            let problem = format!(
-                "the filter counts back from the current time ({}), so the rows of a longer outage are never loaded",
-                window.text
-            );
-            let hazard = Hazard::new(
-                HazardKind::ClockWindow,
-                if has_watermark { Assumed } else { Possible },
-                problem,
-            );
-            hazards.push(hazard.unless(format!(
-                "no gap between runs is longer than the window ({})",
-                window.text
-            )));
-        } else if !filter.has_fallback {
+        let problem =
+            format!("rows arrive with their {time} {lateness}, and the filter skips them");
+        Hazard::new(HazardKind::LateRows, Assumed, problem)
+            .unless(format!("no row arrives with its {time} {lateness}"))
+    }
+
+    fn null_time(&self, cut: &Cut) -> Option<Hazard> {
+        let [value] = cut.values[..] else { return None };
+        let time = self.cut_label(cut);
+        let problem = format!("a row whose {time} is null never passes the filter");
+        let hazard = Hazard::new(HazardKind::NullTime, Assumed, problem)
+            .unless(format!("{time} is never NULL"));
+        Some(
+            hazard.broken_by(
+                self.output_sql(value)
+                    .map(|column| format!("{column} is null")),
+            ),
+        )
+    }
+
+    /// What keeps runs from catching up after an outage, or after the table was emptied.
+    fn pause(&self, filter: &Filter) -> Option<Hazard> {
+        if filter.kind != FilterKind::Clock {
             let hazard = Hazard::new(
                 HazardKind::EmptyTable,
                 Assumed,
                 "an empty table has no watermark, and never takes a row",
             );
-            hazards.push(hazard.unless("the table is never empty"));
+            return (!filter.has_fallback).then(|| hazard.unless("the table is never empty"));
         }
-        hazards
-            .into_iter()
-            .map(|hazard| hazard.at(cut.at))
-            .collect()
+        let mut bounds = self.context.branches.bounds.iter();
+        let has_watermark = bounds.any(|bound| bound.filter.kind == FilterKind::Watermark);
+        let window = &filter.window.text;
+        let problem = format!(
+            "the filter counts back from the current time ({window}), so the rows of a longer outage are never loaded"
+        );
+        let hazard = Hazard::new(
+            HazardKind::ClockWindow,
+            if has_watermark { Assumed } else { Possible },
+            problem,
+        );
+        Some(hazard.unless(format!(
+            "no gap between runs is longer than the window ({window})"
+        )))
     }
 
     /// The day after the last stored day is a fair cutoff. Any more skips rows.

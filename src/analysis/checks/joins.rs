@@ -3,7 +3,8 @@
 use super::Checker;
 use crate::analysis::Confidence::{self, Assumed, Likely, Possible};
 use crate::analysis::flow::{Cut, CutId, CutKind, Step};
-use crate::analysis::{Hazard, HazardKind};
+use crate::analysis::value::ValueId;
+use crate::analysis::{Hazard, HazardKind, names};
 use crate::incremental::lateness::only_rises;
 
 impl Checker<'_> {
@@ -20,8 +21,12 @@ impl Checker<'_> {
             .map(|cut| self.flow.cut(*cut))
             .collect();
         let cuts = step.cuts.iter().map(|cut| self.flow.cut(*cut));
-        let cases =
-            cuts.filter_map(|cut| Some((self.risk_of_lost_matches(cut, &others, is_outer)?, cut)));
+        let cases = cuts.filter_map(|cut| {
+            Some((
+                self.risk_of_lost_matches(step, cut, &others, is_outer)?,
+                cut,
+            ))
+        });
         let (confidence, cut) = cases.min_by_key(|(confidence, _)| *confidence)?;
         let time = self.cut_label(cut);
         let outcome = if is_outer {
@@ -47,57 +52,60 @@ impl Checker<'_> {
     /// `None` if every row that passes the `others` has its matches among the rows that pass `cut`.
     fn risk_of_lost_matches(
         &self,
+        step: &Step,
         cut: &Cut,
         others: &[&Cut],
         is_outer: bool,
     ) -> Option<Confidence> {
-        if !matches!(cut.kind, CutKind::After { .. }) {
-            let is_same_set = |other: &&Cut| {
-                other.kind == CutKind::Keys && self.is_same_time(&other.values, &cut.values)
-            };
-            return (!others.iter().any(is_same_set)).then_some(Assumed);
-        }
-        let aligned = others
+        let mut aligned = others
             .iter()
             .filter(|other| self.is_same_time(&other.values, &cut.values));
-        let risks = aligned.map(|other| match (self.bound(other), self.bound(cut)) {
-            _ if !matches!(other.kind, CutKind::After { .. }) => Some(Assumed),
-            (Some(theirs), Some(own)) if is_outer => {
-                let is_same_base = (own.filter.kind, &own.filter.watermark)
-                    == (theirs.filter.kind, &theirs.filter.watermark);
-                match own.filter.window.seconds.zip(theirs.filter.window.seconds) {
-                    _ if !is_same_base => Some(Assumed),
-                    Some((own, theirs)) if own < theirs => Some(Likely),
-                    Some((a, b)) if a == b && theirs.filter.inclusive && !own.filter.inclusive => {
-                        Some(Possible)
-                    }
-                    Some(_) => None,
-                    None => (own.filter.window != theirs.filter.window).then_some(Assumed),
-                }
-            }
-            _ => None,
-        });
-        // `None` is the best outcome, and then the weakest confidence.
-        if let Some(risk) = risks.min_by_key(|risk| risk.map(std::cmp::Reverse)) {
-            return risk;
+        if !cut.is_after() {
+            return (!aligned.any(|other| other.kind == CutKind::Keys)).then_some(Assumed);
         }
-        let timed: Vec<_> = others
-            .iter()
-            .filter(|other| matches!(other.kind, CutKind::After { .. }))
-            .collect();
-        let origins = |cut: &Cut| {
-            let columns = self.flow.values.columns(&cut.values).into_iter();
-            columns
-                .map(|(input, name)| (self.table_label(input), name))
-                .collect::<Vec<_>>()
-        };
-        let own = origins(cut);
-        let shares_origin =
-            |other: &&&Cut| origins(other).iter().any(|origin| own.contains(origin));
+        let risks = aligned.map(|other| self.risk_of_narrower_window(cut, other, is_outer));
+        // `None` is the best outcome, and then the weakest confidence.
+        let best = risks.min_by_key(|risk| risk.map(std::cmp::Reverse));
+        best.unwrap_or_else(|| Some(self.risk_of_other_times(step, cut, others)))
+    }
+
+    /// The join equates the times of two cuts. An inner join then only drops the rows that either cut drops.
+    fn risk_of_narrower_window(
+        &self,
+        cut: &Cut,
+        other: &Cut,
+        is_outer: bool,
+    ) -> Option<Confidence> {
+        if !other.is_after() {
+            return Some(Assumed);
+        } else if !is_outer {
+            return None;
+        }
+        let own = &self.bound(cut)?.filter;
+        let theirs = &self.bound(other)?.filter;
+        if (own.kind, &own.watermark) != (theirs.kind, &theirs.watermark) {
+            return Some(Assumed);
+        }
+        match own.window.seconds.zip(theirs.window.seconds) {
+            Some((a, b)) if a < b => Some(Likely),
+            Some((a, b)) if a == b && theirs.inclusive && !own.inclusive => Some(Possible),
+            Some(_) => None,
+            None => (own.window != theirs.window).then_some(Assumed),
+        }
+    }
+
+    /// The join does not equate the time of `cut` with that of any other.
+    fn risk_of_other_times(&self, step: &Step, cut: &Cut, others: &[&Cut]) -> Confidence {
+        let timed: Vec<_> = others.iter().filter(|other| other.is_after()).collect();
+        let is_on_load_time = self.is_cut_on(cut, only_rises);
         let is_microbatch = self.bound(cut).is_none();
-        Some(if others.is_empty() {
+        let joins_one_moment = step
+            .keys
+            .iter()
+            .any(|key| self.column_name(*key).is_some_and(names::is_one_moment));
+        if others.is_empty() {
             Likely
-        } else if timed.is_empty() || timed.iter().any(shares_origin) {
+        } else if timed.is_empty() || timed.iter().any(|other| self.is_related_time(cut, other)) {
             Assumed
         } else if is_microbatch
             && timed
@@ -105,13 +113,31 @@ impl Checker<'_> {
                 .all(|other| self.cut_label(other) != self.cut_label(cut))
         {
             Likely
-        } else if !self.is_cut_on(cut, only_rises)
-            && timed.iter().all(|other| self.is_cut_on(other, only_rises))
-        {
+        } else if !is_on_load_time && timed.iter().all(|other| self.is_cut_on(other, only_rises)) {
             // A row that is loaded late or changed has a new load time and an old business time.
             Likely
+        } else if !is_on_load_time && joins_one_moment {
+            Assumed
         } else {
             Possible
-        })
+        }
+    }
+
+    /// Whether two cuts test the same column of a table, or times whose periods some join equates.
+    fn is_related_time(&self, a: &Cut, b: &Cut) -> bool {
+        let origins = |values: &[ValueId]| {
+            let columns = self.flow.values.columns(values).into_iter();
+            columns
+                .map(|(input, name)| (self.table_label(input), name))
+                .collect::<Vec<_>>()
+        };
+        let overlaps = |a: &[_], b: &[_]| a.iter().any(|origin| b.contains(origin));
+        let [own, theirs] = [a, b].map(|cut| origins(&cut.values));
+        // A cut with several alternatives also passes rows whatever their time.
+        let has_one_time = a.values.len() == 1 && b.values.len() == 1;
+        let links = |(value, equals): (&ValueId, &Vec<ValueId>)| {
+            overlaps(&origins(&[*value]), &own) && overlaps(&origins(equals), &theirs)
+        };
+        overlaps(&own, &theirs) || (has_one_time && self.flow.equal.iter().any(links))
     }
 }

@@ -58,9 +58,7 @@ impl Checker<'_> {
         let is_period = |part: &ValueId| self.period_of(*part).is_some();
         self.tested_grains().contains(&false)
             || self.key_parts().iter().all(is_period)
-            || self
-                .repeated_key()
-                .is_some_and(|hazard| hazard.confidence < Assumed)
+            || self.repeated_key().is_some_and(|hazard| hazard.is_fault())
     }
 
     /// The values that the key is put together from.
@@ -201,10 +199,32 @@ impl Checker<'_> {
             }
         } else if key.iter().all(is_optional) && !is_optional(&part) {
             Likely
+        } else if self.varies_within_entity(part, key) {
+            if names::is_category(name) {
+                Likely
+            } else {
+                Possible
+            }
         } else if key.iter().any(is_period) {
             Possible
         } else {
             Assumed
+        }
+    }
+
+    /// The key names something that lasts, such as a customer, and `part` comes from a table of other things, such as orders.
+    fn varies_within_entity(&self, part: ValueId, key: &[ValueId]) -> bool {
+        let [key] = key else { return false };
+        match (
+            &self.flow.values[part].operation,
+            &self.flow.values[*key].operation,
+        ) {
+            (Operation::Column(input, _), Operation::Column(of_key, entity)) => {
+                input == of_key
+                    && names::is_entity(entity)
+                    && !names::is_table_of(self.table_label(*input), entity)
+            }
+            _ => false,
         }
     }
 
@@ -394,31 +414,35 @@ impl Checker<'_> {
         else {
             return Some(hazard(Assumed, "a changed row passes the filter again"));
         };
+        let (confidence, cause) = self.overlap(bound);
+        Some(hazard(confidence, &cause).at(cut.at))
+    }
+
+    /// How sure it is that a bound reads stored rows again, and why it does.
+    fn overlap(&self, bound: &filter::Bound) -> (Confidence, String) {
+        let filter = &bound.filter;
         // A watermark that is the time of the run lies after every row that the run read.
-        let watermark = bound
-            .filter
+        let watermark = filter
             .watermark
             .as_deref()
             .and_then(|name| self.output(name));
-        let is_run_time = watermark.is_some_and(|value| !flow.values.traits(value).varies);
-        let is_one_period = bound.filter.kind == filter::FilterKind::Clock;
-        let (confidence, cause) = match bound.filter.window.seconds {
+        let is_run_time = watermark.is_some_and(|value| !self.flow.values.traits(value).varies);
+        // A window on the clock overlaps only if runs are more frequent than it is long.
+        let confidence = if filter.kind == filter::FilterKind::Clock {
+            Likely
+        } else {
+            Proven
+        };
+        match filter.window.seconds {
             Some(0) if is_run_time => (Assumed, "a changed row passes the filter again".into()),
-            Some(0) => (Proven, "`>=` takes the rows at the cutoff again".into()),
+            Some(0) => (confidence, "`>=` takes the rows at the cutoff again".into()),
             _ => (
-                Proven,
+                confidence,
                 format!(
                     "the window of {} takes stored rows again",
-                    bound.filter.window.text
+                    filter.window.text
                 ),
             ),
-        };
-        Some(
-            hazard(
-                confidence.max(if is_one_period { Likely } else { Proven }),
-                &cause,
-            )
-            .at(cut.at),
-        )
+        }
     }
 }

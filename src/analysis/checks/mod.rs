@@ -304,10 +304,7 @@ impl<'a> Checker<'a> {
     }
 
     fn after_cuts(&self) -> impl Iterator<Item = &Cut> {
-        self.flow
-            .cuts
-            .iter()
-            .filter(|cut| matches!(cut.kind, CutKind::After { .. }))
+        self.flow.cuts.iter().filter(|cut| cut.is_after())
     }
 
     fn table_label(&self, input: InputId) -> &str {

@@ -12,6 +12,17 @@ use crate::analysis::{Groups, Hazard, HazardKind, names};
 use crate::incremental::lateness::only_rises;
 use crate::time::Period;
 
+/// Aggregates that pick one of a group's values. People also use them on groups of one row, to drop duplicates.
+const PICKS: [&str; 7] = [
+    "any_value",
+    "bool_or",
+    "boolor_agg",
+    "max",
+    "max_by",
+    "min",
+    "min_by",
+];
+
 /// A cut that may let only some rows of a group through.
 pub struct Split<'a> {
     pub cut: &'a Cut,
@@ -65,71 +76,98 @@ impl Checker<'_> {
 
     fn split_by<'a>(&self, keys: &[ValueId], cut: &'a Cut) -> Option<Split<'a>> {
         let flow = &self.flow;
-        let mut split = Split {
-            cut,
-            confidence: Assumed,
-            period: None,
-            is_lasting: false,
-        };
         let mut parts = flow.values.reach(keys, |id| kept_arguments(flow, id));
         parts.retain(|part| flow.values.traits(*part).varies);
         let tested = self.readings(&cut.values);
-        let mut buckets = self.readings(&parts);
-        buckets.retain(|bucket| tested.iter().any(|time| time.root == bucket.root));
-        let has_name = |test: fn(&str) -> bool| {
-            parts
-                .iter()
-                .any(|part| self.column_name(*part).is_some_and(test))
-        };
-        if let Some(period) = buckets.iter().map(|bucket| bucket.period).min()
+        let buckets = self.readings(&parts).into_iter();
+        let of_tested_time =
+            buckets.filter(|bucket| tested.iter().any(|time| time.root == bucket.root));
+        if let Some(period) = of_tested_time.map(|bucket| bucket.period).min()
             && cut.values.len() == 1
         {
-            if is_made_of(self.period_of(cut.values[0]), period) {
-                return None;
-            }
-            let is_inclusive = self.bound(cut).is_none_or(|bound| bound.filter.inclusive);
-            split.period = period;
-            split.confidence = match self.alignment(cut) {
-                Alignment::At(start) if is_made_of(start, period) && is_inclusive => return None,
-                _ if has_name(names::fixes_time) => Assumed,
-                Alignment::At(start) if is_made_of(start, period) => Possible,
-                Alignment::At(_) => Proven,
-                Alignment::Unknown => Assumed,
-            };
-            return Some(split);
+            let confidence = self.risk_within_period(cut, period, &parts)?;
+            return Some(Split {
+                cut,
+                confidence,
+                period,
+                is_lasting: false,
+            });
         }
         let cut_parts = flow.values.parts(&cut.values);
         let is_derived =
             |part: &ValueId| flow.values.traits(*part).varies && cut_parts.contains(part);
-        let times: Vec<_> = parts
+        let may_share_time = self.has_name(&parts, names::fixes_time)
+            || flow.values.parts(keys).iter().any(is_derived);
+        let times = parts
             .iter()
-            .copied()
-            .filter(|part| kept_arguments(flow, *part).is_empty() && self.is_time(*part))
-            .collect();
-        if has_name(names::fixes_time) || flow.values.parts(keys).iter().any(is_derived) {
-            return Some(split);
-        }
-        split.confidence = match cut.kind {
-            CutKind::After { .. } if times.iter().any(|time| self.period_of(*time).is_none()) => {
-                Assumed
-            }
-            // Rows of one period are loaded over a long time, but two business times may well be the same.
-            CutKind::After { .. } if !times.is_empty() && self.is_cut_on(cut, only_rises) => Likely,
-            CutKind::After { .. } if !times.is_empty() => Assumed,
-            CutKind::After { .. } => {
-                split.is_lasting = true;
-                if parts.is_empty() || has_name(names::is_entity) {
-                    Likely
-                } else {
+            .filter(|part| kept_arguments(flow, **part).is_empty() && self.is_time(**part));
+        let periods: Vec<_> = times.map(|time| self.period_of(*time)).collect();
+        let is_open = cut.is_after() && !may_share_time;
+        let is_lasting = is_open && periods.is_empty();
+        // Rows of one period are loaded over a long time, but two business times may well be the same.
+        let is_loaded_slowly =
+            is_open && periods.iter().all(Option::is_some) && self.is_cut_on(cut, only_rises);
+        let confidence =
+            if is_lasting && !parts.is_empty() && !self.has_name(&parts, names::is_entity) {
+                Possible
+            } else if is_lasting || is_loaded_slowly {
+                if cut.values.len() > 1 {
                     Possible
+                } else {
+                    Likely
                 }
-            }
-            _ => Assumed,
-        };
-        if cut.values.len() > 1 {
-            split.confidence = split.confidence.max(Possible);
+            } else {
+                Assumed
+            };
+        Some(Split {
+            cut,
+            confidence,
+            period: None,
+            is_lasting,
+        })
+    }
+
+    /// The groups are periods of the time that the cut tests. `None` if the cutoff always falls between two.
+    fn risk_within_period(
+        &self,
+        cut: &Cut,
+        period: Option<Period>,
+        keys: &[ValueId],
+    ) -> Option<Confidence> {
+        if is_made_of(self.period_of(cut.values[0]), period) {
+            return None;
         }
-        Some(split)
+        let is_inclusive = self.bound(cut).is_none_or(|bound| bound.filter.inclusive);
+        match self.alignment(cut) {
+            Alignment::At(start) if is_made_of(start, period) && is_inclusive => None,
+            _ if self.has_name(keys, names::fixes_time) => Some(Assumed),
+            Alignment::At(start)
+                if is_made_of(start, period) || self.waits_for_whole_periods(cut) =>
+            {
+                Some(Possible)
+            }
+            Alignment::At(_) => Some(Proven),
+            Alignment::Unknown => Some(Assumed),
+        }
+    }
+
+    /// With `where day < current_date` and no look-back, each period is read once, after it has ended.
+    fn waits_for_whole_periods(&self, cut: &Cut) -> bool {
+        let values = &self.flow.values;
+        let is_ceiling = |(condition, _): &(ValueId, _)| match values.as_call(*condition) {
+            Some(("<", &[time, limit])) => {
+                values.traits(limit).reads_clock && self.is_same_time(&[time], &cut.values)
+            }
+            _ => false,
+        };
+        self.bound(cut).is_some_and(|bound| !bound.overlaps())
+            && self.flow.conditions.iter().any(is_ceiling)
+    }
+
+    fn has_name(&self, values: &[ValueId], test: fn(&str) -> bool) -> bool {
+        values
+            .iter()
+            .any(|value| self.column_name(*value).is_some_and(test))
     }
 
     /// The split of a step's groups, allowing for the later cuts that may drop the partial ones again.
@@ -137,7 +175,7 @@ impl Checker<'_> {
         let later = || step.later.iter().map(|cut| self.flow.cut(*cut));
         let Some(mut split) = self.split(&step.keys, &step.cuts) else {
             let cut = self.flow.cut(*step.cuts.first()?);
-            let is_exposed = step.is_uneven && matches!(cut.kind, CutKind::After { .. });
+            let is_exposed = step.is_uneven && cut.is_after();
             return is_exposed.then_some(Split {
                 cut,
                 confidence: if step.later.is_empty() {
@@ -179,8 +217,7 @@ impl Checker<'_> {
             "max_by" => value.arguments.get(1..2),
             _ => None,
         };
-        matches!(cut.kind, CutKind::After { .. })
-            && time.is_some_and(|time| self.is_same_time(time, &cut.values))
+        cut.is_after() && time.is_some_and(|time| self.is_same_time(time, &cut.values))
     }
 
     /// The affected columns, and the most that can be said against results that reach them or only choose rows.
@@ -200,7 +237,7 @@ impl Checker<'_> {
         columns.retain(|name| is_window || self.is_updated(name));
         let is_sum = |result: &ValueId| match &self.flow.values[*result].operation {
             Operation::Aggregate { function, .. } | Operation::Window { function, .. } => {
-                !["max", "any_value", "max_by", "bool_or", "boolor_agg"].contains(&&**function)
+                !PICKS.contains(&&**function)
             }
             _ => false,
         };

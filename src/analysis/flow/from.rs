@@ -11,44 +11,94 @@ use crate::analysis::value::{InputId, Operation, ValueId};
 
 const FLATTEN_COLUMNS: [&str; 6] = ["seq", "key", "path", "index", "value", "this"];
 
+/// The right side of a join.
+struct Joined {
+    /// As messages name it.
+    name: String,
+    rows: Rows,
+    /// Its values that the join equates with the left side's.
+    keys: Vec<ValueId>,
+    /// The position of its first step.
+    first_step: usize,
+}
+
 impl Walker<'_> {
     pub(super) fn join(&mut self, join: &Join, scope: &mut Scope) -> Result<(), Obstacle> {
         let first_step = self.flow.steps.len();
-        let (name, mut right) = self.source(join, scope)?;
-        self.spend(right.columns.len() / 4 + right.cuts.len() + right.inputs.len())?;
-        let mut keys = Vec::new();
-        for column in &join.using {
-            let left = self.resolve(None, column, scope);
-            if let Some(value) = self.flow.column(&right, column) {
-                self.flow.equate(left, value);
-                keys.push(value);
-                let merged = match join.kind {
-                    JoinKind::Inner | JoinKind::Left => left,
-                    JoinKind::Right => value,
-                    JoinKind::Full => self.flow.values.call("coalesce", vec![left, value]),
-                };
-                scope.merged.insert(0, (column.clone(), merged));
-            }
-        }
-        let side = self.side_name(name.as_deref(), join, &right);
-        scope.tables.push((name, right.clone()));
+        let (name, rows) = self.source(join, scope)?;
+        self.spend(rows.columns.len() / 4 + rows.cuts.len() + rows.inputs.len())?;
+        let mut right = Joined {
+            name: self.side_name(name.as_deref(), join, &rows),
+            keys: self.merge_using(join, &rows, scope),
+            rows: rows.clone(),
+            first_step,
+        };
+        scope.tables.push((name, rows));
         if scope.tables.len() == 1 {
             scope.rows = Rows {
                 columns: Vec::new(),
                 unlisted: Vec::new(),
-                ..right
+                ..right.rows
             };
             return Ok(());
         }
+        let mut after_join = self.apply_on(join, &mut right, scope)?;
+        if let [input] = right.rows.inputs[..] {
+            self.flow.inputs[input.0].join_keys.extend(&right.keys);
+        }
+        for input in &right.rows.inputs {
+            self.flow.inputs[input.0]
+                .lookup_keys
+                .clone_from(&right.keys);
+        }
+        // An inner join with stored rows keeps only the keys that are stored.
+        if join.kind == JoinKind::Inner && right.rows.has_stored_rows() && !right.keys.is_empty() {
+            let at = self.place(join.at);
+            after_join.push(self.flow.add_cut(CutKind::Other, right.keys.clone(), at));
+        }
+        self.meet(join, right, scope);
+        for cut in after_join {
+            self.restrict(cut, scope);
+        }
+        Ok(())
+    }
+
+    /// Merges the columns of `using`, and gives their values in `right`.
+    fn merge_using(&mut self, join: &Join, right: &Rows, scope: &mut Scope) -> Vec<ValueId> {
+        let mut keys = Vec::new();
+        for column in &join.using {
+            let left = self.resolve(None, column, scope);
+            let Some(value) = self.flow.column(right, column) else {
+                continue;
+            };
+            self.flow.equate(left, value);
+            keys.push(value);
+            let merged = match join.kind {
+                JoinKind::Inner | JoinKind::Left => left,
+                JoinKind::Right => value,
+                JoinKind::Full => self.flow.values.call("coalesce", vec![left, value]),
+            };
+            scope.merged.insert(0, (column.clone(), merged));
+        }
+        keys
+    }
+
+    /// Reads the conditions of `on`, and gives the cuts that apply to the joined rows.
+    fn apply_on(
+        &mut self,
+        join: &Join,
+        right: &mut Joined,
+        scope: &mut Scope,
+    ) -> Result<Vec<CutId>, Obstacle> {
         let mut after_join = Vec::new();
         for condition in join.on.iter().flat_map(super::condition::conjuncts) {
             let value = self.value(condition, scope)?;
-            keys.extend(self.join_keys(value, &right));
+            right.keys.extend(self.join_keys(value, &right.rows));
             if self.is_later_stored_row(value) {
                 scope.rows.stored = scope.rows.stored.and(Some(StoredRows::Later));
-                right.stored = right.stored.and(Some(StoredRows::Later));
+                right.rows.stored = right.rows.stored.and(Some(StoredRows::Later));
             }
-            let has_stored_side = right.inputs.is_empty() || scope.rows.inputs.is_empty();
+            let has_stored_side = right.rows.inputs.is_empty() || scope.rows.inputs.is_empty();
             let is_match = self
                 .flow
                 .values
@@ -59,38 +109,22 @@ impl Walker<'_> {
                 continue;
             }
             match self.condition(condition, value, false, scope)? {
-                Some(cut) if join.kind == JoinKind::Left => right.cuts.push(cut),
+                Some(cut) if join.kind == JoinKind::Left => right.rows.cuts.push(cut),
                 Some(cut) => after_join.push(cut),
                 None => {}
             }
         }
-        if let [input] = right.inputs[..] {
-            self.flow.inputs[input.0].join_keys.extend(&keys);
-        }
-        for input in &right.inputs {
-            self.flow.inputs[input.0].lookup_keys.clone_from(&keys);
-        }
-        // An inner join with stored rows keeps only the keys that are stored.
-        if join.kind == JoinKind::Inner && right.has_stored_rows() && !keys.is_empty() {
-            let at = self.place(join.at);
-            after_join.push(self.flow.add_cut(CutKind::Other, keys, at));
-        }
-        self.meet(join, side, right, first_step, scope);
-        after_join
-            .into_iter()
-            .for_each(|cut| self.restrict(cut, scope));
-        Ok(())
+        Ok(after_join)
     }
 
     /// Joins `right` to the rows so far, and notes each side whose cut may lose matches.
-    fn meet(
-        &mut self,
-        join: &Join,
-        side: String,
-        right: Rows,
-        first_step: usize,
-        scope: &mut Scope,
-    ) {
+    fn meet(&mut self, join: &Join, right: Joined, scope: &mut Scope) {
+        let Joined {
+            name: side,
+            rows: right,
+            keys,
+            first_step,
+        } = right;
         let left = std::mem::take(&mut scope.rows);
         let keeps_left = matches!(join.kind, JoinKind::Left | JoinKind::Full);
         let keeps_right = matches!(join.kind, JoinKind::Right | JoinKind::Full);
@@ -102,18 +136,18 @@ impl Walker<'_> {
             self.flow.trim(scope.first_step..first_step, &right.cuts);
         }
         if keeps_left || !keeps_right {
-            self.note_join(side, &right, &left, keeps_left, join.at);
+            self.note_join(side, &keys, &right, &left, keeps_left, join.at);
         }
         if keeps_right {
             let side = self.input_label(&left);
-            self.note_join(side, &left, &right, true, join.at);
+            self.note_join(side, &keys, &left, &right, true, join.at);
         }
         for (rows, is_optional) in [(&right, keeps_left), (&left, keeps_right)] {
             for input in &rows.inputs {
                 self.flow.inputs[input.0].is_optional |= is_optional;
             }
         }
-        let is_after = |cut: &CutId| matches!(self.flow.cut(*cut).kind, CutKind::After { .. });
+        let is_after = |cut: &CutId| self.flow.cut(*cut).is_after();
         let cuts = match join.kind {
             JoinKind::Left => left.cuts,
             JoinKind::Right => right.cuts,
@@ -133,6 +167,7 @@ impl Walker<'_> {
     fn note_join(
         &mut self,
         side: String,
+        keys: &[ValueId],
         rows: &Rows,
         other: &Rows,
         is_outer: bool,
@@ -146,7 +181,7 @@ impl Walker<'_> {
             others: other.cuts.clone(),
             is_outer,
         };
-        let step = self.add_step(kind, Vec::new(), rows, at);
+        let step = self.add_step(kind, keys.to_vec(), rows, at);
         self.flow.steps[step].stored = rows.stored.or(other.stored);
     }
 

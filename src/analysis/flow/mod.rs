@@ -72,6 +72,12 @@ pub struct Cut {
     pub at: Option<usize>,
 }
 
+impl Cut {
+    pub fn is_after(&self) -> bool {
+        matches!(self.kind, CutKind::After { .. })
+    }
+}
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum CutKind {
     /// Rows after a cutoff. `bound` is a position in `Branches::bounds`, and is `None` for a microbatch's range.
@@ -93,7 +99,7 @@ pub enum CutKind {
 /// An operation whose result for one row depends on other rows.
 pub struct Step {
     pub kind: StepKind,
-    /// The grouping values, or the window's partition.
+    /// The grouping values, the window's partition, or the joined side's keys.
     pub keys: Vec<ValueId>,
     /// The cuts that its input has passed.
     pub cuts: Vec<CutId>,

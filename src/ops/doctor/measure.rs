@@ -100,35 +100,46 @@ pub fn measure(
         hashed,
         views,
     };
-    let looks: [(&str, Look<'_>); 9] = [
-        ("its watermark", Doctor::watermark),
-        ("its keys", Doctor::keys),
-        ("its delays", Doctor::delays),
-        ("its full select", assumptions::in_select),
-        ("its next batch", assumptions::in_batch),
-        ("its history", Doctor::history),
-        ("its logic", Doctor::logic),
-        ("its stored rows", assumptions::in_table),
-        ("its plan", super::scans::look),
-    ];
-    for (what, look) in looks {
-        cancel.check()?;
-        match look(&doctor, facts) {
-            Err(error) if error.kind == Kind::Connection => return Err(error),
-            Err(error) if error.was_stopped() => {
-                notes.push(format!("{what} could not be measured in time"))
-            }
-            // The project's own faults are for the rules to name, and a column that cannot be chosen is no fault.
-            Err(error) if error.kind == Kind::Database => {
-                notes.push(format!("{what} could not be measured: {}", error.message))
-            }
-            _ => {}
-        }
-    }
+    doctor.run_checks(facts, notes, cancel)?;
     Ok(doctor.hashed)
 }
 
 impl Doctor<'_> {
+    /// Later checks skip what an earlier one has already explained.
+    fn run_checks(
+        &self,
+        facts: &mut Facts,
+        notes: &mut Vec<String>,
+        cancel: &Cancel,
+    ) -> Result<()> {
+        let looks: [(&str, Look<'_>); 9] = [
+            ("its watermark", Doctor::watermark),
+            ("its keys", Doctor::keys),
+            ("its delays", Doctor::delays),
+            ("its full select", assumptions::in_select),
+            ("its next batch", assumptions::in_batch),
+            ("its history", Doctor::history),
+            ("its logic", Doctor::logic),
+            ("its stored rows", assumptions::in_table),
+            ("its plan", super::scans::look),
+        ];
+        for (what, look) in looks {
+            cancel.check()?;
+            match look(self, facts) {
+                Err(error) if error.kind == Kind::Connection => return Err(error),
+                Err(error) if error.was_stopped() => {
+                    notes.push(format!("{what} could not be measured in time"))
+                }
+                // The project's own faults are for the rules to name, and a column that cannot be chosen is no fault.
+                Err(error) if error.kind == Kind::Database => {
+                    notes.push(format!("{what} could not be measured: {}", error.message))
+                }
+                _ => {}
+            }
+        }
+
+        Ok(())
+    }
     fn has_rows(&self, rows: &str) -> Result<bool> {
         let query = format!("select 1 from {rows} as t limit 1");
         Ok(!self.built.read_with(&self.batch, &query)?.rows.is_empty())
@@ -219,6 +230,12 @@ impl Doctor<'_> {
                 .filter(|name| is_business_time && name != filtered);
         }
         let found = lateness::measure(built, &inputs, &lateness::Request::default())?;
+        // A column such as `now() as loaded_at` says when a run took a row, and not when the row arrived.
+        let volatile = built.volatile_columns(&self.batch.rendered.sql);
+        let is_run_time = |load: &String| volatile.contains(&built.dialect.stored_name(load));
+        if found.load_column.as_ref().is_some_and(is_run_time) {
+            return Ok(());
+        }
         facts.measured.p99 = found.p99_seconds.map(|p99| (p99, found.outage.is_some()));
         Ok(())
     }

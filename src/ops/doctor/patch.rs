@@ -219,6 +219,7 @@ impl FileChange {
         let diff = TextDiff::from_lines(&before, &after)
             .unified_diff()
             .context_radius(CONTEXT_LINES)
+            .missing_newline_hint(false)
             .to_string();
         Self {
             path: root.join(&*file),

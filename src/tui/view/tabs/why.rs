@@ -184,11 +184,11 @@ fn write_risks(page: &mut Page, context: &TabContext, examined: &Examined, is_me
         tally
     };
     page.gap().text(
-        line(Role::Heading, "Risks  ")
-            .and(verdict(examined.verdict))
+        line(Role::Heading, "Risks")
             .then(Role::Muted, format!("  {tally}  "))
             .and(scope),
     );
+    write_soundness(page, examined);
     // Under the list, each finding gets one line. Its rule, place and fix are shown only if there
     // is room.
     let is_detailed =
@@ -237,7 +237,9 @@ fn write_risks(page: &mut Page, context: &TabContext, examined: &Examined, is_me
     if let Some(error) = &examined.error {
         page.error(error);
     }
-    write_grounds(page, examined, app.pane.is_full_screen);
+    if app.pane.is_full_screen {
+        write_assumptions(page, examined);
+    }
 }
 
 fn write_offending_line(page: &mut Page, context: &TabContext, finding: &Finding) {
@@ -252,15 +254,20 @@ fn write_offending_line(page: &mut Page, context: &TabContext, finding: &Finding
     }
 }
 
-/// What the verdict rests on. Assumptions that nothing contradicts would crowd the small pane.
-fn write_grounds(page: &mut Page, examined: &Examined, is_full_screen: bool) {
-    if let Some(reason) = &examined.reason {
-        page.item(
-            spaces(2),
-            muted(format!("Its soundness is unknown, since {reason}.")),
-        );
-    }
-    if is_full_screen && !examined.assumptions.is_empty() {
+fn write_soundness(page: &mut Page, examined: &Examined) {
+    let meaning = match examined.verdict {
+        Soundness::Unsound => "its runs can leave other rows than a full build".into(),
+        Soundness::SoundIf => format!("its assumptions hold ({})", examined.assumptions.len()),
+        Soundness::Unknown => examined.reason.clone().unwrap_or_default(),
+    };
+    page.item(
+        spaces(2).and(verdict(examined.verdict).left(LEVEL)),
+        muted(meaning),
+    );
+}
+
+fn write_assumptions(page: &mut Page, examined: &Examined) {
+    if !examined.assumptions.is_empty() {
         page.gap()
             .text(line(Role::Heading, "Its runs equal a full build if"));
         for assumption in &examined.assumptions {
