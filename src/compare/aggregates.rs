@@ -6,7 +6,7 @@ use super::comparison::{Comparison, Hold};
 use crate::diagnostic::Result;
 use crate::plan::hash::comparable;
 use crate::plan::layout::MappedColumn;
-use crate::plan::{all, joined};
+use crate::plan::{all, joined, list};
 use crate::probe::timeline::{Between, TimeColumn};
 use crate::sql::{Aggregate, AggregateFunction};
 use crate::warehouse::ValueKind;
@@ -24,10 +24,11 @@ pub struct Aggregates {
     pub since: Option<Timestamp>,
 }
 
-/// The two rows of a key, within a window that holds both.
+/// The two rows of a key.
 struct Pair<'a> {
     comparison: &'a Comparison,
-    window: &'a str,
+    /// `over` and a window that holds both rows, or nothing where they are a group.
+    over: &'a str,
 }
 
 impl Aggregates {
@@ -38,6 +39,7 @@ impl Aggregates {
     /// aggregates that span periods. There a value must not shrink. If the table reaches further
     /// back than the select, the purge is certain, and the value must not change at all. If later
     /// periods have lost whole rows, as when tenants differ in retention, no value may shrink.
+    /// Once one total over all time has shrunk, another that grew may have lost rows as well.
     pub(super) fn at_risk(
         &self,
         comparison: &Comparison,
@@ -74,7 +76,18 @@ impl Aggregates {
             .map(|time| hold("reach", self.reach_query(comparison, fresh, time, &totals)))
             .transpose()?;
 
-        let pair = Pair { comparison, window };
+        let any_shrinks = match self.period {
+            None if !self.inputs_keep_history => shrunk_query(comparison, fresh, &columns)
+                .map(|query| hold("shrunk", query))
+                .transpose()?,
+            _ => None,
+        };
+        let any_shrinks = any_shrinks.map_or("false".into(), |shrunk| {
+            format!("(select max(shrunk) from {shrunk}) > 0")
+        });
+
+        let over = &format!(" over {window}");
+        let pair = Pair { comparison, over };
         let reach = |figure: &str| match &reach {
             Some(reach) => format!("(select max({figure}) from {reach})"),
             None => "0".into(),
@@ -87,8 +100,9 @@ impl Aggregates {
             };
             let is_purged = format!("{} = 1", reach("is_purged"));
             let is_lossy = match &self.period {
+                _ if aggregate.function == AggregateFunction::Position => is_purged,
                 _ if aggregate.is_windowed => format!("{shrinks} or {is_purged}"),
-                None => shrinks,
+                None => format!("{shrinks} or {any_shrinks}"),
                 Some(period) => format!(
                     "case when {} > {} then {shrinks} and {} = 1 else {shrinks} or {is_purged} end",
                     period.sql(),
@@ -136,7 +150,8 @@ impl Aggregates {
         format!(
             "select {first} as first_time,\n  \
              case when min(moment) = {first} then 0 else 1 end as is_purged,\n  \
-             case when {last_thinned} > {first} then 1 else 0 end as is_uneven\n\
+             case when {last_thinned} > {first} or {last_thinned} = min(moment)\n    \
+             and min(moment) = {first} then 1 else 0 end as is_uneven\n\
              from (select moment, sum(is_new) as new_rows, sum(1 - is_new) as stored_rows\n  \
              from ({}\n    union all {}) as sides group by moment) as moments",
             side(&comparison.stored(), 0),
@@ -154,19 +169,14 @@ impl Pair<'_> {
             dialect,
         );
         let hash = dialect.compare_sql().summable_hash(&format!("({value})"));
-        format!(
-            "sum((2 * _hw_is_stored - 1) * {hash}) over {} <> 0",
-            self.window
-        )
+        format!("sum((2 * _hw_is_stored - 1) * {hash}){} <> 0", self.over)
     }
 
     /// The stored and the new value.
     fn values(&self, mapped: &MappedColumn) -> [String; 2] {
         let name = self.comparison.layout.name(mapped);
-        let window = self.window;
-        [1, 0].map(|side| {
-            format!("max(case when _hw_is_stored = {side} then {name} end) over {window}")
-        })
+        let over = self.over;
+        [1, 0].map(|side| format!("max(case when _hw_is_stored = {side} then {name} end){over}"))
     }
 
     /// Whether the value moved as it would with fewer rows. An average or a list can move either
@@ -180,13 +190,19 @@ impl Pair<'_> {
         let kind = mapped.column.kind;
         let is_ordered = is_number(mapped) || kind.is_instant() || kind == ValueKind::Text;
         let operator = match function {
-            AggregateFunction::Total if is_number(mapped) => "<",
+            AggregateFunction::Total if is_number(mapped) => {
+                // A negative total rises when it loses rows.
+                let [old, new] = self.values(mapped);
+                return format!(
+                    "coalesce({new} < {old} or {old} < '0' and {new} > {old}, {old} is not null)"
+                );
+            }
             AggregateFunction::Max if is_ordered => "<",
             AggregateFunction::Min if is_ordered => ">",
             _ => {
                 let grew = totals.iter().map(|total| {
                     let [old, new] = self.values(total);
-                    format!("{new} > {old}")
+                    format!("{new} > {old} and {old} >= '0'")
                 });
                 return format!("not coalesce({}, false)", any(grew.collect()));
             }
@@ -194,6 +210,49 @@ impl Pair<'_> {
         let [old, new] = self.values(mapped);
         format!("coalesce({new} {operator} {old}, {old} is not null)")
     }
+}
+
+/// Counts the keys with a total that has fallen or a minimum that has risen, if there are such
+/// columns. A key that is gone does not count, since its own rows may be all that was deleted.
+///
+/// ```sql
+/// select count(*) as shrunk from (select 1 as one from (stored union all fresh) group by id
+///   having count(*) = 2 and sum(_hw_is_stored) = 1 and (new total < old total)) as shrunk_keys
+/// ```
+fn shrunk_query(
+    comparison: &Comparison,
+    fresh: &str,
+    columns: &[(&MappedColumn, Aggregate)],
+) -> Option<String> {
+    let pair = Pair {
+        comparison,
+        over: "",
+    };
+    let shows_purge = |(mapped, aggregate): &&(&MappedColumn, Aggregate)| {
+        let is_ordered = match aggregate.function {
+            AggregateFunction::Total => is_number(mapped),
+            AggregateFunction::Min => mapped.column.kind.is_instant(),
+            _ => false,
+        };
+        is_ordered && !aggregate.is_windowed
+    };
+    let signs: Vec<_> = columns
+        .iter()
+        .filter(shows_purge)
+        .map(|(mapped, aggregate)| pair.shrinks(mapped, aggregate.function, &[]))
+        .collect();
+    if signs.is_empty() || comparison.key.is_empty() {
+        return None;
+    }
+    Some(format!(
+        "select count(*) as shrunk from (\n  select 1 as one\n  \
+         from (select *, 1 as _hw_is_stored from {} as t\n    \
+         union all select *, 0 from {fresh} as t) as sides\n  \
+         group by {} having count(*) = 2 and sum(_hw_is_stored) = 1 and {}) as shrunk_keys",
+        comparison.stored(),
+        list(&comparison.key),
+        any(signs),
+    ))
 }
 
 fn is_number(mapped: &MappedColumn) -> bool {

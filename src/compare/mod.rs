@@ -17,6 +17,12 @@ pub trait CompareSql: Sync {
     /// within a sum. `None` where a pass of checksums would only run the select twice.
     fn checksum_term(&self, row_hash: &str) -> Option<String>;
 
+    /// A query for the name and the body of each function or procedure of a user whose name is
+    /// among these literals. `None` where bodies are not read.
+    fn routine_bodies(&self, _names: &str) -> Option<String> {
+        None
+    }
+
     /// The statement that gives the planner a staged table's size, if it needs one.
     fn analyze(&self, table: &str) -> Option<String>;
 

@@ -17,7 +17,7 @@ use super::comparison::{Comparison, Hold, Paired};
 use crate::diagnostic::Result;
 use crate::incremental::hooks::HookDelete;
 use crate::plan::layout::MappedColumn;
-use crate::plan::{BATCH, STORED, all, count_if, joined, list, numbered};
+use crate::plan::{BATCH, STORED, all, any_null, count_if, joined, list, numbered};
 use crate::probe::timeline::{Between, TimeColumn, epoch};
 use crate::warehouse::Reply;
 
@@ -30,6 +30,8 @@ pub struct Safeguards {
     pub carries_values: bool,
     /// Nothing says that the key names one row.
     pub may_name_groups: bool,
+    /// Runs only append, so a stored row that differs may be an earlier version.
+    pub keeps_versions: bool,
     /// The range of the whole repair, so that each of its steps judges the key alike.
     pub range: Between,
     pub aggregates: Aggregates,
@@ -155,7 +157,10 @@ impl<'a> RepairSql<'a> {
             format!(
                 "when not ({is_pair}) then 'keep'\n    when {} then 'keep'\n    \
                  when {} then 'protect' else 'update'",
-                self.names_groups(fresh),
+                any(vec![
+                    self.names_groups(fresh),
+                    self.may_be_other_row(&window)
+                ]),
                 self.is_only_copy(fresh, &window, hold)?,
             )
         };
@@ -194,6 +199,23 @@ impl<'a> RepairSql<'a> {
             )
         };
         all([repeats(&comparison.stored()), repeats(fresh)])
+    }
+
+    /// The condition that a key's two rows may be two facts: versions in a log, or rows of different
+    /// times whose NULL in the key means "unknown".
+    fn may_be_other_row(&self, window: &str) -> String {
+        let Comparison { key, time, .. } = self.comparison;
+        match time {
+            _ if self.safeguards.keeps_versions => "true".into(),
+            Some(time) if key.len() > 1 && self.safeguards.aggregates.columns.is_empty() => {
+                let time = time.sql();
+                format!(
+                    "({}) and min({time}) over {window} < max({time}) over {window}",
+                    any_null(&self.key_names())
+                )
+            }
+            _ => "false".into(),
+        }
     }
 
     fn is_only_copy(&self, fresh: &str, window: &str, hold: &mut Hold) -> Result<String> {

@@ -7,11 +7,13 @@ use super::evidence::Batch;
 use super::inquiry::Inquiry;
 use crate::diagnostic::{Code, Diagnostic, Kind, Result};
 use crate::incremental::branches::{FilteredColumn, filtered_column};
+use crate::incremental::filter::items::made_by_branch;
 use crate::incremental::{self, Strategy, bracketed};
 use crate::plan::Keyed;
 use crate::probe::displaced::{Displaced, DisplacedQuery, KeyNames, Keys};
 use crate::render::{Access, Request};
-use crate::sql::expression;
+use crate::sql::{AggregateFunction, expression};
+use crate::warehouse::Column;
 use crate::words::count;
 
 /// The full select may take this long, or `PATIENCE_FACTOR` times as long as the batch took.
@@ -19,6 +21,8 @@ const MIN_PATIENCE: Duration = Duration::from_secs(30);
 const PATIENCE_FACTOR: u32 = 10;
 /// For a key that may or may not name groups. Without an answer, the run goes on.
 const BRIEF_PATIENCE: Duration = Duration::from_secs(2);
+/// In the name of a number or a text that stands for a period, such as `date_key`.
+const PERIOD_WORDS: [&str; 7] = ["date", "hour", "day", "week", "month", "quarter", "year"];
 
 pub(super) struct RowLoss<'a> {
     inquiry: &'a Inquiry<'a>,
@@ -77,12 +81,15 @@ impl<'a> RowLoss<'a> {
                         .read(&KeyNames::query(self.batch.change.table, &self.keyed.key))?,
                 )?
             };
-        let limit = match names {
-            KeyNames::Groups => self.patience(),
-            KeyNames::RowsSoFar if self.looks_like_a_period() => BRIEF_PATIENCE,
+        let (limit, unheeded) = match (names, self.outside_grain()) {
+            (KeyNames::Groups, _) => (self.patience(), self.unrepeatable()),
+            (_, Some(columns)) => (BRIEF_PATIENCE, columns),
+            (KeyNames::RowsSoFar, None) if self.looks_like_a_period() => {
+                (BRIEF_PATIENCE, self.unrepeatable())
+            }
             _ => return Ok(()),
         };
-        let (displaced, lost) = self.count(Keys::All, &coverage, limit)?;
+        let (displaced, lost) = self.count(Keys::All, &coverage, &unheeded, limit)?;
         if lost == Ok(0) || (lost.is_err() && names != KeyNames::Groups) {
             return Ok(());
         }
@@ -110,7 +117,12 @@ impl<'a> RowLoss<'a> {
         if is_one_to_one && (counts.update == 0 || matches!(coverage, Coverage::WholeKeys)) {
             return Ok(NullKeys::Match);
         }
-        let (displaced, lost) = self.count(Keys::WithNull, &coverage, self.patience())?;
+        let (displaced, lost) = self.count(
+            Keys::WithNull,
+            &coverage,
+            &self.unrepeatable(),
+            self.patience(),
+        )?;
         let cannot_merge = self.keyed.updates.is_some() && displaced.repeated_keys > 0;
         let are_same_rows = displaced.returning > 0 || displaced.shrinking_keys == 0;
         if lost == Ok(0) && (self.keyed.nulls_must_match || (are_same_rows && !cannot_merge)) {
@@ -137,24 +149,18 @@ impl<'a> RowLoss<'a> {
         &self,
         keys: Keys,
         coverage: &Coverage,
+        unheeded: &[String],
         limit: Duration,
     ) -> Result<(Displaced, Result<u64>)> {
         let Batch {
-            plan,
-            change,
-            unstaged,
-            ..
+            change, unstaged, ..
         } = self.batch;
         let query = DisplacedQuery {
             change,
             keyed: self.keyed,
             unstaged,
             keys,
-            volatile: &incremental::volatile_columns(
-                &plan.renderer,
-                plan.model,
-                &plan.model_select,
-            ),
+            unheeded,
             filtered: match coverage {
                 Coverage::From(column) => Some(column),
                 _ => None,
@@ -170,18 +176,54 @@ impl<'a> RowLoss<'a> {
         Ok((displaced, answer.and_then(|reply| reply.count(0, 0))))
     }
 
+    /// The full select, as far as it renders without the database.
+    fn full_select(&self) -> Option<String> {
+        let plan = self.batch.plan;
+        let rendering = plan
+            .renderer
+            .open(plan.model, Request::full_select(Access::Offline));
+        rendering.select().ok().map(|full| full.sql)
+    }
+
+    /// The columns in which a row may differ each time that it is computed.
+    fn unrepeatable(&self) -> Vec<String> {
+        let plan = self.batch.plan;
+        let select = &plan.model_select;
+        let mut columns = incremental::volatile_columns(&plan.renderer, plan.model, select);
+        if let Some(full) = self.full_select() {
+            columns.extend(made_by_branch(
+                &full,
+                select,
+                &plan.table.relation,
+                plan.layout.dialect,
+            ));
+        }
+        columns
+    }
+
+    /// Where a test says that other columns than the key name a row, all columns but those. Two
+    /// rows that differ in them are two rows, however few share a key so far.
+    fn outside_grain(&self) -> Option<Vec<String>> {
+        let plan = self.batch.plan;
+        let grain = plan.grains.iter().find(|grain| grain.condition.is_none())?;
+        let parts = grain.columns.iter();
+        let names: Vec<_> = parts
+            .flat_map(|part| expression::names(part, plan.layout.dialect))
+            .collect();
+        let columns = plan
+            .layout
+            .written()
+            .map(|mapped| mapped.column.name.clone());
+        Some(columns.filter(|name| !names.contains(name)).collect())
+    }
+
     fn coverage(&self) -> Coverage {
         let plan = self.batch.plan;
         let dialect = plan.layout.dialect;
-        let Ok(full) = plan
-            .renderer
-            .open(plan.model, Request::full_select(Access::Offline))
-            .select()
-        else {
+        let Some(full) = self.full_select() else {
             return Coverage::Unknown;
         };
         if full
-            .sql
             .split_whitespace()
             .eq(plan.model_select.split_whitespace())
         {
@@ -193,7 +235,7 @@ impl<'a> RowLoss<'a> {
                 .iter()
                 .any(|part| expression::as_name(part, dialect).as_ref() == Some(name))
         };
-        match filtered_column(&full.sql, &plan.model_select, &plan.filter, dialect) {
+        match filtered_column(&full, &plan.model_select, &plan.filter, dialect) {
             Some(FilteredColumn { name, .. }) if is_in_key(&name) => Coverage::WholeKeys,
             Some(FilteredColumn {
                 name,
@@ -212,8 +254,14 @@ impl<'a> RowLoss<'a> {
             .key
             .iter()
             .filter_map(|part| plan.layout.column_of(part));
-        columns.any(|mapped| mapped.column.kind.is_instant())
-            && incremental::aggregated_columns(&plan.renderer, plan.model).is_empty()
+        let is_period = |column: &Column| {
+            let name = column.name.to_lowercase();
+            column.kind.is_instant() || name.split('_').any(|word| PERIOD_WORDS.contains(&word))
+        };
+        columns.any(|mapped| is_period(&mapped.column))
+            && incremental::aggregated_columns(&plan.renderer, plan.model)
+                .iter()
+                .all(|(_, aggregate)| aggregate.function == AggregateFunction::Position)
     }
 
     fn patience(&self) -> Duration {

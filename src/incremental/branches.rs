@@ -279,6 +279,8 @@ pub fn carries_stored_values(
             });
         } else if token.is(")") {
             levels.pop();
+        } else if token.is("on") && at > 0 && tokens[at - 1].is("distinct") {
+            // It starts no condition.
         } else if token.is_any(&["where", "having", "qualify", "on"]) {
             level.has_reached_condition = true;
         } else if token.is("join") {

@@ -45,7 +45,7 @@ pub fn effects(statement: &str, table: &Relation, dialect: Dialect) -> Vec<HookE
     let mut found = Vec::new();
     for (at, verb) in tokens.iter().enumerate() {
         if verb.kind == TokenKind::Text && tokens[0].is_any(&["do", "execute"]) {
-            found.extend(effects_of_block(verb.text, table, dialect));
+            found.extend(effects_of_body(unquoted(verb.text), table, dialect));
         }
         if !verb.is_any(&["delete", "update", "merge", "insert", "truncate"]) {
             continue;
@@ -87,18 +87,35 @@ pub fn effects(statement: &str, table: &Relation, dialect: Dialect) -> Vec<HookE
     found
 }
 
-/// The effects of a quoted procedural block, which may run any of its statements or none.
-fn effects_of_block(quoted: &str, table: &Relation, dialect: Dialect) -> Vec<HookEffect> {
-    let body = quoted
-        .get(1..)
-        .and_then(|rest| rest.split_once('$'))
-        .map(|(_, body)| body);
-    let body = match body {
-        Some(body) if quoted.starts_with('$') => body,
-        _ => quoted.trim_matches('\''),
-    };
+/// The effects of a procedural block or a routine, which may run any of its statements or none.
+pub fn effects_of_body(body: &str, table: &Relation, dialect: Dialect) -> Vec<HookEffect> {
     // The keyword makes no statement the first, so that none is taken for certain.
     effects(&format!("begin {body}"), table, dialect)
+}
+
+/// The catalog names of what a script may call, in its `do` blocks too.
+pub fn called_names(script: &str, dialect: Dialect) -> Vec<String> {
+    let tokens: Vec<_> = token::code(script, dialect).collect();
+    let mut names = Vec::new();
+    for pair in tokens.windows(2) {
+        if pair[0].is_name() && pair[1].is("(") {
+            names.push(dialect.stored_name(pair[0].text));
+        } else if pair[0].is("do") && pair[1].kind == TokenKind::Text {
+            names.extend(called_names(unquoted(pair[1].text), dialect));
+        }
+    }
+    names
+}
+
+/// What follows the opening quote of a string.
+fn unquoted(quoted: &str) -> &str {
+    match quoted
+        .strip_prefix('$')
+        .and_then(|rest| rest.split_once('$'))
+    {
+        Some((_, body)) => body,
+        None => quoted.trim_matches('\''),
+    }
 }
 
 /// `rest` is what follows the table's name.

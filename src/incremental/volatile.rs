@@ -7,7 +7,7 @@ use super::filter::items;
 use crate::project::Materialization::{Ephemeral, Incremental, Table, View};
 use crate::project::{Materialization, NodeId, Project, reachable};
 use crate::render::{Renderer, Request};
-use crate::sql::{Aggregate, Output};
+use crate::sql::{Aggregate, AggregateFunction, Output};
 use crate::time::Period;
 
 /// The ancestors that a model reaches through these materializations alone, in dependency order,
@@ -47,7 +47,7 @@ pub fn volatile_columns(renderer: &Renderer, model: NodeId, select: &str) -> Vec
 pub fn derived_keys(renderer: &Renderer, model: NodeId) -> Vec<(String, Vec<String>)> {
     let kinds = [View, Ephemeral, Table, Incremental];
     trace(renderer, model, &kinds, |output, known| {
-        if output.is_made_like_a_key {
+        if output.is_made_like_a_key && !output.inputs.is_empty() {
             return Some(output.inputs.clone());
         }
         let [only] = &output.inputs[..] else {
@@ -71,7 +71,11 @@ pub fn aggregated_columns(renderer: &Renderer, model: NodeId) -> Vec<(String, Ag
                     .find_map(|input| find(known, input))
                     .copied()
             };
-            output.aggregate.or_else(inherited)
+            let mut aggregate = output.aggregate.or_else(inherited)?;
+            if output.is_inverse && aggregate.function != AggregateFunction::Position {
+                aggregate.function = AggregateFunction::Other;
+            }
+            Some(aggregate)
         },
     )
 }

@@ -321,7 +321,7 @@ fn plan_model(
 ) -> Result<RepairPlan> {
     let hooks = HookWrites::of(built, &compared.comparison)?;
     let allows_loss = request.options.allow_loss.covers(&built.node.name);
-    let safeguards = compared.safeguards(built, &hooks, allows_loss);
+    let safeguards = compared.safeguards(built, &hooks, allows_loss)?;
     let select = upstream.rewrite(built.id, &compared.preview.rendered.sql)?;
     let Foreseen {
         drift,

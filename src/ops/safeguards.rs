@@ -3,13 +3,17 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
+use itertools::Itertools;
+
 use super::Branch;
 use super::built_model::BuiltModel;
 use crate::compare::aggregates::Aggregates;
 use crate::compare::comparison::Comparison;
 use crate::diagnostic::{Kind, Place, Result};
+use crate::incremental::filter::items;
 use crate::incremental::hooks::{self, HookDelete, HookEffect};
 use crate::incremental::{self, branches};
+use crate::plan::list;
 use crate::probe::timeline::{Between, TimeColumn};
 use crate::project::Materialization::{Ephemeral, Table, View};
 use crate::project::NodeId;
@@ -54,6 +58,23 @@ impl HookWrites {
                 reader.read(&scripts(&rendering, hook.jinja())?.0, &hook.place, false)?;
             }
         }
+        // The model's own Jinja may send statements too.
+        let (mut sent, is_whole) = scripts(&rendering, &built.node.raw_sql)?;
+        sent.truncate(sent.len() - usize::from(is_whole));
+        reader.read(&sent, &built.node.place, false)?;
+
+        let project = built.workspace.project();
+        for other in project
+            .ids()
+            .filter(|&id| id != built.id && project[id].is_enabled())
+        {
+            let times = [HookTime::Pre, HookTime::Post].into_iter();
+            let hooks = times.flat_map(|time| project[other].hooks(time).unwrap_or_default());
+            for hook in hooks.filter(|hook| hook.sql.contains(&built.node.name)) {
+                let rendering = renderer.open(other, request(true));
+                reader.read(&scripts(&rendering, &hook.sql)?.0, &hook.place, false)?;
+            }
+        }
         Ok(reader.writes)
     }
 
@@ -91,7 +112,13 @@ impl HookReader<'_> {
         let statements = scripts
             .iter()
             .flat_map(|sql| script::statements(sql, dialect));
-        for effect in statements.flat_map(|sql| hooks::effects(sql, &node.relation, dialect)) {
+        let mut effects: Vec<_> = statements
+            .flat_map(|sql| hooks::effects(sql, &node.relation, dialect))
+            .collect();
+        for body in self.called_bodies(scripts)? {
+            effects.extend(hooks::effects_of_body(&body, &node.relation, dialect));
+        }
+        for effect in effects {
             match effect {
                 HookEffect::Update(columns) => self.writes.columns.extend(columns),
                 // What it finds in the table depends on the rows that the repair adds.
@@ -104,6 +131,27 @@ impl HookReader<'_> {
             }
         }
         Ok(())
+    }
+
+    /// The bodies of the functions and procedures that the scripts call, and of those that these
+    /// call.
+    fn called_bodies(&self, scripts: &[String]) -> Result<Vec<String>> {
+        let mut asked = Vec::new();
+        let mut bodies = Vec::new();
+        let mut callers = scripts.to_vec();
+        while !callers.is_empty() {
+            let called = callers
+                .iter()
+                .flat_map(|sql| hooks::called_names(sql, self.built.dialect));
+            let names: Vec<_> = called.filter(|name| !asked.contains(name)).collect();
+            callers = routines(self.built, &names)?
+                .into_iter()
+                .map(|(_, body)| body)
+                .collect();
+            bodies.extend(callers.clone());
+            asked.extend(names);
+        }
+        Ok(bodies)
     }
 
     /// It may need a temporary table, or a column that the select does not give.
@@ -121,8 +169,8 @@ impl HookReader<'_> {
     }
 }
 
-/// Whether the model takes values from its own table. One that cannot be rendered may.
-pub(super) fn carries_values(built: &BuiltModel) -> bool {
+/// The select of the model's next run, if it can be rendered.
+pub(super) fn incremental_select(built: &BuiltModel) -> Option<String> {
     let offline = || {
         built
             .workspace
@@ -131,15 +179,59 @@ pub(super) fn carries_values(built: &BuiltModel) -> bool {
     let preview = built
         .preview(Branch::Incremental, Between::default())
         .or_else(|_| offline());
-    preview.ok().is_none_or(|preview| {
-        let BuiltModel {
-            node,
-            filter,
-            dialect,
-            ..
-        } = built;
-        branches::carries_stored_values(&preview.rendered.sql, &node.relation, filter, *dialect)
+    preview.ok().map(|preview| preview.rendered.sql)
+}
+
+/// Whether the model takes values from its own table. One that cannot be rendered may.
+pub(super) fn carries_values(built: &BuiltModel, incremental: Option<&str>) -> bool {
+    incremental.is_none_or(|select| {
+        branches::carries_stored_values(select, &built.node.relation, &built.filter, built.dialect)
     })
+}
+
+/// The columns that come from a database function whose body calls for the clock or for chance.
+pub(super) fn made_by_volatile_functions(built: &BuiltModel) -> Result<Vec<String>> {
+    let renderer = &built.workspace.renderer;
+    let rebuilt = incremental::built_from(renderer.project(), built.id, &[View, Ephemeral, Table]);
+    let outputs = || {
+        rebuilt
+            .iter()
+            .flat_map(|&id| incremental::outputs_of(renderer, id))
+    };
+    let called: Vec<_> = outputs().flat_map(|output| output.calls.clone()).collect();
+    let mut volatile = routines(built, &called)?;
+    volatile.retain(|(_, body)| items::calls_volatile(body, built.dialect));
+    let mut names = Vec::new();
+    for output in outputs() {
+        if volatile.iter().any(|(name, _)| output.calls.contains(name))
+            || output.inputs.iter().any(|input| names.contains(input))
+        {
+            names.push(output.name.clone());
+        }
+    }
+    Ok(names)
+}
+
+/// The names and bodies of the users' functions and procedures that have one of these names.
+fn routines(built: &BuiltModel, names: &[String]) -> Result<Vec<(String, String)>> {
+    let literals = list(
+        names
+            .iter()
+            .unique()
+            .map(|name| built.dialect.literal(name)),
+    );
+    let query = match built.dialect.compare_sql().routine_bodies(&literals) {
+        Some(query) if !names.is_empty() => query,
+        _ => return Ok(Vec::new()),
+    };
+    let reply = built.session.read(&query, &ReadOptions::default())?;
+    let routine = |row| {
+        Some((
+            reply.cell(row, 0)?.to_owned(),
+            reply.cell(row, 1)?.to_owned(),
+        ))
+    };
+    Ok((0..reply.rows.len()).filter_map(routine).collect())
 }
 
 /// The model's aggregates, other than those in its key.

@@ -29,8 +29,8 @@ pub struct DisplacedQuery<'a> {
     pub keyed: &'a Keyed,
     pub unstaged: Option<&'a Unstaged>,
     pub keys: Keys,
-    /// The catalog names of the columns that differ from run to run.
-    pub volatile: &'a [String],
+    /// The catalog names of the columns that do not tell one row from another.
+    pub unheeded: &'a [String],
     /// The catalog name of a column of which the batch holds every row from a cutoff upwards. A
     /// stored row within the batch's range of it has left the full select, or it would be in the
     /// batch.
@@ -107,6 +107,15 @@ impl DisplacedQuery<'_> {
         let lost = |stored: &str, given: &str, arriving: &str| {
             format!("greatest(least({stored}, {given}) - {arriving}, 0)")
         };
+        // Where a NULL need not match and no stored row comes back, it is enough that the full
+        // select has more rows than the batch: the NULL then names no one row.
+        let may_add =
+            self.keys == Keys::WithNull && !self.keyed.nulls_must_match && displaced.returning == 0;
+        let by_key = if may_add {
+            "least(sum(stored), sum(given) - sum(arriving))".into()
+        } else {
+            lost("sum(stored)", "sum(given)", "sum(arriving)")
+        };
         format!(
             "{with},\n_hw_suspects as {materialized}(select {key} from _hw_by_key where displaced > 0),\n\
              _hw_given as (\n  select {key}, sum(stored) as stored, sum(arriving) as arriving, sum(given) as given\n  \
@@ -118,7 +127,6 @@ impl DisplacedQuery<'_> {
             key = list(&names),
             given = joined(given, "\nunion all "),
             by_row = lost("stored", "given", "arriving"),
-            by_key = lost("sum(stored)", "sum(given)", "sum(arriving)"),
         )
     }
 
@@ -229,7 +237,7 @@ impl DisplacedQuery<'_> {
                 .is_none_or(|updates| updates.contains(&mapped.column.name));
             // A stored row has no value yet in a column that this run adds.
             let is_added = layout.alterations.iter().any(|alteration| matches!(alteration, Alteration::Add { column, .. } if *column == mapped.column.name));
-            is_updated && !is_added && !self.volatile.contains(&mapped.column.name)
+            is_updated && !is_added && !self.unheeded.contains(&mapped.column.name)
         };
         content_hash(
             layout

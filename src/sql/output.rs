@@ -1,6 +1,16 @@
 //! What can be inferred about an output column from the text of its query.
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// How the names of statistical aggregates start.
+const STATISTICS: [&str; 6] = [
+    "stddev",
+    "var_",
+    "covar_",
+    "regr_",
+    "percentile_",
+    "approx_",
+];
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Output {
     /// The column's catalog name.
     pub name: String,
@@ -12,6 +22,10 @@ pub struct Output {
     pub is_made_like_a_key: bool,
     /// The first aggregate function in it.
     pub aggregate: Option<Aggregate>,
+    /// It subtracts or divides by a value, so it may grow as its inputs shrink.
+    pub is_inverse: bool,
+    /// The catalog names of the functions that it calls.
+    pub calls: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,6 +41,8 @@ pub enum AggregateFunction {
     Total,
     Min,
     Max,
+    /// It depends on the rows before, as `row_number` and `lag` do.
+    Position,
     Other,
 }
 
@@ -36,10 +52,14 @@ impl AggregateFunction {
             "sum" | "count" | "count_if" | "approx_count_distinct" => Self::Total,
             "min" => Self::Min,
             "max" => Self::Max,
-            "avg" | "median" | "mode" | "stddev" | "variance" | "percentile_cont"
-            | "percentile_disc" | "array_agg" | "string_agg" | "listagg" | "json_agg"
-            | "jsonb_agg" | "jsonb_object_agg" | "object_agg" | "bool_or" | "bool_and"
-            | "boolor_agg" | "booland_agg" | "min_by" | "max_by" | "first_value" => Self::Other,
+            "row_number" | "rank" | "dense_rank" | "percent_rank" | "cume_dist" | "ntile"
+            | "lag" | "nth_value" => Self::Position,
+            "avg" | "median" | "mode" | "variance" | "corr" | "every" | "listagg" | "bool_or"
+            | "bool_and" | "bit_or" | "bit_and" | "min_by" | "max_by" | "first_value" => {
+                Self::Other
+            }
+            name if name.ends_with("_agg") => Self::Other,
+            name if STATISTICS.iter().any(|family| name.starts_with(family)) => Self::Other,
             _ => return None,
         })
     }

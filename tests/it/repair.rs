@@ -4,7 +4,7 @@ use highwater::ops::repair;
 use highwater::warehouse::Cancel;
 
 use crate::support::Project;
-use crate::support::rows::{model, since};
+use crate::support::rows::{model, on_day, since};
 
 const MERGE: &str = "incremental_strategy='merge', unique_key='id'";
 
@@ -134,10 +134,14 @@ fn a_total_over_all_time_may_grow_and_not_shrink() {
     for project in Project::each(&[("models/m.sql", &model(MERGE, select))]) {
         project.db.sql("create table raw.t (id int, v int); insert into raw.t values (1, 1), (1, 2), (2, 3), (2, 4)");
         project.ok("run");
+        project.db.sql("insert into raw.t values (2, 0)");
+        project.ok("repair m --yes");
+        assert_eq!(values(&project, "id, n", "m"), "1|2 2|3");
+        // One total shows a purge, which the growth of the other hides.
         project
             .db
-            .sql("delete from raw.t where v = 1; insert into raw.t values (2, 0)");
-        project.ok("repair m --yes");
+            .sql("delete from raw.t where v in (1, 3); insert into raw.t values (2, 8), (2, 9)");
+        project.ok("repair m --yes").says("may have purged");
         assert_eq!(values(&project, "id, n", "m"), "1|2 2|3");
     }
 }
@@ -342,4 +346,154 @@ fn a_running_total_stays_once_its_first_rows_are_purged() {
     project.db.sql("delete from raw.t where id = 1");
     project.ok("repair m --yes");
     assert_eq!(values(&project, "v", "m"), "-4 5");
+}
+
+#[test]
+fn values_that_came_from_purged_rows_stay() {
+    let numbered = "select *, row_number() over (partition by id order by ts) as n from raw.t";
+    for (key, select) in [
+        ("id", "select id, sum(-v) as x from raw.t group by 1"),
+        ("id", "select id, 100 - sum(v) as x from raw.t group by 1"),
+        (
+            "id",
+            "select id, sum(v) / count(*) as x from raw.t group by 1",
+        ),
+        (
+            "id",
+            "select distinct on (id) id, v as x, ts from raw.t order by id, ts",
+        ),
+        (
+            "id",
+            &format!("select id, v as x, ts as first_ts from ({numbered}) as t where n = 1"),
+        ),
+        ("ts", &format!("select ts, n as x from ({numbered}) as t")),
+        (
+            "ts",
+            "select ts, lag(v, 1, 0) over (order by ts) as x from raw.t",
+        ),
+    ] {
+        let config = format!("incremental_strategy='merge', unique_key='{key}'");
+        let project = Project::new(&[("models/m.sql", &model(&config, select))]);
+        project.db.sql(
+            "create table raw.t (id int, v int, ts date); \
+             insert into raw.t values (1, 2, '2026-03-01'), (1, 8, '2026-03-02')",
+        );
+        project.ok("run");
+        let before = values(&project, "x", "m");
+        project.db.sql("delete from raw.t where v = 2");
+        project.ok("repair m --yes").says("may have purged");
+        assert_eq!(values(&project, "x", "m"), before, "{select}");
+    }
+}
+
+#[test]
+fn columns_that_the_full_select_cannot_give_again_stay() {
+    let select = "select id, v, raw.token() as token, \
+                  {{ 2 if is_incremental() else 1 }} as pass from raw.t";
+    let project = Project::new(&[("models/m.sql", &model(MERGE, select))]);
+    project.db.sql(
+        "create table raw.t as select 1 as id, 1 as v; \
+         create function raw.token() returns uuid language sql as 'select gen_random_uuid()'",
+    );
+    project.ok("run");
+    project.ok("run");
+    let before = values(&project, "token, pass", "m");
+    project.db.sql("update raw.t set v = 2");
+    project.ok("repair m --yes").says("1 updated");
+    assert_eq!(
+        values(&project, "v, token, pass", "m"),
+        format!("2|{before}")
+    );
+}
+
+#[test]
+fn values_that_a_union_carries_stay() {
+    let select = "select distinct on (id) id, v from (select id, v, 2 as turn from raw.t \
+        {% if is_incremental() %} union all select id, v, 1 from {{ this }} {% endif %}) as t \
+        order by id, turn";
+    let project = Project::new(&[("models/m.sql", &model(MERGE, select))]);
+    project
+        .db
+        .sql("create table raw.t as select 1 as id, 1 as v");
+    project.ok("run");
+    project.db.sql("update raw.t set v = 2");
+    project
+        .ok("repair m --yes")
+        .says("carried from its own table");
+    assert_eq!(values(&project, "v", "m"), "1");
+}
+
+#[test]
+fn a_row_is_not_overwritten_by_another_that_shares_its_key() {
+    for (config, id) in [
+        ("incremental_strategy='append', unique_key='id'", "1"),
+        (
+            "incremental_strategy='merge', unique_key=['id', 'v']",
+            "null",
+        ),
+    ] {
+        for project in Project::each(&[]) {
+            build(
+                &project,
+                config,
+                &format!("({id}, 5, '2026-03-01'), (2, 5, '2026-03-09')"),
+            );
+            project
+                .db
+                .sql("update raw.t set ts = '2026-03-02' where ts = '2026-03-01'");
+            project
+                .call("drift")
+                .exits(1)
+                .never_says("highwater repair");
+            project.ok("repair m --yes");
+            assert_eq!(values(&project, "min(extract(day from ts))", "m"), "1");
+        }
+    }
+}
+
+#[test]
+fn rows_that_a_routine_the_models_jinja_or_another_model_deletes_stay_away() {
+    let erase = "delete from analytics.m where id = 1";
+    let select = format!("select * from raw.t {}", since("ts", "1 day"));
+    let hooked = |hook| model(&format!("{MERGE}, pre_hook='{hook}'"), &select);
+    let jinja = format!("{{% if is_incremental() %}}{{% do run_query('{erase}') %}}{{% endif %}}");
+    for (path, text) in [
+        ("models/m.sql", hooked("call raw.erase()")),
+        ("models/m.sql", hooked("select raw.tidy()")),
+        ("models/m.sql", model(MERGE, &format!("{jinja}{select}"))),
+        (
+            "models/z.sql",
+            format!("{{{{ config(post_hook='{erase}') }}}} select 1 as one"),
+        ),
+    ] {
+        let project = Project::new(&[]);
+        build(
+            &project,
+            MERGE,
+            "(1, 0, '2026-03-01'), (2, 0, '2026-03-09')",
+        );
+        project.db.sql(&format!(
+            "create procedure raw.erase() language sql as '{erase}'; \
+             create function raw.tidy() returns void language plpgsql \
+             as 'begin call raw.erase(); end'"
+        ));
+        project.write(path, &text);
+        project.ok("run");
+        project.call("repair m --yes").says("a hook");
+        assert_eq!(values(&project, "id", "m"), "2", "{text}");
+    }
+}
+
+#[test]
+fn status_offers_no_dedupe_for_rows_that_the_full_select_gives() {
+    let test = "models: [{name: m, columns: [{name: v, data_tests: [unique]}]}]";
+    let project = Project::new(&[]);
+    let rows = [9, 8, 0].map(|days| format!("({days}, {}, {})", days / 5, on_day(days, 0)));
+    build(&project, MERGE, &rows.join(", "));
+    project.write("models/m.yml", test);
+    project
+        .call("status")
+        .exits(1)
+        .says("could lose real rows")
+        .never_says("highwater dedupe");
 }

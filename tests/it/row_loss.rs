@@ -233,3 +233,90 @@ fn the_statements_name_their_access_path() {
         .ok("sql m --statements")
         .says("access path: key-range");
 }
+
+#[test]
+fn a_lone_row_with_an_unknown_key_is_kept_though_it_has_changed() {
+    for strategy in ["merge", "delete+insert"] {
+        let config = format!("incremental_strategy='{strategy}', unique_key=['day', 'ticket']");
+        for project in Project::each(&[("models/m.sql", &model(&config, NEWER))]) {
+            project
+                .db
+                .sql(&format!("{EVENTS}; delete from raw.events where seq < 6"));
+            project.ok("run");
+            project
+                .db
+                .sql(&format!("{ONE_MORE}; update raw.events set amount = 0"));
+            project.ok("run");
+            assert_eq!(stored(&project), "6 7");
+        }
+    }
+}
+
+#[test]
+fn a_group_of_one_row_is_known_by_a_test_or_by_its_name() {
+    let test = "models: [{name: m, columns: [{name: seq, data_tests: [unique]}]}]";
+    for (key, properties) in [("basket", test), ("week_key", "models: []")] {
+        let sql = model(&format!("unique_key='{key}'"), NEWER);
+        let project = Project::new(&[("models/m.sql", &sql), ("models/m.yml", properties)]);
+        project.db.sql(&format!(
+            "create table raw.events (seq int, {key} int); \
+             insert into raw.events values (1, 10), (2, 11)"
+        ));
+        project.ok("run");
+        project.db.sql("insert into raw.events values (3, 11)");
+        project.call("check").exits(1);
+        project.call("run").exits(1).says("delete 1 stored row");
+        project.db.sql("delete from raw.events where seq = 2");
+        project.ok("run");
+        assert_eq!(stored(&project), "1 3");
+    }
+}
+
+#[test]
+fn a_column_that_each_branch_makes_in_its_own_way_is_no_lost_row() {
+    let filter = "day >= (select max(day) from {{ this }}) and amount > 0";
+    let sql = model("unique_key='day'", filter).replace(
+        "select *",
+        "select *, {{ 2 if is_incremental() else 1 }} as pass",
+    );
+    let project = Project::new(&[("models/m.sql", &sql)]);
+    project.db.sql(EVENTS);
+    project.ok("run");
+    project.db.sql(ONE_MORE);
+    project.ok("run");
+    project
+        .db
+        .sql("update raw.events set amount = 0 where seq = 4");
+    project.call("run").exits(1).says("delete 1 stored row");
+}
+
+#[test]
+fn a_key_that_is_glued_from_constants_is_no_changed_key() {
+    let sql = "{{ config(materialized='incremental', unique_key='season') }}
+        select concat('{{ var('year') }}', '-spring') as season, item from raw.stock";
+    let project = Project::new(&[("models/m.sql", sql)]);
+    project
+        .db
+        .sql("create table raw.stock as select generate_series(1, 50) as item");
+    project.ok("run --vars '{year: 2025}'");
+    project.ok("run --vars '{year: 2026}'").says("50 inserted");
+}
+
+#[test]
+fn keys_with_a_null_and_a_part_of_another_type_are_paired_by_a_hash() {
+    let project = Project::new(&[(
+        "models/m.sql",
+        &model("unique_key=['day', 'ticket']", "true"),
+    )]);
+    project.db.sql(
+        "create table raw.events as select date '1950-01-01' + n as day, \
+         case when n % 2 = 0 then n end as ticket, 0 as seq from generate_series(1, 40000) as n",
+    );
+    project.ok("run");
+    project
+        .db
+        .sql("alter table raw.events alter day type timestamp; update raw.events set seq = 1");
+    let config = "unique_key=['day', 'ticket'], pre_hook='set statement_timeout = 15000'";
+    project.write("models/m.sql", &model(config, "true"));
+    project.ok("run").says("40,000 updated");
+}

@@ -9,6 +9,14 @@ impl CompareSql for Postgres {
         format!("coalesce(hashtextextended({value}::text, 0), 0)::numeric")
     }
 
+    fn routine_bodies(&self, names: &str) -> Option<String> {
+        Some(format!(
+            "select proname, coalesce(nullif(prosrc, ''), pg_get_functiondef(oid))\n\
+             from pg_catalog.pg_proc where proname in ({names}) and prokind in ('f', 'p')\n  \
+             and pronamespace <> 'pg_catalog'::regnamespace"
+        ))
+    }
+
     fn checksum_term(&self, row_hash: &str) -> Option<String> {
         Some(format!("hashint8({row_hash})::int8"))
     }

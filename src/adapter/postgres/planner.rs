@@ -206,9 +206,6 @@ fn has_null(terms: &[Term], side: fn(&Term) -> &String, is_measured: bool) -> St
 }
 
 fn null_safe_equal(term: &Term) -> String {
-    if !term.may_be_null {
-        return term.equal();
-    }
     let Term {
         stored, incoming, ..
     } = term;
@@ -216,6 +213,14 @@ fn null_safe_equal(term: &Term) -> String {
         .common_type
         .as_ref()
         .map_or(String::new(), |data_type| format!("::{data_type}"));
+    if !term.may_be_null {
+        // Two types may have no common hash, and rows would then be paired by their NULLs alone.
+        let hashed = term
+            .common_type
+            .as_ref()
+            .map(|_| format!("{stored} = {incoming}{cast}"));
+        return all([term.equal()].into_iter().chain(hashed));
+    }
     format!(
         "array[{stored}{cast}] = array[{incoming}{cast}] and ({stored} is null) = ({incoming} is null)"
     )

@@ -1,9 +1,10 @@
 //! The entries of a select's list, and what they say of how a column is made.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use super::outline::Outline;
-use crate::sql::token::TokenKind;
+use crate::sql::token::{self, TokenKind};
 use crate::sql::{Aggregate, AggregateFunction, Dialect, Output, Relation, expression};
 
 #[rustfmt::skip]
@@ -39,6 +40,9 @@ impl Outline<'_> {
     pub(super) fn items(&self, select: usize) -> Vec<Item> {
         let mut list = self.selects[select].list.clone();
         list.start += usize::from(self.is(list.start, &["distinct", "all"]));
+        if self.calls(list.start, &["on"]) {
+            list.start = self.partner(list.start + 1) + 1;
+        }
         self.split(list, &[","])
             .into_iter()
             .filter(|span| !span.is_empty())
@@ -89,6 +93,57 @@ impl Outline<'_> {
         })
     }
 
+    /// Whether a span subtracts or divides by other than a number, outside of its aggregates.
+    fn is_inverse(&self, span: Range<usize>) -> bool {
+        let is_aggregate = |at: usize| {
+            self.is(at + 1, &["("]) && AggregateFunction::named(self.text(at..at + 1)).is_some()
+        };
+        let next = |&at: &usize| {
+            let skips = is_aggregate(at) || self.calls(at, &["filter", "over"]);
+            Some(if skips { self.partner(at + 1) } else { at } + 1)
+        };
+        let is_number = |at| {
+            self.token(at)
+                .is_some_and(|token| token.kind == TokenKind::Number)
+        };
+        std::iter::successors(Some(span.start), next)
+            .take_while(|at| *at < span.end)
+            .any(|at| self.is(at, &["-", "/"]) && !is_number(at + 1))
+    }
+
+    /// The column whose lowest value chooses the one row that a select keeps of each key, by
+    /// `distinct on` or by `row_number() … = 1`.
+    fn first_row_order(&self, select: usize) -> Option<String> {
+        let found = &self.selects[select];
+        if self.is(found.list.start, &["distinct"]) && self.calls(found.list.start + 1, &["on"]) {
+            let key = found.list.start + 3..self.partner(found.list.start + 2);
+            let terms = self.split(found.order_by.clone(), &[","]);
+            return self.ascending(terms.get(self.split(key, &[","]).len())?.clone());
+        }
+        let equals_one = |at: usize| self.is(at + 1, &["="]) && self.is(at + 2, &["1"]);
+        let call = self
+            .outermost(found.span.clone())
+            .find(|&at| self.calls(at, &["row_number", "rank"]) && self.calls(at + 3, &["over"]))?;
+        let end = self.partner(call + 4);
+        let alias = self.name(end + 1 + usize::from(self.is(end + 1, &["as"])));
+        let mut later = (end..).take_while(|at| self.token(*at).is_some());
+        if !later.any(|at| equals_one(at) && (at == end || self.name(at) == alias)) {
+            return None;
+        }
+        let order = self
+            .outermost(call + 5..end)
+            .find(|&at| self.is(at, &["order"]))?;
+        self.ascending(self.split(order + 2..end, &[","]).into_iter().next()?)
+    }
+
+    /// The column of a term of `order by`, unless the order is descending.
+    fn ascending(&self, term: Range<usize>) -> Option<String> {
+        if term.clone().any(|at| self.is(at, &["desc"])) {
+            return None;
+        }
+        self.columns_in(term).next()
+    }
+
     /// The names in a span that may be those of columns.
     fn columns_in(&self, span: Range<usize>) -> impl Iterator<Item = String> {
         span.filter(|at| !self.is(at + 1, &["(", "."]))
@@ -129,14 +184,89 @@ pub fn outputs(
             is_volatile: span.clone().any(is_volatile),
             is_made_like_a_key: span.clone().any(|at| outline.is(at, &KEY_MAKERS)),
             aggregate: outline.aggregate_in(span.clone()),
+            is_inverse: outline.is_inverse(span.clone()),
+            calls: span
+                .clone()
+                .filter(|at| outline.is(at + 1, &["("]))
+                .filter_map(|at| outline.name(at))
+                .collect(),
         })
+    };
+    let of_select = |select| {
+        // Keeping the first row of each key makes a minimum of the column that orders them.
+        let order = outline.first_row_order(select).map(|name| Output {
+            inputs: vec![name.clone()],
+            name,
+            aggregate: Some(Aggregate {
+                function: AggregateFunction::Min,
+                is_windowed: false,
+            }),
+            ..Output::default()
+        });
+        order
+            .into_iter()
+            .chain(outline.items(select).into_iter().filter_map(output))
     };
     outline
         .inner_first()
         .into_iter()
-        .flat_map(|select| outline.items(select))
-        .filter_map(output)
+        .flat_map(of_select)
         .collect()
+}
+
+/// Whether the body of a database function calls for the clock or for chance.
+pub fn calls_volatile(body: &str, dialect: Dialect) -> bool {
+    token::code(body, dialect).any(|token| token.is_any(&VOLATILE_CALLS) || token.is_any(&CLOCKS))
+}
+
+/// The columns that a model's two branches compute in different ways, such as the number of a
+/// load, and those that are made from them. Aggregates are not among them.
+pub fn made_by_branch(
+    full: &str,
+    incremental: &str,
+    this: &Relation,
+    dialect: Dialect,
+) -> Vec<String> {
+    let [in_full, in_batch] =
+        [full, incremental].map(|sql| formulas(&Outline::new(sql, this, dialect)));
+    let differs = |(name, formulas): &(String, BTreeSet<String>)| {
+        in_full.get(name).is_some_and(|others| others != formulas)
+    };
+    let mut names: Vec<_> = in_batch
+        .into_iter()
+        .filter(differs)
+        .map(|(name, _)| name)
+        .collect();
+    if !names.is_empty() {
+        add_volatile(&mut names, &outputs(incremental, this, dialect, &|_| false));
+    }
+    names
+}
+
+/// The expressions that compute each name, without qualifiers. A column that is passed on, a
+/// watermark and the aggregate of a group have none.
+fn formulas(outline: &Outline) -> BTreeMap<String, BTreeSet<String>> {
+    let mut formulas: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
+    for select in outline.inner_first() {
+        for Item { name, expression } in outline.items(select) {
+            let words = expression
+                .clone()
+                .filter(|&at| !outline.is(at, &["."]) && !outline.is(at + 1, &["."]));
+            let formula: String = words
+                .map(|at| outline.text(at..at + 1).to_lowercase())
+                .collect();
+            let is_aggregate =
+                outline.selects[select].is_grouped && outline.aggregate_in(expression).is_some();
+            if let Some(name) = name
+                && !is_aggregate
+                && !outline.is_about_own_table(select)
+                && outline.dialect.stored_name(&formula) != name
+            {
+                formulas.entry(name).or_default().insert(formula);
+            }
+        }
+    }
+    formulas
 }
 
 /// Adds to `names` the outputs that are made from the clock, from chance, or from a column among `names`.

@@ -8,7 +8,8 @@ use crate::compare::comparison::{
 };
 use crate::compare::repair::{RepairCounts, RepairSql, Safeguards};
 use crate::diagnostic::{Diagnostic, Result};
-use crate::incremental::bracketed;
+use crate::incremental::filter::items::made_by_branch;
+use crate::incremental::{Strategy, bracketed};
 use crate::ops::built_model::BuiltModel;
 use crate::ops::columns::{column_named, typed_sql};
 use crate::ops::row_key::RowKey;
@@ -146,31 +147,44 @@ impl Compared {
     }
 
     /// What a repair must heed. Unless loss is allowed, it also stops comparing the columns that
-    /// hooks set, so that no update takes their values back.
+    /// hooks set or that the select cannot compute again, so that no update takes their values back.
     pub fn safeguards(
         &mut self,
         built: &BuiltModel,
         hooks: &HookWrites,
         allows_loss: bool,
-    ) -> Safeguards {
+    ) -> Result<Safeguards> {
         let layout = &self.comparison.layout;
         let names = layout.written().map(|mapped| mapped.column.name.clone());
         let shared: Vec<_> = names.collect();
+        let incremental = safeguards::incremental_select(built);
+        let carries_values = safeguards::carries_values(built, incremental.as_deref());
         if !allows_loss {
-            let mut set = shared.clone();
-            set.retain(|name| hooks.columns.contains(name));
-            self.notes.extend(not_compared(
+            self.leave(built, &hooks.columns, "a hook sets them");
+            let by_function = safeguards::made_by_volatile_functions(built)?;
+            self.leave(
                 built,
-                &set,
-                "a hook sets them; --allow-loss overwrites them",
-            ));
-            self.comparison.ignored.extend(set);
+                &by_function,
+                "a function makes them from the clock or from chance",
+            );
+            if let (Some(incremental), false) = (incremental, carries_values) {
+                let full = &self.preview.rendered.sql;
+                let by_branch =
+                    made_by_branch(full, &incremental, &built.node.relation, built.dialect);
+                self.leave(
+                    built,
+                    &by_branch,
+                    "a run computes them in another way than a full build",
+                );
+            }
         }
         let watermark = built.filter.watermark.clone();
-        Safeguards {
+        let may_name_groups = !self.comparison.is_grain && !self.is_key_given;
+        Ok(Safeguards {
             allows_loss,
-            carries_values: safeguards::carries_values(built),
-            may_name_groups: !self.comparison.is_grain && !self.is_key_given,
+            carries_values,
+            may_name_groups,
+            keeps_versions: may_name_groups && built.settings.strategy == Strategy::Append,
             range: self.comparison.between,
             aggregates: Aggregates {
                 since: self.preview.period.map(|period| period.start),
@@ -180,7 +194,21 @@ impl Compared {
             watermark: watermark
                 .filter(|name| shared.contains(name) && !self.volatile.contains(name)),
             window: built.filter.window.seconds.unwrap_or(0),
-        }
+        })
+    }
+
+    /// Stops comparing those of `columns` that are compared, and says why.
+    fn leave(&mut self, built: &BuiltModel, columns: &[String], why: &str) {
+        let Comparison {
+            layout, ignored, ..
+        } = &mut self.comparison;
+        let names = layout.written().map(|mapped| mapped.column.name.clone());
+        let left: Vec<_> = names
+            .filter(|name| columns.contains(name) && !ignored.contains(name))
+            .collect();
+        let why = format!("{why}; --allow-loss overwrites them");
+        self.notes.extend(not_compared(built, &left, &why));
+        ignored.extend(left);
     }
 
     /// Counts what a repair would do if the model's select were `select`, which may read

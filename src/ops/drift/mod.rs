@@ -79,8 +79,12 @@ fn advise(
             .notes
             .push("a hook writes to the table, and may account for this".into());
     }
-    let safeguards = compared.safeguards(built, &hooks, false);
-    let may_protect = safeguards.carries_values || !safeguards.aggregates.columns.is_empty();
+    let ignored = compared.comparison.ignored.len();
+    let safeguards = compared.safeguards(built, &hooks, false)?;
+    let may_protect = safeguards.carries_values
+        || !safeguards.aggregates.columns.is_empty()
+        || compared.comparison.key.len() > 1
+        || compared.comparison.ignored.len() > ignored;
     let adds_only = drift.changed + drift.extra == 0;
     let is_plain = hooks.is_empty() && (adds_only || compared.comparison.is_grain && !may_protect);
     let counts = if is_plain {

@@ -213,24 +213,27 @@ pub fn verdict(
     }))
 }
 
-/// Whether the next batch holds rows that share the grain and are no mere copies.
+/// Whether the select gives rows that share the grain and are no mere copies. The model's key
+/// says that the later of two rows wins, so for it only the next batch is asked.
 fn repeats_in_select(
     probe: &StatusProbe,
     session: &Arc<dyn Session>,
     grain: &Grain,
 ) -> Result<bool> {
-    holds(probe, session, Branch::Incremental, |rows| {
+    let repeats = |rows: String| {
         let table = format!("(select distinct * from {rows} as b)");
-        format!(
-            "{} > 0",
-            Probe {
-                table,
-                since: None,
-                ..probe.probe.clone()
-            }
-            .repeats(grain)
-        )
-    })
+        let select = Probe {
+            table,
+            since: None,
+            ..probe.probe.clone()
+        };
+        format!("{} > 0", select.repeats(grain))
+    };
+    let dialect = probe.probe.dialect;
+    let key = Settings::of(probe.node, dialect).key;
+    let covers_key = !key.is_empty() && grain.includes(&key, dialect);
+    Ok(holds(probe, session, Branch::Incremental, repeats)?
+        || (!covers_key && holds(probe, session, Branch::Full, repeats)?))
 }
 
 /// Whether the full select gives recent rows, and each value of the key once among them.
