@@ -304,10 +304,9 @@ fn a_key_that_is_glued_from_constants_is_no_changed_key() {
 
 #[test]
 fn keys_with_a_null_and_a_part_of_another_type_are_paired_by_a_hash() {
-    let project = Project::new(&[(
-        "models/m.sql",
-        &model("unique_key=['day', 'ticket']", "true"),
-    )]);
+    let sql = "{{ config(materialized='incremental', unique_key=['day', 'ticket'], \
+               pre_hook='set statement_timeout = 15000') }} select * from raw.events";
+    let project = Project::new(&[("models/m.sql", sql)]);
     project.db.sql(
         "create table raw.events as select date '1950-01-01' + n as day, \
          case when n % 2 = 0 then n end as ticket, 0 as seq from generate_series(1, 40000) as n",
@@ -316,7 +315,6 @@ fn keys_with_a_null_and_a_part_of_another_type_are_paired_by_a_hash() {
     project
         .db
         .sql("alter table raw.events alter day type timestamp; update raw.events set seq = 1");
-    let config = "unique_key=['day', 'ticket'], pre_hook='set statement_timeout = 15000'";
-    project.write("models/m.sql", &model(config, "true"));
+
     project.ok("run").says("40,000 updated");
 }
