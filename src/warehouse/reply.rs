@@ -102,11 +102,25 @@ impl Reply {
         Ok(counts)
     }
 
-    pub fn count_or_zero(&self, row: usize, column: usize) -> u64 {
-        self.count(row, column).unwrap_or(0)
-    }
-
     pub fn flag(&self, row: usize, column: usize) -> bool {
         self.cell(row, column) == Some("t")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_count_that_cannot_be_read_is_an_error() {
+        let cells = [Some("12.000"), None, Some("-1"), Some("many")];
+        let reply = Reply {
+            rows: vec![cells.map(|cell| cell.map(str::to_owned)).to_vec()],
+            ..Reply::default()
+        };
+        assert_eq!(reply.counts(0, 0), Ok([12, 0]));
+        for (row, column) in [(0, 2), (0, 3), (0, 4), (1, 0)] {
+            assert!(reply.count(row, column).is_err(), "{row}, {column}");
+        }
     }
 }

@@ -281,7 +281,7 @@ fn a_cascading_foreign_key_is_updated_around_or_refused() {
     project
         .call("run -f --yes --allow-loss --vars 'key: id'")
         .exits(1)
-        .says("notes_id_fkey of public.notes points at 1 row");
+        .says("cannot keep the foreign key notes_id_fkey of public.notes");
     assert_eq!(
         project
             .db

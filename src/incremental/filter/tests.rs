@@ -127,7 +127,7 @@ fn postgres_conditions() {
             ),
             (
                 "at > (select max(m) from (select max(at) m from base union all select max(at) from OWN) u)",
-                "at: unknown",
+                "at: none",
             ),
             (
                 "at > greatest((select max(at) from OWN), (select max(at) from base))",
