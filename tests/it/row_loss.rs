@@ -304,9 +304,8 @@ fn a_key_that_is_glued_from_constants_is_no_changed_key() {
 
 #[test]
 fn keys_with_a_null_and_a_part_of_another_type_are_paired_by_a_hash() {
-    let sql = "{{ config(materialized='incremental', unique_key=['day', 'ticket'], \
-               pre_hook='set statement_timeout = 15000') }} select * from raw.events";
-    let project = Project::new(&[("models/m.sql", sql)]);
+    let config = "unique_key=['day', 'ticket'], pre_hook='set statement_timeout = 15000'";
+    let project = Project::new(&[("models/m.sql", &model(config, "true"))]);
     project.db.sql(
         "create table raw.events as select date '1950-01-01' + n as day, \
          case when n % 2 = 0 then n end as ticket, 0 as seq from generate_series(1, 40000) as n",

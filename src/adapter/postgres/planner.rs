@@ -213,17 +213,13 @@ fn null_safe_equal(term: &Term) -> String {
         .common_type
         .as_ref()
         .map_or(String::new(), |data_type| format!("::{data_type}"));
-    if !term.may_be_null {
+    let as_arrays = format!("array[{stored}{cast}] = array[{incoming}{cast}]");
+    match (term.may_be_null, &term.common_type) {
+        (true, _) => format!("{as_arrays} and ({stored} is null) = ({incoming} is null)"),
         // Two types may have no common hash, and rows would then be paired by their NULLs alone.
-        let hashed = term
-            .common_type
-            .as_ref()
-            .map(|_| format!("{stored} = {incoming}{cast}"));
-        return all([term.equal()].into_iter().chain(hashed));
+        (false, Some(_)) => all([term.equal(), as_arrays]),
+        (false, None) => term.equal(),
     }
-    format!(
-        "array[{stored}{cast}] = array[{incoming}{cast}] and ({stored} is null) = ({incoming} is null)"
-    )
 }
 
 /// A range for a key that may hold NULL. A stored NULL lies in no range, and may still match.
