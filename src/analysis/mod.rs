@@ -19,6 +19,7 @@ use std::ops::Range;
 use itertools::Itertools;
 
 pub use catalog::Catalog;
+pub use checks::{ColumnSource, InputColumn};
 pub use verdict::{
     Condition, Confidence, Groups, Hazard, HazardKind, Obstacle, Origin, Shape, Verdict,
 };
@@ -57,6 +58,8 @@ pub struct Analysis {
     pub watermarks: Vec<WatermarkCall>,
     /// Each column that the select lists by name, with the input columns that it is computed from.
     pub lineage: Vec<(String, Vec<Origin>)>,
+    /// Where the columns that were asked for come from.
+    pub sources: Vec<ColumnSource>,
     /// A macro of the project writes the batch, so the strategy's name says nothing.
     pub has_own_strategy: bool,
     /// A hook deletes from the model's table.
@@ -131,6 +134,11 @@ impl Analysis {
 }
 
 pub fn analyse(catalog: &Catalog, model: Model) -> Analysis {
+    analyse_columns(catalog, model, &[])
+}
+
+/// Also finds the `sources` of some columns, by their catalog names, even if a `*` gives them.
+pub fn analyse_columns(catalog: &Catalog, model: Model, columns: &[String]) -> Analysis {
     let node = &catalog.project()[model.id];
     let dialect = catalog.project().target.dialect;
     let settings = Settings::of(node, dialect);
@@ -160,6 +168,7 @@ pub fn analyse(catalog: &Catalog, model: Model) -> Analysis {
         branches: &branches(model, node, &bounds),
         write,
         key: &key,
+        columns,
         has_deleting_hook,
     };
     let mut analysis = check(model, &context, dialect);

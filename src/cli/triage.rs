@@ -53,6 +53,9 @@ fn period(text: &str) -> Result<Period, String> {
 /// How a table is compared with its select.
 #[derive(clap::Args, Clone)]
 pub struct Compare {
+    /// Take only the rows that meet this condition on the model's columns
+    #[arg(long = "where", value_name = "SQL")]
+    condition: Option<String>,
     /// Match rows by these columns [default: the model's grain or key]
     #[arg(long, value_name = "COLS")]
     by: Vec<String>,
@@ -69,6 +72,8 @@ impl Compare {
             scope: self.range.scope()?,
             by: columns(&self.by, dialect),
             ignore_columns: columns(&self.ignore_columns, dialect),
+            condition: self.condition,
+            show: 0,
         })
     }
 }

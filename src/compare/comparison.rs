@@ -34,6 +34,8 @@ pub struct Comparison {
     pub time: Option<TimeColumn>,
     pub period: Period,
     pub between: Between,
+    /// SQL on the model's columns, which narrows the range.
+    pub condition: Option<String>,
 }
 
 /// Gives a select a name, as a CTE or as a staged table.
@@ -103,6 +105,8 @@ pub struct Paired {
     pub keys: String,
     /// The model's rows in the range, and the others of those keys.
     pub fresh: String,
+    /// The stored rows likewise.
+    pub stored: String,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -225,10 +229,16 @@ impl Comparison {
     }
 
     pub(super) fn range(&self) -> String {
-        all(self.time.iter().map(|time| time.within(self.between)))
+        let times = self.time.iter().map(|time| time.within(self.between));
+        all(times.chain(self.condition.as_deref().map(enclosed)))
     }
 
-    pub(super) fn compared(&self) -> impl Iterator<Item = &MappedColumn> {
+    /// No range and no condition leaves a row out.
+    pub fn is_whole(&self) -> bool {
+        self.between.is_everything() && self.condition.is_none()
+    }
+
+    pub fn compared(&self) -> impl Iterator<Item = &MappedColumn> {
         self.layout
             .written()
             .filter(|mapped| !self.ignored.contains(&mapped.column.name))
@@ -261,10 +271,12 @@ impl Comparison {
                 .zip(self.time.as_ref())
                 .is_some_and(|(mapped, time)| mapped.column.name == time.name)
         };
-        if self.between.is_everything() || self.key.is_empty() || self.key.iter().any(is_time) {
+        let takes_whole_keys = self.between.is_everything() || self.key.iter().any(is_time);
+        if self.key.is_empty() || takes_whole_keys && self.condition.is_none() {
             return Ok(Paired {
                 keys,
                 fresh: near.to_owned(),
+                stored: self.in_range(&self.stored()),
             });
         }
         // A row's time can move, and a group can reach past the range, so these keys are looked for
@@ -303,6 +315,7 @@ impl Comparison {
         Ok(Paired {
             keys: hold("settled", settled)?,
             fresh: both(near, &fresh_far),
+            stored: both(&self.in_range(&self.stored()), &stored_far),
         })
     }
 
@@ -311,6 +324,17 @@ impl Comparison {
         self.compared()
             .map(|mapped| comparable(&self.layout.name(mapped), &mapped.column, self.dialect()))
             .collect()
+    }
+
+    /// The start of a row's period. NULL outside the range.
+    pub(super) fn period_in_range(&self) -> String {
+        let start = |time: &TimeColumn| {
+            let start = time.period_start(self.period);
+            format!("case when {} then {start} end", self.range())
+        };
+        self.time
+            .as_ref()
+            .map_or("cast(null as date)".into(), start)
     }
 
     /// A row for each key that differs, with how many rows come and are gone, and in which columns.
@@ -325,16 +349,7 @@ impl Comparison {
         let values = self.values();
         let keys = numbered("_hw_k", groups.len());
         let names = numbered("_hw_v", values.len());
-        let period = self
-            .time
-            .as_ref()
-            .map_or("cast(null as date)".into(), |time| {
-                format!(
-                    "case when {} then {} end",
-                    self.range(),
-                    time.period_start(self.period)
-                )
-            });
+        let period = self.period_in_range();
         let identity = [keys.clone(), names.clone()].concat();
         let columns = aliased(&[groups, values].concat(), &identity);
         let side = |rows, sign| {
@@ -425,14 +440,20 @@ impl Comparison {
 
     /// For each period that differs: its missing, extra and changed rows, and those of each column.
     pub fn report_query(&self, paired: &Paired) -> String {
+        let items = self.report_items();
+        format!(
+            "select {items}\nfrom {} as k group by _hw_period",
+            paired.keys
+        )
+    }
+
+    pub(super) fn report_items(&self) -> String {
         let columns = (0..self.compared().count())
             .map(|at| format!(", sum(case when _hw_d{at} then _hw_changed end) as column_{at}"));
         format!(
-            "select _hw_period, sum(_hw_come - _hw_changed) as missing,\n  \
-             sum(_hw_gone - _hw_changed) as extra, sum(_hw_changed) as changed{}\n\
-             from {} as k group by _hw_period",
+            "_hw_period, sum(_hw_come - _hw_changed) as missing,\n  \
+             sum(_hw_gone - _hw_changed) as extra, sum(_hw_changed) as changed{}",
             columns.collect::<String>(),
-            paired.keys
         )
     }
 
@@ -450,6 +471,16 @@ impl Comparison {
             });
         }
         periods.sort_by_key(|period| (period.start.is_none(), period.start));
+        // A report by cause has several rows for one period.
+        periods.dedup_by(|next, first| {
+            let is_same = next.start == first.start;
+            if is_same {
+                first.missing += next.missing;
+                first.extra += next.extra;
+                first.changed += next.changed;
+            }
+            is_same
+        });
         let mut columns = Vec::new();
         for (at, mapped) in self.compared().enumerate() {
             let rows = (0..reply.rows.len())

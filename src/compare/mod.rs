@@ -2,9 +2,11 @@
 //! duplicates. No I/O.
 
 pub mod aggregates;
+pub mod causes;
 pub mod checksums;
 pub mod comparison;
 pub mod dedupe;
+pub mod key_facts;
 mod next_run;
 pub mod repair;
 

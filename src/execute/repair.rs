@@ -326,7 +326,7 @@ impl Step<'_> {
             .as_ref()
             .and_then(|name| table.column(name));
         let Some(column) = column else { return Ok(0) };
-        if whole.between.is_everything() {
+        if whole.is_whole() {
             return Ok(0);
         }
         let Some(time) = TimeColumn::of(column, job.dialect()) else {

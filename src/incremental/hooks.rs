@@ -37,6 +37,35 @@ impl HookDelete {
              where not ({among} and coalesce(({condition}\n), false))"
         )
     }
+
+    /// `rows` with one more column, `name`, that says whether the statement deletes the row.
+    ///
+    /// ```sql
+    /// select *, coalesce((is_deleted), false) as name from (…) as "users"
+    /// ```
+    pub fn marked(&self, rows: &str, name: &str) -> String {
+        let Self {
+            alias, condition, ..
+        } = self;
+        format!("(select *, coalesce(({condition}\n), false) as {name} from {rows} as {alias})")
+    }
+
+    /// The same statement, looking at `stand_in` for the other rows of `table`.
+    pub fn reading(&self, table: &Relation, stand_in: &str, dialect: Dialect) -> Self {
+        Self {
+            condition: references::replace(&self.condition, table, stand_in, dialect),
+            ..self.clone()
+        }
+    }
+}
+
+/// Whether a statement inserts into `table`.
+pub fn adds_rows(statement: &str, table: &Relation, dialect: Dialect) -> bool {
+    let tokens: Vec<_> = token::code(statement, dialect).collect();
+    let is_target = |at: usize| {
+        tokens[at].is("into") && references::leading(&tokens[at + 1..], table, dialect).is_some()
+    };
+    tokens.iter().any(|token| token.is("insert")) && (0..tokens.len()).any(is_target)
 }
 
 /// The effects of one statement on `table`. Adding rows is none.

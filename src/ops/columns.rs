@@ -41,6 +41,24 @@ pub(super) fn typed_sql(columns: &[Column], written: &str, dialect: Dialect) -> 
     }
 }
 
+/// A condition that the user typed, if it can stand in brackets of its own.
+pub(super) fn typed_condition(written: &str, dialect: Dialect) -> Result<String> {
+    let mut depth = 0_i32;
+    let mut is_whole = false;
+    for token in crate::sql::token::code(written, dialect) {
+        depth += i32::from(token.is("(")) - i32::from(token.is(")"));
+        is_whole = depth == 0 && !token.is(";");
+        if depth < 0 || token.is(";") {
+            break;
+        }
+    }
+    if !is_whole {
+        return Err(Diagnostic::usage("--where needs one condition")
+            .hint("write it as after SQL's `where`, such as --where \"order_id = 123\""));
+    }
+    Ok(written.to_owned())
+}
+
 /// A catalog name as SQL, in quotes only if it needs them.
 pub(super) fn as_written(name: &str, dialect: Dialect) -> String {
     let plain = dialect.display_name(name);

@@ -150,6 +150,7 @@ impl repair::Request {
             .flag("--from", scope.from.map(typed))
             .flag("--to", scope.to.map(typed))
             .flag("--period", scope.period.map(|period| period.name()))
+            .flag("--where", &self.compare.condition)
             .list("--by", &self.compare.by)
             .list("--ignore-columns", &self.compare.ignore_columns)
             .switch("--downstream", self.downstream)

@@ -39,11 +39,16 @@ impl Commit {
 /// The commits to a model's file and to the views that it reads, newest first.
 pub fn commits(workspace: &Workspace, model: NodeId) -> Vec<Commit> {
     let project = workspace.project();
-    let files = logic_of(project, model)
-        .into_iter()
-        .map(|id| &*project[id].place.file);
+    let logic = logic_of(project, model).into_iter();
+    let files: Vec<_> = logic.map(|id| project[id].place.file.to_string()).collect();
+    commits_to(&project.root, &files)
+}
+
+/// The commits to some files, newest first.
+pub(super) fn commits_to(root: &Path, files: &[String]) -> Vec<Commit> {
+    let files = files.iter().map(String::as_str);
     log(
-        &project.root,
+        root,
         &[MAX_COMMITS, "--"]
             .into_iter()
             .chain(files)

@@ -183,6 +183,7 @@ fn changes(job: &Job, table: &Table, before: &str, volatile: &[String]) -> Resul
         time: None,
         period: Period::Day,
         between: Between::default(),
+        condition: None,
     };
     let select = format!("select * from {}", table.relation);
     let found = drift::measure(&comparison, &select, &|query, _| job.send([query]))?;

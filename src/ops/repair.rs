@@ -272,7 +272,7 @@ fn require_native(built: &BuiltModel) -> Result<()> {
 fn compare_model(built: &BuiltModel, request: &Request) -> Result<Compared> {
     require_native(built)?;
     let compared = Compared::new(built, &request.compare)?;
-    if compared.comparison.key.is_empty() && compared.comparison.between.is_everything() {
+    if compared.comparison.key.is_empty() && compared.comparison.is_whole() {
         let message = format!(
             "no key or unique test names the rows of {}",
             built.node.name
@@ -411,8 +411,7 @@ fn check_waiting_rows(
     else {
         return Ok(());
     };
-    let leaves_rows =
-        !compared.comparison.between.is_everything() || counts.withheld + counts.protected > 0;
+    let leaves_rows = !compared.comparison.is_whole() || counts.withheld + counts.protected > 0;
     if counts.insert == 0 || !leaves_rows {
         return Ok(());
     }

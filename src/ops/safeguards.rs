@@ -29,6 +29,13 @@ pub(super) struct HookWrites {
     pub columns: Vec<String>,
     /// A hook that a repair does not run, and that removes rows which cannot be foreseen.
     pub unknown: Option<Place>,
+    /// How many of the `deletes` come before the model's select. They are the first.
+    pub early_deletes: usize,
+    /// The deletes of post-hooks that look at other rows of the table.
+    pub comparing_deletes: Vec<HookDelete>,
+    /// Any hook removes rows that cannot be foreseen.
+    pub removes_unseen_rows: bool,
+    pub adds_rows: bool,
 }
 
 impl HookWrites {
@@ -56,6 +63,9 @@ impl HookWrites {
             for hook in renderer.project_hooks(time) {
                 let rendering = renderer.open_project_hook(&hook, request(false), &[]);
                 reader.read(&scripts(&rendering, hook.jinja())?.0, &hook.place, false)?;
+            }
+            if time == HookTime::Pre {
+                reader.writes.early_deletes = reader.writes.deletes.len();
             }
         }
         // The model's own Jinja may send statements too.
@@ -112,6 +122,8 @@ impl HookReader<'_> {
         let statements = scripts
             .iter()
             .flat_map(|sql| script::statements(sql, dialect));
+        let adds_rows = |sql: &str| hooks::adds_rows(sql, &node.relation, dialect);
+        self.writes.adds_rows |= scripts.iter().any(|sql| adds_rows(sql));
         let mut effects: Vec<_> = statements
             .flat_map(|sql| hooks::effects(sql, &node.relation, dialect))
             .collect();
@@ -122,12 +134,22 @@ impl HookReader<'_> {
             match effect {
                 HookEffect::Update(columns) => self.writes.columns.extend(columns),
                 // What it finds in the table depends on the rows that the repair adds.
-                HookEffect::Delete(delete) if is_run && delete.reads_own_table => {}
+                HookEffect::Delete(delete) if is_run && delete.reads_own_table => {
+                    if self.can_evaluate(&delete)? {
+                        self.writes.comparing_deletes.push(delete);
+                    } else {
+                        self.writes.removes_unseen_rows = true;
+                    }
+                }
                 HookEffect::Delete(delete) if self.can_evaluate(&delete)? => {
                     self.writes.deletes.push(delete);
                 }
-                _ if is_run => {}
-                _ => self.writes.unknown = Some(place.clone()),
+                _ => {
+                    self.writes.removes_unseen_rows = true;
+                    if !is_run {
+                        self.writes.unknown = Some(place.clone());
+                    }
+                }
             }
         }
         Ok(())

@@ -31,7 +31,12 @@ fn drift(project: &Project, flags: &str) -> [u64; 3] {
     let found = called.entry("m");
     assert!(found["error"].is_null(), "{found:#}");
     let counts = ["missing", "changed", "extra"].map(|name| found[name].as_u64().unwrap());
-    called.exits(i32::from(counts != [0; 3]));
+    let causes = found["causes"].as_array().unwrap();
+    let explained = causes.iter().map(|cause| cause["rows"].as_u64().unwrap());
+    assert_eq!(explained.sum::<u64>(), counts.iter().sum::<u64>());
+    called.exits(i32::from(
+        causes.iter().any(|cause| cause["is_fault"] == true),
+    ));
     counts
 }
 

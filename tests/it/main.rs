@@ -5,6 +5,7 @@ mod support;
 mod access_paths;
 mod builders;
 mod built_in_macros;
+mod causes;
 mod commands;
 mod contention;
 mod dedupe;

@@ -131,7 +131,7 @@ impl Checker<'_> {
     }
 
     /// The inputs in which a change does not bring its rows into the batch.
-    fn unwatched_inputs(&self) -> Vec<InputId> {
+    pub(super) fn unwatched_inputs(&self) -> Vec<InputId> {
         let flow = &self.flow;
         let inputs_of = |values: &[ValueId]| -> Vec<InputId> {
             flow.values

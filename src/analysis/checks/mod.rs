@@ -5,11 +5,14 @@ mod dependency;
 mod filter;
 mod joins;
 mod matched;
+mod sources;
 mod time;
 mod whole;
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
+
+pub use sources::{ColumnSource, InputColumn};
 
 use super::flow::{Branches, Cut, CutKind, Flow, Rows, StepKind};
 use super::syntax::Name;
@@ -32,6 +35,8 @@ pub struct Context<'a> {
     pub branches: &'a Branches<'a>,
     pub write: Write,
     pub key: &'a [String],
+    /// The columns whose sources are wanted.
+    pub columns: &'a [String],
     pub has_deleting_hook: bool,
 }
 
@@ -74,6 +79,7 @@ pub fn run(flow: Flow, rows: Rows, context: &Context) -> Result<Analysis, Obstac
         shape: checker.shape(),
         watermarks: checker.watermarks(),
         lineage: checker.lineage(),
+        sources: checker.sources(),
         ..Analysis::default()
     })
 }
@@ -95,6 +101,7 @@ impl<'a> Checker<'a> {
                 .cloned(),
         );
         wanted.extend(context.catalog.unique(context.id).iter().flatten().cloned());
+        wanted.extend(context.columns.iter().map(|name| name.as_str().into()));
         let in_predicates = settings
             .predicates
             .iter()

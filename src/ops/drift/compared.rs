@@ -11,7 +11,7 @@ use crate::diagnostic::{Diagnostic, Result};
 use crate::incremental::filter::items::made_by_branch;
 use crate::incremental::{Strategy, bracketed};
 use crate::ops::built_model::BuiltModel;
-use crate::ops::columns::{column_named, typed_sql};
+use crate::ops::columns::{column_named, typed_condition, typed_sql};
 use crate::ops::row_key::RowKey;
 use crate::ops::safeguards::{self, HookWrites};
 use crate::ops::{Branch, Preview};
@@ -104,6 +104,11 @@ impl Compared {
             table: built.relation(),
             period: scope.period.unwrap_or(Period::Day),
             between: scope.between(),
+            condition: request
+                .condition
+                .as_deref()
+                .map(|sql| typed_condition(sql, dialect))
+                .transpose()?,
             key: key.columns,
             is_grain: key.is_grain,
             ignored,
@@ -120,7 +125,7 @@ impl Compared {
     }
 
     /// Reads a query that holds the model's select. The model's own settings win over the tuning.
-    fn read(&self, built: &BuiltModel, query: &str, tuning: Tuning) -> Result<Reply> {
+    pub(super) fn read(&self, built: &BuiltModel, query: &str, tuning: Tuning) -> Result<Reply> {
         let options = ReadOptions {
             settings: tuning.for_query(built.dialect, &self.preview.read_options.settings),
             timeout: built.timeout,
@@ -131,6 +136,11 @@ impl Compared {
     pub fn measure(&self, built: &BuiltModel) -> Result<Drift> {
         let read = |query: &str, tuning: Tuning| self.read(built, query, tuning);
         let drift = measure(&self.comparison, &self.preview.rendered.sql, &read)?;
+        Ok(self.named(built, drift))
+    }
+
+    /// Adds the model's name, and the notes on how it was compared.
+    pub(super) fn named(&self, built: &BuiltModel, drift: Drift) -> Drift {
         let mut notes = self.notes.clone();
         if self.comparison.key.is_empty() {
             notes.push(
@@ -139,11 +149,11 @@ impl Compared {
                     .into(),
             );
         }
-        Ok(Drift {
+        Drift {
             name: built.node.name.clone(),
             notes,
             ..drift
-        })
+        }
     }
 
     /// What a repair must heed. Unless loss is allowed, it also stops comparing the columns that
@@ -266,6 +276,9 @@ impl Compared {
         if let (Some(time), false) = (time, between.is_everything()) {
             parts.push(format!("{} {}", time.label(), between.label()));
         }
+        if let Some(condition) = &self.comparison.condition {
+            parts.push(format!("where {condition}"));
+        }
         if parts.is_empty() {
             "with no key".into()
         } else {
@@ -362,7 +375,7 @@ fn read_report(checksums: &BucketChecksums, query: &str, read: &Read) -> Result<
     read(query, Tuning::NoNestedLoops)
 }
 
-fn summarize(
+pub(super) fn summarize(
     comparison: &Comparison,
     checksums: &BucketChecksums,
     report: &Reply,

@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use super::cause::{Cause, Sample};
 use crate::compare::comparison::{ColumnDrift, Differences, PeriodDrift};
 use crate::diagnostic::Diagnostic;
 use crate::ops::Scope;
@@ -16,6 +17,10 @@ pub struct Request {
     /// The columns that name a row, in place of the model's grain or key.
     pub by: Vec<String>,
     pub ignore_columns: Vec<String>,
+    /// SQL on the model's columns. A key is compared if a stored or a selected row of it meets it.
+    pub condition: Option<String>,
+    /// How many of the differing rows to fetch.
+    pub show: usize,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -33,6 +38,10 @@ pub struct Drift {
     /// Only those that differ, oldest first.
     pub periods: Vec<PeriodDrift>,
     pub columns: Vec<ColumnDrift>,
+    /// Every differing row is counted under one of these. Faults come first.
+    pub causes: Vec<Cause>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub samples: Vec<Sample>,
     pub notes: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fix: Option<Fix>,
@@ -45,6 +54,11 @@ pub struct Drift {
 impl Drift {
     pub fn is_clean(&self) -> bool {
         self.error.is_none() && self.missing + self.extra + self.changed == 0
+    }
+
+    /// Some rows differ for a cause that is a fault, and that the model does not accept.
+    pub fn is_faulty(&self) -> bool {
+        self.causes.iter().any(|cause| cause.is_fault)
     }
 
     /// `1 missing, 2 changed, 1 extra, of 30 stored rows`.

@@ -1,0 +1,240 @@
+//! The command that mends a table's faults and leaves its history alone.
+
+use itertools::Itertools;
+use jiff::Timestamp;
+
+use super::cause::CauseName;
+use super::compared::Compared;
+use super::findings::{Finding, Findings};
+use super::report::{Drift, Request};
+use crate::compare::causes::Reason;
+use crate::compare::comparison::Ctes;
+use crate::compare::repair::{RepairCounts, Safeguards};
+use crate::diagnostic::Result;
+use crate::execute::Options;
+use crate::guard::Allowance;
+use crate::ops::built_model::BuiltModel;
+use crate::ops::columns::as_written;
+use crate::ops::fix::{Action, Fix};
+use crate::ops::relatives::incremental_descendants;
+use crate::ops::repair;
+use crate::words::count;
+
+/// Adds the fix for a faulty table, and says what that would leave.
+pub(super) fn advise(
+    built: &BuiltModel,
+    request: &Request,
+    compared: &Compared,
+    findings: &Findings,
+    drift: &mut Drift,
+) -> Result<()> {
+    let adviser = Adviser::new(built, findings);
+    let Some(request) = adviser.bounded(request, compared) else {
+        drift.fix = adviser.refresh();
+        return Ok(());
+    };
+    let (mut counts, safeguards) = adviser.foresee(&request, false)?;
+    let allows_loss = counts.left() > 0 && adviser.may_lose(&request, &counts);
+    if allows_loss {
+        counts = adviser.foresee(&request, true)?.0;
+    }
+    let may_undo_hook = findings.clues.hooks.unknown.is_some() && counts.insert > 0;
+    if counts.written() > 0 && !may_undo_hook && !adviser.overwrites_history(&request, &counts) {
+        drift.fix = Some(adviser.repair(request, &counts, allows_loss));
+    }
+    if counts.kept > 0 {
+        drift.notes.push(format!(
+            "the {} that the model no longer gives may be the only copy of their history; \
+             `repair` deletes them only with --allow-loss, and --where can choose among them",
+            count(counts.kept, "row")
+        ));
+    }
+    if counts.protected > 0 {
+        let rows = count(counts.protected, "changed row");
+        drift.notes.push(format!(
+            "`repair` leaves {rows} {}",
+            why_protected(&safeguards)
+        ));
+    }
+    Ok(())
+}
+
+pub(in crate::ops) fn why_protected(safeguards: &Safeguards) -> &'static str {
+    if safeguards.carries_values {
+        "with values that the model carried from its own table"
+    } else {
+        "with aggregates of rows that the source may have purged"
+    }
+}
+
+struct Adviser<'a> {
+    built: &'a BuiltModel<'a>,
+    findings: &'a Findings,
+    faults: Vec<&'a Finding>,
+    /// Stored rows that are history or of an accepted cause, and that only a range can spare.
+    precious: Vec<&'a Finding>,
+    /// The catalog names of the columns that hold such values.
+    precious_columns: Vec<String>,
+}
+
+impl<'a> Adviser<'a> {
+    fn new(built: &'a BuiltModel<'a>, findings: &'a Findings) -> Self {
+        let mut adviser = Self {
+            built,
+            findings,
+            faults: Vec::new(),
+            precious: Vec::new(),
+            precious_columns: Vec::new(),
+        };
+        for finding in &findings.found {
+            let name = finding.name();
+            if name.is_fault() && !name.is_accepted_by(built.node) {
+                adviser.faults.push(finding);
+            } else if matches!(finding.reason, Reason::SetByHook | Reason::Joined) {
+                adviser.precious_columns.extend(finding.columns.clone());
+            } else if name != CauseName::Pending && finding.extra + finding.changed > 0 {
+                adviser.precious.push(finding);
+            }
+        }
+        adviser
+    }
+
+    /// The first and the last time of the faults, if they all have one.
+    fn span(&self) -> Option<(Timestamp, Timestamp)> {
+        if self.faults.iter().any(|fault| fault.timeless > 0) {
+            return None;
+        }
+        let times = self
+            .faults
+            .iter()
+            .flat_map(|fault| [fault.first, fault.last]);
+        times.flatten().minmax().into_option()
+    }
+
+    /// The request, narrowed to spare what is precious. `None` if a repair cannot find the rows.
+    fn bounded(&self, request: &Request, compared: &Compared) -> Option<Request> {
+        let comparison = &compared.comparison;
+        let mut request = Request {
+            show: 0,
+            ..request.clone()
+        };
+        let columns = self
+            .precious_columns
+            .iter()
+            .chain(&self.findings.clues.hooks.columns);
+        let columns = columns.filter(|name| self.built.table.column(name).is_some());
+        if self
+            .faults
+            .iter()
+            .any(|fault| fault.extra + fault.changed > 0)
+        {
+            request.ignore_columns.extend(
+                columns
+                    .unique()
+                    .map(|name| as_written(name, self.built.dialect)),
+            );
+        }
+        let needs_range = comparison.key.is_empty() && comparison.is_whole();
+        let Some((first, last)) = self.span() else {
+            return (!needs_range).then_some(request);
+        };
+        if needs_range || !self.precious.is_empty() {
+            let day = comparison.period.floor(first);
+            let is_clear = self.precious.iter().all(|finding| finding.last < Some(day));
+            request.scope.from = request
+                .scope
+                .from
+                .max(Some(if is_clear { day } else { first }));
+        }
+        if needs_range {
+            let period = comparison.period;
+            request.scope.to = Some(period.add(period.floor(last), 1));
+        }
+        Some(request)
+    }
+
+    /// The precious rows that the request's range may hold.
+    fn exposed(&self, request: &Request) -> impl Iterator<Item = &&Finding> {
+        let from = request.scope.from;
+        self.precious
+            .iter()
+            .filter(move |finding| from.is_none() || finding.last >= from)
+    }
+
+    /// A protected value is given up only where an earlier select is known to have made it.
+    fn may_lose(&self, request: &Request, counts: &RepairCounts) -> bool {
+        let mut changed = self.faults.iter().filter(|fault| fault.changed > 0);
+        self.exposed(request).next().is_none()
+            && (counts.protected == 0
+                || changed.all(|fault| matches!(fault.reason, Reason::EarlierLogic(_))))
+    }
+
+    /// A repair updates changed rows without being allowed any loss, unless it protects them.
+    fn overwrites_history(&self, request: &Request, counts: &RepairCounts) -> bool {
+        let is_history = |finding: &&&Finding| finding.reason.is_history();
+        let exposed = self.exposed(request).filter(is_history);
+        exposed.map(|finding| finding.changed).sum::<u64>() > 0 && counts.protected == 0
+    }
+
+    fn foresee(&self, request: &Request, allows_loss: bool) -> Result<(RepairCounts, Safeguards)> {
+        let built = self.built;
+        let hooks = &self.findings.clues.hooks;
+        let mut compared = Compared::new(built, request)?;
+        let safeguards = compared.safeguards(built, hooks, allows_loss);
+        let found = &self.findings.found;
+        let sum = |figure: fn(&Finding) -> u64| found.iter().map(figure).sum();
+        let may_protect = safeguards.carries_values || !safeguards.aggregates.columns.is_empty();
+        let comparison = &compared.comparison;
+        let is_one_to_one = comparison.is_grain && !may_protect || sum(|found| found.changed) == 0;
+        let is_plain = hooks.is_empty()
+            && self.precious.is_empty()
+            && self.precious_columns.is_empty()
+            && !comparison.key.is_empty()
+            && sum(|found| found.extra) == 0;
+        if is_plain && is_one_to_one {
+            let counts = RepairCounts {
+                insert: sum(|found| found.missing),
+                update: sum(|found| found.changed),
+                ..RepairCounts::default()
+            };
+            return Ok((counts, safeguards));
+        }
+        let select = &compared.preview.rendered.sql;
+        let foreseen = compared.foresee(built, &safeguards, select, &Ctes::new(built.dialect))?;
+        Ok((foreseen.counts, safeguards))
+    }
+
+    fn repair(&self, compare: Request, counts: &RepairCounts, allows_loss: bool) -> Fix {
+        let built = self.built;
+        let mended = count(counts.insert + counts.update, "row");
+        let deleted = count(counts.delete, "row");
+        let label = match (counts.insert + counts.update, counts.delete) {
+            (_, 0) => format!("mend the {mended}"),
+            (0, _) => format!("delete the {deleted}"),
+            _ => format!("mend {mended} and delete {deleted}"),
+        };
+        let mut request = repair::Request {
+            compare,
+            downstream: !incremental_descendants(built.workspace.project(), built.id).is_empty(),
+            ..repair::Request::new(built.id)
+        };
+        if allows_loss {
+            request.options.allow_loss = Allowance::Only(vec![built.node.name.clone()]);
+        }
+        Fix::new(built.workspace, label, Action::Repair(request))
+    }
+
+    /// Only a rebuild mends rows that neither a key nor a time can find.
+    fn refresh(&self) -> Option<Fix> {
+        let node = self.built.node;
+        if !self.precious.is_empty() || !self.precious_columns.is_empty() {
+            return None;
+        }
+        let options = Options {
+            full_refresh: true,
+            ..Options::default()
+        };
+        let action = Action::run(vec![node.name.clone()], options);
+        Some(Fix::new(self.built.workspace, "rebuild the table", action))
+    }
+}

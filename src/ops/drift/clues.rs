@@ -1,0 +1,379 @@
+//! Gathers what a model's SQL, config and hooks can tell about why its rows differ.
+
+use std::collections::HashMap;
+
+use itertools::Itertools;
+
+use super::compared::Compared;
+use crate::analysis::{self, Analysis, Catalog, ColumnSource, Hazard, HazardKind, InputColumn};
+use crate::compare::causes::{ChangedIn, Classifier, ColumnRole};
+use crate::compare::key_facts::{KeyFacts, NextBatch};
+use crate::diagnostic::{Diagnostic, Kind, Result};
+use crate::incremental::filter::FilterKind;
+use crate::incremental::{self, Strategy};
+use crate::ops::built_model::BuiltModel;
+use crate::ops::safeguards::{self, HookWrites};
+use crate::ops::{Branch, Preview};
+use crate::plan::Rule;
+use crate::probe::timeline::Between;
+use crate::sql::{expression, references};
+use crate::warehouse::{Column, ReadOptions, ValueKind};
+
+pub(super) struct Clues {
+    pub classifier: Classifier,
+    pub analysis: Analysis,
+    pub hooks: HookWrites,
+    /// Why the next run cannot be foreseen.
+    pub obstacle: Option<String>,
+}
+
+/// Turns an error into a value, unless it ends the whole command.
+pub(in crate::ops) fn attempt<T>(result: Result<T>) -> Result<Result<T, Diagnostic>> {
+    match result {
+        Err(error) if !is_local(&error) => Err(error),
+        other => Ok(other),
+    }
+}
+
+fn is_local(error: &Diagnostic) -> bool {
+    !matches!(
+        error.kind,
+        Kind::Connection | Kind::Cancelled | Kind::Timeout | Kind::Locked
+    )
+}
+
+impl Clues {
+    pub fn gather(built: &BuiltModel, compared: &Compared) -> Result<Self> {
+        let hooks = HookWrites::of(built, &compared.comparison)?;
+        let mut analysis = Analysis::default();
+        let mut next = None;
+        let mut obstacle = None;
+        if built.node.is_incremental() {
+            let foreseen = built
+                .preview(Branch::Incremental, Between::default())
+                .and_then(|preview| {
+                    analysis = analyse(built, compared, &preview);
+                    next_batch(built, compared, &hooks, &preview)
+                });
+            match attempt(foreseen)? {
+                Ok(batch) => next = Some(batch),
+                Err(error) => obstacle = Some(error.message.clone()),
+            }
+            drop_absent_inputs(built, &mut analysis.sources)?;
+        } else {
+            next = Some(NextBatch {
+                select: compared.preview.rendered.sql.clone(),
+                rule: Rule::Sweep {
+                    conditions: Vec::new(),
+                },
+            });
+        }
+        let carries_values = if analysis.sources.is_empty() {
+            built.node.is_incremental() && next.is_some() && safeguards::carries_values(built)
+        } else {
+            analysis.shape.carries_state
+        };
+        let columns = roles(built, compared, &analysis, &hooks, carries_values);
+        let mut classifier = Classifier {
+            facts: KeyFacts {
+                next,
+                ..hook_facts(built, compared, &hooks)
+            },
+            is_snapshot: is_snapshot(built, compared),
+            counts_twice: analysis
+                .hazard(HazardKind::CarriedTotal)
+                .is_some_and(Hazard::is_fault),
+            has_adding_hook: hooks.adds_rows,
+            has_unseen_removals: hooks.removes_unseen_rows,
+            carries_values,
+            columns,
+            ..Classifier::default()
+        };
+        add_measures(built, compared, &mut classifier);
+        if !analysis.sources.is_empty() && !analysis.shape.has_several_inputs {
+            classifier.input_start = input_start(built, compared)?;
+        }
+        Ok(Self {
+            classifier,
+            analysis,
+            hooks,
+            obstacle,
+        })
+    }
+
+    /// The tables that some columns come from, among those that the filter does or does not watch.
+    pub fn tables(&self, columns: &[String], is_watched: bool) -> Vec<String> {
+        let sources = self.analysis.sources.iter();
+        let wanted = sources.filter(|source| columns.is_empty() || columns.contains(&source.name));
+        let inputs = wanted.flat_map(|source| &source.inputs);
+        let chosen = inputs.filter(|input| input.is_watched == is_watched);
+        chosen.map(|input| input.table.clone()).unique().collect()
+    }
+
+    /// The strongest sign in the SQL that a batch sees only part of a total's rows.
+    pub fn cut_total(&self) -> Option<&Hazard> {
+        let hazards = self
+            .analysis
+            .hazards
+            .iter()
+            .filter(|hazard| cuts_totals(hazard));
+        hazards.min_by_key(|hazard| hazard.confidence)
+    }
+}
+
+fn cuts_totals(hazard: &Hazard) -> bool {
+    use HazardKind::{PartialGroup, PartialWindow, StaleWindow};
+    matches!(hazard.kind, PartialGroup | PartialWindow | StaleWindow)
+}
+
+fn analyse(built: &BuiltModel, compared: &Compared, preview: &Preview) -> Analysis {
+    let columns = compared
+        .comparison
+        .compared()
+        .map(|mapped| mapped.column.name.clone());
+    let model = analysis::Model {
+        id: built.id,
+        rendering: &preview.rendering,
+        incremental: &preview.rendered,
+        full_sql: &compared.preview.rendered.sql,
+        period: preview.period,
+    };
+    let catalog = Catalog::new(&built.workspace.renderer);
+    analysis::analyse_columns(&catalog, model, &columns.collect_vec())
+}
+
+/// The incremental branch, as it reads the table once the pre-hooks have deleted from it.
+fn next_batch(
+    built: &BuiltModel,
+    compared: &Compared,
+    hooks: &HookWrites,
+    preview: &Preview,
+) -> Result<NextBatch> {
+    let BuiltModel {
+        node,
+        settings,
+        dialect,
+        ..
+    } = built;
+    let is_custom = matches!(settings.strategy, Strategy::Custom(_))
+        || preview
+            .rendering
+            .custom_strategy(settings.strategy.name())
+            .is_some();
+    let rule = match (is_custom, settings.key.is_empty()) {
+        (false, _) => Rule::of(node, settings, &compared.comparison.layout, preview.period)?,
+        // A strategy of the project's own is taken to put each row of the batch in its place.
+        (true, true) => Rule::Append,
+        (true, false) => Rule::Keyed(crate::plan::Keyed::replacing(settings.key.clone())),
+    };
+    let mut select = preview.rendered.sql.clone();
+    let early = &hooks.deletes[..hooks.early_deletes];
+    if !early.is_empty() {
+        let table = format!("select * from {}", built.relation());
+        let left = early
+            .iter()
+            .fold(table, |rows, delete| delete.survivors(&rows, "true"));
+        select = references::replace(&select, &node.relation, &format!("({left})"), *dialect);
+    }
+    Ok(NextBatch { select, rule })
+}
+
+fn hook_facts(built: &BuiltModel, compared: &Compared, hooks: &HookWrites) -> KeyFacts {
+    let (before, after) = hooks.deletes.split_at(hooks.early_deletes);
+    let fresh = compared.comparison.fresh(&compared.preview.rendered.sql);
+    let comparing = hooks.comparing_deletes.iter();
+    let comparing =
+        comparing.map(|delete| delete.reading(&built.node.relation, &fresh, built.dialect));
+    KeyFacts {
+        deletes_before: before.to_vec(),
+        deletes_after: after.iter().cloned().chain(comparing).collect(),
+        ..KeyFacts::default()
+    }
+}
+
+/// A name without its table is listed for each joined table. The warehouse knows which has it.
+fn drop_absent_inputs(built: &BuiltModel, sources: &mut [ColumnSource]) -> Result<()> {
+    let mut described: HashMap<String, Option<Vec<Column>>> = HashMap::new();
+    for source in sources {
+        if source
+            .inputs
+            .iter()
+            .map(|input| input.is_watched)
+            .all_equal()
+        {
+            continue;
+        }
+        for input in &source.inputs {
+            if !described.contains_key(&input.table) {
+                described.insert(input.table.clone(), columns_of(built, input)?);
+            }
+        }
+        source.inputs.retain(|input| {
+            let columns = described[&input.table].as_ref();
+            columns.is_none_or(|columns| columns.iter().any(|column| column.name == input.column))
+        });
+    }
+    Ok(())
+}
+
+fn columns_of(built: &BuiltModel, input: &InputColumn) -> Result<Option<Vec<Column>>> {
+    let relation = match input.node {
+        Some(id) => built.workspace.project()[id].relation.to_string(),
+        None => input.table.clone(),
+    };
+    let select = format!("select * from {relation}");
+    Ok(attempt(built.session.describe(&select, &ReadOptions::default()))?.ok())
+}
+
+fn roles(
+    built: &BuiltModel,
+    compared: &Compared,
+    analysis: &Analysis,
+    hooks: &HookWrites,
+    carries_values: bool,
+) -> Vec<ColumnRole> {
+    let aggregates = incremental::aggregated_columns(&built.workspace.renderer, built.id);
+    let role = |name: &String| {
+        let source = analysis.sources.iter().find(|source| source.name == *name);
+        let aggregate = aggregates.iter().find(|(own, _)| own == name);
+        let is_total = aggregate.is_some() || source.is_some_and(|source| source.is_total);
+        let is_cut = analysis.hazards.iter().any(|hazard| {
+            cuts_totals(hazard) && hazard.is_suspected() && hazard.columns.contains(name)
+        });
+        ColumnRole {
+            name: name.clone(),
+            changed_in: source.map_or(ChangedIn::Unknown, |source| changed_in(source, analysis)),
+            is_set_by_hook: hooks.columns.contains(name),
+            is_carried: carries_values && source.is_none_or(|source| source.is_carried),
+            is_windowed: aggregate.is_some_and(|(_, aggregate)| aggregate.is_windowed)
+                || source.is_some_and(|source| source.is_windowed),
+            is_total,
+            is_cut,
+            ..ColumnRole::default()
+        }
+    };
+    compared
+        .comparison
+        .compared()
+        .map(|mapped| role(&mapped.column.name))
+        .collect()
+}
+
+/// A column that mixes both kinds of input points to the joined one if the model also copies each
+/// of the others, since a change to those would show in the copies.
+fn changed_in(source: &ColumnSource, analysis: &Analysis) -> ChangedIn {
+    let mut watched = source.inputs.iter().filter(|input| input.is_watched);
+    if !analysis.shape.has_several_inputs || watched.clone().count() == source.inputs.len() {
+        return ChangedIn::FilteredInput;
+    }
+    let is_copied = |input: &InputColumn| {
+        let mut copies = analysis.sources.iter().filter(|other| other.is_copy);
+        copies.any(|copy| copy.inputs == std::slice::from_ref(input))
+    };
+    let mut every_input = analysis.sources.iter().flat_map(|other| &other.inputs);
+    if every_input.any(|input| input.is_watched) && watched.all(is_copied) {
+        ChangedIn::JoinedInput
+    } else {
+        ChangedIn::Unknown
+    }
+}
+
+/// The clock makes a part of the key, or dates the rows that each run appends whole.
+fn is_snapshot(built: &BuiltModel, compared: &Compared) -> bool {
+    let BuiltModel {
+        node,
+        settings,
+        dialect,
+        filter,
+        table,
+        ..
+    } = built;
+    let is_time = |name: &String| {
+        table
+            .column(name)
+            .is_some_and(|column| column.kind.is_instant())
+    };
+    if !compared.volatile.iter().any(is_time) {
+        return false;
+    }
+    let partition = incremental::partition(node, *dialect).unwrap_or_default();
+    let key = if settings.strategy == Strategy::InsertOverwrite {
+        &partition
+    } else {
+        &settings.key
+    };
+    if key.is_empty() {
+        return filter.input_column.is_none() && filter.kind != FilterKind::AntiJoin;
+    }
+    let mut names = key
+        .iter()
+        .flat_map(|part| expression::names(part, *dialect));
+    names.any(|name| compared.volatile.contains(&name))
+}
+
+/// Adds the clocks, the model's own first, and the totals.
+fn add_measures(built: &BuiltModel, compared: &Compared, classifier: &mut Classifier) {
+    let comparison = &compared.comparison;
+    let of_kind = |test: fn(ValueKind) -> bool| {
+        let columns = comparison.compared().map(|mapped| &mapped.column);
+        let chosen = columns.filter(|column| test(column.kind) && column.data_type != "money");
+        chosen.map(|column| column.name.clone()).collect_vec()
+    };
+    let times = of_kind(ValueKind::is_instant);
+    let numbers = of_kind(|kind| matches!(kind, ValueKind::Integer | ValueKind::Decimal));
+    let floats = of_kind(|kind| kind == ValueKind::Float);
+    let mut key = comparison
+        .key
+        .iter()
+        .flat_map(|part| expression::names(part, built.dialect));
+    let period = safeguards::aggregates(built, comparison)
+        .period
+        .map(|time| time.name);
+    let key_time = key.find(|name| times.contains(name)).or(period);
+    let watermark = built.filter.watermark.clone();
+    let time = comparison.time.as_ref().map(|time| time.name.clone());
+    let own = [time, watermark.clone(), key_time.clone()]
+        .into_iter()
+        .flatten();
+    let own = own.filter(|name| times.contains(name) || numbers.contains(name));
+    let own = own.unique().collect_vec();
+    let position = |name: Option<String>| own.iter().position(|own| Some(own) == name.as_ref());
+    classifier.own_clocks = own.len();
+    classifier.key_clock = position(key_time);
+    classifier.watermark_clock = position(watermark);
+    classifier.facts.clocks = own.into_iter().chain(times).unique().collect();
+    let totals = classifier
+        .columns
+        .iter()
+        .filter(|role| role.is_total || role.is_carried);
+    classifier.facts.totals = totals
+        .map(|role| role.name.clone())
+        .filter(|name| numbers.contains(name) || floats.contains(name))
+        .collect();
+}
+
+/// A select of where the filtered input starts, if that can be compared with the watermark.
+fn input_start(built: &BuiltModel, compared: &Compared) -> Result<Option<String>> {
+    let filter = &built.filter;
+    let watermark = filter
+        .watermark
+        .as_ref()
+        .and_then(|name| built.table.column(name));
+    let (Some(relation), Some(column), Some(watermark)) =
+        (&filter.input_relation, &filter.input_column, watermark)
+    else {
+        return Ok(None);
+    };
+    let select = format!(
+        "select min({}) from {relation}",
+        built.dialect.quote(column)
+    );
+    let described = attempt(
+        built
+            .session
+            .describe(&select, &compared.preview.read_options),
+    )?;
+    let is_comparable =
+        described.is_ok_and(|columns| columns.iter().all(|own| own.kind == watermark.kind));
+    Ok(is_comparable.then_some(select))
+}

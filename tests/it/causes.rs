@@ -1,0 +1,231 @@
+//! The cause that `drift` gives each differing row, and the fix that it offers.
+
+use serde_json::Value;
+
+use crate::support::Project;
+use crate::support::rows::{model, since};
+
+const MERGE: &str = "incremental_strategy='merge', unique_key='id'";
+const ALL: &str = "select * from analytics.m";
+const SOURCE: &str = "select * from raw.t";
+
+/// Twenty rows in `raw.t`, one a day from 1 March, and two shops for them to name.
+fn sales(project: &Project) {
+    project.db.sql(
+        "create table raw.t (id int, shop int, v int, note varchar(9), ts timestamp); \
+         create table raw.shops (shop int, city varchar(9), rate int); \
+         insert into raw.shops values (0, 'Oslo', 2), (1, 'Bern', 3)",
+    );
+    let row = |id| format!("{id}, {}, {id}, null, '2026-03-{id:02} 12:00:00'", id % 2);
+    project.insert("raw.t", (1..=20).map(row));
+}
+
+fn write(project: &Project, config: &str, select: &str) {
+    let select = select.replace("NEW", &since("ts", "1 day"));
+    project.write("models/m.sql", &model(config, &select));
+}
+
+fn build(project: &Project, config: &str, select: &str) {
+    sales(project);
+    write(project, config, select);
+    project.ok("run");
+}
+
+/// Asserts the causes, each as `name rows column…`, and that the exit code follows from them.
+#[track_caller]
+fn expect(project: &Project, flags: &str, expected: &[&str]) -> Value {
+    let called = project.call(&format!("drift -s m --output json {flags}"));
+    let found = called.entry("m");
+    let causes = found["causes"].as_array().unwrap();
+    let label = |cause: &Value| {
+        let columns = cause["columns"].as_array().unwrap().iter();
+        let columns: String = columns.map(|name| format!(" {}", name.as_str().unwrap())).collect();
+        format!("{} {}{columns}", cause["name"].as_str().unwrap(), cause["rows"])
+    };
+    let mut labels: Vec<_> = causes.iter().map(label).collect();
+    labels.sort();
+    assert_eq!(labels, expected, "{found:#}");
+    called.exits(i32::from(causes.iter().any(|cause| cause["is_fault"] == true)));
+    found
+}
+
+#[test]
+fn each_row_has_its_own_cause_and_the_fix_spares_history() {
+    for project in Project::each(&[]) {
+        build(&project, MERGE, "select * from raw.t NEW");
+        project.db.sql(
+            "delete from raw.t where id <= 3; update raw.t set v = 0 where id = 20; \
+             insert into raw.t values (21, 0, 1, null, '2026-03-21')",
+        );
+        let found = expect(&project, "", &["history 3", "pending 2 v"]);
+        assert!(found["fix"].is_null());
+
+        project.db.sql(
+            "delete from raw.t where id = 8; update raw.t set v = 0 where id in (9, 10); \
+             update raw.t set note = 'returned' where id = 11; \
+             insert into raw.t values (22, 0, 1, null, '2026-03-07')",
+        );
+        let causes = ["deleted 1", "history 3", "pending 2 v", "skipped 1", "updated 3 v note"];
+        let found = expect(&project, "", &causes);
+        assert_eq!(found["fix"]["label"], "mend 6 rows and delete 1 row");
+        project.follow(&project.call("drift")).says("2 inserted, 4 updated, 1 deleted");
+        expect(&project, "", &["history 3"]);
+    }
+}
+
+#[test]
+fn a_joined_input_is_named_and_can_be_accepted() {
+    let select = "select id, v, v * rate as price, city, ts from raw.t join raw.shops using (shop) NEW";
+    for project in Project::each(&[]) {
+        build(&project, MERGE, select);
+        project.db.sql(
+            "update raw.shops set city = 'Basel', rate = 4 where shop = 1; \
+             update raw.t set v = 0 where id = 4",
+        );
+        let causes = ["joined-input 9 price city", "pending 1 price city", "updated 1 v"];
+        project.db.sql("update raw.t set ts = '2026-03-20' where id = 19");
+        project.db.sql("update analytics.m set ts = '2026-03-20' where id = 19");
+        let found = expect(&project, "", &causes);
+        assert_eq!(found["causes"][0]["input"], "raw.shops");
+
+        let accepting = format!("{MERGE}, meta={{'highwater': {{'ignore': ['joined-input']}}}}");
+        write(&project, &accepting, select);
+        project.commit("Accept old cities");
+        project.ok("drift --where 'id > 4'").says("accepted");
+    }
+}
+
+#[test]
+fn a_change_of_logic_is_proven_by_the_select_from_before_its_commit() {
+    let doubled = |factor| format!("{{% macro scaled(v) %}}{{{{ v }}}} * {factor}{{% endmacro %}}");
+    for project in Project::each(&[]) {
+        project.write("macros/scaled.sql", &doubled(2));
+        project.write("models/staging/s.sql", "select * from raw.t where id <> 5");
+        let select = "select id, {{ scaled('v') }} as v, shop, ts from {{ ref('s') }} NEW";
+        build(&project, MERGE, select);
+        project.commit("Add sales");
+        project.write("models/staging/s.sql", "select * from raw.t where id <> 6");
+        project.commit("Leave out another sale");
+        project.ok("run");
+        project.db.sql("update raw.t set shop = 7 where id = 7");
+        let found = expect(&project, "", &["logic-changed 2", "updated 1 shop"]);
+        let evidence = found["causes"][0]["evidence"].as_str().unwrap();
+        assert!(evidence.contains("Leave out another sale"), "{evidence}");
+
+        project.follow(&project.call("drift"));
+        project.write("macros/scaled.sql", &doubled(3));
+        project.ok("run");
+        expect(&project, "", &["logic-changed 17 v"]);
+        project.call("drift").says("uncommitted");
+    }
+}
+
+#[test]
+fn a_column_that_came_later_is_unfilled() {
+    let config = format!("{MERGE}, on_schema_change='append_new_columns'");
+    for project in Project::each(&[]) {
+        build(&project, &config, "select * from raw.t NEW");
+        project.db.sql("alter table raw.t add column till int; update raw.t set till = 1");
+        project.ok("run");
+        project.db.sql("update raw.t set v = 0 where id = 2");
+        expect(&project, "", &["unfilled-column 17 till", "updated 1 v till"]);
+    }
+}
+
+#[test]
+fn totals_are_partial_only_where_the_filter_cuts_them() {
+    for project in Project::each(&[]) {
+        let select = "select shop, sum(v) as v, max(ts) as ts from raw.t NEW group by shop";
+        build(&project, "incremental_strategy='merge', unique_key='shop'", select);
+        project.db.sql("insert into raw.t values (21, 0, 1, null, '2026-03-25')");
+        project.ok("run");
+        expect(&project, "", &["partial-batch 2 v"]);
+        project.follow(&project.call("drift"));
+        expect(&project, "", &[]);
+    }
+}
+
+#[test]
+fn a_purge_makes_history_of_the_total_that_it_cuts_into() {
+    let select = "select cast(ts as date) as day, sum(v) as v from raw.t {% if is_incremental() %} \
+        where ts >= (select max(day) from {{ this }}) {% endif %} group by 1";
+    for project in Project::each(&[]) {
+        sales(&project);
+        project.db.sql("insert into raw.t values (21, 0, 50, null, '2026-03-04 01:00:00')");
+        write(&project, "incremental_strategy='merge', unique_key='day'", select);
+        project.ok("run");
+        project.db.sql("delete from raw.t where ts < '2026-03-04 06:00:00'");
+        expect(&project, "", &["history 4 v"]);
+        project.db.sql("insert into raw.t values (22, 0, 1, null, '2026-03-09')");
+        expect(&project, "", &["history 4 v", "updated 1 v"]);
+        project.follow(&project.call("drift"));
+        expect(&project, "", &["history 4 v"]);
+    }
+}
+
+#[test]
+fn what_hooks_delete_is_no_fault() {
+    let config = format!("{MERGE}, post_hook='delete from {{{{ this }}}} where v < 0'");
+    for project in Project::each(&[]) {
+        build(&project, &config, "select * from raw.t NEW");
+        project.db.sql("update raw.t set v = -1, ts = '2026-03-22' where id = 5");
+        expect(&project, "", &["pending 1 v ts"]);
+        project.ok("run");
+        expect(&project, "", &["history 1"]);
+    }
+}
+
+#[test]
+fn with_no_key_a_changed_row_is_not_called_skipped_and_deleted() {
+    let select = "select * from raw.t {% if is_incremental() %} \
+        where ts > (select max(ts) from {{ this }}) {% endif %}";
+    for project in Project::each(&[]) {
+        build(&project, "incremental_strategy='append'", select);
+        project.db.sql(
+            "update raw.t set v = 0 where id = 4; insert into raw.t values \
+             (21, 0, 1, null, '2026-03-20 01:00:00'), (22, 0, 1, null, '2026-03-20 23:00:00')",
+        );
+        expect(&project, "", &["pending 1", "skipped 1", "unexplained 2"]);
+        project.follow(&project.call("drift"));
+        project.assert_same(ALL, SOURCE);
+    }
+}
+
+#[test]
+fn a_condition_chooses_keys_on_either_side_and_rows_can_be_shown() {
+    for project in Project::each(&[]) {
+        build(&project, MERGE, "select * from raw.t NEW");
+        project.db.sql("update raw.t set v = 700 + id where id in (7, 8); delete from raw.t where id = 9");
+        expect(&project, "--where 'v = 707'", &["updated 1 v"]);
+        let found = expect(&project, "--where 'v = 7' --show 3", &["updated 1 v"]);
+        let sample = serde_json::json!([{
+            "cause": "updated", "difference": "changed", "key": ["7"],
+            "values": [{"column": "v", "stored": "7", "selected": "707"}],
+        }]);
+        assert_eq!(found["samples"], sample);
+        project.call("drift --show 2").says("707").says("extra").never_says("708");
+
+        project.ok("repair m --yes --allow-loss --where 'v = 7 -- the first'");
+        expect(&project, "", &["deleted 1", "updated 1 v"]);
+        project.call("repair m --yes --where 'id = 8) or (true'").exits(2).says("one condition");
+    }
+}
+
+#[test]
+fn rows_that_arrive_during_the_comparison_are_never_a_fault() {
+    let project = Project::new(&[]);
+    build(&project, MERGE, "select * from raw.t NEW");
+    project.db.sql("update raw.t set v = 0, ts = '2026-04-01' where id = 1");
+    for round in 0..8 {
+        let mut drift = project.start("drift");
+        let mut id = 0;
+        while drift.try_wait().unwrap().is_none() {
+            id = id % 20 + 1;
+            project.db.sql(&format!(
+                "update raw.t set v = v + 1, ts = ts + interval '{} days' where id = {id}",
+                30 + round
+            ));
+        }
+        crate::support::Called::wait_for(drift).exits(0);
+    }
+}
