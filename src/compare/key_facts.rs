@@ -138,6 +138,7 @@ impl KeyFacts {
             format!("{} as _hw_period", comparison.period_in_range()),
             format!("case when {is_unnamed} then {hash} end as _hw_unit"),
             format!("case when {is_deleted_after} then 0 else 1 end as _hw_kept"),
+            format!("case when {is_deleted_before} then 1 else 0 end as _hw_cleared"),
             format!(
                 "case when {is_deleted_after} then 0 when _hw_side = {BATCH_SIDE} then 1 \
                  when _hw_side <> {STORED_SIDE} or {is_deleted_before} then 0 \
@@ -201,7 +202,11 @@ impl KeyFacts {
         let mut items = vec![
             on_side(STORED_SIDE, "1", "_hw_s"),
             on_side(FRESH_SIDE, "1", "_hw_f"),
-            on_side(FRESH_SIDE, "_hw_kept", "_hw_w"),
+            // A row that a pre-hook deletes is wanted only if the batch brings it back.
+            format!(
+                "case when max(_hw_cleared) = 1 and sum(_hw_next) = 0 then 0 \
+                 else sum(case when _hw_side = {FRESH_SIDE} then _hw_kept else 0 end) end as _hw_w"
+            ),
             on_side(BATCH_SIDE, "1", "_hw_b"),
             "sum(_hw_next) as _hw_n".to_owned(),
         ];

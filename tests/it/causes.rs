@@ -39,13 +39,21 @@ fn expect(project: &Project, flags: &str, expected: &[&str]) -> Value {
     let causes = found["causes"].as_array().unwrap();
     let label = |cause: &Value| {
         let columns = cause["columns"].as_array().unwrap().iter();
-        let columns: String = columns.map(|name| format!(" {}", name.as_str().unwrap())).collect();
-        format!("{} {}{columns}", cause["name"].as_str().unwrap(), cause["rows"])
+        let columns: String = columns
+            .map(|name| format!(" {}", name.as_str().unwrap()))
+            .collect();
+        format!(
+            "{} {}{columns}",
+            cause["name"].as_str().unwrap(),
+            cause["rows"]
+        )
     };
     let mut labels: Vec<_> = causes.iter().map(label).collect();
     labels.sort();
-    assert_eq!(labels, expected, "{found:#}");
-    called.exits(i32::from(causes.iter().any(|cause| cause["is_fault"] == true)));
+    assert_eq!(labels, expected, "{}", found["causes"]);
+    called.exits(i32::from(
+        causes.iter().any(|cause| cause["is_fault"] == true),
+    ));
     found
 }
 
@@ -65,26 +73,43 @@ fn each_row_has_its_own_cause_and_the_fix_spares_history() {
              update raw.t set note = 'returned' where id = 11; \
              insert into raw.t values (22, 0, 1, null, '2026-03-07')",
         );
-        let causes = ["deleted 1", "history 3", "pending 2 v", "skipped 1", "updated 3 v note"];
+        let causes = [
+            "deleted 1",
+            "history 3",
+            "pending 2 v",
+            "skipped 1",
+            "updated 3 v note",
+        ];
         let found = expect(&project, "", &causes);
         assert_eq!(found["fix"]["label"], "mend 6 rows and delete 1 row");
-        project.follow(&project.call("drift")).says("2 inserted, 4 updated, 1 deleted");
+        project
+            .follow(&project.call("drift"))
+            .says("2 inserted, 4 updated, 1 deleted");
         expect(&project, "", &["history 3"]);
     }
 }
 
 #[test]
 fn a_joined_input_is_named_and_can_be_accepted() {
-    let select = "select id, v, v * rate as price, city, ts from raw.t join raw.shops using (shop) NEW";
+    let select =
+        "select id, v, v * rate as price, city, ts from raw.t join raw.shops using (shop) NEW";
     for project in Project::each(&[]) {
         build(&project, MERGE, select);
         project.db.sql(
             "update raw.shops set city = 'Basel', rate = 4 where shop = 1; \
              update raw.t set v = 0 where id = 4",
         );
-        let causes = ["joined-input 9 price city", "pending 1 price city", "updated 1 v"];
-        project.db.sql("update raw.t set ts = '2026-03-20' where id = 19");
-        project.db.sql("update analytics.m set ts = '2026-03-20' where id = 19");
+        let causes = [
+            "joined-input 9 price city",
+            "pending 1 price city",
+            "updated 1 v",
+        ];
+        project
+            .db
+            .sql("update raw.t set ts = '2026-03-20' where id = 19");
+        project
+            .db
+            .sql("update analytics.m set ts = '2026-03-20' where id = 19");
         let found = expect(&project, "", &causes);
         assert_eq!(found["causes"][0]["input"], "raw.shops");
 
@@ -125,10 +150,16 @@ fn a_column_that_came_later_is_unfilled() {
     let config = format!("{MERGE}, on_schema_change='append_new_columns'");
     for project in Project::each(&[]) {
         build(&project, &config, "select * from raw.t NEW");
-        project.db.sql("alter table raw.t add column till int; update raw.t set till = 1");
+        project
+            .db
+            .sql("alter table raw.t add column till int; update raw.t set till = 1");
         project.ok("run");
         project.db.sql("update raw.t set v = 0 where id = 2");
-        expect(&project, "", &["unfilled-column 17 till", "updated 1 v till"]);
+        expect(
+            &project,
+            "",
+            &["unfilled-column 17 till", "updated 1 v till"],
+        );
     }
 }
 
@@ -136,8 +167,14 @@ fn a_column_that_came_later_is_unfilled() {
 fn totals_are_partial_only_where_the_filter_cuts_them() {
     for project in Project::each(&[]) {
         let select = "select shop, sum(v) as v, max(ts) as ts from raw.t NEW group by shop";
-        build(&project, "incremental_strategy='merge', unique_key='shop'", select);
-        project.db.sql("insert into raw.t values (21, 0, 1, null, '2026-03-25')");
+        build(
+            &project,
+            "incremental_strategy='merge', unique_key='shop'",
+            select,
+        );
+        project
+            .db
+            .sql("insert into raw.t values (21, 0, 1, null, '2026-03-25')");
         project.ok("run");
         expect(&project, "", &["partial-batch 2 v"]);
         project.follow(&project.call("drift"));
@@ -151,12 +188,22 @@ fn a_purge_makes_history_of_the_total_that_it_cuts_into() {
         where ts >= (select max(day) from {{ this }}) {% endif %} group by 1";
     for project in Project::each(&[]) {
         sales(&project);
-        project.db.sql("insert into raw.t values (21, 0, 50, null, '2026-03-04 01:00:00')");
-        write(&project, "incremental_strategy='merge', unique_key='day'", select);
+        project
+            .db
+            .sql("insert into raw.t values (21, 0, 50, null, '2026-03-04 01:00:00')");
+        write(
+            &project,
+            "incremental_strategy='merge', unique_key='day'",
+            select,
+        );
         project.ok("run");
-        project.db.sql("delete from raw.t where ts < '2026-03-04 06:00:00'");
+        project
+            .db
+            .sql("delete from raw.t where ts < '2026-03-04 06:00:00'");
         expect(&project, "", &["history 4 v"]);
-        project.db.sql("insert into raw.t values (22, 0, 1, null, '2026-03-09')");
+        project
+            .db
+            .sql("insert into raw.t values (22, 0, 1, null, '2026-03-09')");
         expect(&project, "", &["history 4 v", "updated 1 v"]);
         project.follow(&project.call("drift"));
         expect(&project, "", &["history 4 v"]);
@@ -168,7 +215,9 @@ fn what_hooks_delete_is_no_fault() {
     let config = format!("{MERGE}, post_hook='delete from {{{{ this }}}} where v < 0'");
     for project in Project::each(&[]) {
         build(&project, &config, "select * from raw.t NEW");
-        project.db.sql("update raw.t set v = -1, ts = '2026-03-22' where id = 5");
+        project
+            .db
+            .sql("update raw.t set v = -1, ts = '2026-03-22' where id = 5");
         expect(&project, "", &["pending 1 v ts"]);
         project.ok("run");
         expect(&project, "", &["history 1"]);
@@ -195,7 +244,9 @@ fn with_no_key_a_changed_row_is_not_called_skipped_and_deleted() {
 fn a_condition_chooses_keys_on_either_side_and_rows_can_be_shown() {
     for project in Project::each(&[]) {
         build(&project, MERGE, "select * from raw.t NEW");
-        project.db.sql("update raw.t set v = 700 + id where id in (7, 8); delete from raw.t where id = 9");
+        project.db.sql(
+            "update raw.t set v = 700 + id where id in (7, 8); delete from raw.t where id = 9",
+        );
         expect(&project, "--where 'v = 707'", &["updated 1 v"]);
         let found = expect(&project, "--where 'v = 7' --show 3", &["updated 1 v"]);
         let sample = serde_json::json!([{
@@ -203,11 +254,18 @@ fn a_condition_chooses_keys_on_either_side_and_rows_can_be_shown() {
             "values": [{"column": "v", "stored": "7", "selected": "707"}],
         }]);
         assert_eq!(found["samples"], sample);
-        project.call("drift --show 2").says("707").says("extra").never_says("708");
+        project
+            .call("drift --show 2")
+            .says("707")
+            .says("extra")
+            .never_says("708");
 
         project.ok("repair m --yes --allow-loss --where 'v = 7 -- the first'");
         expect(&project, "", &["deleted 1", "updated 1 v"]);
-        project.call("repair m --yes --where 'id = 8) or (true'").exits(2).says("one condition");
+        project
+            .call("repair m --yes --where 'id = 8) or (true'")
+            .exits(2)
+            .says("one condition");
     }
 }
 
@@ -215,7 +273,9 @@ fn a_condition_chooses_keys_on_either_side_and_rows_can_be_shown() {
 fn rows_that_arrive_during_the_comparison_are_never_a_fault() {
     let project = Project::new(&[]);
     build(&project, MERGE, "select * from raw.t NEW");
-    project.db.sql("update raw.t set v = 0, ts = '2026-04-01' where id = 1");
+    project
+        .db
+        .sql("update raw.t set v = 0, ts = '2026-04-01' where id = 1");
     for round in 0..8 {
         let mut drift = project.start("drift");
         let mut id = 0;

@@ -192,7 +192,7 @@ fn clock_columns_and_float_noise_are_no_drift() {
         project
             .db
             .sql("update raw.t set f = f * cast(1.000001 as float), note = 'c' where id = 2");
-        project.call("drift -s m").exits(1).says("f (1), note (1)");
+        project.ok("drift -s m").says("f (1), note (1)");
         project.ok("repair m --yes --ignore-columns note");
         assert_eq!(drift(&project, "--ignore-columns note"), [0; 3]);
         assert_eq!(
@@ -370,8 +370,7 @@ fn columns_on_one_side_only_are_named_and_left() {
             &model(MERGE, "select ts, v + 1 as v, id, 0 as added from raw.t"),
         );
         project
-            .call("drift")
-            .exits(1)
+            .ok("drift")
             .says("added (not in the table)")
             .says("old (no longer in the model)");
         project
@@ -388,8 +387,7 @@ fn columns_on_one_side_only_are_named_and_left() {
             &model(MERGE, "select id, v + 1.25 as v from raw.t"),
         );
         project
-            .call("drift")
-            .exits(1)
+            .ok("drift")
             .says("1 changed")
             .says("only a full refresh");
         project.write(
@@ -417,7 +415,7 @@ fn what_a_merge_keeps_and_a_post_hook_removes_stays_so() {
             .sql("update raw.t set v = 2, first_v = 2 where id = 1");
         project
             .call("drift")
-            .says("post-hooks")
+            .says("a hook deletes them")
             .says("first_v (the merge keeps");
         project.ok("repair m --yes");
         assert_eq!(

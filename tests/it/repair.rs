@@ -82,9 +82,8 @@ fn carried_values_stay_and_no_waiting_row_is_passed() {
             .says("past 1 waiting row");
         project.ok("run");
         project
-            .call("drift")
-            .exits(1)
-            .says("carried")
+            .ok("drift")
+            .says("carries them")
             .never_says("highwater repair");
         project.ok("repair m --yes").says("--allow-loss overwrites");
         assert_eq!(values(&project, "v", "m"), "7 43");
@@ -167,7 +166,7 @@ fn rows_that_a_hook_deletes_stay_away_and_others_come() {
         project
             .call("drift")
             .exits(1)
-            .says("a hook writes")
+            .says("a hook deletes them")
             .says("mend the 1 row");
         project
             .ok("repair m --yes --allow-loss")
@@ -307,9 +306,9 @@ fn a_difference_in_the_high_bits_is_found_with_its_column() {
     project
         .db
         .sql("update raw.t set size = size + (1::bigint << 32) + 1");
-    project.call("drift").exits(1).says("size (1)");
+    project.ok("drift").says("size (1)");
     project.db.sql("update raw.t set size = size - 1");
-    project.call("drift").exits(1).says("size (1)");
+    project.ok("drift").says("size (1)");
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Where each column's values come from, and whether the filter sees a change there.
 
 use super::Checker;
+use crate::analysis::flow::CutKind;
 use crate::analysis::value::{Operation, ValueId};
 use crate::project::NodeId;
 
@@ -28,6 +29,8 @@ pub struct InputColumn {
     pub column: String,
     /// The incremental filter looks at its table.
     pub is_watched: bool,
+    /// The columns of that table which the filter may test.
+    pub filtered: Vec<String>,
 }
 
 impl Checker<'_> {
@@ -38,6 +41,18 @@ impl Checker<'_> {
         }
         let unwatched = self.unwatched_inputs();
         let values = &self.flow.values;
+        let cuts = self
+            .flow
+            .cuts
+            .iter()
+            .filter(|cut| cut.kind != CutKind::Keys);
+        let tested: Vec<_> = cuts.flat_map(|cut| values.columns(&cut.values)).collect();
+        let filtered = |label: &str| {
+            let own = tested
+                .iter()
+                .filter(|(input, _)| self.table_label(*input) == label);
+            own.map(|(_, name)| name.to_string()).collect()
+        };
         let source = |name: &String| {
             let value = self.output(name)?;
             let traits = values.traits(value);
@@ -48,6 +63,7 @@ impl Checker<'_> {
                     node: table.node,
                     column: column.to_string(),
                     is_watched: !unwatched.contains(&input) && !table.is_seed,
+                    filtered: filtered(&table.label),
                 }
             });
             Some(ColumnSource {

@@ -59,7 +59,9 @@ impl Clues {
                 Ok(batch) => next = Some(batch),
                 Err(error) => obstacle = Some(error.message.clone()),
             }
-            drop_absent_inputs(built, &mut analysis.sources)?;
+            if analysis.shape.has_several_inputs {
+                drop_absent_inputs(built, &mut analysis.sources)?;
+            }
         } else {
             next = Some(NextBatch {
                 select: compared.preview.rendered.sql.clone(),
@@ -195,23 +197,21 @@ fn hook_facts(built: &BuiltModel, compared: &Compared, hooks: &HookWrites) -> Ke
 fn drop_absent_inputs(built: &BuiltModel, sources: &mut [ColumnSource]) -> Result<()> {
     let mut described: HashMap<String, Option<Vec<Column>>> = HashMap::new();
     for source in sources {
-        if source
-            .inputs
-            .iter()
-            .map(|input| input.is_watched)
-            .all_equal()
-        {
-            continue;
-        }
-        for input in &source.inputs {
+        let mut present = Vec::new();
+        for mut input in source.inputs.drain(..) {
             if !described.contains_key(&input.table) {
-                described.insert(input.table.clone(), columns_of(built, input)?);
+                described.insert(input.table.clone(), columns_of(built, &input)?);
+            }
+            let columns = described[&input.table].as_ref();
+            let has = |name: &String| {
+                columns.is_none_or(|columns| columns.iter().any(|column| column.name == *name))
+            };
+            input.is_watched &= input.filtered.iter().any(has);
+            if has(&input.column) {
+                present.push(input);
             }
         }
-        source.inputs.retain(|input| {
-            let columns = described[&input.table].as_ref();
-            columns.is_none_or(|columns| columns.iter().any(|column| column.name == input.column))
-        });
+        source.inputs = present;
     }
     Ok(())
 }

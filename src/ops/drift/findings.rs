@@ -169,7 +169,9 @@ impl Findings {
         let mut found: Vec<_> = query.reasons.iter().copied().map(Finding::new).collect();
         for row in 0..report.rows.len() {
             let position = report.count(row, comparison.report_width())? as usize;
-            if let Some(finding) = found.get_mut(position) {
+            // Two rules can give one reason.
+            let reason = query.reasons.get(position);
+            if let Some(finding) = found.iter_mut().find(|own| Some(&own.reason) == reason) {
                 finding.add(comparison, &report, row)?;
             }
         }

@@ -68,7 +68,7 @@ impl Project {
         ))
     }
 
-    /// Commits every file, in a repository that is made if need be.
+    /// Commits the models and macros, in a repository that is made if need be.
     pub fn commit(&self, subject: &str) {
         let commit = [
             "-c",
@@ -79,7 +79,7 @@ impl Project {
             "-m",
             subject,
         ];
-        for arguments in [&["init"][..], &["add", "models"], &commit] {
+        for arguments in [&["init"][..], &["add", "m*s/*.*"], &commit] {
             let mut git = std::process::Command::new("git");
             git.env("GIT_CONFIG_GLOBAL", "/dev/null")
                 .args(arguments)
