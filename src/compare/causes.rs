@@ -26,7 +26,7 @@ pub enum Reason {
     EarlierLogic(usize),
     /// The model's file has changed, and most stored rows differ.
     Rewritten,
-    /// It has changed, and few do.
+    /// It has changed, and a few rows differ in computed columns.
     Edited,
     /// With no key, a missing and an extra row may be two versions of one.
     Unpaired,
@@ -67,6 +67,8 @@ pub struct ColumnRole {
     /// Its catalog name.
     pub name: String,
     pub changed_in: ChangedIn,
+    /// It holds an input's column unchanged.
+    pub is_copy: bool,
     pub is_set_by_hook: bool,
     pub is_carried: bool,
     pub is_total: bool,
@@ -410,18 +412,20 @@ impl<'a> CauseQuery<'a> {
             self.differs_in(|role| role.is_cut)
         );
         let mut rules = vec![(Reason::Partial, is_partial)];
+        let is_joined = self.differs_only_in(|role| role.changed_in == ChangedIn::JoinedInput);
         if self.classifier.is_edited {
             let is_most = format!(
                 "{IS_CHANGED} and 2 * sum(_hw_changed) over () > (select count(*) from {} as t)",
                 self.comparison.table
             );
+            let in_copies = self.differs_in(|role| role.is_copy);
             rules.extend([
+                (Reason::Joined, all([&is_joined, &in_copies])),
                 (Reason::Rewritten, is_most),
-                (Reason::Edited, IS_CHANGED.into()),
+                (Reason::Edited, self.differs_only_in(|role| !role.is_copy)),
             ]);
         }
         let is_updated = self.differs_in(|role| role.changed_in == ChangedIn::FilteredInput);
-        let is_joined = self.differs_only_in(|role| role.changed_in == ChangedIn::JoinedInput);
         rules.extend([(Reason::Updated, is_updated), (Reason::Joined, is_joined)]);
         rules
     }

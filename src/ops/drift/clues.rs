@@ -243,6 +243,7 @@ fn roles(
         ColumnRole {
             name: name.clone(),
             changed_in: source.map_or(ChangedIn::Unknown, |source| changed_in(source, analysis)),
+            is_copy: source.is_some_and(|source| source.is_copy),
             is_set_by_hook: hooks.columns.contains(name),
             is_carried: carries_values && source.is_none_or(|source| source.is_carried),
             is_windowed: aggregate.is_some_and(|(_, aggregate)| aggregate.is_windowed)
