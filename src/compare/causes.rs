@@ -13,7 +13,7 @@ use crate::plan::{all, count_if, joined, list, numbered};
 pub enum Reason {
     Pending,
     RemovedByHook,
-    SetByHook,
+    SetElsewhere,
     AddedByHook,
     Snapshot,
     Purged,
@@ -47,7 +47,7 @@ impl Reason {
         use Reason::*;
         matches!(
             self,
-            RemovedByHook | SetByHook | AddedByHook | Snapshot | Purged | PurgedTotal | Carried
+            RemovedByHook | SetElsewhere | AddedByHook | Snapshot | Purged | PurgedTotal | Carried
         )
     }
 }
@@ -69,7 +69,8 @@ pub struct ColumnRole {
     pub changed_in: ChangedIn,
     /// It holds an input's column unchanged.
     pub is_copy: bool,
-    pub is_set_by_hook: bool,
+    /// A hook, a volatile function or the incremental branch gives it its value.
+    pub is_set_elsewhere: bool,
     pub is_carried: bool,
     pub is_total: bool,
     pub is_windowed: bool,
@@ -97,6 +98,8 @@ pub struct Classifier {
     pub input_start: Option<String>,
     /// Each run adds the rows of its own day.
     pub is_snapshot: bool,
+    /// Runs append, and nothing says that a key has one row.
+    pub keeps_versions: bool,
     pub carries_values: bool,
     /// The SQL shows that the carried values count some rows twice.
     pub counts_twice: bool,
@@ -179,7 +182,7 @@ impl<'a> CauseQuery<'a> {
     fn weighed(&self, facts: &str) -> String {
         let columns = self.classifier.columns.iter().enumerate();
         let differences = columns.map(|(at, role)| {
-            let differs = if role.is_set_by_hook {
+            let differs = if role.is_set_elsewhere {
                 "false".to_owned()
             } else if role.may_be_unfilled {
                 let is_unfilled = self.is_unfilled(at, role);
@@ -280,16 +283,20 @@ impl<'a> CauseQuery<'a> {
             (Reason::Pending, self.is_pending()),
         ];
         let columns = || classifier.columns.iter().enumerate();
-        let remains = |is_set_by_hook: bool| {
-            let chosen = columns().filter(|(_, role)| role.is_set_by_hook == is_set_by_hook);
+        let remains = |is_set_elsewhere: bool| {
+            let chosen = columns().filter(|(_, role)| role.is_set_elsewhere == is_set_elsewhere);
             any(chosen.map(|(at, _)| format!("_hw_r{at}")).collect())
         };
         rules.push((
-            Reason::SetByHook,
+            Reason::SetElsewhere,
             format!("{} and not {}", remains(true), remains(false)),
         ));
         if classifier.is_snapshot {
             rules.push((Reason::Snapshot, IS_EXTRA.into()));
+        }
+        if classifier.keeps_versions {
+            let is_old_version = format!("{IS_EXTRA} and _hw_fresh > 0 and _hw_copies = 0");
+            rules.push((Reason::Snapshot, is_old_version));
         }
         if classifier.knows_null_columns {
             let is_unfilled = format!("{} and not {}", remains(false), self.differs_in(|_| true));

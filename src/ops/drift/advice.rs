@@ -90,7 +90,7 @@ impl<'a> Adviser<'a> {
             let name = finding.name();
             if name.is_fault() && !name.is_accepted_by(built.node) {
                 adviser.faults.push(finding);
-            } else if matches!(finding.reason, Reason::SetByHook | Reason::Joined) {
+            } else if matches!(finding.reason, Reason::SetElsewhere | Reason::Joined) {
                 adviser.precious_columns.extend(finding.columns.clone());
             } else if name != CauseName::Pending && finding.extra + finding.changed > 0 {
                 adviser.precious.push(finding);
@@ -118,11 +118,11 @@ impl<'a> Adviser<'a> {
             show: 0,
             ..request.clone()
         };
-        let columns = self
-            .precious_columns
-            .iter()
-            .chain(&self.findings.clues.hooks.columns);
-        let columns = columns.filter(|name| self.built.table.column(name).is_some());
+        let roles = self.findings.clues.classifier.columns.iter();
+        let set_elsewhere = roles
+            .filter(|role| role.is_set_elsewhere)
+            .map(|role| &role.name);
+        let columns = self.precious_columns.iter().chain(set_elsewhere);
         if self
             .faults
             .iter()
@@ -181,11 +181,15 @@ impl<'a> Adviser<'a> {
         let built = self.built;
         let hooks = &self.findings.clues.hooks;
         let mut compared = Compared::new(built, request)?;
-        let safeguards = compared.safeguards(built, hooks, allows_loss);
+        let ignored = compared.comparison.ignored.len();
+        let safeguards = compared.safeguards(built, hooks, allows_loss)?;
         let found = &self.findings.found;
         let sum = |figure: fn(&Finding) -> u64| found.iter().map(figure).sum();
-        let may_protect = safeguards.carries_values || !safeguards.aggregates.columns.is_empty();
         let comparison = &compared.comparison;
+        let may_protect = safeguards.carries_values
+            || !safeguards.aggregates.columns.is_empty()
+            || comparison.key.len() > 1
+            || comparison.ignored.len() > ignored;
         let is_one_to_one = comparison.is_grain && !may_protect || sum(|found| found.changed) == 0;
         let is_plain = hooks.is_empty()
             && self.precious.is_empty()

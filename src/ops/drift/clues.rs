@@ -10,6 +10,7 @@ use crate::compare::causes::{ChangedIn, Classifier, ColumnRole};
 use crate::compare::key_facts::{KeyFacts, NextBatch};
 use crate::diagnostic::{Diagnostic, Kind, Result};
 use crate::incremental::filter::FilterKind;
+use crate::incremental::filter::items::made_by_branch;
 use crate::incremental::{self, Strategy};
 use crate::ops::built_model::BuiltModel;
 use crate::ops::safeguards::{self, HookWrites};
@@ -70,12 +71,24 @@ impl Clues {
                 },
             });
         }
+        let incremental = next.as_ref().map(|next| next.select.as_str());
         let carries_values = if analysis.sources.is_empty() {
-            built.node.is_incremental() && next.is_some() && safeguards::carries_values(built)
+            incremental.is_some() && safeguards::carries_values(built, incremental)
         } else {
             analysis.shape.carries_state
         };
-        let columns = roles(built, compared, &analysis, &hooks, carries_values);
+        let mut set_elsewhere = safeguards::made_by_volatile_functions(built)?;
+        set_elsewhere.extend(hooks.columns.clone());
+        if let (Some(incremental), false) = (incremental, carries_values) {
+            let full = &compared.preview.rendered.sql;
+            set_elsewhere.extend(made_by_branch(
+                full,
+                incremental,
+                &built.node.relation,
+                built.dialect,
+            ));
+        }
+        let columns = roles(built, compared, &analysis, &set_elsewhere, carries_values);
         let mut classifier = Classifier {
             facts: KeyFacts {
                 next,
@@ -85,6 +98,8 @@ impl Clues {
             counts_twice: analysis
                 .hazard(HazardKind::CarriedTotal)
                 .is_some_and(Hazard::is_fault),
+            keeps_versions: built.settings.strategy == Strategy::Append
+                && !compared.comparison.is_grain,
             has_adding_hook: hooks.adds_rows,
             has_unseen_removals: hooks.removes_unseen_rows,
             carries_values,
@@ -229,7 +244,7 @@ fn roles(
     built: &BuiltModel,
     compared: &Compared,
     analysis: &Analysis,
-    hooks: &HookWrites,
+    set_elsewhere: &[String],
     carries_values: bool,
 ) -> Vec<ColumnRole> {
     let aggregates = incremental::aggregated_columns(&built.workspace.renderer, built.id);
@@ -244,7 +259,7 @@ fn roles(
             name: name.clone(),
             changed_in: source.map_or(ChangedIn::Unknown, |source| changed_in(source, analysis)),
             is_copy: source.is_some_and(|source| source.is_copy),
-            is_set_by_hook: hooks.columns.contains(name),
+            is_set_elsewhere: set_elsewhere.contains(name),
             is_carried: carries_values && source.is_none_or(|source| source.is_carried),
             is_windowed: aggregate.is_some_and(|(_, aggregate)| aggregate.is_windowed)
                 || source.is_some_and(|source| source.is_windowed),

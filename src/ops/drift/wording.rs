@@ -66,8 +66,8 @@ impl Writer<'_> {
         let roles = self.findings.clues.classifier.columns.iter();
         let changed = roles.filter(|role| finding.columns.contains(&role.name));
         let own = changed.filter(|role| match finding.reason {
-            Reason::Joined => role.changed_in == ChangedIn::JoinedInput && !role.is_set_by_hook,
-            Reason::Updated => role.changed_in != ChangedIn::JoinedInput && !role.is_set_by_hook,
+            Reason::Joined => role.changed_in == ChangedIn::JoinedInput && !role.is_set_elsewhere,
+            Reason::Updated => role.changed_in != ChangedIn::JoinedInput && !role.is_set_elsewhere,
             _ => true,
         });
         own.map(|role| role.name.clone()).collect()
@@ -192,11 +192,11 @@ fn fixed_evidence(reason: Reason) -> &'static str {
     match reason {
         Reason::Pending => "the next run makes them right",
         Reason::RemovedByHook => "a hook deletes them",
-        Reason::SetByHook => "a hook sets these columns",
+        Reason::SetElsewhere => "a hook, a volatile function or the run itself sets these columns",
         Reason::AddedByHook => {
             "a hook inserts rows, which cannot be told from those the input lost"
         }
-        Reason::Snapshot => "they are from earlier snapshots",
+        Reason::Snapshot => "they are earlier snapshots or versions",
         Reason::Purged => "the input no longer reaches back to them",
         Reason::PurgedTotal => {
             "they were computed from rows that the input no longer reaches back to"
