@@ -20,6 +20,15 @@ use crate::time::TimeRange;
 use crate::warehouse::{ReadOptions, Table};
 
 pub fn build(job: &Job) -> Result<Outcome> {
+    build_model(job, false)
+}
+
+/// For a full refresh whose old rows were kept before `on-run-start`.
+pub fn build_after_copy(job: &Job) -> Result<Outcome> {
+    build_model(job, true)
+}
+
+fn build_model(job: &Job, has_copy: bool) -> Result<Outcome> {
     let node = job.node();
     if let Some(error) = &node.error {
         return Err(error.clone());
@@ -33,7 +42,9 @@ pub fn build(job: &Job) -> Result<Outcome> {
         .hint("add --with-dbt to hand it to your dbt"));
     }
     with_writer(job, |writer, existing| {
-        Build::start(job, writer, existing)?.run()
+        let build = Build::start(job, writer, existing)?;
+        build.has_copy.set(has_copy);
+        build.run()
     })
 }
 
@@ -183,7 +194,10 @@ impl<'a> Build<'a> {
         finish.run(&last.rendering, RelationKind::Table, || {
             rebuild.check_installed()
         })?;
-        Ok(rebuild.outcome())
+        Ok(Outcome {
+            carried: self.writer.carried(),
+            ..rebuild.outcome()
+        })
     }
 
     fn is_copy_due(&self) -> bool {

@@ -28,6 +28,22 @@ pub struct Outcome {
     pub is_full_build: bool,
     /// The old rows were kept for `undo`.
     pub can_undo: bool,
+    #[serde(skip)]
+    pub carried: Carried,
+}
+
+/// What a full refresh took over from the old table, since the project had made none of its kind.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Carried {
+    pub has_grants: bool,
+    /// `policy own_rows`, `index by_hand`.
+    pub parts: Vec<String>,
+}
+
+impl Carried {
+    pub fn is_empty(&self) -> bool {
+        !self.has_grants && self.parts.is_empty()
+    }
 }
 
 impl Outcome {

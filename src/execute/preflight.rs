@@ -3,28 +3,33 @@
 use super::Target;
 use super::backup::tolerate;
 use crate::diagnostic::{Code, Diagnostic, Result};
-use crate::project::Node;
 use crate::sql::Relation;
-use crate::warehouse::{Column, Session};
+use crate::warehouse::{Column, Session, Table};
 
 /// The views, grants, indexes and the like that a full refresh of a model keeps.
-pub fn attached_to(session: &dyn Session, node: &Node) -> Result<Vec<String>> {
+pub fn attached_to(session: &dyn Session, target: &Target) -> Result<Vec<String>> {
     let adapter = session.dialect().write_adapter();
-    Ok(tolerate(adapter.attached_to(session, node))?.unwrap_or_default())
+    Ok(tolerate(adapter.attached_to(session, target))?.unwrap_or_default())
 }
 
-/// Why a rebuild whose select gives `columns` would be refused for what depends on the model's
-/// table, if it would be. What hooks would do is not known.
+/// The rows that a rebuild of a table replaces, as they can follow `from`.
+pub fn own_rows(session: &dyn Session, table: &Table) -> Result<String> {
+    session.dialect().write_adapter().own_rows(session, table)
+}
+
+/// Why a rebuild from these `rows` would be refused for what depends on the model's table or is
+/// carried over, if it would be. What hooks would do is not known.
 pub fn refusal(
     session: &dyn Session,
     target: &Target,
+    rows: &str,
     columns: &[Column],
 ) -> Result<Option<Diagnostic>> {
     let Some(old) = session.table(&target.node.relation)? else {
         return Ok(None);
     };
     let adapter = session.dialect().write_adapter();
-    match adapter.foresee_rebuild(session, target, &old, columns) {
+    match adapter.foresee_rebuild(session, target, &old, rows, columns) {
         Err(refusal) if refusal.has_code(Code::Dependents) => Ok(Some(refusal)),
         other => tolerate(other).map(|_| None),
     }

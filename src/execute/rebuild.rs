@@ -4,7 +4,7 @@ use super::backup::{Operation, Record};
 use super::guards::{as_refusal, check_duplicates, evaluate, guards};
 use super::pass::Pass;
 use super::writer::{Purpose, TableSpec};
-use super::{Job, Mode, Outcome, Phase, Progress, Writer};
+use super::{Job, Mode, Outcome, Phase, Progress, Writer, preflight};
 use crate::diagnostic::{Code, Result};
 use crate::guard::{self, Evidence, Replacement, Side};
 use crate::incremental::{self, Grain, Settings};
@@ -24,6 +24,8 @@ pub(crate) struct Rebuild<'a> {
     has_hooks: bool,
     grains: Vec<Grain>,
     time_column: Option<String>,
+    /// The rows of the table that a refresh replaces, if they can still be read at its check.
+    old_rows: Option<String>,
     outcome: Outcome,
 }
 
@@ -54,6 +56,7 @@ impl<'a> Rebuild<'a> {
             has_hooks,
             grains,
             time_column,
+            old_rows: None,
             outcome: Outcome {
                 is_full_build: true,
                 ..Outcome::default()
@@ -69,7 +72,7 @@ impl<'a> Rebuild<'a> {
         let mut summary = self.measure(old)?;
         summary.keys = guards(self.job, self.settings)
             .inquiry
-            .count_keys(&old.relation.to_string(), &self.grains)?;
+            .count_keys(&self.own_rows(old)?, &self.grains)?;
         self.outcome.before = Some(summary);
         Ok(())
     }
@@ -112,6 +115,9 @@ impl<'a> Rebuild<'a> {
             self.outcome.before = Some(self.measure(old)?);
         }
         if !self.waits_for_hooks() {
+            if self.mode == Mode::FullRefresh {
+                self.old_rows = old.map(|old| self.own_rows(old)).transpose()?;
+            }
             self.check(built)?;
         }
         let record = match &self.outcome.before {
@@ -231,11 +237,10 @@ impl<'a> Rebuild<'a> {
             return Ok(());
         };
         let after = self.outcome.after.insert(self.measure(&table)?).clone();
-        let old_rows = job.relation().to_string();
-        let new_rows = relation.to_string();
+        let new_rows = self.own_rows(&table)?;
         let replacement = Some(Replacement {
             old: Side {
-                rows: (old_rows != new_rows).then_some(&old_rows),
+                rows: self.old_rows.as_deref(),
                 summary: before,
             },
             new: Side {
@@ -282,9 +287,13 @@ impl<'a> Rebuild<'a> {
         check_duplicates(job, &found, self.settings, true)
     }
 
+    fn own_rows(&self, table: &Table) -> Result<String> {
+        preflight::own_rows(self.job.session.as_ref(), table)
+    }
+
     fn measure(&self, table: &Table) -> Result<TableSummary> {
         let query = SummaryQuery::new(
-            &table.relation.to_string(),
+            &self.own_rows(table)?,
             &table.columns,
             self.time_column.as_deref(),
             self.job.dialect(),

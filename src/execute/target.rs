@@ -15,7 +15,11 @@ pub struct Target<'a> {
 impl Target<'_> {
     /// Whether a model of this project builds a relation, so that a later run can make it again.
     pub fn is_model(&self, relation: &Relation) -> bool {
-        self.project.nodes.iter().any(|node| {
+        self.model(relation).is_some()
+    }
+
+    pub fn model(&self, relation: &Relation) -> Option<&Node> {
+        self.project.nodes.iter().find(|node| {
             node.kind == NodeKind::Model
                 && node.relation.schema == relation.schema
                 && node.relation.name == relation.name
@@ -24,6 +28,11 @@ impl Target<'_> {
 
     pub fn has_post_hooks(&self) -> bool {
         create::has_post_hooks(self.node)
+    }
+
+    /// Whether any hook runs after the model is built.
+    pub fn has_later_hooks(&self) -> bool {
+        self.has_post_hooks() || self.has_end_hooks()
     }
 
     /// Whether the project has an `on-run-end`.

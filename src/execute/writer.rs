@@ -2,14 +2,13 @@
 
 use std::time::Duration;
 
-use super::Job;
 use super::backup::Record;
 use super::target::Target;
+use super::{Carried, Job};
 use crate::diagnostic::{Diagnostic, Result};
 use crate::plan::Alteration;
 use crate::plan::contract::Contract;
 use crate::plan::create::Grant;
-use crate::project::Node;
 use crate::sql::Relation;
 use crate::warehouse::{Column, Session, Table};
 
@@ -24,17 +23,23 @@ pub trait WriteAdapter: Sync {
     ) -> Box<dyn super::BatchWriter + 'a>;
 
     /// The views, grants, indexes and the like that a full refresh of a model keeps.
-    fn attached_to(&self, session: &dyn Session, node: &Node) -> Result<Vec<String>>;
+    fn attached_to(&self, session: &dyn Session, target: &Target) -> Result<Vec<String>>;
 
-    /// Fails as replacing `old` by a table with these columns would, for what depends on it. It
-    /// only reads.
+    /// Fails as replacing `old` by these `rows` with these columns would, for what depends on it or
+    /// is carried over. It only reads.
     fn foresee_rebuild(
         &self,
         session: &dyn Session,
         target: &Target,
         old: &Table,
+        rows: &str,
         columns: &[Column],
     ) -> Result<()>;
+
+    /// The rows that a rebuild of a table replaces, as they can follow `from`.
+    fn own_rows(&self, _session: &dyn Session, table: &Table) -> Result<String> {
+        Ok(table.relation.to_string())
+    }
 
     /// What the user should know before a copy of a table is kept for `undo`.
     fn copy_warning(&self, _session: &dyn Session, _table: &Relation) -> Result<Option<String>> {
@@ -121,6 +126,13 @@ pub trait Writer {
     fn after_hooks(&self) -> Result<()> {
         Ok(())
     }
+
+    /// What the rebuild, which has ended, took over from the old table.
+    fn carried(&self) -> Carried;
+
+    /// Takes up a full refresh that another writer has ended, so that `before_hook` and
+    /// `after_hooks` can be called for `on-run-end`. It needs no `claim` and no `release`.
+    fn resume(&self, carried: &Carried) -> Result<()>;
 
     /// `is_last` says that no hook follows, so the session can be cleared in the same transaction.
     fn commit(&self, is_last: bool) -> Result<()>;

@@ -1,13 +1,14 @@
 //! What every operation that writes shares: a job for each model, its report, and the history.
 
 use std::cell::RefCell;
+use std::sync::Arc;
 
 use super::{Report, Workspace, history};
 use crate::diagnostic::Result;
 use crate::execute::backup::Operation;
 use crate::execute::{Job, Observer, Options, Outcome, schemas};
 use crate::project::{NodeId, NodeKind};
-use crate::warehouse::Cancel;
+use crate::warehouse::{Cancel, Session};
 
 /// One command's writes.
 pub struct Writing<'a> {
@@ -49,6 +50,20 @@ impl<'a> Writing<'a> {
         })
     }
 
+    pub fn job(&self, model: NodeId, session: Arc<dyn Session>) -> Job<'_> {
+        Job {
+            renderer: &self.workspace.renderer,
+            model,
+            session,
+            cancel: self.cancel,
+            options: self.options,
+            observer: self.observer,
+            operation_id: &self.id,
+            is_recording: false,
+            notes: RefCell::default(),
+        }
+    }
+
     /// Does one model's `work` on a connection of its own, and records it in the history.
     pub fn write(
         &self,
@@ -57,25 +72,11 @@ impl<'a> Writing<'a> {
         work: impl FnOnce(&Job) -> Result<Outcome>,
     ) -> Report {
         let Self {
-            workspace,
-            options,
-            observer,
-            cancel,
-            ..
+            workspace, cancel, ..
         } = *self;
         let node = &workspace.project()[model];
         let mut report = Report::timed(node, |report| {
-            let job = Job {
-                renderer: &workspace.renderer,
-                model,
-                session: workspace.session(cancel)?,
-                cancel,
-                options,
-                observer,
-                operation_id: &self.id,
-                is_recording: false,
-                notes: RefCell::default(),
-            };
+            let job = self.job(model, workspace.session(cancel)?);
             let outcome = work(&job);
             report.notes = job.notes.take();
             let outcome = report.outcome.insert(outcome?);

@@ -10,7 +10,7 @@ use super::statement::Response;
 use super::status::Status;
 use super::{Hook, HookTime, Renderer, manifest::ManifestNode};
 use crate::diagnostic::{Place, Result};
-use crate::jinja::{self, Args, DateTime, Dict, Object, Value};
+use crate::jinja::{Args, DateTime, Dict, Object, Value};
 use crate::project::{Node, NodeId, NodeKind};
 
 #[derive(Clone, Debug)]
@@ -56,18 +56,20 @@ impl Renderer {
             .collect()
     }
 
-    /// The hook's SQL, which may be blank, and the messages that it logged.
+    /// The hook's SQL, which may be blank, and the messages that it logged. `before_sending` hears
+    /// each script that its macros send.
     pub fn project_hook(
         &self,
         hook: &ProjectHook,
         request: Request,
         results: &[NodeResult],
+        before_sending: &dyn Fn(&str) -> Result<&str>,
     ) -> Result<(String, Vec<String>)> {
         if let Some(error) = &hook.node.error {
             return Err(error.clone());
         }
         let rendering = self.open_project_hook(hook, request, results);
-        let sql = jinja::render(&hook.node.raw_sql, &hook.place, &rendering.context)?;
+        let sql = rendering.watched_text_at(&hook.node.raw_sql, &hook.place, before_sending)?;
         // It may have rendered to a mapping, as `before_begin` does.
         Ok((
             Hook::new(&sql.into(), hook.place.clone())?.sql,

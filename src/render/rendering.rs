@@ -342,9 +342,18 @@ impl Rendering {
             .into_iter()
             .find(|hook| hook.sql == jinja)
             .map_or_else(|| Place::line("the text", 1), |hook| hook.place);
+        self.watched_text_at(jinja, &place, before_sending)
+    }
+
+    pub(super) fn watched_text_at(
+        &self,
+        jinja: &str,
+        place: &Place,
+        before_sending: &dyn Fn(&str) -> Result<&str>,
+    ) -> Result<String> {
         jinja::render(
             jinja,
-            &place,
+            place,
             &ObservedContext {
                 context: &self.context,
                 before_sending,

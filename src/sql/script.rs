@@ -69,6 +69,17 @@ fn offset_in(script: &str, part: &str) -> usize {
     part.as_ptr().addr() - script.as_ptr().addr()
 }
 
+/// Whether a word stands anywhere in a script, in any case, be it in a text or a routine's body.
+pub fn mentions(script: &str, word: &str) -> bool {
+    let script = script.to_lowercase();
+    let is_letter = |letter: char| letter.is_alphanumeric() || letter == '_';
+    script
+        .match_indices(&word.to_lowercase())
+        .any(|(at, found)| {
+            !script[..at].ends_with(is_letter) && !script[at + found.len()..].starts_with(is_letter)
+        })
+}
+
 /// The items of a comma-separated list, such as `a, concat(b, c)`.
 pub fn list_items(list: &str, dialect: Dialect) -> Vec<&str> {
     split(list, dialect, ",")

@@ -672,9 +672,8 @@ fn a_rewrite_in_place_touches_no_heir_and_is_compared_with_the_staged_rows() {
     project.db.sql(
         "create table public.heir () inherits (analytics.m); insert into public.heir values (9, 'heir')",
     );
-    project
-        .ok(&format!("{REFRESH} --allow-loss"))
-        .says("in place");
+    project.ok("check --full-refresh");
+    project.ok(REFRESH).says("in place");
     project.ok("undo m --yes");
     let rows = "select state, count(*) from analytics.m group by 1 order by 1";
     assert_eq!(project.db.rows(rows), ["heir|1", "old|3"]);
@@ -685,6 +684,14 @@ fn a_rewrite_in_place_touches_no_heir_and_is_compared_with_the_staged_rows() {
          create function raw.spoil() returns trigger language plpgsql as $$begin new.state = '?'; return new; end$$;
          create trigger spoil before insert on analytics.part for each row execute function raw.spoil()",
     );
+    project.ok(REFRESH);
+    assert_eq!(project.db.rows(rows), ["new|3"]);
+    assert_eq!(project.db.rows("select tgenabled from pg_trigger"), ["O"]);
+
+    project
+        .db
+        .sql("alter table analytics.part enable replica trigger spoil");
+    configure(&project, "pre_hook: set session_replication_role = replica");
     project.call(REFRESH).exits(1).says("3 rows that differ");
 }
 
@@ -917,5 +924,263 @@ fn a_table_leaves_its_publication_only_for_a_hook_that_adds_it_again() {
                 .rows("select tablename from pg_publication_tables"),
             ["m"]
         );
+    }
+}
+
+fn set_project_hook(project: &Project, time: &str, sql: &str) {
+    let file = format!("name: shop\nprofile: shop\non-run-{time}: \"{sql}\"");
+    project.write("dbt_project.yml", &file);
+}
+
+#[test]
+fn what_on_run_end_makes_replaces_what_a_refresh_carried() {
+    for attach in ["select", CACHE] {
+        let project = built();
+        let [former, present] = ["former", "present"].map(|name| project.add_role(name, ""));
+        project.db.sql(&format!(
+            "alter table analytics.m enable row level security, add primary key (id);
+             grant select on analytics.m to {former}; create policy wide on analytics.m using (true); {attach}"
+        ));
+        set_project_hook(
+            &project,
+            "end",
+            &format!("grant select on raw.t to {present}"),
+        );
+        project.ok(REFRESH).never_says("not kept");
+        assert_eq!(grantees(&project), ["former"]);
+
+        let by_macro = format!(
+            "{{% do run_query('grant select on all tables in schema analytics to {present}') %}}"
+        );
+        let parts = "alter table analytics.m add primary key (id); create policy narrow on analytics.m using (id = 1)";
+        set_project_hook(&project, "end", &format!("{by_macro} {parts}"));
+        project
+            .ok(REFRESH)
+            .says(&format!("grant select to {former}, policy wide"));
+        project.ok(REFRESH);
+        assert_eq!(grantees(&project), ["present"]);
+        assert_eq!(
+            project.db.rows("select policyname from pg_policies"),
+            ["narrow"]
+        );
+    }
+}
+
+#[test]
+fn a_block_or_routine_that_grants_or_revokes_decides_on_the_grants() {
+    let project = built();
+    let [former, present] = ["former", "present"].map(|name| project.add_role(name, ""));
+    project.db.sql(&format!(
+        "create function raw.share(name text) returns void language plpgsql as
+         $$begin execute format('grant select on %s to {present}', name); end$$"
+    ));
+    let block = |sql: &str| format!("do $$begin {sql}; end$$");
+    for (sql, in_transaction, exit, left) in [
+        (
+            block(&format!("grant select on analytics.m to {present}")),
+            false,
+            0,
+            &["present"][..],
+        ),
+        (
+            "select raw.share('analytics.m')".into(),
+            false,
+            0,
+            &["present"],
+        ),
+        ("select raw.share('raw.t')".into(), false, 0, &["former"]),
+        (
+            "select raw.share('raw.missing')".into(),
+            false,
+            1,
+            &["former"],
+        ),
+        (
+            block(&format!("revoke select on analytics.m from {former}")),
+            true,
+            0,
+            &[],
+        ),
+    ] {
+        project.db.sql(&format!(
+            "revoke all on analytics.m from {present}; grant select on analytics.m to {former}"
+        ));
+        configure(
+            &project,
+            &format!("post_hook: {{sql: \"{sql}\", transaction: {in_transaction}}}"),
+        );
+        project.call(REFRESH).exits(exit);
+        assert_eq!(grantees(&project), left, "{sql}");
+    }
+}
+
+#[test]
+fn undo_brings_back_what_on_run_start_deleted() {
+    for project in Project::each(&[("models/m.sql", MODEL)]) {
+        project
+            .db
+            .sql("create table raw.t as select 1 as id, 'old' as state");
+        project.ok("run");
+        project.db.sql("update raw.t set state = 'new'");
+        set_project_hook(&project, "start", "delete from analytics.m");
+        project.ok(REFRESH).says("highwater undo m");
+        project.ok("undo m --yes");
+        assert_eq!(states(&project, "analytics.m"), ["old"]);
+    }
+}
+
+#[test]
+fn undo_keeps_the_sequence_that_a_hook_made_and_moves_it_past_the_rows() {
+    let project = built();
+    configure(
+        &project,
+        "post_hook: 'alter table {{ this }} add if not exists number serial'",
+    );
+    let add_row = "insert into analytics.m (id) values (9) returning number";
+    project.ok("run");
+    assert_eq!(project.db.rows(add_row), ["4"]);
+    project.ok(&format!("{REFRESH} --allow-loss"));
+    project.ok("undo m --yes");
+    assert_eq!(project.db.rows(add_row), ["5"]);
+}
+
+#[test]
+fn row_security_that_stays_on_does_not_empty_the_models_below() {
+    let project = built();
+    let role = project.add_role("plain", "in role pg_read_all_data");
+    project.db.sql(&format!(
+        "alter schema analytics owner to {role}; alter table analytics.m owner to {role}; grant select on analytics.m to public"
+    ));
+    project.write(
+        "models/below.sql",
+        "{{ config(materialized='table') }} select * from {{ ref('m') }}",
+    );
+    set_project_hook(
+        &project,
+        "end",
+        "alter table analytics.m enable row level security, force row level security",
+    );
+    let run = "run -t plain --vars 'as: table'";
+    project
+        .db
+        .sql("alter table analytics.m enable row level security, force row level security");
+    project.ok(run).says("row security stays on");
+    assert_eq!(states(&project, "analytics.below"), ["new"]);
+
+    project.db.sql(&format!("create view analytics.board as table analytics.m; alter view analytics.board owner to {role}"));
+    project
+        .call(run)
+        .exits(1)
+        .says("would lose its row security");
+    assert_eq!(states(&project, "analytics.below"), ["new"]);
+}
+
+#[test]
+fn a_models_view_is_not_dropped_with_a_security_invoker_that_nothing_sets_again() {
+    let project = built();
+    project.write("models/child.sql", "select * from {{ ref('m') }}");
+    project.ok("run");
+    project.db.sql("alter view analytics.child set (security_invoker); grant select on analytics.child to public");
+    project
+        .call(&format!("{REFRESH} --vars 'columns: id'"))
+        .exits(1)
+        .says("view analytics.child");
+}
+
+#[test]
+fn hooks_may_give_a_parent_again_and_change_a_check_but_not_rename_a_table_kept_in_place() {
+    let project = built();
+    for (limit, id) in [(10, 3), (100, 30)] {
+        project
+            .db
+            .sql(&format!("update raw.t set id = {id} where id = 3"));
+        configure(
+            &project,
+            &format!("post_hook: 'alter table {{{{ this }}}} add check (id < {limit})'"),
+        );
+        project.ok(REFRESH);
+    }
+    let checks = "select pg_get_constraintdef(oid) from pg_constraint where conrelid = 'analytics.m'::regclass";
+    assert_eq!(project.db.rows(checks), ["CHECK ((id < 100))"]);
+
+    project
+        .db
+        .sql("create table public.family (id int, state text)");
+    configure(
+        &project,
+        "post_hook: 'alter table {{ this }} inherit public.family'",
+    );
+    project.ok(REFRESH);
+    project.ok(REFRESH).says("in place");
+    assert_eq!(project.db.rows("select count(*) from public.family"), ["3"]);
+
+    configure(
+        &project,
+        "post_hook: 'alter table {{ this }} rename to flat'",
+    );
+    project.call(REFRESH).exits(1).says("a post-hook renames");
+}
+
+#[test]
+fn a_hooks_lock_timeout_outlives_the_swap() {
+    let project = built();
+    configure(
+        &project,
+        "pre_hook: set lock_timeout = 77000, post_hook: \"update {{ this }} set state = current_setting('lock_timeout')\"",
+    );
+    project.ok(REFRESH);
+    assert_eq!(states(&project, "analytics.m"), ["77s"]);
+}
+
+#[test]
+fn another_sessions_temporary_view_does_not_stop_a_rebuild() {
+    let project = built();
+    project
+        .db
+        .sql("create temporary view glance as table analytics.m");
+    project.ok(REFRESH).says("in place");
+    assert_eq!(states(&project, "glance"), ["new"]);
+}
+
+#[test]
+fn a_dry_run_foresees_what_a_refresh_cannot_carry() {
+    for (attach, columns, name) in [
+        (
+            "create table public.notes (id int references analytics.m); insert into public.notes values (1)",
+            "id + 1 as id, state",
+            "foreign key notes_id_fkey",
+        ),
+        (
+            "create policy some_rows on analytics.m using (state = '')",
+            "id",
+            "policy some_rows",
+        ),
+        (
+            "alter table analytics.m add constraint known check (state <> '')",
+            "id, left(state, 0) as state",
+            "constraint known",
+        ),
+        (
+            "alter table analytics.m alter state set not null",
+            "id, null::text as state",
+            "not null on state",
+        ),
+        (
+            "alter table analytics.m add n int unique",
+            "id, state, 1 as n",
+            "constraint m_n_key",
+        ),
+    ] {
+        let project = built();
+        project.db.sql(&format!(
+            "alter table analytics.m add primary key (id); {attach}"
+        ));
+        project.ok("check --full-refresh");
+        for line in ["check --full-refresh", REFRESH] {
+            project
+                .call(&format!("{line} --vars 'columns: {columns}'"))
+                .exits(1)
+                .says(&format!("cannot keep the {name}"));
+        }
     }
 }

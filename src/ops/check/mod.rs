@@ -297,7 +297,7 @@ impl<'a> ModelCheck<'a> {
                 .inquiry
                 .summary(rows, columns, time_column.as_deref())
         };
-        let old_rows = table.relation.to_string();
+        let old_rows = preflight::own_rows(self.session.as_ref(), table)?;
         let new_rows = enclosed(&self.preview.rendered.sql);
         let old = summary(&old_rows, &table.columns)?;
         checked.counts = Some(Counts {
@@ -325,10 +325,10 @@ impl<'a> ModelCheck<'a> {
             replacement,
             ..evidence
         })?;
-        self.foresee_dependents(columns)
+        self.foresee_dependents(&new_rows, columns)
     }
 
-    fn foresee_dependents(&self, columns: &[Column]) -> Result<()> {
+    fn foresee_dependents(&self, rows: &str, columns: &[Column]) -> Result<()> {
         let project = self.workspace.project();
         let target = Target {
             project,
@@ -340,7 +340,7 @@ impl<'a> ModelCheck<'a> {
             Some(contract) => self.describe(&contract.empty_select()?)?,
             None => columns.to_vec(),
         };
-        preflight::refusal(self.session.as_ref(), &target, &columns)?.map_or(Ok(()), Err)
+        preflight::refusal(self.session.as_ref(), &target, rows, &columns)?.map_or(Ok(()), Err)
     }
 
     fn guards(&self) -> Guards<'_> {

@@ -4,19 +4,22 @@ mod dbt;
 pub mod plan;
 mod schedule;
 
+use std::cell::RefCell;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use serde::Serialize;
 
 use super::{Report, Status, Workspace, Writing};
-use crate::diagnostic::{Diagnostic, Kind, Result};
+use crate::diagnostic::{Kind, Result};
 use crate::execute::backup::Operation;
+use crate::execute::project_hooks::{self, Refreshed};
 use crate::execute::{self, Observer, Options};
 use crate::guard::Allowance;
 use crate::incremental::{EventTimes, Settings, Strategy};
 use crate::project::{Node, NodeId, NodeKind, Selection};
 use crate::render::{self, Access, HookTime, NodeResult};
-use crate::warehouse::Cancel;
+use crate::warehouse::{Cancel, Session};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Task {
@@ -202,33 +205,33 @@ pub fn run(
         listener,
         cancel,
     )?;
-    let runner = Runner {
+    let mut runner = Runner {
+        copied: Vec::new(),
         writing,
         request,
         listener,
         dbt: dbt::Dbt::default(),
     };
+    let start = runner.start_hooks(&nodes);
     report
         .results
-        .extend(runner.project_hooks(HookTime::Pre, &[]));
+        .extend(runner.hook_failure("on-run-start", start));
     if report.has_failure() {
         return Ok(report);
     }
     let finished = schedule::run(workspace, &nodes, request, cancel, listener, |id| {
         runner.run_node(id)
     })?;
-    let results: Vec<_> = finished
-        .iter()
-        .map(|(id, report)| as_dbt_result(*id, report))
-        .collect();
+    let mut end = Ok(());
+    if !cancel.is_cancelled() {
+        end = runner.end_hooks(&finished, &mut report.notes);
+    }
     report
         .results
         .extend(finished.into_iter().map(|(_, report)| report));
-    if !cancel.is_cancelled() {
-        report
-            .results
-            .extend(runner.project_hooks(HookTime::Post, &results));
-    }
+    report
+        .results
+        .extend(runner.hook_failure("on-run-end", end));
     Ok(report)
 }
 
@@ -237,6 +240,8 @@ struct Runner<'a> {
     request: &'a Request,
     listener: &'a dyn Listener,
     dbt: dbt::Dbt,
+    /// The models whose rows were kept for `undo` before `on-run-start`.
+    copied: Vec<NodeId>,
 }
 
 impl Runner<'_> {
@@ -265,6 +270,10 @@ impl Runner<'_> {
         };
         let report = match (node.kind, node.not_native(), &self.request.dbt) {
             (_, Some(_), Some(program)) => return hand_over(program),
+            (NodeKind::Model, ..) if self.copied.contains(&id) => {
+                self.writing
+                    .write(id, Operation::Run, execute::build_after_copy)
+            }
             (NodeKind::Model, ..) => self.writing.write(id, Operation::Run, execute::build),
             (_, Some(reason), None) => Report::new(
                 &node.name,
@@ -283,44 +292,117 @@ impl Runner<'_> {
         }
     }
 
-    /// Runs `on-run-start` or `on-run-end`, and gives a report of the hook that failed, if one did.
-    /// Tests alone only read, so they run none.
-    fn project_hooks(&self, time: HookTime, results: &[NodeResult]) -> Option<Report> {
+    /// Runs `on-run-start`. A table that it may change, and that is to be refreshed, is copied first.
+    fn start_hooks(&mut self, nodes: &[NodeId]) -> Result<()> {
         let Writing {
             workspace, cancel, ..
         } = self.writing;
-        let hooks = workspace.renderer.project_hooks(time);
-        if hooks.is_empty() || self.request.task == Task::Test {
-            return None;
+        if !self.has_hooks(HookTime::Pre) {
+            return Ok(());
         }
-        let run_all = || -> Result<(), Diagnostic> {
-            let session = workspace.session(cancel)?;
-            for hook in &hooks {
-                let request = render::Request {
-                    access: Access::Write(session.clone()),
-                    full_refresh: self.request.options.full_refresh,
-                    ..Default::default()
-                };
-                let (sql, messages) = workspace.renderer.project_hook(hook, request, results)?;
-                messages
-                    .iter()
-                    .for_each(|message| self.listener.output(&hook.name, message));
-                execute::run_script(session.as_ref(), &sql)
-                    .map_err(|error| error.at(hook.place.clone()))?;
+        let copied = RefCell::new(Vec::new());
+        let copy_before = |sql: &str| {
+            for &id in nodes {
+                let node = &workspace.project()[id];
+                let is_due = node.is_incremental()
+                    && node.not_native().is_none()
+                    && self.request.keeps_copy_of(node)
+                    && !copied.borrow().contains(&id);
+                if is_due && project_hooks::may_change(sql, &node.relation, workspace.dialect()) {
+                    let job = self.writing.job(id, workspace.session(cancel)?);
+                    if project_hooks::keep_before(&job, sql)? {
+                        copied.borrow_mut().push(id);
+                    }
+                }
             }
-            session.reset()
+            Ok(())
         };
-        let error = run_all().err()?;
-        let mut report = Report::new(
-            if time == HookTime::Pre {
-                "on-run-start"
-            } else {
-                "on-run-end"
-            },
-            NodeKind::Operation,
-            Status::Error,
-            "",
-        );
+        self.run_hooks(
+            HookTime::Pre,
+            &workspace.session(cancel)?,
+            &[],
+            &copy_before,
+        )?;
+        self.copied = copied.into_inner();
+        Ok(())
+    }
+
+    /// Runs `on-run-end`. What it makes on a refreshed table replaces what was carried over, which
+    /// is added to `notes`.
+    fn end_hooks(&self, finished: &[(NodeId, Report)], notes: &mut Vec<String>) -> Result<()> {
+        if !self.has_hooks(HookTime::Post) {
+            return Ok(());
+        }
+        let session = self.writing.workspace.session(self.writing.cancel)?;
+        let models: Vec<_> = finished
+            .iter()
+            .filter_map(|(id, report)| Some((*id, &report.outcome.as_ref()?.carried)))
+            .filter(|(_, carried)| !carried.is_empty())
+            .map(|(id, carried)| (self.writing.job(id, session.clone()), carried))
+            .collect();
+        let refreshed = Refreshed::resume(&models)?;
+        let results: Vec<_> = finished
+            .iter()
+            .map(|(id, report)| as_dbt_result(*id, report))
+            .collect();
+        let ran = self.run_hooks(HookTime::Post, &session, &results, &|sql| {
+            refreshed.before_hook(sql)
+        });
+        let ended = if ran.is_ok() {
+            Ok(())
+        } else {
+            session.rollback()
+        };
+        let settled = ended.and_then(|()| refreshed.after_hooks());
+        for (job, _) in &models {
+            let name = &job.node().name;
+            notes.extend(
+                job.notes
+                    .take()
+                    .iter()
+                    .map(|note| format!("{name}: {note}")),
+            );
+        }
+        ran.and(settled)
+    }
+
+    /// Tests alone only read, so they run none.
+    fn has_hooks(&self, time: HookTime) -> bool {
+        let renderer = &self.writing.workspace.renderer;
+        self.request.task != Task::Test && !renderer.project_hooks(time).is_empty()
+    }
+
+    /// `before_sending` hears each script, those that macros send too.
+    fn run_hooks(
+        &self,
+        time: HookTime,
+        session: &Arc<dyn Session>,
+        results: &[NodeResult],
+        before_sending: &dyn Fn(&str) -> Result<()>,
+    ) -> Result<()> {
+        let renderer = &self.writing.workspace.renderer;
+        for hook in &renderer.project_hooks(time) {
+            let request = render::Request {
+                access: Access::Write(session.clone()),
+                full_refresh: self.request.options.full_refresh,
+                ..Default::default()
+            };
+            let (sql, messages) = renderer.project_hook(hook, request, results, &|sql| {
+                before_sending(sql).map(|()| sql)
+            })?;
+            messages
+                .iter()
+                .for_each(|message| self.listener.output(&hook.name, message));
+            before_sending(&sql)
+                .and_then(|()| execute::run_script(session.as_ref(), &sql))
+                .map_err(|error| error.at(hook.place.clone()))?;
+        }
+        session.reset()
+    }
+
+    fn hook_failure(&self, name: &str, ran: Result<()>) -> Option<Report> {
+        let error = ran.err()?;
+        let mut report = Report::new(name, NodeKind::Operation, Status::Error, "");
         report.fail(error);
         self.listener.finished(&report);
         Some(report)

@@ -166,8 +166,14 @@ pub fn plan(workspace: &Workspace, request: &Request, cancel: &Cancel) -> Result
                 // dbt keeps neither a copy nor what is attached to the table.
                 let is_native = step.not_native.is_none();
                 if is_native {
-                    plan.kept
-                        .extend(preflight::attached_to(session.as_ref(), node)?);
+                    plan.kept.extend(preflight::attached_to(
+                        session.as_ref(),
+                        &crate::execute::Target {
+                            project: workspace.project(),
+                            node,
+                            options: &request.options,
+                        },
+                    )?);
                 }
                 plan.record_undo(&step, is_native && request.keeps_copy_of(node));
             }

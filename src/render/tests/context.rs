@@ -258,7 +258,7 @@ fn project_hooks_of_packages_come_first_and_see_the_results() {
     }];
     let render = |hook| {
         zoo.renderer
-            .project_hook(&hook, Request::default(), &results)
+            .project_hook(&hook, Request::default(), &results, &|sql| Ok(sql))
             .unwrap()
             .0
     };
@@ -347,7 +347,7 @@ fn a_project_hook_may_render_to_a_mapping() {
     let hook = &zoo.renderer.project_hooks(HookTime::Pre)[0];
     assert_eq!(
         zoo.renderer
-            .project_hook(hook, Request::default(), &[])
+            .project_hook(hook, Request::default(), &[], &|sql| Ok(sql))
             .unwrap()
             .0,
         "analyze"

@@ -3,9 +3,11 @@
 use super::attachments::Attachments;
 use super::part::Flag;
 use super::replacement::{Grants, Replacement};
+use super::sql::oid;
 use super::{DIALECT, PostgresWriter};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::plan::list;
+use crate::project::reachable;
 use crate::sql::RelationKind;
 
 impl PostgresWriter<'_> {
@@ -47,7 +49,7 @@ impl PostgresWriter<'_> {
         if readers.is_empty() && possible_readers.is_empty() {
             return Ok(());
         }
-        if (readers.is_empty() || sql_follows) && self.keep_row_security(replacement)? {
+        if (readers.is_empty() || sql_follows) && self.keep_row_security(replacement, new)? {
             return Ok(());
         }
         if readers.is_empty() {
@@ -57,12 +59,13 @@ impl PostgresWriter<'_> {
     }
 
     /// False if the new relation cannot have it, as when a table has become a view.
-    fn keep_row_security(&self, replacement: &Replacement) -> Result<bool> {
+    fn keep_row_security(&self, replacement: &Replacement, new: &Attachments) -> Result<bool> {
         let relation = self.job.relation();
         let mut statements = Vec::new();
         if replacement.new_kind == RelationKind::Table {
             statements.push(format!("alter table {relation} enable row level security"));
-            if replacement.old.has(Flag::Forced) {
+            // Forced, it hides the rows from the owner too, which only views call for.
+            if replacement.old.has(Flag::Forced) && !new.views.is_empty() {
                 statements.push(format!("alter table {relation} force row level security"));
             }
         } else if replacement.old_kind == RelationKind::View {
@@ -72,10 +75,23 @@ impl PostgresWriter<'_> {
         } else {
             return Ok(false);
         }
-        self.job.send(statements)?;
+        statements.push(format!("select row_security_active({})", oid(relation)));
+        let hides_rows_from_us = self.job.send(statements)?.flag(0, 0);
+        if hides_rows_from_us && self.feeds_other_tables() {
+            return Ok(false);
+        }
         self.job
             .note("row security stays on, since other roles could otherwise read every row");
         Ok(true)
+    }
+
+    /// Whether another model's rows come from this one, directly or through views.
+    fn feeds_other_tables(&self) -> bool {
+        let project = self.job.renderer.project();
+        let below = reachable(project.children(self.job.model), |id| project.children(id));
+        below
+            .into_iter()
+            .any(|id| matches!(project[id].materialized(), "table" | "incremental"))
     }
 
     fn row_security_refusal(&self, old: &Attachments, readers: &[&str]) -> Diagnostic {

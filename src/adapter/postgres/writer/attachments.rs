@@ -62,7 +62,7 @@ pub(super) struct Dependent {
     pub definition: String,
     /// A view's options, or a foreign key's name.
     pub detail: Option<String>,
-    /// A restrictive policy of another table, which would show more without it.
+    /// Other roles would see more without it, as with another table's restrictive policy.
     pub limits_access: bool,
 }
 

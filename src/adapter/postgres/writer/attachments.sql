@@ -150,7 +150,8 @@ union all select 'setting', name, format('alter table %s %s', qualified, removal
   where setting is not null
 union all select
     case when holder.relkind = 'v' and is_select and pg_has_role(actor, holder.relowner, 'usage')
-        and has_schema_privilege(actor, holder.relnamespace, 'create') then 'view'
+        and has_schema_privilege(actor, holder.relnamespace, 'create')
+        and holder.relpersistence <> 't' then 'view'
       when classid = 'pg_constraint'::regclass and pg_has_role(actor, holder.relowner, 'usage')
         and exists (select from pg_constraint where oid = objid and contype = 'f') then 'referrer'
       when exists (select from pg_policy

@@ -47,7 +47,8 @@ impl PostgresWriter<'_> {
         Ok(())
     }
 
-    fn carry_grants(&self, replacement: &mut Replacement) -> Result<()> {
+    pub(super) fn carry_grants(&self, replacement: &mut Replacement) -> Result<()> {
+        replacement.withholds_grants = false;
         let Grants::Owed(defaults) = &replacement.grants else {
             return Ok(());
         };
@@ -149,14 +150,9 @@ impl PostgresWriter<'_> {
                 .note(format!("dropped the {name}: {}", error.message));
             return Ok(());
         }
-        let mut refusal = Diagnostic::refused(format!(
-            "the new table cannot keep the {name}: {}",
-            error.message
-        ));
+        let mut refusal = cannot_keep(&name, &error.message);
         refusal.notes = error.notes.clone();
-        Err(refusal
-            .hint("mend the model, or drop that first; --drop-dependents drops it as dbt would")
-            .code(Code::Dependents))
+        Err(refusal)
     }
 
     /// Says what the old relation had and the new one lacks.
@@ -190,6 +186,12 @@ impl PostgresWriter<'_> {
         }
         Ok(())
     }
+}
+
+pub(super) fn cannot_keep(name: &str, reason: &str) -> Diagnostic {
+    Diagnostic::refused(format!("the new table cannot keep the {name}: {reason}"))
+        .hint("mend the model, or drop that first; --drop-dependents drops it as dbt would")
+        .code(Code::Dependents)
 }
 
 /// What a full refresh would keep: `view public.board`, `grant select to bi`, `index by_hand`.

@@ -5,7 +5,7 @@ use super::part::{Flag, Part, PartKind};
 use super::replacement::{Grants, Replacement};
 use super::sql::reset_grants;
 use super::{DIALECT, PostgresWriter};
-use crate::diagnostic::Result;
+use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::execute::backup::tolerate;
 use crate::plan::create;
 use crate::sql::script;
@@ -14,15 +14,12 @@ use crate::sql::token::{self, Token};
 impl PostgresWriter<'_> {
     /// Forgets what a hook is about to drop, and drops what it is about to make again.
     pub(super) fn make_way_for(&self, hook: &str, replacement: &mut Replacement) -> Result<()> {
-        let table = self.job.relation();
-        if create::changes_grants(hook, table, DIALECT) {
-            if replacement.grants == Grants::Carried {
-                self.job.send(reset_grants(table))?;
-            }
-            replacement.grants = Grants::Project;
-        }
+        self.make_way_for_grants(hook, replacement)?;
         for statement in script::statements(hook, DIALECT) {
             let tokens: Vec<_> = token::code(statement, DIALECT).collect();
+            if replacement.is_in_place {
+                self.make_way_in_place(&tokens)?;
+            }
             if !replacement.old.publications.is_empty() {
                 self.leave_publication_before(&tokens)?;
             }
@@ -38,6 +35,102 @@ impl PostgresWriter<'_> {
         Ok(())
     }
 
+    fn make_way_for_grants(&self, hook: &str, replacement: &mut Replacement) -> Result<()> {
+        let table = self.job.relation();
+        if replacement.withholds_grants {
+            self.carry_grants(replacement)?;
+        }
+        if replacement.grants == Grants::Project {
+            return Ok(());
+        }
+        let is_carried = replacement.grants == Grants::Carried;
+        let mut code = String::new();
+        if !replacement.old.grants.is_empty() {
+            code = self.procedural_code(hook)?;
+        }
+        let says = |word: &str| script::mentions(&code, word);
+        // What a hook revokes from a bare table leaves no trace, so its words have to decide.
+        let may_revoke = says("revoke") && (says(&table.name) || says(&table.schema));
+        if may_revoke || create::changes_grants(hook, table, DIALECT) {
+            if is_carried {
+                self.job.send(reset_grants(table))?;
+            }
+            replacement.grants = Grants::Project;
+        } else if is_carried && says("grant") && !says("revoke") {
+            // Only on a bare table does it show whether the hook grants anything.
+            self.job.send(reset_grants(table))?;
+            replacement.grants = Grants::Owed(self.inspect(table)?.grants);
+            replacement.withholds_grants = true;
+        }
+        Ok(())
+    }
+
+    /// A script's `do` blocks and calls, with the routines among them that grant or revoke.
+    fn procedural_code(&self, hook: &str) -> Result<String> {
+        let mut statements = script::statements(hook, DIALECT);
+        statements.retain(|statement| {
+            let first = token::code(statement, DIALECT).next();
+            first.is_some_and(|first| first.is_any(&["do", "call", "select"]))
+        });
+        let code = statements.join("\n");
+        if code.is_empty() {
+            return Ok(code);
+        }
+        let routines = self.job.send([format!(
+            "select string_agg(prosrc, ' ') from pg_proc\n\
+             where lower(proname) in (select regexp_split_to_table(lower({}), '[^[:alnum:]_]+'))\n  \
+             and prosrc ~* 'grant|revoke'",
+            DIALECT.literal(&code)
+        )])?;
+        Ok(format!(
+            "{code}\n{}",
+            routines.cell(0, 0).unwrap_or_default()
+        ))
+    }
+
+    /// For a hook that failed while the carried grants were off the table.
+    pub(super) fn return_withheld_grants(&self) -> Result<()> {
+        match self.replacement.take() {
+            Some(mut replacement) if replacement.withholds_grants => {
+                self.carry_grants(&mut replacement)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// A table that was rewritten in place still has the parent that a hook gives it. A hook that
+    /// renames it, to put another in its place, would take along all that was to be kept.
+    fn make_way_in_place(&self, statement: &[Token]) -> Result<()> {
+        let table = self.job.relation();
+        let Some(action) = action_on(statement, &table.name) else {
+            return Ok(());
+        };
+        match action {
+            [rename, to, ..] if rename.is("rename") && to.is("to") => {
+                Err(Diagnostic::refused(format!(
+                    "a post-hook renames {}, which had to be rewritten in place",
+                    table.label(DIALECT)
+                ))
+                .hint("--drop-dependents makes a new table, as dbt would")
+                .code(Code::Dependents))
+            }
+            [inherit, parent @ ..] if inherit.is("inherit") => {
+                let parent: String = parent.iter().map(|token| token.text).collect();
+                self.try_statement(format!("alter table {table} no inherit {parent}"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn try_statement(&self, statement: String) -> Result<()> {
+        let sent = if self.holds_model()? {
+            self.job.attempt_statements(&[statement])
+        } else {
+            self.job.send([statement]).map(drop)
+        };
+        tolerate(sent).map(drop)
+    }
+
     /// A table that was rewritten in place is still in the publication that a hook adds it to.
     fn leave_publication_before(&self, statement: &[Token]) -> Result<()> {
         let table = self.job.relation();
@@ -48,13 +141,10 @@ impl PostgresWriter<'_> {
         if !adds || !names(tables, &table.name) {
             return Ok(());
         }
-        let leave = format!("alter publication {} drop table {table}", name.text);
-        let left = if self.holds_model()? {
-            self.job.attempt_statements(&[leave])
-        } else {
-            self.job.send([leave]).map(drop)
-        };
-        tolerate(left).map(drop)
+        self.try_statement(format!(
+            "alter publication {} drop table {table}",
+            name.text
+        ))
     }
 
     /// Drops the old parts that the hooks have made a second time under another name, and those
@@ -94,6 +184,21 @@ impl PostgresWriter<'_> {
         }
         tolerate(dropped).map(drop)
     }
+}
+
+/// What follows the table's name in an `alter table` of it.
+fn action_on<'t, 's>(statement: &'t [Token<'s>], table: &str) -> Option<&'t [Token<'s>]> {
+    let [alter, noun, rest @ ..] = statement else {
+        return None;
+    };
+    let start = rest
+        .iter()
+        .position(|token| !token.is_any(&["if", "exists", "only"]))?;
+    let mut rest = &rest[start..];
+    while rest.get(1)?.is(".") {
+        rest = &rest[2..];
+    }
+    (alter.is("alter") && noun.is("table") && names(&rest[..1], table)).then(|| &rest[1..])
 }
 
 fn removes(statement: &[Token], part: &Part) -> bool {

@@ -3,12 +3,14 @@
 use super::attachments::Attachments;
 use super::part::{Flag, Part, PartKind};
 use super::replacement::{Grants, Replacement, Sides};
-use super::sql::{own_rows, reset_grants};
+use super::sql::{for_each, oid, own_rows, reset_grants};
 use super::swap::relations;
 use super::{DIALECT, PostgresWriter};
 use crate::diagnostic::{Code, Diagnostic, Kind, Result};
+use crate::execute::writer::Purpose;
 use crate::plan::hash::columns_hash;
 use crate::plan::{all, list};
+use crate::sql::Relation;
 use crate::warehouse::ForeignKey;
 use crate::words::{count, grouped};
 
@@ -32,13 +34,19 @@ impl PostgresWriter<'_> {
         let old = self.inspect(table)?;
         let mut replacement = self.exclusively(|| {
             let mut replacement = sides.start(old.clone());
+            replacement.is_in_place = true;
             self.strip(sides, &mut replacement)?;
             Ok(replacement)
         })?;
         // A policy that hid rows from us would leave them beside the new ones. This makes it an
         // error.
         job.send(["set local row_security = off"])?;
+        let triggers = self.disable_partition_triggers(&old)?;
         self.refill(sides, &replacement)?;
+        job.send(triggers)?;
+        if sides.purpose == Purpose::Restore && !old.fixtures.is_empty() {
+            job.send([advance_sequences(table)])?;
+        }
         self.compare_with_staged(sides, &old)?;
         job.send([
             format!("drop table {}", sides.new.relation),
@@ -82,6 +90,27 @@ impl PostgresWriter<'_> {
             job.send(old.clear_comments(table, sides.old.kind))?;
         }
         Ok(())
+    }
+
+    /// They could write to other tables. Gives the statements that enable them again.
+    fn disable_partition_triggers(&self, old: &Attachments) -> Result<Vec<String>> {
+        if !old.is_partitioned {
+            return Ok(Vec::new());
+        }
+        let found = self.job.send([format!(
+            "select format('alter table only %s disable trigger %I', relid, tgname),\n  \
+             format('alter table only %s enable %s trigger %I', relid,\n    \
+             case tgenabled when 'A' then 'always' end, tgname)\n\
+             from pg_partition_tree({}) join pg_trigger on tgrelid = relid\n\
+             where isleaf and not tgisinternal and tgenabled in ('O', 'A')",
+            oid(self.job.relation())
+        )])?;
+        let column = |column| -> Vec<String> {
+            let cells = (0..found.rows.len()).filter_map(|row| found.cell(row, column));
+            cells.map(str::to_owned).collect()
+        };
+        self.job.send(column(0))?;
+        Ok(column(1))
     }
 
     /// Deletes where it can, since `truncate` stops readers and shows earlier snapshots no rows.
@@ -151,7 +180,7 @@ impl PostgresWriter<'_> {
         .code(Code::Dependents))
     }
 
-    /// Something that could not be set aside, such as a partition's trigger, may have changed rows.
+    /// Something that could not be set aside, such as a foreign key's action, may have changed rows.
     fn compare_with_staged(&self, sides: &Sides, old: &Attachments) -> Result<()> {
         let hash = columns_hash(&sides.new.columns, DIALECT);
         let digest = |rows: String| format!("select count(*), sum({hash}) from {rows}");
@@ -202,6 +231,20 @@ impl PostgresWriter<'_> {
         }
         Ok(())
     }
+}
+
+/// A sequence that a refresh started afresh must not give out the restored rows' numbers again.
+fn advance_sequences(table: &Relation) -> String {
+    for_each(&format!(
+        "select format('select setval(%L, max(%I)) from %s having max(%2$I) >= \
+         (select last_value from %1$s)',\n    \
+         seqrelid::regclass, attname, attrelid::regclass) as statement\n  \
+         from pg_depend join pg_sequence on seqrelid = objid and seqincrement > 0\n  \
+         join pg_attribute on (attrelid, attnum) = (refobjid, refobjsubid)\n  \
+         where classid = 'pg_class'::regclass and refclassid = classid and refobjid = {}\n    \
+         and atttypid = seqtypid",
+        oid(table)
+    ))
 }
 
 /// Whether an old part is left on the table while it is refilled.

@@ -25,6 +25,8 @@ const DBT_IS_WAITING: &str = "HW001";
 /// that is not tried again.
 const DBT_IS_READING: &str = "HW002";
 const LOCK_NOT_AVAILABLE: &str = "55P03";
+const SET_TIMEOUT_ASIDE: &str =
+    "select set_config('highwater.lock_timeout', current_setting('lock_timeout'), true)";
 
 /// The two numbers of an advisory lock.
 pub(super) struct AdvisoryKey(String);
@@ -66,9 +68,10 @@ impl PostgresWriter<'_> {
             body += &self.look_for_dbt(LOCK_NOT_AVAILABLE, LOCK_NOT_AVAILABLE);
         }
         let statements = [
+            SET_TIMEOUT_ASIDE.to_owned(),
             lock_timeout(self.patience()),
             block(&(body + "end")),
-            lock_timeout(job.options.lock_wait),
+            own_timeout_or(job.options.lock_wait),
         ];
         let lock_and_look = || {
             job.send_ahead(&statements)?;
@@ -92,9 +95,15 @@ impl PostgresWriter<'_> {
         let notes = job.notes.borrow().len();
         let once = || {
             job.notes.borrow_mut().truncate(notes);
-            job.send_ahead([lock_timeout(self.patience())])?;
-            let value = work()?;
-            job.send_ahead([lock_timeout(job.options.lock_wait)])?;
+            if self.is_locking.get() {
+                return work();
+            }
+            job.send_ahead([SET_TIMEOUT_ASIDE, &lock_timeout(self.patience())])?;
+            self.is_locking.set(true);
+            let worked = work();
+            self.is_locking.set(false);
+            let value = worked?;
+            job.send_ahead([own_timeout_or(job.options.lock_wait)])?;
             Ok(value)
         };
         // Overlapping readers leave no gap, and only a try that outlasts one of them gets through.
@@ -258,11 +267,21 @@ fn lock_out_writers(table: &Relation) -> String {
     )
 }
 
-/// Zero would mean for ever, and the setting is a 32-bit number.
 pub(super) fn lock_timeout(time: Duration) -> String {
+    format!("set local lock_timeout = {}", milliseconds(time))
+}
+
+/// Zero would mean for ever, and the setting is a 32-bit number.
+fn milliseconds(time: Duration) -> u128 {
+    time.as_millis().clamp(1, i32::MAX as u128)
+}
+
+/// Brings back the `lock_timeout` that was set aside, since the role or a hook may have chosen it.
+fn own_timeout_or(time: Duration) -> String {
     format!(
-        "set local lock_timeout = {}",
-        time.as_millis().clamp(1, i32::MAX as u128)
+        "select set_config('lock_timeout',\n  \
+         coalesce(nullif(current_setting('highwater.lock_timeout'), '0'), '{}'), true)",
+        milliseconds(time)
     )
 }
 

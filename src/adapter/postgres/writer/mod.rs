@@ -5,6 +5,7 @@ mod attachments;
 mod backup;
 mod blockers;
 mod carry;
+mod foresee;
 mod hooks;
 mod in_place;
 mod locks;
@@ -25,13 +26,11 @@ use sql::oid;
 
 use super::DIALECT;
 use crate::diagnostic::{Diagnostic, Kind, Result};
-use crate::execute::Job;
-use crate::execute::Target;
 use crate::execute::backup::{Record, fingerprint};
 use crate::execute::writer::{Purpose, TableSpec, WriteAdapter, Writer};
-use crate::plan::create::{self, Grant};
+use crate::execute::{Carried, Job, Target};
+use crate::plan::create::Grant;
 use crate::plan::{Alteration, enclosed};
-use crate::project::Node;
 use crate::sql::{Relation, RelationKind};
 use crate::warehouse::{Column, Session, Table};
 
@@ -53,6 +52,9 @@ pub struct PostgresWriter<'a> {
     has_run_hooks: Cell<bool>,
     /// How long the next try for a lock may wait.
     patience: Cell<Duration>,
+    /// The `lock_timeout` is ours for the moment, and the session's own is set aside.
+    is_locking: Cell<bool>,
+    carried: RefCell<Carried>,
 }
 
 impl<'a> PostgresWriter<'a> {
@@ -66,6 +68,8 @@ impl<'a> PostgresWriter<'a> {
             is_done: Cell::new(false),
             has_run_hooks: Cell::new(false),
             patience: Cell::new(locks::FIRST_PATIENCE),
+            is_locking: Cell::new(false),
+            carried: RefCell::default(),
         }
     }
 
@@ -89,7 +93,9 @@ impl<'a> PostgresWriter<'a> {
             None => self.inspect(&sides.old.relation)?,
         };
         let columns = (sides.new.kind == RelationKind::Table).then_some(&sides.new.columns[..]);
-        let keeps_fixtures = sides.carries() && !self.job.target().has_post_hooks();
+        // Post-hooks may make them again, but an undo runs none.
+        let runs_hooks = sides.purpose != Purpose::Restore && self.job.target().has_post_hooks();
+        let keeps_fixtures = sides.carries() && !runs_hooks;
         let route = route::choose(
             &self.job.target(),
             sides.old,
@@ -133,6 +139,11 @@ impl<'a> PostgresWriter<'a> {
             self.replacement.replace(Some(replacement));
             return Ok(());
         }
+        self.end_rebuild(&replacement)
+    }
+
+    fn end_rebuild(&self, replacement: &Replacement) -> Result<()> {
+        self.carried.replace(replacement.carried());
         self.report_gone(&replacement.old)
     }
 
@@ -327,17 +338,29 @@ impl Writer for PostgresWriter<'_> {
             return Ok(());
         };
         self.has_run_hooks.set(true);
-        self.make_way_for(sql, &mut replacement)?;
+        let made_way = self.make_way_for(sql, &mut replacement);
         self.replacement.replace(Some(replacement));
-        Ok(())
+        made_way
     }
 
     fn after_hooks(&self) -> Result<()> {
         let Some(mut replacement) = self.replacement.take() else {
             return Ok(());
         };
+        self.carry_grants(&mut replacement)?;
         self.drop_superseded_parts(&mut replacement)?;
-        self.report_gone(&replacement.old)
+        self.end_rebuild(&replacement)
+    }
+
+    fn carried(&self) -> Carried {
+        self.carried.take()
+    }
+
+    fn resume(&self, carried: &Carried) -> Result<()> {
+        let present = self.inspect(self.job.relation())?;
+        self.replacement
+            .replace(Some(Replacement::resumed(present, carried)));
+        Ok(())
     }
 
     fn commit(&self, is_last: bool) -> Result<()> {
@@ -370,7 +393,8 @@ impl Writer for PostgresWriter<'_> {
             .job
             .session
             .rollback()
-            .and_then(|()| self.job.session.reset());
+            .and_then(|()| self.job.session.reset())
+            .and_then(|()| self.return_withheld_grants());
         if let Some(error) =
             error.filter(|error| error.kind == Kind::Locked && error.code.is_some())
         {
@@ -392,12 +416,12 @@ impl WriteAdapter for super::Postgres {
         Box::new(super::batch::PostgresBatchWriter::new(job, writer))
     }
 
-    fn attached_to(&self, session: &dyn Session, node: &Node) -> Result<Vec<String>> {
-        let attached = attachments::inspect(session, &node.relation, false)?;
+    fn attached_to(&self, session: &dyn Session, target: &Target) -> Result<Vec<String>> {
+        let attached = attachments::inspect(session, &target.node.relation, false)?;
         Ok(carry::kept_labels(
             &attached,
-            node,
-            create::has_post_hooks(node),
+            target.node,
+            target.has_later_hooks(),
         ))
     }
 
@@ -406,10 +430,23 @@ impl WriteAdapter for super::Postgres {
         session: &dyn Session,
         target: &Target,
         old: &Table,
+        rows: &str,
         columns: &[Column],
     ) -> Result<()> {
         let attached = attachments::inspect(session, &old.relation, true)?;
-        route::foresee(target, old, attached, columns)
+        route::foresee(target, old, attached.clone(), columns)?;
+        foresee::carrying(session, target, old, &attached, rows, columns)
+    }
+
+    fn own_rows(&self, session: &dyn Session, table: &Table) -> Result<String> {
+        if table.is_plain {
+            return Ok(table.relation.to_string());
+        }
+        let id = oid(&table.relation);
+        let reply = session.query(&format!(
+            "select relkind = 'p' from pg_class where oid = {id}"
+        ))?;
+        Ok(sql::own_rows(&table.relation, reply.flag(0, 0)))
     }
 
     fn copy_warning(&self, session: &dyn Session, table: &Relation) -> Result<Option<String>> {

@@ -108,6 +108,16 @@ impl Part {
         self.definition.starts_with("PRIMARY KEY")
     }
 
+    /// The condition of a check constraint.
+    pub fn check(&self) -> Option<&str> {
+        let condition = self.definition.strip_prefix("CHECK ")?;
+        Some(
+            condition
+                .trim_end_matches(" NOT VALID")
+                .trim_end_matches(" NO INHERIT"),
+        )
+    }
+
     /// Whether a contract, if there is one, decides on it.
     pub fn is_constraint(&self) -> bool {
         use PartKind::{Constraint, ForeignKey, NotNull};

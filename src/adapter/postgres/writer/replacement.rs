@@ -3,6 +3,7 @@
 
 use super::attachments::{Attachments, Privilege};
 use super::part::Part;
+use crate::execute::Carried;
 use crate::execute::backup::Record;
 use crate::execute::writer::Purpose;
 use crate::plan::create;
@@ -28,6 +29,10 @@ pub(super) struct Replacement {
     pub aside: Option<Aside>,
     /// All that was owed has been made.
     pub is_settled: bool,
+    /// The old table was given the new rows, so hooks do not meet a new one.
+    pub is_in_place: bool,
+    /// The carried grants are off the committed table, to see whether a hook makes any.
+    pub withholds_grants: bool,
 }
 
 /// Whose grants the new relation has.
@@ -105,11 +110,44 @@ impl Sides<'_> {
             grants,
             aside: None,
             is_settled: false,
+            is_in_place: false,
+            withholds_grants: false,
         }
     }
 }
 
 impl Replacement {
+    /// The state in which a full refresh ended, given what its table has now.
+    pub fn resumed(present: Attachments, carried: &Carried) -> Self {
+        let mut standing = present.parts.clone();
+        standing.retain(|part| carried.parts.contains(&part.label()));
+        Self {
+            old: present,
+            old_kind: RelationKind::Table,
+            new_kind: RelationKind::Table,
+            carries: true,
+            owed: Vec::new(),
+            standing,
+            referrers: Vec::new(),
+            grants: if carried.has_grants {
+                Grants::Carried
+            } else {
+                Grants::Project
+            },
+            aside: None,
+            is_settled: true,
+            is_in_place: false,
+            withholds_grants: false,
+        }
+    }
+
+    pub fn carried(&self) -> Carried {
+        Carried {
+            has_grants: self.grants == Grants::Carried && !self.old.grants.is_empty(),
+            parts: self.standing.iter().map(Part::label).collect(),
+        }
+    }
+
     /// Those of the `present` parts that the project made.
     pub fn made_by_project<'a>(&self, present: &'a [Part]) -> Vec<&'a Part> {
         let is_old = |part: &Part| self.standing.iter().any(|old| old.has_same_name(part));

@@ -97,8 +97,12 @@ impl PostgresWriter<'_> {
         let name = self.job.relation();
         let old = &replacement.old;
         // The old relation gives up the names that hooks will want, and its hold on other tables.
-        let outward =
-            |part: &&Part| matches!(part.kind, PartKind::ForeignKey | PartKind::Statistics);
+        // A check that it has from a parent cannot be dropped.
+        let frees_checks = sides.has_hooks && old.obstacles.is_empty();
+        let outward = |part: &&Part| {
+            matches!(part.kind, PartKind::ForeignKey | PartKind::Statistics)
+                || (frees_checks && part.check().is_some())
+        };
         let mut statements: Vec<_> = old.parts.iter().filter(outward).map(Part::drop).collect();
         if old.parts.iter().any(Part::can_be_made_early) {
             statements.push(rename_indexes_aside(name));

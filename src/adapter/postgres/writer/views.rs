@@ -6,7 +6,8 @@ use super::replacement::Sides;
 use super::sql::{oid, reset_grants};
 use super::{DIALECT, PostgresWriter, route};
 use crate::diagnostic::{Kind, Result};
-use crate::plan::create::keyword;
+use crate::execute::Target;
+use crate::plan::create::{has_post_hooks, keyword};
 use crate::plan::{enclosed, list};
 use crate::sql::{Relation, RelationKind};
 
@@ -21,11 +22,17 @@ struct View {
 }
 
 impl View {
-    fn as_dependent(&self) -> Dependent {
+    fn as_dependent(&self, target: &Target) -> Dependent {
+        // With no hook to set it again, the view's next build would read as its owner.
+        let has_hooks =
+            target.has_end_hooks() || target.model(&self.relation).is_some_and(has_post_hooks);
+        let limits_access =
+            self.attached.is_security_invoker && !self.attached.grants.is_empty() && !has_hooks;
         let label = format!("{} {}", keyword(self.kind), self.relation.label(DIALECT));
         Dependent {
             relation: Some(self.relation.clone()),
             label,
+            limits_access,
             ..Dependent::default()
         }
     }
@@ -92,7 +99,10 @@ impl PostgresWriter<'_> {
             view.can_be_remade &= !given_up.contains(&&view.relation);
         }
         let (remade, lost): (Vec<_>, Vec<_>) = views.iter().partition(|view| view.can_be_remade);
-        let mut losses: Vec<_> = lost.iter().map(|view| view.as_dependent()).collect();
+        let mut losses: Vec<_> = lost
+            .iter()
+            .map(|view| view.as_dependent(&job.target()))
+            .collect();
         let is_listed = |obstacle: &Dependent| {
             views
                 .iter()
@@ -141,7 +151,7 @@ impl PostgresWriter<'_> {
         );
         match self.job.attempt_statements(&statements) {
             Err(error) if error.kind == Kind::Database => {
-                let lost = view.as_dependent();
+                let lost = view.as_dependent(&self.job.target());
                 route::allow_dropping(&self.job.target(), [&lost]).map_err(|refusal| {
                     refusal.note(format!("it would no longer work: {}", error.message))
                 })?;
@@ -173,7 +183,8 @@ impl PostgresWriter<'_> {
              join pg_rewrite on pg_rewrite.oid = objid and rulename = '_RETURN'\n    \
              and ev_class <> above.oid\n  \
              where depth < 1000{of_columns})\n\
-             select nspname, relname, relkind = 'v', pg_has_role(relowner, 'usage')\n\
+             select nspname, relname, relkind = 'v',\n  \
+             pg_has_role(relowner, 'usage') and relpersistence <> 't'\n\
              from above join pg_class using (oid)\n\
              join pg_namespace on pg_namespace.oid = relnamespace\n\
              where depth > 0 group by 1, 2, 3, 4 order by max(depth), 1, 2"

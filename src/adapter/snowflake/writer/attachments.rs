@@ -229,7 +229,8 @@ pub(super) fn grants(shown: &Reply) -> Vec<Grant> {
     })
 }
 
-pub fn attached_to(session: &dyn Session, node: &Node) -> Result<Vec<String>> {
+pub fn attached_to(session: &dyn Session, target: &Target) -> Result<Vec<String>> {
+    let node = target.node;
     let table = &node.relation;
     let attached = Attachments::of(session, table, RelationKind::Table)?;
     let mut labels: Vec<_> = attached
@@ -239,7 +240,7 @@ pub fn attached_to(session: &dyn Session, node: &Node) -> Result<Vec<String>> {
         .collect();
     if !create::has_grants(node) {
         let shown = session.read(&format!("show grants on {table}"), &ReadOptions::default())?;
-        let unless = if create::has_post_hooks(node) {
+        let unless = if target.has_later_hooks() {
             " (unless a hook makes its own)"
         } else {
             ""

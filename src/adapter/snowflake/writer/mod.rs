@@ -15,6 +15,7 @@ use grants::{Grants, Held};
 use lease::Lease;
 
 use crate::diagnostic::{Diagnostic, Kind, Result};
+use crate::execute::Carried;
 use crate::execute::backup::{self, Record, tolerate};
 use crate::execute::writer::{Purpose, TableSpec, WriteAdapter, Writer};
 use crate::execute::{Job, Target};
@@ -242,8 +243,8 @@ impl WriteAdapter for super::Snowflake {
         Box::new(super::batch::SnowflakeBatchWriter { job, writer })
     }
 
-    fn attached_to(&self, session: &dyn Session, node: &Node) -> Result<Vec<String>> {
-        attachments::attached_to(session, node)
+    fn attached_to(&self, session: &dyn Session, target: &Target) -> Result<Vec<String>> {
+        attachments::attached_to(session, target)
     }
 
     fn foresee_rebuild(
@@ -251,6 +252,7 @@ impl WriteAdapter for super::Snowflake {
         session: &dyn Session,
         target: &Target,
         old: &Table,
+        _rows: &str,
         columns: &[Column],
     ) -> Result<()> {
         if takes_rows_of(old, columns.to_vec()) {
@@ -464,6 +466,20 @@ impl Writer for SnowflakeWriter<'_> {
             self.grants.set(Grants::Stale(RelationKind::Table));
         }
         self.revoke_stale_grants()
+    }
+
+    fn carried(&self) -> Carried {
+        Carried {
+            has_grants: self.grants.get() == Grants::Carried,
+            parts: Vec::new(),
+        }
+    }
+
+    fn resume(&self, carried: &Carried) -> Result<()> {
+        if carried.has_grants {
+            self.grants.set(Grants::Carried);
+        }
+        Ok(())
     }
 
     fn after_hooks(&self) -> Result<()> {
