@@ -29,7 +29,7 @@ pub use batch_writer::{BatchWriter, Diff, Writes};
 pub use finish::run_script;
 pub use job::Job;
 pub use mode::{Mode, mode_of};
-pub use model::build;
+pub use model::{build, build_after_copy};
 pub use options::Options;
 pub use outcome::{Carried, Outcome};
 pub use progress::{Observer, Phase, Progress};

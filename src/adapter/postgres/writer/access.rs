@@ -88,7 +88,8 @@ impl PostgresWriter<'_> {
     /// Whether another model's rows come from this one, directly or through views.
     fn feeds_other_tables(&self) -> bool {
         let project = self.job.renderer.project();
-        let below = reachable(project.children(self.job.model), |id| project.children(id));
+        let mut below = reachable(&[self.job.model], |id| project.children(id));
+        below.remove(&self.job.model);
         below
             .into_iter()
             .any(|id| matches!(project[id].materialized(), "table" | "incremental"))
