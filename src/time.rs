@@ -68,6 +68,21 @@ pub fn short_span(seconds: i64) -> String {
     }
 }
 
+/// The seconds of a span such as `90m`, `2h` or `3 days`.
+pub fn parse_span(text: &str) -> Option<i64> {
+    let text = text.trim();
+    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit())?);
+    let seconds = match unit.trim() {
+        "s" | "second" | "seconds" => 1,
+        "m" | "min" | "minute" | "minutes" => 60,
+        "h" | "hour" | "hours" => 3_600,
+        "d" | "day" | "days" => 86_400,
+        "w" | "week" | "weeks" => 7 * 86_400,
+        _ => return None,
+    };
+    number.parse::<i64>().ok()?.checked_mul(seconds)
+}
+
 /// A span in the largest unit that divides it: `2 days`, `36 hours`.
 pub fn exact_span(seconds: i64) -> String {
     let units = [(86_400, "day"), (3_600, "hour"), (60, "minute")];

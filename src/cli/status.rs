@@ -1,53 +1,59 @@
 //! `highwater status`
 
+use std::path::PathBuf;
+
 use super::console::{Console, Models};
 use super::exit::Exit;
 use super::flags::Select;
 use super::page::{BAD, BOLD, DIM, GOOD, PLAIN, Page, WARN, plain};
 use super::triage::write_fix;
 use crate::diagnostic::Result;
-use crate::ops::status::{self, Evidence, ModelStatus, State};
+use crate::ops::status::{self, Effort, Evidence, ModelStatus, State};
 use crate::time::short_span;
 use crate::words::count;
 
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  highwater status\n  highwater status -s +fct_orders -t prod")]
+#[command(
+    after_help = "Examples:\n  highwater status\n  highwater status -s +fct_orders -t prod\n  \
+    highwater status --verify --state prod-artifacts"
+)]
 pub struct Args {
     #[command(flatten)]
     select: Select,
     /// Wait for slow tables, in place of a second for each
     #[arg(long)]
     patient: bool,
+    /// Compare every table whole with its full select, however long that takes
+    #[arg(long)]
+    verify: bool,
+    /// The folder with the run_results.json of production's last dbt run
+    #[arg(long, value_name = "DIR")]
+    state: Option<PathBuf>,
 }
 
 pub fn run(args: Args, console: &Console) -> Result<Exit> {
     let workspace = console.open("run", false)?;
     let ids = workspace.incremental_models(&args.select.into())?;
-    let models = status::status(&workspace, &ids, args.patient, &console.cancel)?;
+    let effort = match (args.verify, args.patient) {
+        (true, _) => Effort::Verify,
+        (_, true) => Effort::Patient,
+        _ => Effort::Glance,
+    };
+    let request = status::Request {
+        effort,
+        dbt_state: args.state,
+    };
+    let models = status::status(&workspace, &ids, &request, &console.cancel)?;
     let (faulty, fine): (Vec<_>, Vec<_>) = models
         .iter()
         .partition(|status| status.state.needs_attention());
     console.emit(&Models { models: &models }, |page| {
         faulty.iter().for_each(|status| write_model(page, status));
-        let row = |status: &&ModelStatus| match status.state {
-            State::Ok => {
-                let lag = status
-                    .model
-                    .lag_seconds
-                    .map(|lag| format!("lag {}", short_span(lag.max(0))));
-                vec![
-                    (GOOD, "ok".into()),
-                    plain(&status.model.name),
-                    (DIM, lag.unwrap_or_default()),
-                ]
-            }
-            state => vec![
-                (DIM, state.name().into()),
-                plain(&status.model.name),
-                (DIM, status.summary.clone()),
-            ],
-        };
-        page.table("", &[], fine.iter().map(row).collect());
+        page.table(
+            "",
+            &[],
+            fine.iter().flat_map(|status| short_rows(status)).collect(),
+        );
         let needs = if faulty.len() == 1 { "needs" } else { "need" };
         page.line(
             DIM,
@@ -57,11 +63,42 @@ pub fn run(args: Args, console: &Console) -> Result<Exit> {
                 faulty.len()
             ),
         );
+        if fine.iter().any(|status| status.state == State::Fresh) {
+            page.line(DIM, "--verify compares every table whole");
+        }
         if fine.iter().any(|status| status.timed_out) {
             page.line(DIM, "--patient waits for the slow ones");
         }
     });
     Ok(Exit::fault_if(!faulty.is_empty()))
+}
+
+/// A model that needs no attention takes one row, and one more for each note.
+fn short_rows(status: &ModelStatus) -> Vec<Vec<(anstyle::Style, String)>> {
+    let style = if status.state == State::Ok { GOOD } else { DIM };
+    let lag = match status.model.lag_seconds {
+        Some(lag) if lag < -60 => format!("{} ahead", short_span(-lag)),
+        Some(lag) => format!("lag {}", short_span(lag.max(0))),
+        None => String::new(),
+    };
+    let row = vec![
+        (style, status.state.name().into()),
+        plain(&status.model.name),
+        (DIM, lag),
+        (DIM, status.summary.clone()),
+    ];
+    let note = |note: &String| {
+        vec![
+            plain(""),
+            plain(""),
+            (DIM, "note".into()),
+            (WARN, note.clone()),
+        ]
+    };
+    [row]
+        .into_iter()
+        .chain(status.notes.iter().map(note))
+        .collect()
 }
 
 fn write_model(page: &mut Page, status: &ModelStatus) {
@@ -82,6 +119,9 @@ fn write_model(page: &mut Page, status: &ModelStatus) {
         page.push(DIM, format!("  {}  ", evidence.label))
             .push(PLAIN, &evidence.text)
             .line(DIM, place);
+    }
+    for note in &status.notes {
+        page.push(DIM, "  note  ").line(PLAIN, note);
     }
     write_fix(page, "  ", status.fix.as_ref());
     page.line(PLAIN, "");

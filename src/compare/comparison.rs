@@ -36,6 +36,8 @@ pub struct Comparison {
     pub between: Between,
     /// SQL on the model's columns, which narrows the range.
     pub condition: Option<String>,
+    /// The condition is a long list of slices, too costly to try on rows that no index has chosen.
+    pub is_sample: bool,
 }
 
 /// Gives a select a name, as a CTE or as a staged table.
@@ -288,6 +290,13 @@ impl Comparison {
             )
         };
         let far = |rows: &str, keys: String| {
+            if let Some(sampling) = self.dialect().compare_sql().sampling()
+                && self.is_sample
+            {
+                let found = sampling.fenced(&self.having_keys(rows, &keys, ""));
+                let range = self.range();
+                return format!("select * from {found} as t where not coalesce({range}, false)");
+            }
             // The `exists` lets Postgres skip the rows altogether when there is nothing to look
             // for.
             let outside = format!(
@@ -330,6 +339,9 @@ impl Comparison {
     pub(super) fn period_in_range(&self) -> String {
         let start = |time: &TimeColumn| {
             let start = time.period_start(self.period);
+            if self.is_sample {
+                return start;
+            }
             format!("case when {} then {start} end", self.range())
         };
         self.time

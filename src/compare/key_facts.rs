@@ -97,7 +97,14 @@ impl KeyFacts {
         ];
         if let Some(next) = &self.next {
             let batch = comparison.fresh(&next.select);
-            sides.push(format!("select *, {BATCH_SIDE} from {batch} as b"));
+            let replaces_own_keys =
+                !matches!(&next.rule, Rule::Keyed(keyed) if keyed.key != comparison.key);
+            // A batch can be far larger than a sample, and only its rows of those keys matter.
+            sides.push(if comparison.is_sample && replaces_own_keys {
+                of_keys(&batch, BATCH_SIDE)
+            } else {
+                format!("select *, {BATCH_SIDE} from {batch} as b")
+            });
         }
         for (at, earlier) in self.earlier.iter().enumerate() {
             let mut rows = earlier.rows(comparison);

@@ -9,6 +9,9 @@ pub mod dedupe;
 pub mod key_facts;
 mod next_run;
 pub mod repair;
+pub mod sample;
+
+use crate::sql::Relation;
 
 /// What a comparison needs to know of a warehouse.
 pub trait CompareSql: Sync {
@@ -30,4 +33,11 @@ pub trait CompareSql: Sync {
 
     /// The clause with which an insert may fill an identity column.
     fn identity_override(&self) -> &'static str;
+
+    /// `None` where a table is not sampled, because it is only compared on request.
+    fn sampling(&self) -> Option<&'static dyn sample::SampleSql>;
+
+    /// A query for two texts: one that changes when the table is replaced, and one that changes
+    /// when it is written. Either is NULL where the catalog cannot tell.
+    fn table_version_query(&self, table: &Relation) -> String;
 }

@@ -7,6 +7,9 @@ insert into raw.invoices select * from later.invoices where _loaded_at <= now() 
 insert into raw.refunds select * from later.refunds where _loaded_at <= now() except table raw.refunds;
 drop schema later cascade;
 
+-- A store moved to another region, and its old rows never heard of it.
+update raw.stores set region = 'South' where store_id = 4;
+
 -- Two sources forget, so their models hold the only copy of the history.
 delete from raw.orders where _loaded_at < now() - interval '7 days';
 delete from raw.stock where counted_at < (select max(counted_at) from raw.stock);

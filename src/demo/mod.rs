@@ -9,6 +9,7 @@
 //! | `fct_payments` | one row dated 2099 holds its watermark |
 //! | `fct_till_sales`, `agg_store_sales` | late rows left one day empty and the next 70% short |
 //! | `fct_invoices`, `agg_monthly_revenue` | `stg_invoices` has new logic; the second has `full_refresh: false` |
+//! | `fct_pickups` | a store moved to another region, and the filter does not watch that dimension |
 //! | `fct_refunds` | its key is not unique |
 //! | `fct_stock_levels` | sound, but holds the only copy of its history |
 
@@ -60,8 +61,17 @@ impl Demo {
         demo.run_as_dbt_would(&[], cancel)?;
         sql(Self::DATABASE, include_str!("arrivals.sql"))?;
         repository::REORDERED_KEY.make(&demo.scratch)?;
-        demo.run_as_dbt_would(&["fct_orders", "fct_payments", "fct_till_sales+"], cancel)?;
+        demo.run_as_dbt_would(
+            &[
+                "fct_orders",
+                "fct_payments",
+                "fct_pickups",
+                "fct_till_sales+",
+            ],
+            cancel,
+        )?;
         repository::NET_REVENUE.make(&demo.scratch)?;
+        demo.run_as_dbt_would(&["stg_invoices"], cancel)?;
         sql(Self::DATABASE, "analyze")?;
         Ok(demo)
     }

@@ -23,6 +23,7 @@ const FILES: &[(&str, &str)] = shop_files![
     "models/marts/fct_invoices.sql",
     "models/marts/fct_orders.sql",
     "models/marts/fct_payments.sql",
+    "models/marts/fct_pickups.sql",
     "models/marts/fct_refunds.sql",
     "models/marts/fct_shipments.sql",
     "models/marts/fct_stock_levels.sql",

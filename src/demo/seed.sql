@@ -76,6 +76,13 @@ select store_id, product_id, (random() * 80)::int as units, at as counted_at, at
 from generate_series(now() - interval '44 days', now(), '1 day') as at,
     generate_series(1, 4) as store_id, generate_series(101, 125) as product_id;
 
+create table raw.stores as
+select * from (values (1, 'North'), (2, 'North'), (3, 'South'), (4, 'Coast')) as stores (store_id, region);
+
+create table raw.pickups as
+select 80000 + n as pickup_id, 1 + n::int % 4 as store_id, at as picked_up_at, at as _loaded_at
+from later.moments(45, 40);
+
 -- The tills were offline for a day and most of the next, and uploaded the morning after.
 update later.till_sales set _loaded_at = current_date - 7 + interval '8 hours' + random() * interval '20 minutes'
 where sold_at::date = current_date - 9 or (sold_at::date = current_date - 8 and sale_id % 10 < 7);

@@ -100,21 +100,7 @@ impl Facts<'_> {
 
     /// Those of `meta: {highwater: {ignore: [...]}}`.
     pub fn ignored_rules(&self) -> Vec<&str> {
-        let ignore = self
-            .node()
-            .config
-            .get("meta")
-            .map(|meta| &meta["highwater"]["ignore"]);
-        let items = ignore.map(|ignore| {
-            ignore
-                .as_array()
-                .map_or(std::slice::from_ref(ignore), Vec::as_slice)
-        });
-        items
-            .unwrap_or_default()
-            .iter()
-            .filter_map(|item| item.as_str())
-            .collect()
+        self.node().ignored_names()
     }
 
     /// The line that sets a config, else the model's first.

@@ -22,7 +22,7 @@ pub enum Operation {
     Repair,
     Dedupe,
     Undo,
-    /// A comparison that found the whole table right. It writes nothing.
+    /// A comparison of the whole table. It writes nothing.
     Drift,
 }
 

@@ -8,7 +8,7 @@ use md5::Digest;
 use serde::{Deserialize, Serialize};
 
 use super::{Report, Status, Workspace};
-use crate::diagnostic::{Diagnostic, Place, Result};
+use crate::diagnostic::{Diagnostic, Kind, Place, Result};
 use crate::execute::Options;
 use crate::execute::backup::{self, Backup, Operation};
 use crate::project::{Node, NodeId, NodeKind};
@@ -22,6 +22,7 @@ const FORMAT_VERSION: u32 = 1;
 pub struct Entry {
     /// The format's version.
     pub version: u32,
+    /// When it started.
     pub at: Timestamp,
     pub operation: Operation,
     pub operation_id: String,
@@ -32,6 +33,9 @@ pub struct Entry {
     pub is_full_build: bool,
     /// The MD5 of the model's file at the time.
     pub checksum: Option<String>,
+    /// A guard stopped it before it wrote anything.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_refused: bool,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -90,7 +94,7 @@ pub fn history(
 
 /// What was done to a model on this target from this machine, the oldest first.
 pub fn local(workspace: &Workspace, node: &Node) -> Result<Vec<Entry>> {
-    let Some(path) = path(workspace, node) else {
+    let Some(path) = state_file(workspace, node, "history", "jsonl") else {
         return Ok(Vec::new());
     };
     match std::fs::read(&path) {
@@ -139,7 +143,7 @@ pub(super) fn append(
     id: &str,
     report: &Report,
 ) -> io::Result<()> {
-    let Some(path) = path(workspace, node) else {
+    let Some(path) = state_file(workspace, node, "history", "jsonl") else {
         return Ok(());
     };
     let is_refresh = operation == Operation::Run
@@ -164,6 +168,10 @@ pub(super) fn append(
             .as_ref()
             .is_some_and(|outcome| outcome.is_full_build),
         checksum: Some(checksum(node)),
+        is_refused: report
+            .error
+            .as_ref()
+            .is_some_and(|error| error.kind == Kind::Refused),
     };
     path.parent().map(std::fs::create_dir_all).transpose()?;
     // One write, so that two runs cannot mix their lines. The break before it ends a line that was
@@ -176,18 +184,27 @@ pub(super) fn append(
         .write_all(line.as_bytes())
 }
 
-fn path(workspace: &Workspace, node: &Node) -> Option<PathBuf> {
+/// `<state>/<folder>/<project>/<target>/<table>.<extension>`.
+pub(super) fn state_file(
+    workspace: &Workspace,
+    node: &Node,
+    folder: &str,
+    extension: &str,
+) -> Option<PathBuf> {
     let project = workspace.project();
     let table = format!(
-        "{}.{}.{}.jsonl",
+        "{}.{}.{}.{extension}",
         node.relation.database, node.relation.schema, node.relation.name
     );
     let parts = [&project.name, &project.target.name, &table]
         .map(|part| part.replace(['/', '\0'], "_").replace("..", "_"));
-    Some(parts.iter().fold(
-        workspace.state_dir.as_ref()?.join("history"),
-        |path, part| path.join(part),
-    ))
+    Some(
+        parts
+            .iter()
+            .fold(workspace.state_dir.as_ref()?.join(folder), |path, part| {
+                path.join(part)
+            }),
+    )
 }
 
 impl Entry {
@@ -204,6 +221,7 @@ impl Entry {
             seconds: None,
             is_full_build: record.operation == Operation::FullRefresh,
             checksum: None,
+            is_refused: false,
         }
     }
 }

@@ -184,6 +184,7 @@ fn changes(job: &Job, table: &Table, before: &str, volatile: &[String]) -> Resul
         period: Period::Day,
         between: Between::default(),
         condition: None,
+        is_sample: false,
     };
     let select = format!("select * from {}", table.relation);
     let found = drift::measure(&comparison, &select, &|query, _| job.send([query]))?;

@@ -1,9 +1,9 @@
 //! All that happened to a model: operations, dbt's last run, and commits.
 
 use jiff::Timestamp;
-use serde::Deserialize;
 
 use super::Workspace;
+use super::dbt_results::DbtResults;
 use super::git::{self, Commit};
 use super::history::{self, Past};
 use crate::diagnostic::Result;
@@ -56,63 +56,12 @@ pub fn timeline(workspace: &Workspace, id: NodeId, online: Option<&Cancel>) -> R
 
 /// From `run_results.json`, if dbt's last command here built this model's table.
 fn last_dbt_run(workspace: &Workspace, id: NodeId) -> Option<Moment> {
-    #[derive(Deserialize)]
-    struct File {
-        metadata: Metadata,
-        args: Arguments,
-        results: Vec<NodeResult>,
-    }
-    #[derive(Deserialize)]
-    struct Metadata {
-        generated_at: Timestamp,
-    }
-    #[derive(Deserialize)]
-    struct Arguments {
-        which: String,
-    }
-    #[derive(Deserialize)]
-    struct NodeResult {
-        unique_id: String,
-        relation_name: Option<String>,
-        status: String,
-        message: Option<String>,
-        execution_time: f64,
-    }
-    let project = workspace.project();
-    let folder = project
-        .setup
-        .root
-        .settings
-        .text_at("target-path")
-        .ok()
-        .flatten()
-        .unwrap_or_else(|| "target".into());
-    let reader = std::io::BufReader::new(
-        std::fs::File::open(project.root.join(folder).join("run_results.json")).ok()?,
-    );
-    let file: File = serde_json::from_reader(reader).ok()?;
-    let (node, is_build) = (
-        &project[id],
-        ["run", "build", "retry"].contains(&file.args.which.as_str()),
-    );
-    // The file does not always name its target, but another target has another table.
-    let table = node.written.sql(workspace.dialect());
-    let is_ours = |result: &NodeResult| {
-        result.unique_id == node.unique_id
-            && result
-                .relation_name
-                .as_ref()
-                .is_none_or(|name| *name == table)
-    };
-    let result = file
-        .results
-        .into_iter()
-        .find(is_ours)
-        .filter(|_| is_build)?;
+    let results = DbtResults::local(workspace)?;
+    let result = results.of(workspace, &workspace.project()[id])?;
     Some(Moment::DbtRun {
-        at: file.metadata.generated_at,
-        status: result.status,
-        message: result.message.unwrap_or_default(),
+        at: results.at(),
+        status: result.status.clone(),
+        message: result.message.clone().unwrap_or_default(),
         seconds: result.execution_time,
     })
 }

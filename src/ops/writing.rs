@@ -83,6 +83,13 @@ impl<'a> Writing<'a> {
             report.message = std::mem::take(&mut outcome.message);
             Ok(())
         });
+        // A refresh that failed has no outcome to show that it was one.
+        let is_refresh = options.full_refresh || options.force_refresh.contains(&node.name);
+        let operation = if operation == Operation::Run && is_refresh && report.error.is_some() {
+            Operation::FullRefresh
+        } else {
+            operation
+        };
         if node.is_incremental()
             && let Err(error) = history::append(workspace, node, operation, &self.id, &report)
         {

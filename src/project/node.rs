@@ -470,3 +470,18 @@ impl Node {
             })
     }
 }
+
+impl Node {
+    /// A setting under `meta: {highwater: {...}}`.
+    pub fn own_meta(&self, name: &str) -> Option<&Value> {
+        self.config.get("meta")?.get("highwater")?.get(name)
+    }
+
+    /// The rules, states and causes under `meta: {highwater: {ignore: [...]}}`.
+    pub fn ignored_names(&self) -> Vec<&str> {
+        match self.own_meta("ignore") {
+            Some(Value::Array(items)) => items.iter().filter_map(Value::as_str).collect(),
+            one => one.and_then(Value::as_str).into_iter().collect(),
+        }
+    }
+}

@@ -6,6 +6,7 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use highwater::demo::{Demo, Scratch};
+use highwater::ops::status;
 use highwater::warehouse::Cancel;
 
 use crate::support::quiet;
@@ -41,13 +42,40 @@ fn every_trouble_is_planted() {
         ),
         "count(*) > count(distinct order_number) from analytics.fct_refunds",
         "count(distinct day) > 10 * (select count(distinct counted_at) from raw.stock) from analytics.fct_stock_levels",
-        "pg_get_viewdef('analytics.stg_invoices') not like '%vat_cents%'",
+        "pg_get_viewdef('analytics.stg_invoices') like '%vat_cents%'",
     ] {
         assert!(
             session.query(&format!("select {fact}")).unwrap().flag(0, 0),
             "{fact}"
         );
     }
+    let workspace = demo.workspace(std::sync::Arc::new(drop)).unwrap();
+    let models = workspace.incremental_models(&Default::default()).unwrap();
+    let request = status::Request {
+        effort: status::Effort::Patient,
+        ..Default::default()
+    };
+    let statuses = status::status(&workspace, &models, &request, &Cancel::default()).unwrap();
+    let mut states: Vec<_> = statuses
+        .iter()
+        .map(|status| format!("{} {}", status.model.name, status.state.name()))
+        .collect();
+    states.sort();
+    let expected = [
+        "agg_daily_traffic upstream",
+        "agg_monthly_revenue upstream",
+        "agg_store_sales upstream",
+        "fct_events behind",
+        "fct_invoices drifted",
+        "fct_orders duplicates",
+        "fct_payments future-watermark",
+        "fct_pickups drifted",
+        "fct_refunds duplicates",
+        "fct_shipments source-stale",
+        "fct_stock_levels ok",
+        "fct_till_sales drifted",
+    ];
+    assert_eq!(states, expected);
     let git = Command::new("git")
         .args(["log", "--format=%s", "-Svat_cents"])
         .current_dir(demo.project_dir())

@@ -34,4 +34,5 @@ mod snowflake_sign_in;
 mod soundness;
 mod status;
 mod ui;
+mod verify;
 mod write_plans;

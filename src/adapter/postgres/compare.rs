@@ -2,7 +2,9 @@
 
 use super::Postgres;
 use crate::compare::CompareSql;
+use crate::compare::sample::SampleSql;
 use crate::probe::timeline::TimeSql;
+use crate::sql::{Dialect, Relation};
 
 impl CompareSql for Postgres {
     fn summable_hash(&self, value: &str) -> String {
@@ -27,6 +29,22 @@ impl CompareSql for Postgres {
 
     fn identity_override(&self) -> &'static str {
         "overriding system value "
+    }
+
+    fn sampling(&self) -> Option<&'static dyn SampleSql> {
+        Some(&Postgres)
+    }
+
+    /// A replica counts no writes, and neither does the parent of partitions.
+    fn table_version_query(&self, table: &Relation) -> String {
+        format!(
+            "select oid::text, case when not relhassubclass and not pg_is_in_recovery()\n  \
+             and current_setting('track_counts')::bool then concat_ws(' ', relfilenode,\n  \
+             pg_stat_get_tuples_inserted(oid), pg_stat_get_tuples_updated(oid), \
+             pg_stat_get_tuples_deleted(oid)) end\n\
+             from pg_catalog.pg_class where oid = to_regclass({})",
+            Dialect::Postgres.literal(&table.to_string())
+        )
     }
 }
 

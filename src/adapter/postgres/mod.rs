@@ -6,6 +6,7 @@ mod compare;
 mod dbt;
 mod hash;
 mod planner;
+mod sample;
 mod settings;
 mod sql;
 mod writer;

@@ -2,7 +2,9 @@
 
 use super::Snowflake;
 use crate::compare::CompareSql;
+use crate::compare::sample::SampleSql;
 use crate::probe::timeline::TimeSql;
+use crate::sql::{Dialect, Relation};
 
 impl CompareSql for Snowflake {
     fn summable_hash(&self, value: &str) -> String {
@@ -19,6 +21,21 @@ impl CompareSql for Snowflake {
 
     fn identity_override(&self) -> &'static str {
         ""
+    }
+
+    fn sampling(&self) -> Option<&'static dyn SampleSql> {
+        None
+    }
+
+    fn table_version_query(&self, table: &Relation) -> String {
+        let dialect = Dialect::Snowflake;
+        format!(
+            "select cast(created as text), cast(last_altered as text) || ' ' || row_count\n\
+             from {}.information_schema.tables where table_schema = {} and table_name = {}",
+            dialect.quote(&table.database),
+            dialect.literal(&table.schema),
+            dialect.literal(&table.name)
+        )
     }
 }
 

@@ -133,12 +133,8 @@ impl Examined {
             }
             Verdict::Unsound => {}
         }
-        let unknown = facts
-            .ignored_rules()
-            .into_iter()
-            .filter(|name| name.parse::<Rule>().is_err());
         self.notes
-            .extend(unknown.map(|name| format!("its meta ignores `{name}`, which is not a rule")));
+            .extend(super::status::meta_mistakes(&facts.project[facts.id]));
     }
 }
 

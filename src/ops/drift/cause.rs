@@ -41,16 +41,7 @@ impl CauseName {
 
     /// Whether the model's `meta: {highwater: {ignore: [...]}}` names it.
     pub fn is_accepted_by(self, node: &Node) -> bool {
-        let Some(meta) = node.config.get("meta") else {
-            return false;
-        };
-        let ignore = &meta["highwater"]["ignore"];
-        let names = ignore
-            .as_array()
-            .map_or(std::slice::from_ref(ignore), Vec::as_slice);
-        names
-            .iter()
-            .any(|name| name.as_str() == Some(&self.to_string()))
+        node.ignored_names().contains(&self.to_string().as_str())
     }
 
     pub(super) fn of(reason: Reason) -> Self {

@@ -109,6 +109,7 @@ impl Compared {
                 .as_deref()
                 .map(|sql| typed_condition(sql, dialect))
                 .transpose()?,
+            is_sample: false,
             key: key.columns,
             is_grain: key.is_grain,
             ignored,
@@ -126,6 +127,12 @@ impl Compared {
 
     /// Reads a query that holds the model's select. The model's own settings win over the tuning.
     pub(super) fn read(&self, built: &BuiltModel, query: &str, tuning: Tuning) -> Result<Reply> {
+        // The few keys of a sample must be looked up by an index, which takes a nested loop.
+        let tuning = if self.comparison.is_sample {
+            Tuning::Counting
+        } else {
+            tuning
+        };
         let options = ReadOptions {
             settings: tuning.for_query(built.dialect, &self.preview.read_options.settings),
             timeout: built.timeout,

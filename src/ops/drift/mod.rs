@@ -18,18 +18,19 @@ pub(super) use compared::{Compared, Foreseen, measure};
 use findings::Findings;
 pub use report::{Drift, Request};
 
+use super::Workspace;
 use super::built_model::BuiltModel;
-use super::{Report, Status, Workspace, history};
+use super::stale_views::stale_views_note;
+use super::verdicts::{Coverage, Memory};
 use crate::compare::checksums::BucketChecksums;
 use crate::compare::comparison::RowFilter;
 pub use crate::compare::comparison::{ColumnDrift, PeriodDrift};
 use crate::diagnostic::{Diagnostic, Kind, Result};
-use crate::execute::backup::Operation;
 use crate::plan::Tuning;
 use crate::project::NodeId;
 use crate::warehouse::Session;
 
-/// Only reads. A whole table that is found right goes into the history.
+/// Only reads the warehouse. The verdict is remembered on this machine.
 pub fn drift(
     workspace: &Workspace,
     session: &Arc<dyn Session>,
@@ -42,19 +43,49 @@ pub fn drift(
         error: Some(error.at(node.place.clone())),
         ..Drift::default()
     };
-    let drift = BuiltModel::open(workspace, session, id, None)
-        .and_then(|built| explain(&built, request)?.with_fix(&built, request))
-        .unwrap_or_else(failed);
-    let whole = Request {
-        show: request.show,
+    let compare = || {
+        let built = BuiltModel::open(workspace, session, id, None)?;
+        let memory = Memory::open(&built)?;
+        let mut drift = explain(&built, request)?.with_fix(&built, request)?;
+        drift.notes.extend(stale_views_note(&built)?);
+        remember(&memory, request, &drift);
+        Ok(drift)
+    };
+    compare().unwrap_or_else(failed)
+}
+
+/// Compares the whole table to fetch up to `show` differing rows. Nothing is remembered.
+pub fn with_samples(
+    workspace: &Workspace,
+    session: &Arc<dyn Session>,
+    id: NodeId,
+    show: usize,
+) -> Result<Drift> {
+    let built = BuiltModel::open(workspace, session, id, None)?;
+    let request = Request {
+        show,
         ..Request::default()
     };
-    if drift.is_clean() && *request == whole {
-        let report = Report::new(&node.name, node.kind, Status::Success, drift.summary());
-        // The answer stands without the record.
-        let _ = history::append(workspace, node, Operation::Drift, "", &report);
+    Ok(explain(&built, &request)?.drift)
+}
+
+/// A comparison by another key, or without some columns, is no verdict on the model.
+fn remember(memory: &Memory, request: &Request, drift: &Drift) {
+    if !request.by.is_empty() || !request.ignore_columns.is_empty() {
+        return;
     }
-    drift
+    let range = request.scope.between();
+    if range.is_everything() && request.condition.is_none() {
+        memory.remember(
+            &memory.verdict(Coverage::Whole, drift.rows, drift.faults()),
+            None,
+        );
+        memory.record(drift.is_faulty(), drift.summary());
+    } else {
+        let part = serde_json::json!([range, drift.column, request.condition]).to_string();
+        let verdict = memory.verdict(Coverage::Part, drift.rows, drift.faults());
+        memory.remember(&verdict, Some(&part));
+    }
 }
 
 /// A comparison with its causes, for which no fix has been planned yet.
@@ -67,7 +98,15 @@ pub(super) struct Explained {
 
 /// Compares the table and finds the causes. Each query is held to the model's `timeout`.
 pub(super) fn explain(built: &BuiltModel, request: &Request) -> Result<Explained> {
-    let compared = Compared::new(built, request)?;
+    explain_compared(built, Compared::new(built, request)?, request.show)
+}
+
+/// `explain` for a comparison that is ready. It fetches up to `show` of the differing rows.
+pub(super) fn explain_compared(
+    built: &BuiltModel,
+    compared: Compared,
+    show: usize,
+) -> Result<Explained> {
     let comparison = &compared.comparison;
     let select = &compared.preview.rendered.sql;
     let read = |query: &str, tuning: Tuning| compared.read(built, query, tuning);
@@ -91,8 +130,8 @@ pub(super) fn explain(built: &BuiltModel, request: &Request) -> Result<Explained
     drift.query = Some(comparison.query(select, &RowFilter::default())?);
     if let Some(findings) = &findings {
         drift.causes = wording::causes(built, findings);
-        if request.show > 0 {
-            drift.samples = findings.samples(built, &compared, &checksums.filter, request.show)?;
+        if show > 0 {
+            drift.samples = findings.samples(built, &compared, &checksums.filter, show)?;
         }
     }
     Ok(Explained {

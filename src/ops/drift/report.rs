@@ -7,6 +7,7 @@ use crate::compare::comparison::{ColumnDrift, Differences, PeriodDrift};
 use crate::diagnostic::Diagnostic;
 use crate::ops::Scope;
 use crate::ops::fix::Fix;
+use crate::ops::verdicts::Fault;
 use crate::plan::list;
 use crate::time::short_instant;
 use crate::words::{count, grouped};
@@ -59,6 +60,18 @@ impl Drift {
     /// Some rows differ for a cause that is a fault, and that the model does not accept.
     pub fn is_faulty(&self) -> bool {
         self.causes.iter().any(|cause| cause.is_fault)
+    }
+
+    /// The causes that are faults, also those that the model accepts.
+    pub fn faults(&self) -> Vec<Fault> {
+        let causes = self.causes.iter().filter(|cause| cause.name.is_fault());
+        let fault = |cause: &Cause| Fault {
+            name: cause.name.to_string(),
+            rows: cause.rows,
+            columns: cause.columns.clone(),
+            input: cause.input.clone(),
+        };
+        causes.map(fault).collect()
     }
 
     /// `1 missing, 2 changed, 1 extra, of 30 stored rows`.

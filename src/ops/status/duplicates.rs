@@ -173,7 +173,7 @@ pub fn verdict(
                     with `highwater check -s {} --by COLS`",
                 probe.model.name
             );
-            evidence.push(Evidence::new("to mend it", advice).at(Some(probe.node.place.clone())));
+            evidence.push(Evidence::new("next step", advice).at(Some(probe.node.place.clone())));
             let summary = format!(
                 "The model's own select gives several rows for one {}.",
                 grain.label()
@@ -199,11 +199,11 @@ pub fn verdict(
             )
         }
     };
-    let fix = Some(Fix::new(
-        probe.workspace,
-        format!("remove the {surplus}"),
-        action,
-    ));
+    let label = match surplus_in_table(probe, session, grain)? {
+        Some(rows) => format!("remove the {}", words::count(rows, "row")),
+        None => "remove the duplicates, which its plan counts first".into(),
+    };
+    let fix = Some(Fix::new(probe.workspace, label, action));
     Ok(Some(Assessment {
         state: State::Duplicates,
         summary,
@@ -211,6 +211,23 @@ pub fn verdict(
         fix,
         timed_out: false,
     }))
+}
+
+/// The rows too many in the whole table, which is what `dedupe` works on. `None` if they cannot be
+/// counted in time.
+fn surplus_in_table(
+    probe: &StatusProbe,
+    session: &Arc<dyn Session>,
+    grain: &Grain,
+) -> Result<Option<u64>> {
+    let whole = Probe {
+        since: None,
+        ..probe.probe.clone()
+    };
+    match session.read(&whole.repeats_in_detail(grain), probe.options) {
+        Err(error) if error.was_stopped() => Ok(None),
+        reply => reply?.count(0, 1).map(Some),
+    }
 }
 
 /// Whether the select gives rows that share the grain and are no mere copies. The model's key

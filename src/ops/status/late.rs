@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{Assessment, Evidence, State, StatusProbe};
+use super::{Assessment, Evidence, State, StatusProbe, meta};
 use crate::diagnostic::{Kind, Place, Result};
 use crate::execute::Options;
 use crate::incremental::gaps::median;
@@ -22,6 +22,8 @@ use crate::words::count;
 
 /// The label of the evidence that names a stale model's inputs.
 pub const SOURCE: &str = "look at";
+/// The label of the evidence that counts the rows which the next run would load.
+pub const WAITING: &str = "waiting";
 /// Fewer distinct values than this among the newest rows say too little of the spacing.
 const MIN_VALUES: usize = 8;
 
@@ -39,13 +41,13 @@ pub fn verdict(
 ) -> Result<Assessment> {
     let Some(watermark) = watermark else {
         let mark = &probe.model.watermark;
-        return match mark.measured && mark.value.is_none() {
-            true => when_empty(probe, session),
-            false => Ok(Assessment::new(
-                State::Unknown,
-                "It has no time watermark, so how late it is cannot be told.",
-            )),
-        };
+        if mark.measured && mark.value.is_none() {
+            return when_empty(probe, session);
+        }
+        return Ok(Assessment::new(
+            State::Fresh,
+            "It has no time watermark, so it cannot be late.",
+        ));
     };
     let lag = Timestamp::now().as_second() - watermark.as_second();
     let limit = limit(probe, session, watermark, lag)?;
@@ -58,10 +60,7 @@ pub fn verdict(
     if lag <= limit.seconds {
         return Ok(Assessment {
             evidence,
-            ..Assessment::new(
-                State::Ok,
-                "It is up to date, and its recent rows are unique.",
-            )
+            ..Assessment::new(State::Fresh, "It is up to date.")
         });
     }
     let lag = short_span(lag);
@@ -93,7 +92,7 @@ pub fn verdict(
 fn behind(probe: &StatusProbe, rows: u64, summary: String) -> Assessment {
     let rows = count(rows, "row");
     let evidence = vec![Evidence::new(
-        "waiting",
+        WAITING,
         format!("{rows} that the next run would load"),
     )];
     Assessment {
@@ -132,7 +131,7 @@ fn when_empty(probe: &StatusProbe, session: &Arc<dyn Session>) -> Result<Assessm
         .is_empty()
     {
         return Ok(Assessment::new(
-            State::Unknown,
+            State::Fresh,
             "The table is empty, and so is its input.",
         ));
     }
@@ -154,8 +153,8 @@ fn when_empty(probe: &StatusProbe, session: &Arc<dyn Session>) -> Result<Assessm
     })
 }
 
-/// Its recency test, else its sources' freshness, else both a day and twice the usual spacing of
-/// its watermark.
+/// Its `late_after`, else its recency test, else its sources' freshness, else both a day and twice
+/// the usual spacing of its watermark.
 /// The spacing costs a query, and is asked for only where it can matter.
 fn limit(
     probe: &StatusProbe,
@@ -163,6 +162,13 @@ fn limit(
     watermark: Timestamp,
     lag: i64,
 ) -> Result<Limit> {
+    if let Some(seconds) = meta::late_after(probe.node) {
+        return Ok(Limit {
+            seconds,
+            reason: "by late_after in its meta".into(),
+            place: probe.node.config.place("meta"),
+        });
+    }
     let project = probe.workspace.project();
     let tests = project
         .tests_of(probe.model.id)
@@ -234,7 +240,7 @@ fn limit(
             },
             None => Limit {
                 seconds: DAY,
-                reason: "as nothing sets another limit".into(),
+                reason: "the default".into(),
                 place: None,
             },
         },

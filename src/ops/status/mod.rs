@@ -1,21 +1,30 @@
-//! Each model's state, with the evidence and the command that mends it.
+//! Each model's state, with the evidence and the command that fixes it.
 
+mod drifted;
 mod duplicates;
+mod failing;
 mod future;
 mod late;
+mod meta;
+mod sample;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use rayon::prelude::*;
 use serde::Serialize;
 
 pub(super) use future::ahead;
+pub(super) use meta::mistakes as meta_mistakes;
 
+use super::dbt_results::DbtResults;
 use super::fix::{Action, Fix};
 use super::hashed_key::HashedKey;
+use super::verdicts::Verdict;
 use super::{Workspace, list};
 use crate::diagnostic::{Diagnostic, Kind, Place, Result};
 use crate::execute::Options;
+use crate::incremental::{EventTimes, Microbatch, Strategy};
 use crate::probe::health::Probe;
 use crate::project::{Node, NodeId, NodeKind, reachable};
 use crate::time::short_span;
@@ -29,25 +38,33 @@ pub(super) const MODELS_PER_QUERY: usize = 25;
 pub enum State {
     Error,
     NotBuilt,
+    Failing,
     FutureWatermark,
     Duplicates,
+    Drifted,
     Behind,
     SourceStale,
     Upstream,
     Unknown,
+    /// Up to date, and not compared with its full select.
+    Fresh,
+    /// Up to date, and compared.
     Ok,
 }
 
 impl State {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 12] = [
         Self::Error,
         Self::NotBuilt,
+        Self::Failing,
         Self::FutureWatermark,
         Self::Duplicates,
+        Self::Drifted,
         Self::Behind,
         Self::SourceStale,
         Self::Upstream,
         Self::Unknown,
+        Self::Fresh,
         Self::Ok,
     ];
 
@@ -61,6 +78,9 @@ impl State {
             Self::SourceStale => "source-stale",
             Self::Upstream => "upstream",
             Self::Unknown => "unknown",
+            Self::Failing => "failing",
+            Self::Drifted => "drifted",
+            Self::Fresh => "fresh",
             Self::Ok => "ok",
         }
     }
@@ -68,6 +88,31 @@ impl State {
     pub fn needs_attention(self) -> bool {
         self < Self::Unknown
     }
+}
+
+/// How much database time `status` may take.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Effort {
+    /// About a second for each query.
+    #[default]
+    Glance,
+    /// The same queries, with no limit on their time.
+    Patient,
+    /// No limit, and every table is compared whole.
+    Verify,
+}
+
+impl Effort {
+    pub fn is_patient(self) -> bool {
+        self != Self::Glance
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Request {
+    pub effort: Effort,
+    /// Where dbt's `run_results.json` is, if not in the project's target folder.
+    pub dbt_state: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -82,6 +127,11 @@ pub struct ModelStatus {
     /// The ancestor that an `upstream` model waits for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cause: Option<String>,
+    /// The comparison with its full select that the state rests on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub comparison: Option<Verdict>,
+    /// What to know even of a model that needs no attention.
+    pub notes: Vec<String>,
     /// The state is unknown because measuring it took too long.
     #[serde(skip)]
     pub timed_out: bool,
@@ -179,24 +229,44 @@ struct StatusProbe<'a> {
     probe: Probe,
     hashed: Option<HashedKey>,
     options: &'a ReadOptions,
+    dbt_results: Option<&'a DbtResults>,
 }
 
-/// Causes first. `is_patient` lifts the limit of about a second of database time for each model.
+/// Causes first.
 pub fn status(
     workspace: &Workspace,
     models: &[NodeId],
-    is_patient: bool,
+    request: &Request,
     cancel: &Cancel,
 ) -> Result<Vec<ModelStatus>> {
-    let mut statuses = assess(
-        workspace,
-        read(workspace, models, is_patient, cancel)?,
-        &[],
-        is_patient,
-        cancel,
-    )?;
+    let models = read(workspace, models, request.effort.is_patient(), cancel)?;
+    let statuses = assess(workspace, models, &[], request, cancel)?;
+    let mut statuses = compare(workspace, &statuses, request.effort, cancel, &|_| {})?;
     statuses.sort_by_key(|status| status.state);
     Ok(statuses)
+}
+
+/// Compares the tables of assessed models with their full selects, which turns `fresh` into `ok`
+/// or `drifted`. `on_each` hears of each model as soon as it is done.
+pub fn compare(
+    workspace: &Workspace,
+    statuses: &[ModelStatus],
+    effort: Effort,
+    cancel: &Cancel,
+    on_each: &(dyn Fn(&ModelStatus) + Sync),
+) -> Result<Vec<ModelStatus>> {
+    let compared = workspace.in_parallel(statuses, cancel, |session, status| {
+        let mut status = status.clone();
+        drifted::compare(workspace, session, &mut status, effort)?;
+        cancel.check()?;
+        on_each(&status);
+        Ok(status)
+    })?;
+    let mut compared = compared.into_iter().collect::<Result<Vec<_>>>()?;
+    for at in drifted::pass_down(workspace, &mut compared) {
+        on_each(&compared[at]);
+    }
+    Ok(compared)
 }
 
 fn read(
@@ -214,17 +284,23 @@ fn read(
 }
 
 /// For models whose watermarks have been read, in their order. Ancestors among `known` are not
-/// looked at again.
+/// looked at again. Nothing is compared yet, so the best state is `fresh`.
 pub fn assess(
     workspace: &Workspace,
     models: Vec<list::Model>,
     known: &[ModelStatus],
-    is_patient: bool,
+    request: &Request,
     cancel: &Cancel,
 ) -> Result<Vec<ModelStatus>> {
     let project = workspace.project();
     let asked = models.len();
-    let mut statuses = assess_alone(workspace, models, is_patient, cancel)?;
+    let is_patient = request.effort.is_patient();
+    let dbt_results = match &request.dbt_state {
+        Some(folder) => Some(DbtResults::read(folder)?),
+        None => DbtResults::local(workspace),
+    };
+    let dbt_results = dbt_results.as_ref();
+    let mut statuses = assess_alone(workspace, models, dbt_results, is_patient, cancel)?;
     let stale: Vec<_> = statuses
         .iter()
         .filter(|status| status.state == State::SourceStale)
@@ -241,6 +317,7 @@ pub fn assess(
     statuses.extend(assess_alone(
         workspace,
         read(workspace, &unasked, is_patient, cancel)?,
+        dbt_results,
         is_patient,
         cancel,
     )?);
@@ -254,7 +331,7 @@ pub fn assess(
         let causes = statuses
             .iter()
             .chain(known)
-            .filter(|status| status.state != State::Ok && above.contains(&status.model.id));
+            .filter(|status| status.state < State::Fresh && above.contains(&status.model.id));
         let Some(cause) = causes
             .min_by_key(|status| (status.state, status.model.id))
             .cloned()
@@ -263,6 +340,11 @@ pub fn assess(
         };
         let status = &mut statuses[at];
         let name = cause.model.name;
+        if meta::accepts(&project[status.model.id], State::Upstream) {
+            status.state = State::Fresh;
+            status.summary = accepted(State::Upstream);
+            continue;
+        }
         status.state = State::Upstream;
         status.summary = format!("Nothing is waiting for it, because of {name} above it.");
         status
@@ -278,10 +360,15 @@ pub fn assess(
     Ok(statuses)
 }
 
+fn accepted(state: State) -> String {
+    format!("Its meta accepts the state {}.", state.name())
+}
+
 /// The states that a model's own table and select show.
 fn assess_alone(
     workspace: &Workspace,
     models: Vec<list::Model>,
+    dbt_results: Option<&DbtResults>,
     is_patient: bool,
     cancel: &Cancel,
 ) -> Result<Vec<ModelStatus>> {
@@ -295,7 +382,7 @@ fn assess_alone(
         .zip(&plain)
         .filter(|(_, verdict)| verdict.is_none());
     let looks: Vec<_> = unsettled
-        .map(|(model, _)| StatusProbe::new(workspace, model, options))
+        .map(|(model, _)| StatusProbe::new(workspace, model, options, dbt_results))
         .collect();
     let repeats = workspace.in_batches(&looks, MODELS_PER_QUERY, cancel, |session, batch| {
         duplicates::count(session, batch)
@@ -312,23 +399,16 @@ fn assess_alone(
         .into_iter()
         .filter_map(|plain| plain.map(Ok).or_else(|| verdicts.next()))
         .collect::<Result<_>>()?;
-    let status = |(
+    let status = |(model, assessment): (list::Model, Assessment)| ModelStatus {
+        notes: meta::mistakes(&workspace.project()[model.id]),
         model,
-        Assessment {
-            state,
-            summary,
-            evidence,
-            fix,
-            timed_out,
-        },
-    )| ModelStatus {
-        model,
-        state,
-        summary,
-        evidence,
-        fix,
+        state: assessment.state,
+        summary: assessment.summary,
+        evidence: assessment.evidence,
+        fix: assessment.fix,
         cause: None,
-        timed_out,
+        comparison: None,
+        timed_out: assessment.timed_out,
     };
     Ok(models.into_iter().zip(verdicts).map(status).collect())
 }
@@ -358,7 +438,12 @@ fn without_a_look(workspace: &Workspace, model: &list::Model) -> Option<Assessme
 }
 
 impl<'a> StatusProbe<'a> {
-    fn new(workspace: &'a Workspace, model: &'a list::Model, options: &'a ReadOptions) -> Self {
+    fn new(
+        workspace: &'a Workspace,
+        model: &'a list::Model,
+        options: &'a ReadOptions,
+        dbt_results: Option<&'a DbtResults>,
+    ) -> Self {
         let node = &workspace.project()[model.id];
         let dialect = workspace.dialect();
         let watermark = &model.watermark;
@@ -380,6 +465,7 @@ impl<'a> StatusProbe<'a> {
             probe,
             hashed: HashedKey::of(workspace, model.id, &model.unique_key),
             options,
+            dbt_results,
         }
     }
 
@@ -388,22 +474,46 @@ impl<'a> StatusProbe<'a> {
         session: &Arc<dyn Session>,
         repeats: &Result<duplicates::Repeats>,
     ) -> Result<Assessment> {
+        let heeds = |state| !meta::accepts(self.node, state);
+        let mut failure = None;
+        if heeds(State::Failing) {
+            failure = failing::last_run(self);
+            if let Some(verdict) = failing::next_run(self, session)? {
+                return Ok(verdict);
+            }
+        }
+        // Damage in the table is often why a run failed, so it comes first.
+        let with_failure = |mut verdict: Assessment| {
+            let evidence = failure.iter().flat_map(|failure| &failure.evidence);
+            verdict.evidence.extend(evidence.cloned());
+            verdict
+        };
         let mut watermark = self.model.watermark.instant;
-        if future::is_ahead(&self.model.watermark) {
+        if future::is_ahead(&self.model.watermark) && heeds(State::FutureWatermark) {
             match future::verdict(self, session)? {
-                future::Outcome::Poisoned(verdict) => return Ok(*verdict),
+                future::Outcome::Poisoned(verdict) => return Ok(with_failure(*verdict)),
                 future::Outcome::Harmless(rest) => watermark = rest.or(watermark),
             }
         }
         if let Ok(repeats) = repeats
+            && heeds(State::Duplicates)
             && let Some(verdict) = duplicates::verdict(self, session, repeats)?
         {
-            return Ok(verdict);
+            return Ok(with_failure(verdict));
         }
-        let verdict = late::verdict(self, session, watermark)?;
+        if let Some(failure) = failure {
+            return Ok(failure);
+        }
+        let mut verdict = late::verdict(self, session, watermark)?;
+        if verdict.state.needs_attention() && !heeds(verdict.state) {
+            verdict = Assessment {
+                evidence: verdict.evidence,
+                ..Assessment::new(State::Fresh, accepted(verdict.state))
+            };
+        }
         // A model is not called fine when its keys could not be looked at.
         match repeats {
-            Err(error) if verdict.state == State::Ok => Err(error.clone()),
+            Err(error) if verdict.state == State::Fresh => Err(error.clone()),
             _ => Ok(verdict),
         }
     }
@@ -437,7 +547,28 @@ impl<'a> StatusProbe<'a> {
         Fix::new(
             self.workspace,
             label,
-            Action::run(vec![select], Options::default()),
+            Action::run(
+                vec![select],
+                Options {
+                    event_times: self.missed_periods().unwrap_or_default(),
+                    ..Options::default()
+                },
+            ),
         )
+    }
+
+    /// The range to run a microbatch model for, if a plain run would not reach back to its newest
+    /// row.
+    fn missed_periods(&self) -> Option<EventTimes> {
+        if self.model.strategy != Strategy::Microbatch {
+            return None;
+        }
+        let Microbatch { size, lookback, .. } = Microbatch::of(self.node).ok()?;
+        let start = size.floor(self.model.watermark.instant?);
+        let current = size.floor(jiff::Timestamp::now());
+        (start < size.add(current, -lookback)).then(|| EventTimes {
+            start: Some(start),
+            end: Some(size.add(current, 1)),
+        })
     }
 }

@@ -196,13 +196,14 @@ impl App {
             }
             Action::Measure if self.pane.tab == Tab::Check => self.inspect(Action::Check),
             Action::Measure => {
-                for &topic in self.pane.light_topics().iter() {
+                for topic in self.shown_topics() {
                     self.read(current.clone(), topic, Depth::Full);
                 }
                 if self.pane.tab == Tab::Why {
                     self.measure();
                 }
             }
+            Action::Verify => self.verify(),
             Action::Drift => {
                 self.open_tab(Tab::Days);
                 self.read(current.clone(), Topic::Drift, Depth::Full);

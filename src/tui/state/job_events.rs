@@ -2,9 +2,10 @@
 
 use super::{App, Audit, Effect, Overlay, Site};
 use crate::diagnostic::{Diagnostic, Kind, Result};
+use crate::ops::status::Effort;
 use crate::tui::action::Action;
 use crate::tui::theme::Role;
-use crate::tui::work::{JobEvent, JobId, Lane, Opened, Task};
+use crate::tui::work::{JobEvent, JobId, Lane, Opened, Task, Topic};
 
 impl App {
     pub(super) fn receive(&mut self, id: JobId, event: JobEvent) {
@@ -30,6 +31,10 @@ impl App {
                     self.list.take_verdicts(verdicts, site.workspace.project());
                 }
             }
+            JobEvent::Compared { done, total } => {
+                let progress = self.jobs.compared.entry(id.lane).or_default();
+                *progress = (done.max(progress.0), total);
+            }
             JobEvent::Counted(days) => self.list.take_days(days),
             JobEvent::Examined {
                 models,
@@ -42,7 +47,12 @@ impl App {
             }
             JobEvent::Read(model, topic, reading) => {
                 self.detect_outage(reading.as_ref().err(), id.lane);
+                let is_compared = topic == Topic::Drift && reading.is_ok();
                 self.readings.put(model, topic, reading);
+                // The state must agree with what the comparison found, which is now remembered.
+                if is_compared && self.jobs.started(Lane::Measure).is_none() {
+                    self.measure_models(&[model], Effort::Glance);
+                }
             }
             JobEvent::Planned(plan) => self.take_plan(Ok(*plan)),
             JobEvent::Rows(rows) => self.console.take(Ok(rows)),

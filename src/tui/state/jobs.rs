@@ -5,10 +5,12 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{App, Effect, Outage};
+use super::{App, Effect, Outage, Row};
 use crate::diagnostic::Diagnostic;
-use crate::project::NodeId;
+use crate::ops::status::{Effort, State};
+use crate::project::{NodeId, reachable};
 use crate::tui::Launch;
+use crate::tui::action::Tab;
 use crate::tui::work::{Depth, Job, JobId, Lane, Question, Task, Topic};
 
 const MAX_RETRY_SECONDS: u64 = 30;
@@ -17,6 +19,8 @@ const MAX_RETRY_SECONDS: u64 = 30;
 pub struct Jobs {
     running: HashMap<Lane, (u64, Timestamp)>,
     last_serial: u64,
+    /// How many models a running job has compared, and of how many.
+    pub compared: HashMap<Lane, (usize, usize)>,
     pub reload_at: Option<Timestamp>,
     pub reconnect_at: Option<Timestamp>,
     /// The user requested the load in progress, so it may send billed queries and re-sort the list.
@@ -46,6 +50,7 @@ impl Jobs {
 impl App {
     pub(super) fn start(&mut self, lane: Lane, task: Task) {
         self.jobs.last_serial += 1;
+        self.jobs.compared.remove(&lane);
         self.jobs
             .running
             .insert(lane, (self.jobs.last_serial, self.now));
@@ -91,21 +96,46 @@ impl App {
             Task::LoadStatus {
                 workspace,
                 models: self.list.described.clone(),
-                is_patient: false,
+                effort: Effort::Glance,
             },
         );
     }
 
     /// Reads the chosen models' states, however long that takes.
     pub(super) fn measure(&mut self) {
-        let (Some(workspace), chosen) = (self.workspace().cloned(), self.list.chosen()) else {
+        self.measure_models(&self.list.chosen(), Effort::Patient);
+    }
+
+    /// Compares the marked models whole, or else all that are listed.
+    pub(super) fn verify(&mut self) {
+        self.measure_models(&self.marked_or_listed(), Effort::Verify);
+    }
+
+    fn marked_or_listed(&self) -> Vec<NodeId> {
+        let list = &self.list;
+        if list.marked() > 0 {
+            return list.chosen();
+        }
+        list.shown
+            .iter()
+            .map(|&at| list.rows[at].model.id)
+            .collect()
+    }
+
+    pub(super) fn measure_models(&mut self, chosen: &[NodeId], effort: Effort) {
+        let Some(workspace) = self.workspace().cloned() else {
             return;
+        };
+        // A model's state depends on any drifted model above it, so those are measured too.
+        let above = reachable(chosen, |id| &workspace.project()[id].parents);
+        let is_cause = |id| {
+            above.contains(&id) && self.list.row(id).and_then(Row::state) == Some(State::Drifted)
         };
         let models = self
             .list
             .described
             .iter()
-            .filter(|model| chosen.binary_search(&model.id).is_ok())
+            .filter(|model| chosen.contains(&model.id) || is_cause(model.id))
             .cloned()
             .collect();
         self.start(
@@ -113,7 +143,7 @@ impl App {
             Task::LoadStatus {
                 workspace,
                 models,
-                is_patient: true,
+                effort,
             },
         );
     }
@@ -123,18 +153,7 @@ impl App {
         let Some(workspace) = self.workspace().cloned() else {
             return;
         };
-        let listed = || {
-            self.list
-                .shown
-                .iter()
-                .map(|&at| self.list.rows[at].model.id)
-                .collect()
-        };
-        let models = if self.list.marked() > 0 {
-            self.list.chosen()
-        } else {
-            listed()
-        };
+        let models = self.marked_or_listed();
         self.start(
             Lane::Doctor,
             Task::Examine {
@@ -183,6 +202,16 @@ impl App {
         );
     }
 
+    /// What the open tab shows of the model under the cursor.
+    pub(super) fn shown_topics(&self) -> Vec<Topic> {
+        let status = self.list.current().and_then(|row| row.verdict.as_ref());
+        let mut topics = self.pane.light_topics().to_vec();
+        if self.pane.tab == Tab::Why && status.is_some_and(|status| status.has_drift) {
+            topics.push(Topic::WrongRows);
+        }
+        topics
+    }
+
     /// Starts the cheap reads that the open tab still needs. Expensive ones wait for a key press.
     pub(super) fn read_what_is_shown(&mut self) {
         let (Some(site), Some(id)) = (&self.site, self.list.current().map(|row| row.model.id))
@@ -192,7 +221,7 @@ impl App {
         // A read holds locks that a write would have to wait for.
         let is_online = site.outage.is_none() && site.was_reached && !self.is_writing();
         let is_metered = self.is_metered();
-        for &topic in self.pane.light_topics() {
+        for topic in self.shown_topics() {
             // Listing the statements and explaining the query both render the model, which may send
             // its own queries.
             let needs_full_read = matches!(topic, Topic::Statements | Topic::QueryPlan);

@@ -241,12 +241,8 @@ impl ModelList {
         let rows = &self.rows;
         let mut order = (0..self.rows.len()).collect::<Vec<_>>();
         match self.sort {
-            Sort::State => order.sort_by_key(|&at| {
-                (
-                    rows[at].state().unwrap_or(State::Unknown),
-                    &rows[at].model.name,
-                )
-            }),
+            // The sort is stable, so within a state a model stays below its parents.
+            Sort::State => order.sort_by_key(|&at| rows[at].state().unwrap_or(State::Unknown)),
             Sort::Name => order.sort_by_key(|&at| &rows[at].model.name),
             Sort::Lag => order.sort_by_key(|&at| Reverse(rows[at].model.lag_seconds)),
             Sort::Rows => order.sort_by_key(|&at| Reverse(rows[at].model.rows)),

@@ -63,6 +63,7 @@ impl App {
         }
         if let Some(TabData::Drift(drift)) = self.reading(Topic::Drift) {
             items.push(format!("against a rebuild: {}", drift.summary()));
+            items.extend(drift.causes.iter().map(|cause| cause.label()));
         }
         items
     }
@@ -136,5 +137,7 @@ fn evidence_items(row: &Row) -> Vec<String> {
         };
         items.push(format!("{}: {}{place}", evidence.label, evidence.text));
     }
+    let notes = row.verdict.iter().flat_map(|verdict| &verdict.notes);
+    items.extend(notes.map(|note| format!("note: {note}")));
     items
 }

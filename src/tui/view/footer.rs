@@ -110,12 +110,16 @@ fn status_line(app: &App) -> Option<Line> {
         (Lane::Status, "reading the tables"),
         (Lane::Measure, "measuring"),
     ];
-    let (started, what) = doing
+    let (lane, started, what) = doing
         .into_iter()
-        .find_map(|(lane, what)| Some((app.jobs.started(lane)?, what)))?;
+        .find_map(|(lane, what)| Some((lane, app.jobs.started(lane)?, what)))?;
+    let what = match app.jobs.compared.get(&lane) {
+        Some((done, total)) if done < total => format!("compared {done} of {total}"),
+        _ => what.to_owned(),
+    };
     let seconds = app.seconds_since(started);
     Some(spinner(app).and(muted(if seconds < 1.0 {
-        what.into()
+        what
     } else {
         format!("{what}, {}", elapsed(seconds))
     })))
@@ -234,7 +238,7 @@ fn main_hints(app: &App) -> Hints {
         hints.push((Reload, "connect now"));
     }
     let of_tab: &[(Action, &str)] = match app.pane.tab {
-        Tab::Why => &[(Fix, ""), (Open, "details"), (Doctor, "")],
+        Tab::Why => &[(Fix, ""), (Open, "details"), (Verify, ""), (Doctor, "")],
         Tab::Sql => &[
             (NextView, "next view"),
             (Copy, ""),

@@ -282,7 +282,10 @@ pub fn state(row: &Row) -> Line {
     match row.state() {
         Some(State::Error) => line(Role::Bad, "ERROR"),
         Some(State::NotBuilt) => line(Role::Warning, "NOT BUILT"),
-        Some(State::FutureWatermark) => line(Role::Bad, "FUTURE MARK"),
+        Some(State::FutureWatermark) => line(Role::Bad, "FUTURE DATE"),
+        Some(State::Failing) => line(Role::Bad, "FAILING"),
+        Some(State::Drifted) => line(Role::Bad, "DRIFTED"),
+        Some(State::Fresh) => plain("fresh"),
         Some(State::Duplicates) => line(Role::Bad, "DUPLICATES"),
         Some(State::Behind) => line(Role::Bad, "BEHIND"),
         Some(State::SourceStale) => line(Role::Warning, "SOURCE STALE"),

@@ -1,11 +1,12 @@
 //! Loads the project, and fills in the list, the cheapest facts first.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::{JobEvent, Tell};
 use crate::diagnostic::Result;
 use crate::ops::list::{self, Model};
-use crate::ops::status::{self, Evidence, ModelStatus, State};
+use crate::ops::status::{self, Effort, Evidence, ModelStatus, State};
 use crate::ops::write_plan::FixAction;
 use crate::ops::{StatementLog, Workspace, gaps, may_be_incremental};
 
@@ -24,6 +25,9 @@ pub struct RowStatus {
     pub summary: String,
     pub evidence: Vec<Evidence>,
     pub remedy: Option<FixAction>,
+    pub notes: Vec<String>,
+    /// A comparison found rows that are wrong.
+    pub has_drift: bool,
     pub timed_out: bool,
 }
 
@@ -54,43 +58,38 @@ pub fn open(launch: &Launch, open: Option<Workspace>, log: &StatementLog) -> Res
 pub fn measure(
     workspace: &Workspace,
     mut models: Vec<Model>,
-    is_patient: bool,
+    effort: Effort,
     cancel: &Cancel,
     tell: Tell,
 ) -> Result<()> {
     list::find_tables(workspace, &mut models, cancel)?;
     tell(JobEvent::Measured(models.clone()));
+    let request = status::Request {
+        effort,
+        ..Default::default()
+    };
     let mut known = Vec::new();
     for batch in models.chunks_mut(BATCH) {
-        list::read_watermarks(workspace, batch, is_patient, cancel)?;
+        list::read_watermarks(workspace, batch, effort.is_patient(), cancel)?;
         tell(JobEvent::Measured(batch.to_vec()));
-        let verdict = |ModelStatus {
-                           model,
-                           state,
-                           summary,
-                           evidence,
-                           fix,
-                           timed_out,
-                           ..
-                       }| {
-            let remedy = fix.map(|fix| FixAction::of(workspace.project(), &fix));
-            (
-                model,
-                RowStatus {
-                    state,
-                    summary,
-                    evidence,
-                    remedy,
-                    timed_out,
-                },
-            )
-        };
-        let statuses = status::assess(workspace, batch.to_vec(), &known, is_patient, cancel)?;
+        let statuses = status::assess(workspace, batch.to_vec(), &known, &request, cancel)?;
+        // The others wait for their comparison, so that none looks fine and then turns out wrong.
+        let troubled = statuses
+            .iter()
+            .filter(|status| status.state != State::Fresh);
         tell(JobEvent::Assessed(
-            statuses.iter().cloned().map(verdict).collect(),
+            troubled.map(|status| row(workspace, status)).collect(),
         ));
         known.extend(statuses);
     }
+    let done = AtomicUsize::new(0);
+    let total = known.len();
+    tell(JobEvent::Compared { done: 0, total });
+    status::compare(workspace, &known, effort, cancel, &|status| {
+        tell(JobEvent::Assessed(vec![row(workspace, status)]));
+        let done = done.fetch_add(1, Ordering::Relaxed) + 1;
+        tell(JobEvent::Compared { done, total });
+    })?;
     for batch in models.chunks(BATCH) {
         let days = gaps::recent(workspace, batch, DAYS, cancel)?;
         tell(JobEvent::Counted(
@@ -98,4 +97,19 @@ pub fn measure(
         ));
     }
     Ok(())
+}
+
+fn row(workspace: &Workspace, status: &ModelStatus) -> (Model, RowStatus) {
+    let fix = status.fix.as_ref();
+    let comparison = status.comparison.as_ref();
+    let row = RowStatus {
+        state: status.state,
+        summary: status.summary.clone(),
+        evidence: status.evidence.clone(),
+        remedy: fix.map(|fix| FixAction::of(workspace.project(), fix)),
+        notes: status.notes.clone(),
+        has_drift: comparison.is_some_and(|verdict| !verdict.faults.is_empty()),
+        timed_out: status.timed_out,
+    };
+    (status.model.clone(), row)
 }

@@ -18,6 +18,7 @@ use crate::ops::checkout::{Checkout, checkout};
 use crate::ops::doctor::{self, Examined};
 use crate::ops::list::Model;
 use crate::ops::query::{self, Rows};
+use crate::ops::status::Effort;
 use crate::ops::write_plan::{self, ConfirmedWrite, WritePlan, WriteRequest};
 use crate::ops::{Report, StatementLog, Workspace};
 use crate::project::NodeId;
@@ -61,7 +62,7 @@ pub enum Task {
     LoadStatus {
         workspace: Workspace,
         models: Vec<Model>,
-        is_patient: bool,
+        effort: Effort,
     },
     Read {
         workspace: Workspace,
@@ -88,6 +89,11 @@ pub enum JobEvent {
     Checkout(Option<Checkout>),
     Measured(Vec<Model>),
     Assessed(Vec<(Model, RowStatus)>),
+    /// How many of the models have been compared with their full selects.
+    Compared {
+        done: usize,
+        total: usize,
+    },
     Counted(Vec<(NodeId, Option<Vec<u64>>)>),
     Examined {
         models: Vec<Examined>,
@@ -132,8 +138,8 @@ pub fn perform(task: Task, log: &StatementLog, cancel: &Cancel, tell: Tell) {
         Task::LoadStatus {
             workspace,
             models,
-            is_patient,
-        } => load_status::measure(&workspace, models, is_patient, cancel, tell),
+            effort,
+        } => load_status::measure(&workspace, models, effort, cancel, tell),
         Task::Read {
             workspace,
             models,

@@ -24,6 +24,7 @@ use crate::warehouse::{Cancel, Reply, Session, Table};
 /// A cursor that only passes over a model sends nothing.
 const SETTLE: Duration = Duration::from_millis(80);
 const FAILING_ROWS: u64 = 10;
+const WRONG_ROWS: usize = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Topic {
@@ -31,6 +32,8 @@ pub enum Topic {
     Gaps,
     Lateness,
     Drift,
+    /// A few of the rows that have drifted.
+    WrongRows,
     Select,
     Statements,
     QueryPlan,
@@ -218,6 +221,9 @@ fn answer(
                 .error
                 .take()
                 .map_or(Ok(TabData::Drift(drift.into())), Err)?
+        }
+        Topic::WrongRows => {
+            TabData::Drift(drift::with_samples(workspace, online()?, id, WRONG_ROWS)?.into())
         }
         Topic::Select => TabData::Select(select(workspace, session, id)?),
         Topic::Statements => {

@@ -133,14 +133,20 @@ fn write_drift(page: &mut Page, context: &TabContext) {
     page.item(
         spaces(2),
         line(
-            if drift.is_clean() {
-                Role::Good
-            } else {
+            if drift.is_faulty() {
                 Role::Warning
+            } else {
+                Role::Good
             },
             drift.summary(),
         ),
     );
+    for cause in &drift.causes {
+        page.item(
+            spaces(2),
+            plain(cause.label()).then(Role::Muted, format!("  {}", cause.evidence)),
+        );
+    }
     if !drift.columns.is_empty() {
         page.item(muted("  changed in "), plain(drift.changed_columns()));
     }

@@ -8,6 +8,7 @@ use super::super::page::Page;
 use super::TabContext;
 use crate::diagnostic::Diagnostic;
 use crate::ops::doctor::{Examined, Finding, Level, Verdict as Soundness};
+use crate::ops::drift::Difference;
 use crate::ops::fix::Fix;
 use crate::ops::status::{Evidence, State};
 use crate::ops::write_plan::FixAction;
@@ -112,6 +113,7 @@ fn write_verdict(page: &mut Page, context: &TabContext, verdict: &RowStatus) {
             sentence(&evidence.text).then(Role::Muted, place.unwrap_or_default()),
         );
     }
+    page.notes(2, &verdict.notes);
     if !is_cramped && let Some(remedy) = &verdict.remedy {
         context.remedy(page.gap(), 2, remedy);
     }
@@ -133,6 +135,16 @@ fn write_verdict(page: &mut Page, context: &TabContext, verdict: &RowStatus) {
             "    ",
         )));
     }
+    if verdict.has_drift {
+        write_wrong_rows(page, context);
+    }
+    if verdict.state == State::Fresh {
+        page.text(spaces(2).and(hint(
+            context.app,
+            Action::Verify,
+            "compares whole tables: the marked ones, or all",
+        )));
+    }
     if verdict.timed_out {
         page.text(spaces(2).and(hint(
             context.app,
@@ -140,6 +152,50 @@ fn write_verdict(page: &mut Page, context: &TabContext, verdict: &RowStatus) {
             "measures it, however long that takes",
         )));
     }
+}
+
+/// A line for each value that differs, old beside new.
+fn write_wrong_rows(page: &mut Page, context: &TabContext) {
+    page.heading("Wrong rows", "a few of them");
+    let offer = "fetches them, however long that takes";
+    let Some(TabData::Drift(drift)) =
+        context.reading(page, Topic::WrongRows, Action::Measure, offer)
+    else {
+        return;
+    };
+    let text = |value: &Option<String>| value.as_ref().map_or(muted("NULL"), plain);
+    let mut rows = Vec::new();
+    for sample in drift
+        .samples
+        .iter()
+        .filter(|sample| sample.cause.is_fault())
+    {
+        let mut row: Vec<_> = sample.key.iter().map(text).collect();
+        row.push(muted(sample.cause.to_string()));
+        let whole_row = |stored, selected| [muted("the row"), plain(stored), plain(selected)];
+        let differences = match sample.difference {
+            Difference::Missing => vec![whole_row("absent", "present")],
+            Difference::Extra => vec![whole_row("present", "absent")],
+            Difference::Changed => {
+                let values = sample.values.iter();
+                values
+                    .map(|value| {
+                        [
+                            plain(&value.column),
+                            text(&value.stored),
+                            text(&value.selected),
+                        ]
+                    })
+                    .collect()
+            }
+        };
+        rows.extend(differences.iter().map(|cells| [&row[..], cells].concat()));
+    }
+    let key = drift.key.iter().map(String::as_str);
+    let titles: Vec<_> = key
+        .chain(["cause", "column", "stored", "should be"])
+        .collect();
+    page.table(2, &titles, rows);
 }
 
 pub fn level(level: Level) -> Line {

@@ -32,6 +32,10 @@ models:
     description: Subscription revenue by month and plan. Each run looks back 1 month.
   - name: fct_refunds
     description: One row for each refund. Each run looks back 2 days.
+  - name: fct_pickups
+    description: One row for each online order collected in a store. Each run looks back 2 days.
+    columns:
+      - {name: pickup_id, data_tests: [unique, not_null]}
   - name: fct_stock_levels
     description: Units of each product in each store, by day.
 

@@ -22,5 +22,10 @@ sources:
         description: Subscription invoices.
       - name: refunds
         description: Money paid back, in full or in parts.
+      - name: pickups
+        description: Online orders that were collected in a store.
+      - name: stores
+        description: The stores, as they are today.
+        freshness: null
       - name: stock
         description: The latest count of each product in each store.

@@ -1,0 +1,229 @@
+//! The last comparison of each table, kept on this machine for when `status` has no time for one.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use md5::Digest;
+use serde::{Deserialize, Serialize};
+
+use super::built_model::BuiltModel;
+use super::relatives::logic_of;
+use super::{Branch, Report, Status, history};
+use crate::diagnostic::{Kind, Result};
+use crate::execute::backup::Operation;
+use crate::sql::token::{self, TokenKind};
+
+const FORMAT_VERSION: u32 = 1;
+
+/// What a comparison found. It holds no row values.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Verdict {
+    /// When the comparison started.
+    pub at: Timestamp,
+    pub coverage: Coverage,
+    /// The stored rows that were compared.
+    pub rows: u64,
+    /// The causes of the rows that are wrong.
+    pub faults: Vec<Fault>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Coverage {
+    Whole,
+    Sample,
+    /// The rows that a user chose by range or by condition.
+    Part,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Fault {
+    pub name: String,
+    pub rows: u64,
+    pub columns: Vec<String>,
+    pub input: Option<String>,
+}
+
+/// What has happened to the table since a verdict.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Since {
+    Nothing,
+    /// Or the catalog cannot tell.
+    Written,
+    /// By a repair, which may or may not have reached all of the fault.
+    Repaired,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Record {
+    version: u32,
+    #[serde(flatten)]
+    verdict: Verdict,
+    /// A digest of what chose the rows of a `Coverage::Part`.
+    part: Option<String>,
+    #[serde(flatten)]
+    basis: Basis,
+}
+
+/// The model and the table that a verdict is about.
+#[derive(Clone, Serialize, Deserialize)]
+struct Basis {
+    sql: String,
+    table: Option<String>,
+    writes: Option<String>,
+}
+
+/// One model's remembered verdict. It is opened before a comparison starts, so that a write during
+/// the comparison counts as a later one.
+pub(super) struct Memory<'a> {
+    built: &'a BuiltModel<'a>,
+    basis: Basis,
+    opened: Timestamp,
+}
+
+impl<'a> Memory<'a> {
+    pub fn open(built: &'a BuiltModel<'a>) -> Result<Self> {
+        let opened = Timestamp::now();
+        let sql = built.dialect.compare_sql();
+        let reply = match built.read(&sql.table_version_query(&built.table.relation)) {
+            Err(error) if error.kind == Kind::Connection => return Err(error),
+            reply => reply.unwrap_or_default(),
+        };
+        let [table, writes] = [0, 1].map(|column| reply.cell(0, column).map(str::to_owned));
+        let basis = Basis {
+            sql: sql_digest(built),
+            table,
+            writes,
+        };
+        Ok(Self {
+            built,
+            basis,
+            opened,
+        })
+    }
+
+    /// `None` once the model's SQL has changed or its table has been rebuilt.
+    pub fn recall(&self) -> Option<(Verdict, Since)> {
+        let record = self.read()?;
+        let since = self.since(&record)?;
+        Some((record.verdict, since))
+    }
+
+    pub fn verdict(&self, coverage: Coverage, rows: u64, faults: Vec<Fault>) -> Verdict {
+        Verdict {
+            at: self.opened,
+            coverage,
+            rows,
+            faults,
+        }
+    }
+
+    /// Enters a comparison of the whole table in the model's history.
+    pub fn record(&self, is_faulty: bool, summary: String) {
+        let BuiltModel {
+            workspace, node, ..
+        } = *self.built;
+        let status = if is_faulty {
+            Status::Fail
+        } else {
+            Status::Success
+        };
+        let report = Report::new(&node.name, node.kind, status, summary);
+        let _ = history::append(workspace, node, Operation::Drift, "", &report);
+    }
+
+    /// Keeps a verdict, unless that would lose a fault in rows that it did not cover. `part` says
+    /// what chose the rows of a `Coverage::Part`. A verdict stands without its record, so a failure
+    /// to write is passed over.
+    pub fn remember(&self, verdict: &Verdict, part: Option<&str>) {
+        let part = part.map(digest);
+        let earlier = self
+            .read()
+            .and_then(|record| Some((self.since(&record)?, record)));
+        let replaces = match earlier {
+            Some((since, earlier)) if !earlier.verdict.faults.is_empty() => {
+                let covers =
+                    verdict.coverage == Coverage::Whole || part.is_some() && part == earlier.part;
+                let is_superseded =
+                    since == Since::Repaired || earlier.verdict.coverage != Coverage::Whole;
+                covers || is_superseded && !verdict.faults.is_empty()
+            }
+            _ => part.is_none() || !verdict.faults.is_empty(),
+        };
+        if replaces {
+            let _ = self.write(&Record {
+                version: FORMAT_VERSION,
+                verdict: verdict.clone(),
+                part,
+                basis: self.basis.clone(),
+            });
+        }
+    }
+
+    fn since(&self, record: &Record) -> Option<Since> {
+        let [then, now] = [&record.basis, &self.basis];
+        let is_replaced = then.table.is_some() && now.table.is_some() && then.table != now.table;
+        if then.sql != now.sql || is_replaced {
+            return None;
+        }
+        let mut later = history::local(self.built.workspace, self.built.node).unwrap_or_default();
+        later.retain(|entry| entry.at > record.verdict.at && entry.operation != Operation::Drift);
+        let mut since = if later.is_empty() && now.writes.is_some() && then.writes == now.writes {
+            Since::Nothing
+        } else {
+            Since::Written
+        };
+        for entry in later.iter().filter(|entry| entry.status == Status::Success) {
+            match entry.operation {
+                _ if entry.is_full_build => return None,
+                Operation::Repair | Operation::Dedupe => since = Since::Repaired,
+                Operation::Undo => since = Since::Written,
+                _ => {}
+            }
+        }
+        Some(since)
+    }
+
+    fn path(&self) -> Option<PathBuf> {
+        history::state_file(self.built.workspace, self.built.node, "verdicts", "json")
+    }
+
+    fn read(&self) -> Option<Record> {
+        let record: Record = serde_json::from_slice(&std::fs::read(self.path()?).ok()?).ok()?;
+        (record.version == FORMAT_VERSION).then_some(record)
+    }
+
+    /// Through a temporary file, so that a reader never meets half of one.
+    fn write(&self, record: &Record) -> io::Result<()> {
+        let Some(path) = self.path() else {
+            return Ok(());
+        };
+        let folder = path.parent().unwrap_or(&path);
+        std::fs::create_dir_all(folder)?;
+        let mut file = tempfile::NamedTempFile::new_in(folder)?;
+        file.write_all(&serde_json::to_vec(record)?)?;
+        file.persist(&path)?;
+        Ok(())
+    }
+}
+
+/// A digest of the files of the model and its views, and of their SQL, which shows a change to a
+/// macro too. The SQL's quoted texts are left out, because they may hold the time of rendering.
+fn sql_digest(built: &BuiltModel) -> String {
+    let workspace = built.workspace;
+    let mut text = workspace.options.vars.clone().unwrap_or_default();
+    for id in logic_of(workspace.project(), built.id) {
+        text.push_str(&workspace.project()[id].raw_sql);
+        if let Ok(preview) = workspace.preview(None, id, Branch::Full, None) {
+            let tokens = token::code(&preview.rendered.sql, built.dialect);
+            let lasting = tokens.filter(|token| token.kind != TokenKind::Text);
+            text.extend(lasting.map(|token| token.text));
+        }
+    }
+    digest(&text)
+}
+
+fn digest(text: &str) -> String {
+    hex::encode(md5::Md5::digest(text.as_bytes()))
+}
