@@ -21,7 +21,7 @@ impl App {
             action,
             Action::Palette | Action::Theme | Action::Mouse | Action::Log
         );
-        let Some(site) = &self.site else {
+        let Some(target_info) = &self.target_info else {
             return (matches!(action, Action::Lock | Action::Open)
                 || group != Some(Group::Everywhere) && !is_always_there)
                 .then_some("the project is still loading");
@@ -38,15 +38,17 @@ impl App {
                 Some("no model is selected")
             }
             Action::Lock if self.launch.is_read_only => Some("--read-only cannot be unlocked"),
-            Action::Lock if !site.is_production => Some("only a production target has a lock"),
+            Action::Lock if !target_info.is_production => {
+                Some("only a production target has a lock")
+            }
             Action::Suspend if self.is_writing() => {
                 Some("a suspended write would hold its locks; cancel it, or let it finish")
             }
             Action::Target if self.is_writing() => Some("a write is running on this target"),
-            Action::Target if site.workspace.project().target.siblings.len() < 2 => {
+            Action::Target if target_info.workspace.project().target.siblings.len() < 2 => {
                 Some("the profile has no other target")
             }
-            Action::Fix if self.remedies().is_empty() => {
+            Action::Fix if self.fixes().is_empty() => {
                 Some("no fix is known that a command could apply")
             }
             Action::Progress if self.write.is_none() => Some("nothing has been written yet"),
@@ -105,8 +107,8 @@ impl App {
             }
             Action::MarkAll => self.list.toggle_all_marks(),
             Action::Sort => {
-                if let Some(site) = &self.site {
-                    self.list.next_sort(site.workspace.project());
+                if let Some(target_info) = &self.target_info {
+                    self.list.next_sort(target_info.workspace.project());
                 }
             }
             Action::Quit if self.is_writing() => self.show(Overlay::Quit),
@@ -123,8 +125,8 @@ impl App {
     }
 
     pub(super) fn go_to(&mut self, model: &str) {
-        if let Some(site) = &self.site {
-            self.list.go_to(model, site.workspace.project());
+        if let Some(target_info) = &self.target_info {
+            self.list.go_to(model, target_info.workspace.project());
         }
     }
 
@@ -146,7 +148,7 @@ impl App {
                 .nth(1)
                 .flatten();
             self.abandon(Lane::Topic(Topic::Gaps));
-            self.readings.forget(Topic::Gaps);
+            self.tab_cache.forget(Topic::Gaps);
         }
     }
 
@@ -156,11 +158,11 @@ impl App {
             if self.geometry.is_compact {
                 self.pane.tab = Tab::Why;
             }
-        } else if let Some(site) = &self.site
+        } else if let Some(target_info) = &self.target_info
             && !self.list.filter.is_empty()
         {
             self.list.filter.clear();
-            self.list.apply_filter(site.workspace.project());
+            self.list.apply_filter(target_info.workspace.project());
         } else if self.list.marked() > 0 {
             for row in &mut self.list.rows {
                 row.is_marked = false;
@@ -213,7 +215,10 @@ impl App {
                 self.audit = None;
                 self.examine(
                     !self.is_metered()
-                        && self.site.as_ref().is_some_and(|site| site.outage.is_none()),
+                        && self
+                            .target_info
+                            .as_ref()
+                            .is_some_and(|target_info| target_info.outage.is_none()),
                 );
                 self.show(Overlay::Doctor);
             }
@@ -246,7 +251,9 @@ impl App {
                 // profile.
                 self.open(
                     self.launch.clone(),
-                    self.site.as_ref().is_some_and(|site| site.outage.is_none()),
+                    self.target_info
+                        .as_ref()
+                        .is_some_and(|target_info| target_info.outage.is_none()),
                 );
             }
             Action::Mouse => {
@@ -344,14 +351,14 @@ impl App {
                 options: Options::default(),
             },
             Action::Fix => {
-                let offer = |remedy: FixAction| {
+                let offer = |fix: FixAction| {
                     Offer::new(
-                        remedy.label,
-                        remedy.command.command_line().to_string(),
-                        Choice::Plan(remedy.command.into()),
+                        fix.label,
+                        fix.command.command_line().to_string(),
+                        Choice::Plan(fix.command.into()),
                     )
                 };
-                return self.offer("Fixes", self.remedies().into_iter().map(offer).collect());
+                return self.offer("Fixes", self.fixes().into_iter().map(offer).collect());
             }
             Action::Repair => WriteCommand::Repair(
                 model,
@@ -377,7 +384,7 @@ impl App {
     fn dedupe_request(&self, id: NodeId, model: String) -> WriteCommand {
         let by = self.tried_key().to_vec();
         if by.is_empty() {
-            let mut fixes = self.remedies().into_iter().map(|remedy| remedy.command);
+            let mut fixes = self.fixes().into_iter().map(|fix| fix.command);
             let is_dedupe =
                 |fix: &WriteCommand| matches!(fix, WriteCommand::Dedupe(name, _) if *name == model);
             if let Some(fix) = fixes.find(is_dedupe) {

@@ -27,8 +27,8 @@ impl App {
         Some(&self.workspace()?.project()[self.list.current()?.model.id])
     }
 
-    pub fn reading(&self, topic: Topic) -> Option<&TabData> {
-        self.readings.ready(self.list.current()?.model.id, topic)
+    pub fn tab_data(&self, topic: Topic) -> Option<&TabData> {
+        self.tab_cache.ready(self.list.current()?.model.id, topic)
     }
 
     /// The columns that were tried as this model's key.
@@ -42,7 +42,7 @@ impl App {
     }
 
     pub fn findings(&self) -> &[Finding] {
-        if let Some(TabData::Findings(examined, _)) = self.reading(Topic::Findings) {
+        if let Some(TabData::Findings(examined, _)) = self.tab_data(Topic::Findings) {
             &examined.findings
         } else {
             &[]
@@ -51,11 +51,11 @@ impl App {
 
     /// The fixes that the fix key offers. On the Days tab, those for its gaps and drift. Otherwise
     /// the fix for the model's state, or if there is none, every known fix.
-    pub fn remedies(&self) -> Vec<FixAction> {
+    pub fn fixes(&self) -> Vec<FixAction> {
         let Some((workspace, row)) = self.workspace().zip(self.list.current()) else {
             return Vec::new();
         };
-        let fix_of = |topic| match self.reading(topic)? {
+        let fix_of = |topic| match self.tab_data(topic)? {
             TabData::Gaps(gaps) => gaps.fix.as_ref(),
             TabData::Drift(drift) => drift.fix.as_ref(),
             _ => None,
@@ -67,8 +67,8 @@ impl App {
         let is_on_days = self.pane.tab == Tab::Days && !fixes.is_empty();
         if !is_on_days {
             let verdict = row.verdict.as_ref();
-            if let Some(remedy) = verdict.and_then(|verdict| verdict.remedy.as_ref()) {
-                return vec![remedy.clone()];
+            if let Some(fix) = verdict.and_then(|verdict| verdict.fix.as_ref()) {
+                return vec![fix.clone()];
             }
             fixes.extend(
                 self.findings()
@@ -84,20 +84,22 @@ impl App {
 
     pub(super) fn places(&self) -> Vec<Offer> {
         let mut places: Vec<(String, Place)> = Vec::new();
-        let Some(site) = &self.site else {
+        let Some(target_info) = &self.target_info else {
             return Vec::new();
         };
         let row = self.list.current();
-        let errors = site
+        let errors = target_info
             .load_error
             .iter()
             .chain(row.and_then(|row| row.model.error.as_ref()))
-            .chain(&site.workspace.project().errors);
+            .chain(&target_info.workspace.project().errors);
         places
             .extend(errors.filter_map(|error| Some((error.message.clone(), error.place.clone()?))));
         if let Some((row, node)) = row.zip(self.node()) {
             if self.pane.tab == Tab::Config {
-                let entries = config(&site.workspace, row.model.id).config.into_iter();
+                let entries = config(&target_info.workspace, row.model.id)
+                    .config
+                    .into_iter();
                 places.extend(entries.filter_map(|entry| {
                     Some((
                         entry.name,
@@ -161,8 +163,8 @@ impl App {
     fn shown_sql(&self) -> Option<String> {
         match (
             self.pane.sql_view,
-            self.reading(Topic::Select),
-            self.reading(Topic::Statements),
+            self.tab_data(Topic::Select),
+            self.tab_data(Topic::Statements),
         ) {
             (SqlView::File, ..) => Some(self.node()?.raw_sql.to_string()),
             (SqlView::Statements, _, Some(TabData::Statements(statements))) => {
@@ -177,7 +179,7 @@ impl App {
 
     pub(super) fn queries(&self) -> Vec<Offer> {
         let mut queries: Vec<(&str, Option<String>)> = Vec::new();
-        let of = |topic| match self.reading(topic)? {
+        let of = |topic| match self.tab_data(topic)? {
             TabData::Check(checked) => checked.query.clone(),
             TabData::Gaps(gaps) => gaps.query.clone(),
             TabData::Lateness(lateness) => lateness.query.clone(),
@@ -265,12 +267,12 @@ impl App {
         {
             return self.copy("the SQL", sql.trim());
         }
-        let remedy = match self.pane.tab {
-            Tab::Why | Tab::Days => self.remedies().into_iter().next(),
+        let fix = match self.pane.tab {
+            Tab::Why | Tab::Days => self.fixes().into_iter().next(),
             _ => None,
         };
-        match remedy
-            .map(|remedy| remedy.command.command_line())
+        match fix
+            .map(|fix| fix.command.command_line())
             .or_else(|| self.tab_commands().into_iter().next())
         {
             Some(command) => self.copy_commands(&[command]),

@@ -90,7 +90,10 @@ impl App {
     /// Changes the one-line field that is open, and says whether there is one and it took the
     /// change.
     fn edit_field(&mut self, change: impl FnOnce(&mut String) -> bool) -> bool {
-        let is_unlocked = self.site.as_ref().is_some_and(|site| site.is_unlocked);
+        let is_unlocked = self
+            .target_info
+            .as_ref()
+            .is_some_and(|target_info| target_info.is_unlocked);
         let wants_name = match self.overlay() {
             Some(Overlay::Plan(dialog)) => is_unlocked && self.gate(dialog) != Gate::Closed,
             _ => false,
@@ -98,11 +101,11 @@ impl App {
         let Some(layer) = self.layers.last_mut() else {
             return false;
         };
-        match (&mut layer.overlay, &self.site) {
-            (Overlay::Find, Some(site)) => {
+        match (&mut layer.overlay, &self.target_info) {
+            (Overlay::Find, Some(target_info)) => {
                 let is_changed = change(&mut self.list.filter);
                 if is_changed {
-                    self.list.apply_filter(site.workspace.project());
+                    self.list.apply_filter(target_info.workspace.project());
                     if !self.list.filter.is_empty() {
                         self.list.cursor = 0;
                     }
@@ -202,13 +205,16 @@ impl App {
     }
 
     fn close(&mut self) {
-        match (self.layers.pop().map(|layer| layer.overlay), &self.site) {
+        match (
+            self.layers.pop().map(|layer| layer.overlay),
+            &self.target_info,
+        ) {
             (Some(Overlay::Plan(_)), _) => self.abandon(Lane::Plan),
             (Some(Overlay::Console), _) => self.abandon(Lane::Console),
             (Some(Overlay::Doctor), _) => self.abandon(Lane::Doctor),
-            (Some(Overlay::Find), Some(site)) => {
+            (Some(Overlay::Find), Some(target_info)) => {
                 self.list.filter.clear();
-                self.list.apply_filter(site.workspace.project());
+                self.list.apply_filter(target_info.workspace.project());
             }
             // Closing the dialog gives up on the locks that it asks about, so that the write does
             // not wait for an answer forever.
@@ -239,7 +245,7 @@ impl App {
             && (lanes.is_empty() || matches!(self.overlay(), Some(Overlay::Plan(_))))
         {
             return self.close();
-        } else if self.site.is_none() {
+        } else if self.target_info.is_none() {
             return self.effects.push(Effect::Quit(Ok(())));
         }
         for &lane in &lanes {
@@ -257,9 +263,11 @@ impl App {
     }
 
     fn toggle_lock(&mut self) {
-        let Some(site) = &mut self.site else { return };
-        site.is_unlocked ^= true;
-        let said = if site.is_unlocked {
+        let Some(target_info) = &mut self.target_info else {
+            return;
+        };
+        target_info.is_unlocked ^= true;
+        let said = if target_info.is_unlocked {
             "unlocked: each write still wants its model's name typed"
         } else {
             "locked"
@@ -417,15 +425,15 @@ impl App {
                 overlay: Overlay::Prompt(prompt),
                 ..
             }),
-            Some(site),
-        ) = (self.layers.last_mut(), &self.site)
+            Some(target_info),
+        ) = (self.layers.last_mut(), &self.target_info)
         else {
             return;
         };
         let text = prompt.field.lines().join(" ");
         match prompt.kind {
             PromptKind::CheckBy => {
-                let by = list_items(&text, site.workspace.dialect())
+                let by = list_items(&text, target_info.workspace.dialect())
                     .into_iter()
                     .map(str::to_owned)
                     .collect();
@@ -442,7 +450,8 @@ impl App {
                     Depth::Full,
                 );
             }
-            PromptKind::Command => match (self.launch.parse_command)(&text, &site.workspace) {
+            PromptKind::Command => match (self.launch.parse_command)(&text, &target_info.workspace)
+            {
                 Ok(request) => {
                     self.layers.pop();
                     self.plan(request);

@@ -1,6 +1,6 @@
 //! Applies the events that background jobs report.
 
-use super::{App, Audit, Effect, Overlay, Site};
+use super::{App, Audit, Effect, Overlay, TargetInfo};
 use crate::diagnostic::{Diagnostic, Kind, Result};
 use crate::ops::status::Effort;
 use crate::tui::action::Action;
@@ -15,20 +15,21 @@ impl App {
         match event {
             JobEvent::Opened(opened) => self.take_project(*opened),
             JobEvent::Checkout(checkout) => {
-                if let Some(site) = &mut self.site {
-                    site.checkout = checkout;
+                if let Some(target_info) = &mut self.target_info {
+                    target_info.checkout = checkout;
                 }
             }
             JobEvent::Measured(models) => {
                 self.regain_connection();
-                if let Some(site) = &mut self.site {
-                    site.was_reached = true;
+                if let Some(target_info) = &mut self.target_info {
+                    target_info.was_reached = true;
                 }
                 self.list.take_measures(models);
             }
             JobEvent::Assessed(verdicts) => {
-                if let Some(site) = &self.site {
-                    self.list.take_verdicts(verdicts, site.workspace.project());
+                if let Some(target_info) = &self.target_info {
+                    self.list
+                        .take_verdicts(verdicts, target_info.workspace.project());
                 }
             }
             JobEvent::Compared { done, total } => {
@@ -45,10 +46,10 @@ impl App {
                     is_measured,
                 })
             }
-            JobEvent::Read(model, topic, reading) => {
-                self.detect_outage(reading.as_ref().err(), id.lane);
-                let is_compared = topic == Topic::Drift && reading.is_ok();
-                self.readings.put(model, topic, reading);
+            JobEvent::Read(model, topic, tab_data) => {
+                self.detect_outage(tab_data.as_ref().err(), id.lane);
+                let is_compared = topic == Topic::Drift && tab_data.is_ok();
+                self.tab_cache.put(model, topic, tab_data);
                 // The state must agree with what the comparison found, which is now remembered.
                 if is_compared && self.jobs.started(Lane::Measure).is_none() {
                     self.measure_models(&[model], Effort::Glance);
@@ -96,18 +97,22 @@ impl App {
                 }
             }
             (Lane::Status, outcome) => {
-                let Some(site) = self.site.as_mut().filter(|site| site.outage.is_none()) else {
+                let Some(target_info) = self
+                    .target_info
+                    .as_mut()
+                    .filter(|target_info| target_info.outage.is_none())
+                else {
                     return;
                 };
                 match outcome {
-                    Ok(()) => site.read_at = Some(self.now),
+                    Ok(()) => target_info.read_at = Some(self.now),
                     Err(error) => self.say(
                         Role::Bad,
                         format!("the list could not be read in full: {error}"),
                     ),
                 }
             }
-            (Lane::Topic(topic), outcome) => self.readings.finish(topic, outcome.err()),
+            (Lane::Topic(topic), outcome) => self.tab_cache.finish(topic, outcome.err()),
             (Lane::Measure | Lane::Doctor, Err(error)) => self.say(Role::Bad, error.to_string()),
             (Lane::Plan, Err(error)) => self.take_plan(Err(error)),
             (Lane::Console, Err(error)) => self.console.take(Err(error)),
@@ -120,9 +125,9 @@ impl App {
         let target = &workspace.project().target;
         let is_asked = std::mem::take(&mut self.jobs.is_load_asked);
         let earlier = self
-            .site
+            .target_info
             .take()
-            .filter(|site| site.workspace.project().target.name == target.name);
+            .filter(|target_info| target_info.workspace.project().target.name == target.name);
         // From here on, a change to the profile's default cannot move the UI to another target.
         self.launch.options.target = Some(target.name.clone());
         let mut pinned = workspace.clone();
@@ -137,13 +142,13 @@ impl App {
         } else {
             self.say(Role::Muted, "the files changed, and were read again");
         }
-        self.site = Some(match earlier {
-            Some(site) => Site {
+        self.target_info = Some(match earlier {
+            Some(target_info) => TargetInfo {
                 workspace: pinned,
                 load_error: None,
-                ..site
+                ..target_info
             },
-            None => Site {
+            None => TargetInfo {
                 is_production: self.preferences.settings.is_production(&target.name),
                 workspace: pinned,
                 is_unlocked: false,
@@ -154,7 +159,7 @@ impl App {
                 load_error: None,
             },
         });
-        self.forget_readings();
+        self.forget_tab_data();
         self.abandon(Lane::Status);
         self.abandon(Lane::Measure);
         self.list.take_models(models, workspace.project());
@@ -180,10 +185,10 @@ impl App {
 
     fn fail_to_load(&mut self, error: Diagnostic) {
         let is_asked = std::mem::take(&mut self.jobs.is_load_asked);
-        match &mut self.site {
+        match &mut self.target_info {
             None => self.effects.push(Effect::Quit(Err(error))),
             Some(_) if is_asked => self.show(Overlay::Problems("Nothing was loaded", vec![error])),
-            Some(site) => site.load_error = Some(error),
+            Some(target_info) => target_info.load_error = Some(error),
         }
     }
 }

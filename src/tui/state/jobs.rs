@@ -165,8 +165,8 @@ impl App {
     }
 
     /// Drops what was read of the models, since their files or their tables have changed.
-    pub(super) fn forget_readings(&mut self) {
-        self.readings.clear();
+    pub(super) fn forget_tab_data(&mut self) {
+        self.tab_cache.clear();
         self.pane.by = None;
         for lane in self
             .jobs
@@ -182,7 +182,7 @@ impl App {
         let Some(workspace) = self.workspace().cloned() else {
             return;
         };
-        self.readings.await_for(topic, &models, depth);
+        self.tab_cache.await_for(topic, &models, depth);
         let question = Question {
             topic,
             depth,
@@ -190,7 +190,7 @@ impl App {
             period: self.pane.period,
             with_rebuild: models
                 .iter()
-                .any(|&id| self.readings.depth(id, Topic::Drift).is_some()),
+                .any(|&id| self.tab_cache.depth(id, Topic::Drift).is_some()),
         };
         self.start(
             Lane::Topic(topic),
@@ -214,12 +214,15 @@ impl App {
 
     /// Starts the cheap reads that the open tab still needs. Expensive ones wait for a key press.
     pub(super) fn read_what_is_shown(&mut self) {
-        let (Some(site), Some(id)) = (&self.site, self.list.current().map(|row| row.model.id))
-        else {
+        let (Some(target_info), Some(id)) = (
+            &self.target_info,
+            self.list.current().map(|row| row.model.id),
+        ) else {
             return;
         };
         // A read holds locks that a write would have to wait for.
-        let is_online = site.outage.is_none() && site.was_reached && !self.is_writing();
+        let is_online =
+            target_info.outage.is_none() && target_info.was_reached && !self.is_writing();
         let is_metered = self.is_metered();
         for topic in self.shown_topics() {
             // Listing the statements and explaining the query both render the model, which may send
@@ -236,7 +239,7 @@ impl App {
                 continue;
             };
             if self
-                .readings
+                .tab_cache
                 .depth(id, topic)
                 .is_none_or(|known| known == Depth::Files && depth != known)
             {
@@ -270,13 +273,18 @@ impl App {
 
     pub(super) fn lose_connection(&mut self, error: Diagnostic, was_retry: bool) {
         let is_metered = self.is_metered();
-        let Some(site) = &mut self.site else { return };
-        let attempts =
-            site.outage.as_ref().map_or(0, |outage| outage.attempts) + u32::from(was_retry);
-        site.outage = Some(Outage { error, attempts });
+        let Some(target_info) = &mut self.target_info else {
+            return;
+        };
+        let attempts = target_info
+            .outage
+            .as_ref()
+            .map_or(0, |outage| outage.attempts)
+            + u32::from(was_retry);
+        target_info.outage = Some(Outage { error, attempts });
         // Snowflake locks an account after five failed sign-ins, and each try may open a browser or
         // ring a phone.
-        let may_retry = !is_metered || site.was_reached && attempts < 3;
+        let may_retry = !is_metered || target_info.was_reached && attempts < 3;
         let seconds = if is_metered {
             MAX_RETRY_SECONDS
         } else {
@@ -288,12 +296,12 @@ impl App {
     pub(super) fn regain_connection(&mut self) -> bool {
         self.jobs.reconnect_at = None;
         let was_lost = self
-            .site
+            .target_info
             .as_mut()
-            .and_then(|site| site.outage.take())
+            .and_then(|target_info| target_info.outage.take())
             .is_some();
         if was_lost {
-            self.readings.forget_failures();
+            self.tab_cache.forget_failures();
         }
         was_lost
     }

@@ -86,7 +86,7 @@ pub struct Preferences {
 }
 
 /// The open project, and the state of the connection to its target.
-pub struct Site {
+pub struct TargetInfo {
     pub workspace: Workspace,
     pub is_production: bool,
     pub is_unlocked: bool,
@@ -136,10 +136,10 @@ pub struct App {
     pub launch: Launch,
     pub preferences: Preferences,
     /// `None` until the project has loaded.
-    pub site: Option<Site>,
+    pub target_info: Option<TargetInfo>,
     pub list: ModelList,
     pub pane: Pane,
-    pub readings: TabDataCache,
+    pub tab_cache: TabDataCache,
     /// The last is on top, and takes the keys.
     pub layers: Vec<Layer>,
     /// The write that runs, or the last one.
@@ -165,10 +165,10 @@ impl App {
             has_mouse: !preferences.settings.releases_mouse,
             launch,
             preferences,
-            site: None,
+            target_info: None,
             list: ModelList::default(),
             pane: Pane::default(),
-            readings: TabDataCache::default(),
+            tab_cache: TabDataCache::default(),
             layers: warning.into_iter().collect(),
             write: None,
             audit: None,
@@ -241,7 +241,9 @@ impl App {
     }
 
     pub fn workspace(&self) -> Option<&Workspace> {
-        self.site.as_ref().map(|site| &site.workspace)
+        self.target_info
+            .as_ref()
+            .map(|target_info| &target_info.workspace)
     }
 
     pub fn overlay(&self) -> Option<&Overlay> {

@@ -1,13 +1,13 @@
 //! An incident note in Markdown, from what the screen knows of the selected model.
 
-use super::{App, Row, Site};
+use super::{App, Row, TargetInfo};
 use crate::ops::doctor::Level;
 use crate::time::short_instant;
 use crate::tui::work::{TabData, Topic};
 
 impl App {
     pub(super) fn incident_note(&self) -> Option<String> {
-        let site = self.site.as_ref()?;
+        let target_info = self.target_info.as_ref()?;
         let row = self.list.current()?;
         let summary = row
             .verdict
@@ -18,11 +18,11 @@ impl App {
             (summary.as_str(), evidence_items(row)),
             ("### Measured", self.measured_items()),
             ("### Risks", self.risk_items()),
-            ("### Fix", self.fix_items(site)),
+            ("### Fix", self.fix_items(target_info)),
             ("### Done", self.done_items(&row.model.name)),
         ];
 
-        let mut note = self.note_heading(site, row);
+        let mut note = self.note_heading(target_info, row);
         for (title, items) in sections {
             if !items.is_empty() {
                 note.push_str(&format!("\n{title}\n\n"));
@@ -32,10 +32,10 @@ impl App {
         Some(note)
     }
 
-    fn note_heading(&self, site: &Site, row: &Row) -> String {
-        let project = site.workspace.project();
+    fn note_heading(&self, target_info: &TargetInfo, row: &Row) -> String {
+        let project = target_info.workspace.project();
         let state = row.state().map_or("not measured", |state| state.name());
-        let checkout = match &site.checkout {
+        let checkout = match &target_info.checkout {
             Some(checkout) => format!(", at `{checkout}`"),
             None => String::new(),
         };
@@ -45,23 +45,23 @@ impl App {
             row.model.relation,
             project.target.name,
             project.name,
-            short_instant(site.read_at.unwrap_or(self.now))
+            short_instant(target_info.read_at.unwrap_or(self.now))
         )
     }
 
     fn measured_items(&self) -> Vec<String> {
         let mut items = Vec::new();
-        if let Some(TabData::Check(checked)) = self.reading(Topic::Check)
+        if let Some(TabData::Check(checked)) = self.tab_data(Topic::Check)
             && let Some(summary) = checked.summary()
         {
             items.push(format!("next run: {summary}"));
         }
-        if let Some(TabData::Gaps(gaps)) = self.reading(Topic::Gaps)
+        if let Some(TabData::Gaps(gaps)) = self.tab_data(Topic::Gaps)
             && !gaps.is_clean()
         {
             items.extend(gaps.lines());
         }
-        if let Some(TabData::Drift(drift)) = self.reading(Topic::Drift) {
+        if let Some(TabData::Drift(drift)) = self.tab_data(Topic::Drift) {
             items.push(format!("against a rebuild: {}", drift.summary()));
             items.extend(drift.causes.iter().map(|cause| cause.label()));
         }
@@ -84,11 +84,11 @@ impl App {
             .collect()
     }
 
-    fn fix_items(&self, site: &Site) -> Vec<String> {
-        self.remedies()
+    fn fix_items(&self, target_info: &TargetInfo) -> Vec<String> {
+        self.fixes()
             .into_iter()
             .map(|fix| {
-                let command = fix.command.command_line().on(&site.workspace);
+                let command = fix.command.command_line().on(&target_info.workspace);
                 format!("{}: `{command}`", fix.label)
             })
             .collect()

@@ -13,7 +13,7 @@ use crate::tui::action::Tab;
 use crate::tui::work::{Depth, TabData, Topic};
 
 /// The size of the cache of tab data. The oldest entries are evicted, so that memory stays bounded.
-const MAX_READINGS: usize = 1_000;
+const MAX_ENTRIES: usize = 1_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display, VariantArray)]
 #[strum(serialize_all = "lowercase")]
@@ -90,7 +90,9 @@ pub struct TabDataCache {
 
 impl TabDataCache {
     pub fn get(&self, model: NodeId, topic: Topic) -> Option<&Result<TabData>> {
-        self.known.get(&(model, topic)).map(|(_, reading)| reading)
+        self.known
+            .get(&(model, topic))
+            .map(|(_, tab_data)| tab_data)
     }
 
     pub fn ready(&self, model: NodeId, topic: Topic) -> Option<&TabData> {
@@ -128,13 +130,13 @@ impl TabDataCache {
         }
     }
 
-    pub fn put(&mut self, model: NodeId, topic: Topic, reading: Result<TabData>) {
+    pub fn put(&mut self, model: NodeId, topic: Topic, tab_data: Result<TabData>) {
         let depth = self
             .awaited
             .get(&topic)
             .map_or(Depth::Full, |(depth, _)| *depth);
-        self.known.insert((model, topic), (depth, reading));
-        if self.known.len() > MAX_READINGS {
+        self.known.insert((model, topic), (depth, tab_data));
+        if self.known.len() > MAX_ENTRIES {
             self.known.shift_remove_index(0);
         }
     }
@@ -145,7 +147,7 @@ impl TabDataCache {
         let Some((depth, models)) = self.awaited.remove(&topic) else {
             return;
         };
-        for model in models.into_iter().take(MAX_READINGS) {
+        for model in models.into_iter().take(MAX_ENTRIES) {
             let unanswered = || {
                 (
                     depth,
@@ -166,7 +168,7 @@ impl TabDataCache {
 
     pub fn forget_failures(&mut self) {
         self.known
-            .retain(|(_, topic), (_, reading)| reading.is_ok() && !topic.starts_from_files());
+            .retain(|(_, topic), (_, tab_data)| tab_data.is_ok() && !topic.starts_from_files());
     }
 
     pub fn clear(&mut self) {

@@ -49,11 +49,11 @@ impl PlanDialog {
 
 impl App {
     pub fn gate(&self, dialog: &PlanDialog) -> Gate {
-        match &self.site {
+        match &self.target_info {
             _ if self.jobs.started(Lane::Plan).is_some() => Gate::Planning,
             _ if !dialog.ready().is_some_and(WritePlan::can_be_confirmed) => Gate::Closed,
-            Some(site) if site.is_production => {
-                if site.is_unlocked {
+            Some(target_info) if target_info.is_production => {
+                if target_info.is_unlocked {
                     Gate::Name
                 } else {
                     Gate::Locked

@@ -197,7 +197,7 @@ impl App {
             is_result_seen: false,
         });
         // The UI's own reads hold locks that the write would wait for.
-        self.forget_readings();
+        self.forget_tab_data();
         self.abandon(Lane::Status);
         self.abandon(Lane::Measure);
         self.start(Lane::Write, Task::Write(workspace, confirmed));
@@ -254,7 +254,7 @@ impl App {
         }
         self.layers
             .retain(|layer| !matches!(layer.overlay, Overlay::Quit));
-        self.forget_readings();
+        self.forget_tab_data();
         self.load_status();
     }
 

@@ -234,7 +234,11 @@ fn main_hints(app: &App) -> Hints {
     }) {
         hints.push((Cancel, ""));
     }
-    if app.site.as_ref().is_some_and(|site| site.outage.is_some()) {
+    if app
+        .target_info
+        .as_ref()
+        .is_some_and(|target_info| target_info.outage.is_some())
+    {
         hints.push((Reload, "connect now"));
     }
     let of_tab: &[(Action, &str)] = match app.pane.tab {

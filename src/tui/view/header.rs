@@ -10,11 +10,11 @@ use crate::tui::theme::Role;
 
 /// The target's name on its colour. Production is also said in words.
 pub fn badge(app: &App) -> Line {
-    let Some(site) = &app.site else {
+    let Some(target_info) = &app.target_info else {
         return Line::default();
     };
-    let name = &site.workspace.project().target.name;
-    let text = match (site.is_production, name.to_uppercase()) {
+    let name = &target_info.workspace.project().target.name;
+    let text = match (target_info.is_production, name.to_uppercase()) {
         (true, upper) if upper.contains("PROD") => upper,
         (true, _) => format!("PROD {name}"),
         (false, _) => name.clone(),
@@ -24,23 +24,23 @@ pub fn badge(app: &App) -> Line {
 
 pub fn draw(canvas: &mut Canvas, area: Rect, app: &App) {
     let area = inset(area);
-    let Some(site) = &app.site else {
+    let Some(target_info) = &app.target_info else {
         canvas.put(area, &line(Role::Strong, "highwater"));
         return;
     };
-    let project = site.workspace.project();
+    let project = target_info.workspace.project();
     let target = &project.target;
     let lock = match (
         app.launch.is_read_only,
-        site.is_production,
-        site.is_unlocked,
+        target_info.is_production,
+        target_info.is_unlocked,
     ) {
         (true, ..) => line(Role::Warning, "read-only"),
         (_, true, true) => line(Role::Bad, "UNLOCKED"),
         (_, true, false) => plain("locked"),
         _ => Line::default(),
     };
-    let freshness = match (&site.outage, site.read_at) {
+    let freshness = match (&target_info.outage, target_info.read_at) {
         (Some(_), _) => line(Role::Bad, "OFFLINE"),
         (None, Some(at)) if at.as_second() / 86_400 == app.now.as_second() / 86_400 => {
             muted(at.strftime("read %H:%M:%S UTC").to_string())
@@ -56,7 +56,7 @@ pub fn draw(canvas: &mut Canvas, area: Rect, app: &App) {
         .attribute("user")
         .filter(|user| !user.is_nothing())
         .map(|user| format!("as {user}"));
-    let checkout = site.checkout.as_ref().map(|checkout| {
+    let checkout = target_info.checkout.as_ref().map(|checkout| {
         line(
             if checkout.changed > 0 {
                 Role::Warning

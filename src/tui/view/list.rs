@@ -351,9 +351,9 @@ fn summary(app: &App, width: usize) -> Line {
 
 /// What is wrong with the project or the connection as a whole.
 fn trouble(app: &App) -> Option<Line> {
-    let site = app.site.as_ref()?;
-    let errors = &site.workspace.project().errors;
-    match (&site.load_error, &site.outage, errors.first()) {
+    let target_info = app.target_info.as_ref()?;
+    let errors = &target_info.workspace.project().errors;
+    match (&target_info.load_error, &target_info.outage, errors.first()) {
         (Some(error), ..) => {
             Some(line(Role::Bad, "Not reloaded: ").then(Role::Text, error.to_string()))
         }
@@ -373,8 +373,10 @@ fn trouble(app: &App) -> Option<Line> {
 
 fn empty(app: &App, width: usize) -> Page {
     let mut page = Page::new(width);
-    let Some(site) = &app.site else { return page };
-    let project = site.workspace.project();
+    let Some(target_info) = &app.target_info else {
+        return page;
+    };
+    let project = target_info.workspace.project();
     page.text(line(
         Role::Strong,
         format!("{} has no incremental models.", project.name),
@@ -390,7 +392,7 @@ fn empty(app: &App, width: usize) -> Page {
             .then(Role::Accent, "highwater demo")
             .then(Role::Text, "."),
     );
-    for error in site.load_error.iter().chain(&project.errors) {
+    for error in target_info.load_error.iter().chain(&project.errors) {
         page.gap().error(error);
     }
     page

@@ -97,7 +97,11 @@ fn below(area: Rect, rows: usize) -> Rect {
 
 /// Production has a colour of its own wherever a target is named or written to.
 fn target_role(app: &App) -> Role {
-    if app.site.as_ref().is_some_and(|site| site.is_production) {
+    if app
+        .target_info
+        .as_ref()
+        .is_some_and(|target_info| target_info.is_production)
+    {
         Role::Production
     } else {
         Role::Target

@@ -24,7 +24,7 @@ pub struct RowStatus {
     pub state: State,
     pub summary: String,
     pub evidence: Vec<Evidence>,
-    pub remedy: Option<FixAction>,
+    pub fix: Option<FixAction>,
     pub notes: Vec<String>,
     /// A comparison found rows that are wrong.
     pub has_drift: bool,
@@ -106,7 +106,7 @@ fn row(workspace: &Workspace, status: &ModelStatus) -> (Model, RowStatus) {
         state: status.state,
         summary: status.summary.clone(),
         evidence: status.evidence.clone(),
-        remedy: fix.map(|fix| FixAction::of(workspace.project(), fix)),
+        fix: fix.map(|fix| FixAction::of(workspace.project(), fix)),
         notes: status.notes.clone(),
         has_drift: comparison.is_some_and(|verdict| !verdict.faults.is_empty()),
         timed_out: status.timed_out,

@@ -140,7 +140,7 @@ pub fn read(
             cancel.sleep(SETTLE)?;
             // Signing in is no part of the second.
             drop(workspace.session(cancel)?);
-            let reading = within(
+            let tab_data = within(
                 if topic.is_catalog() {
                     Duration::MAX
                 } else {
@@ -148,17 +148,17 @@ pub fn read(
                 },
                 cancel,
                 |limited| {
-                    let reading = answer(
+                    let tab_data = answer(
                         workspace,
                         Some(&workspace.session(limited)?),
                         id,
                         question,
                         limited,
                     );
-                    limited.check().and(reading)
+                    limited.check().and(tab_data)
                 },
             );
-            match reading {
+            match tab_data {
                 Err(error) if error.kind == Kind::Connection => return Err(error),
                 Err(error) if error.was_stopped() && topic.starts_from_files() => {}
                 Err(error) if error.was_stopped() => {
@@ -168,7 +168,7 @@ pub fn read(
                         Err(Diagnostic::new(Kind::Timeout, "it takes over a second")),
                     ));
                 }
-                reading => tell(JobEvent::Read(id, topic, reading)),
+                tab_data => tell(JobEvent::Read(id, topic, tab_data)),
             }
             Ok(())
         }),

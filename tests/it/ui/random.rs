@@ -58,13 +58,17 @@ fn step() -> impl Strategy<Value = Step> {
 
 /// Gives an event, and checks that it starts a write only as a user's confirmation of what the last frame showed.
 fn give(ui: &mut Driver, frame: &str, event: Event) {
-    let is_production = ui.app.site.as_ref().is_some_and(|site| site.is_production);
+    let is_production = ui
+        .app
+        .target_info
+        .as_ref()
+        .is_some_and(|target_info| target_info.is_production);
     let may_write = match (ui.app.overlay(), &event) {
         _ if ui.app.launch.is_read_only || !frame.contains('╭') => false,
         (Some(Overlay::Plan(plan)), Event::Key(key)) => {
             match (key.to_string().as_str(), is_production) {
                 ("enter", true) => {
-                    ui.app.site.as_ref().unwrap().is_unlocked
+                    ui.app.target_info.as_ref().unwrap().is_unlocked
                         && plan
                             .ready()
                             .is_some_and(|ready| ready.subject == plan.typed)

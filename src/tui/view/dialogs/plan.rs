@@ -25,7 +25,10 @@ pub fn framed(area: Rect, app: &App, command: &WriteCommand) -> Dialog {
     let title = line(Role::Strong, format!("{} ", command.title()))
         .and(badge(app))
         .then(Role::Text, place.unwrap_or_default());
-    let is_production = app.site.as_ref().is_some_and(|site| site.is_production);
+    let is_production = app
+        .target_info
+        .as_ref()
+        .is_some_and(|target_info| target_info.is_production);
     Dialog {
         border: if is_production {
             Role::Bad
@@ -95,7 +98,10 @@ fn write_notes(page: &mut Page, app: &App, plan: &WritePlan) {
     for note in &plan.notes {
         page.text(muted(note));
     }
-    let checkout = app.site.as_ref().and_then(|site| site.checkout.as_ref());
+    let checkout = app
+        .target_info
+        .as_ref()
+        .and_then(|target_info| target_info.checkout.as_ref());
     let changed = checkout.map_or(0, |checkout| checkout.changed);
     if changed > 0 && !matches!(plan.command, WriteCommand::Undo { .. }) {
         let warning = format!("The project has {}.", count(changed, "uncommitted file"));

@@ -15,7 +15,8 @@ pub fn write(page: &mut Page, context: &TabContext) {
     write_marked(page, context);
     page.heading("Dry run", "what the next run would do; nothing is written");
     let offer = "works it out, which scans the table";
-    if let Some(TabData::Check(checked)) = context.reading(page, Topic::Check, Action::Check, offer)
+    if let Some(TabData::Check(checked)) =
+        context.tab_data(page, Topic::Check, Action::Check, offer)
     {
         write_checked(page, checked);
         let ways = [
@@ -46,7 +47,7 @@ pub fn write(page: &mut Page, context: &TabContext) {
         .len() as u64;
     page.heading("Tests", if tests == 0 { "it has none" } else { "" });
     if tests > 0
-        && let Some(TabData::Tests(results)) = context.reading(
+        && let Some(TabData::Tests(results)) = context.tab_data(
             page,
             Topic::Tests,
             Action::Test,
@@ -71,7 +72,7 @@ fn verdict(checked: &Checked) -> Line {
 fn write_marked(page: &mut Page, context: &TabContext) {
     let app = context.app;
     let result = |row: &crate::tui::state::Row| {
-        let (verdict, said) = match app.readings.get(row.model.id, Topic::Check)? {
+        let (verdict, said) = match app.tab_cache.get(row.model.id, Topic::Check)? {
             Ok(TabData::Check(checked)) => {
                 (verdict(checked), checked.summary().unwrap_or_default())
             }

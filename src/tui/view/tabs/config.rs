@@ -100,7 +100,7 @@ fn write_columns(page: &mut Page, context: &TabContext) {
             .iter()
             .find(|column| column.name.eq_ignore_ascii_case(name))
     };
-    let Some(TabData::Table(Some(table))) = context.reading(
+    let Some(TabData::Table(Some(table))) = context.tab_data(
         page,
         Topic::Table,
         Action::Measure,

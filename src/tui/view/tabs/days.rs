@@ -21,7 +21,7 @@ pub fn write(page: &mut Page, context: &TabContext) {
     let app = context.app;
     let id = context.row.model.id;
     // Drift goes first once the user has asked for it.
-    let is_drift_first = app.readings.depth(id, Topic::Drift).is_some();
+    let is_drift_first = app.tab_cache.depth(id, Topic::Drift).is_some();
     if is_drift_first {
         write_drift(page, context);
     }
@@ -37,13 +37,13 @@ pub fn write(page: &mut Page, context: &TabContext) {
         write_gaps(page, context);
         draw_delays(page, context);
     }
-    if let Some(TabData::Lateness(lateness)) = app.reading(Topic::Lateness) {
+    if let Some(TabData::Lateness(lateness)) = app.tab_data(Topic::Lateness) {
         page.gap();
         for (at, said) in lateness.lines().iter().enumerate() {
             page.item(spaces(2), if at == 0 { muted(said) } else { plain(said) });
         }
     }
-    match app.reading(Topic::Drift) {
+    match app.tab_data(Topic::Drift) {
         Some(TabData::Drift(drift)) if !drift.periods.is_empty() => {
             page.heading("Drift by period", "").table(
                 2,
@@ -58,8 +58,8 @@ pub fn write(page: &mut Page, context: &TabContext) {
 
 fn draw_periods(page: &mut Page, context: &TabContext) {
     let app = context.app;
-    let Some(TabData::Gaps(gaps)) = app.reading(Topic::Gaps) else {
-        context.reading(
+    let Some(TabData::Gaps(gaps)) = app.tab_data(Topic::Gaps) else {
+        context.tab_data(
             page.heading("Rows by period", ""),
             Topic::Gaps,
             Action::Measure,
@@ -95,14 +95,14 @@ fn draw_periods(page: &mut Page, context: &TabContext) {
 fn draw_delays(page: &mut Page, context: &TabContext) {
     page.heading("How late rows arrive", "");
     if let Some(TabData::Lateness(lateness)) =
-        context.reading(page, Topic::Lateness, Action::Measure, "measures it")
+        context.tab_data(page, Topic::Lateness, Action::Measure, "measures it")
     {
         chart::delays(page, lateness);
     }
 }
 
 fn write_gaps(page: &mut Page, context: &TabContext) {
-    let Some(TabData::Gaps(gaps)) = context.app.reading(Topic::Gaps) else {
+    let Some(TabData::Gaps(gaps)) = context.app.tab_data(Topic::Gaps) else {
         return;
     };
     page.gap();
@@ -126,7 +126,7 @@ fn write_gaps(page: &mut Page, context: &TabContext) {
 fn write_drift(page: &mut Page, context: &TabContext) {
     page.heading("Against a rebuild", "");
     let offer = "compares the table with its full select, row by row";
-    let Some(TabData::Drift(drift)) = context.reading(page, Topic::Drift, Action::Drift, offer)
+    let Some(TabData::Drift(drift)) = context.tab_data(page, Topic::Drift, Action::Drift, offer)
     else {
         return;
     };

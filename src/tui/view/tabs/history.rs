@@ -15,7 +15,7 @@ const MAX_MOMENTS: usize = 200;
 
 pub fn write(page: &mut Page, context: &TabContext) {
     let Some(TabData::Timeline(moments)) =
-        context.reading(page, Topic::Timeline, Action::Measure, "reads it")
+        context.tab_data(page, Topic::Timeline, Action::Measure, "reads it")
     else {
         return;
     };

@@ -25,7 +25,7 @@ pub fn write(page: &mut Page, context: &TabContext) {
         "Outside dbt",
         "views and keys on its table that the project does not know of",
     );
-    match context.reading(page, Topic::Outsiders, Action::Measure, "looks for them") {
+    match context.tab_data(page, Topic::Outsiders, Action::Measure, "looks for them") {
         Some(TabData::Outsiders(labels)) if labels.is_empty() => {
             page.row(muted("  none"));
         }

@@ -1,4 +1,4 @@
-//! The tabs under the list: their titles, and how a reading that is not there yet is shown.
+//! The tabs under the list: their titles, and how data that is not there yet is shown.
 
 mod check;
 mod config;
@@ -158,12 +158,12 @@ impl<'a> TabContext<'a> {
     }
 
     /// A fix with its key, if that key leads to it, and its command.
-    fn remedy(&self, page: &mut Page, indent: usize, remedy: &FixAction) {
+    fn fix_action(&self, page: &mut Page, indent: usize, fix: &FixAction) {
         let is_offered = self
             .app
-            .remedies()
+            .fixes()
             .iter()
-            .any(|offered| offered.label == remedy.label)
+            .any(|offered| offered.label == fix.label)
             && !self.app.launch.is_read_only;
         let key = if is_offered {
             line(
@@ -175,8 +175,8 @@ impl<'a> TabContext<'a> {
         };
         let offer = spaces(indent)
             .and(key)
-            .then(Role::Strong, format!(" {}", remedy.label));
-        let command = super::command_text(self.app, &[remedy.command.command_line()]);
+            .then(Role::Strong, format!(" {}", fix.label));
+        let command = super::command_text(self.app, &[fix.command.command_line()]);
         if offer.width() + plain(&command).width() + 5 <= page.width {
             page.row(offer.then(Role::Muted, "   $ ").then(Role::Accent, command));
         } else {
@@ -186,13 +186,13 @@ impl<'a> TabContext<'a> {
 
     fn fix(&self, page: &mut Page, indent: usize, fix: Option<&Fix>) {
         if let Some(fix) = fix {
-            self.remedy(page, indent, &FixAction::of(self.workspace.project(), fix));
+            self.fix_action(page, indent, &FixAction::of(self.workspace.project(), fix));
         }
     }
 
-    /// The reading, if it is there. Otherwise the page says that it is coming, why it failed, or
+    /// The data, if it is there. Otherwise the page says that it is coming, why it failed, or
     /// which key gets it.
-    fn reading(
+    fn tab_data(
         &self,
         page: &mut Page,
         topic: Topic,
@@ -201,15 +201,18 @@ impl<'a> TabContext<'a> {
     ) -> Option<&'a TabData> {
         let app = self.app;
         let id = self.row.model.id;
-        let started = if app.readings.is_awaited(id, topic) {
+        let started = if app.tab_cache.is_awaited(id, topic) {
             app.jobs.started(Lane::Topic(topic))
         } else {
             None
         };
-        let is_offline = app.site.as_ref().is_some_and(|site| site.outage.is_some());
+        let is_offline = app
+            .target_info
+            .as_ref()
+            .is_some_and(|target_info| target_info.outage.is_some());
         let offer = spaces(2).and(hint(app, key, offer));
-        match (app.readings.get(id, topic), started) {
-            (Some(Ok(reading)), _) => return Some(reading),
+        match (app.tab_cache.get(id, topic), started) {
+            (Some(Ok(tab_data)), _) => return Some(tab_data),
             (_, Some(started)) => page.row(spaces(2).and(waiting(app, app.seconds_since(started)))),
             (Some(Err(error)), _) if error.was_stopped() => {
                 page.text(offer.then(Role::Muted, format!("  ({})", error.message)))

@@ -44,7 +44,7 @@ pub fn write(page: &mut Page, context: &TabContext) {
         SqlView::QueryPlan => Topic::QueryPlan,
         _ => Topic::Select,
     };
-    match context.reading(page, topic, Action::Measure, "reads it from the warehouse") {
+    match context.tab_data(page, topic, Action::Measure, "reads it from the warehouse") {
         Some(TabData::Select(select)) => write_select(page, context, select),
         Some(TabData::Statements(statements)) => {
             page.text(line(Role::Comment, format!("-- {STATEMENTS_CAVEAT}")));

@@ -26,7 +26,9 @@ pub fn write(page: &mut Page, context: &TabContext) {
     match (
         &context.row.verdict,
         &model.error,
-        app.site.as_ref().and_then(|site| site.outage.as_ref()),
+        app.target_info
+            .as_ref()
+            .and_then(|target_info| target_info.outage.as_ref()),
     ) {
         (_, Some(error), _) if context.row.state() == Some(State::Error) => {
             page.error(error)
@@ -61,7 +63,7 @@ pub fn write(page: &mut Page, context: &TabContext) {
         .state()
         .is_some_and(|state| !state.needs_attention());
     if is_healthy
-        && let Some(TabData::Gaps(gaps)) = app.reading(Topic::Gaps)
+        && let Some(TabData::Gaps(gaps)) = app.tab_data(Topic::Gaps)
         && !gaps.is_clean()
     {
         let lines = gaps.lines();
@@ -75,7 +77,7 @@ pub fn write(page: &mut Page, context: &TabContext) {
         context.fix(page, 2, gaps.fix.as_ref());
     }
     if context.node.error.is_none()
-        && let Some(TabData::Findings(examined, is_measured)) = app.reading(Topic::Findings)
+        && let Some(TabData::Findings(examined, is_measured)) = app.tab_data(Topic::Findings)
     {
         write_risks(page, context, examined, *is_measured);
     }
@@ -103,8 +105,8 @@ fn write_verdict(page: &mut Page, context: &TabContext, verdict: &RowStatus) {
     page.text(line(Role::Strong, &verdict.summary));
     // Where only a few lines show, the fix comes before the evidence.
     let is_cramped = context.app.geometry.is_compact && !context.app.pane.is_full_screen;
-    if is_cramped && let Some(remedy) = &verdict.remedy {
-        context.remedy(page, 2, remedy);
+    if is_cramped && let Some(fix) = &verdict.fix {
+        context.fix_action(page, 2, fix);
     }
     for evidence in Evidence::aligned(&verdict.evidence) {
         let place = evidence.place.map(|place| format!("  {place}"));
@@ -114,8 +116,8 @@ fn write_verdict(page: &mut Page, context: &TabContext, verdict: &RowStatus) {
         );
     }
     page.notes(2, &verdict.notes);
-    if !is_cramped && let Some(remedy) = &verdict.remedy {
-        context.remedy(page.gap(), 2, remedy);
+    if !is_cramped && let Some(fix) = &verdict.fix {
+        context.fix_action(page.gap(), 2, fix);
     }
     if verdict.state == State::FutureWatermark {
         let key = line(
@@ -124,7 +126,7 @@ fn write_verdict(page: &mut Page, context: &TabContext, verdict: &RowStatus) {
         );
         page.text(key.then(Role::Text, "edit the filter, or it will skip rows again"));
     }
-    if verdict.state == State::Duplicates && verdict.remedy.is_none() {
+    if verdict.state == State::Duplicates && verdict.fix.is_none() {
         let ways = [
             (Action::Check, "shows the rows"),
             (Action::CheckBy, "tries another key"),
@@ -159,7 +161,7 @@ fn write_wrong_rows(page: &mut Page, context: &TabContext) {
     page.heading("Wrong rows", "a few of them");
     let offer = "fetches them, however long that takes";
     let Some(TabData::Drift(drift)) =
-        context.reading(page, Topic::WrongRows, Action::Measure, offer)
+        context.tab_data(page, Topic::WrongRows, Action::Measure, offer)
     else {
         return;
     };
@@ -225,7 +227,7 @@ fn write_risks(page: &mut Page, context: &TabContext, examined: &Examined, is_me
         .map(|level| count(examined.count(level) as u64, level.name()))
         .join(", ");
     let scope = if app
-        .readings
+        .tab_cache
         .is_awaited(context.row.model.id, Topic::Findings)
     {
         spinner(app)
@@ -254,12 +256,12 @@ fn write_risks(page: &mut Page, context: &TabContext, examined: &Examined, is_me
             .command
             .command_line()
             .to_string();
-        let remedy = context
+        let fix = context
             .row
             .verdict
             .as_ref()
-            .and_then(|verdict| verdict.remedy.as_ref());
-        remedy.is_some_and(|remedy| remedy.command.command_line().to_string() == command)
+            .and_then(|verdict| verdict.fix.as_ref());
+        fix.is_some_and(|fix| fix.command.command_line().to_string() == command)
     };
     for finding in &examined.findings {
         page.item(
