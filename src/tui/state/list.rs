@@ -241,8 +241,12 @@ impl ModelList {
         let rows = &self.rows;
         let mut order = (0..self.rows.len()).collect::<Vec<_>>();
         match self.sort {
-            // The sort is stable, so within a state a model stays below its parents.
-            Sort::State => order.sort_by_key(|&at| rows[at].state().unwrap_or(State::Unknown)),
+            // Among models in the same trouble, a cause stays above its effects.
+            Sort::State => order.sort_by_key(|&at| {
+                let state = rows[at].state().unwrap_or(State::Unknown);
+                let lineage = state.needs_attention().then_some(at);
+                (state, lineage, &rows[at].model.name)
+            }),
             Sort::Name => order.sort_by_key(|&at| &rows[at].model.name),
             Sort::Lag => order.sort_by_key(|&at| Reverse(rows[at].model.lag_seconds)),
             Sort::Rows => order.sort_by_key(|&at| Reverse(rows[at].model.rows)),
