@@ -213,7 +213,7 @@ fn right(built: &BuiltModel, status: &mut ModelStatus, verdict: Verdict) {
     }
     if status.state == State::Fresh {
         status.state = State::Ok;
-        status.summary = format!("Compared {text}.");
+        status.summary = format!("{} Compared {text}.", status.summary);
     } else {
         status.evidence.push(Evidence::new("compared", text));
     }

@@ -243,10 +243,10 @@ fn snowflake_is_sent_no_query_but_for_a_key() {
     project.db.sql("create table raw.orders as select 1 as id, 10 as amount, current_date::timestamp as placed_at, current_date::timestamp as _loaded_at");
     project.ok("run");
     let mut ui = Driver::open(&project, "dev");
-    ui.shows("all ok").sent.lock().clear();
+    ui.shows("fresh").sent.lock().clear();
     ui.press("j 2 v v v v v 3 4 5 6 7 1 k a esc");
     ui.give(Event::FilesChanged);
-    ui.wait(1).shows("all ok").wait(3_600);
+    ui.wait(1).shows("fresh").wait(3_600);
     let queries = |ui: &Driver| {
         ui.sent
             .lock()
@@ -261,6 +261,7 @@ fn snowflake_is_sent_no_query_but_for_a_key() {
         .press("r y")
         .shows("success");
     assert!(!queries(&ui).is_empty());
+    ui.press("esc V").shows("all ok");
 }
 
 #[test]
@@ -299,7 +300,7 @@ fn the_demos_incidents_are_mended_from_the_keyboard() {
         .shows("done in")
         .press("esc")
         .shows("up to date");
-    ui.press("j j")
+    ui.press("j j j j j")
         .shows("behind")
         .press("x y")
         .shows("agg_daily_traffic")
@@ -310,7 +311,7 @@ fn the_demos_incidents_are_mended_from_the_keyboard() {
         .press("x")
         .shows("no fix is known");
     ui.press("/ till enter")
-        .shows("1 empty and 1 thin")
+        .shows("skipped")
         .press("x y")
         .shows("agg_store_sales")
         .press("esc 5")
@@ -318,7 +319,14 @@ fn the_demos_incidents_are_mended_from_the_keyboard() {
     ui.press("esc / invoices enter 1")
         .shows("Count revenue net of VAT")
         .press("x y")
-        .shows("agg_monthly_revenue  fully refreshed");
+        .shows("agg_monthly_revenue")
+        .shows("done in")
+        .press("esc")
+        .shows("up to date");
+    ui.press("esc / pickups enter")
+        .shows("joined-input")
+        .press("enter")
+        .shows("Coast");
     assert_eq!(ui.writes, 5);
 }
 
