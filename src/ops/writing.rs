@@ -84,7 +84,8 @@ impl<'a> Writing<'a> {
             Ok(())
         });
         // A refresh that failed has no outcome to show that it was one.
-        let is_refresh = options.full_refresh || options.force_refresh.contains(&node.name);
+        let is_refresh =
+            self.options.full_refresh || self.options.force_refresh.contains(&node.name);
         let operation = if operation == Operation::Run && is_refresh && report.error.is_some() {
             Operation::FullRefresh
         } else {
