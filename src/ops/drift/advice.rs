@@ -161,11 +161,11 @@ impl<'a> Adviser<'a> {
             .filter(move |finding| from.is_none() || finding.last >= from)
     }
 
-    /// A protected value is given up only where an earlier select or a partial batch made it.
+    /// A changed row that a repair leaves is given up only if old logic or a partial batch made it.
     fn may_lose(&self, request: &Request, counts: &RepairCounts) -> bool {
         let mut changed = self.faults.iter().filter(|fault| fault.changed > 0);
         self.exposed(request).next().is_none()
-            && (counts.protected == 0
+            && (counts.protected + counts.withheld == 0
                 || changed
                     .all(|fault| matches!(fault.reason, Reason::EarlierLogic(_) | Reason::Partial)))
     }
