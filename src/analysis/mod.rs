@@ -126,6 +126,22 @@ impl Analysis {
             || (self.obstacle.is_none() && self.hazards_to(Condition::Whole).next().is_none())
     }
 
+    /// Whether a batch's rows are the full select's. Unlike `is_batch_whole`, it allows that some of a key's are missing.
+    pub fn are_values_whole(&self) -> bool {
+        self.shape.is_unfiltered
+            || (self.is_followed() && self.hazards_to_values().next().is_none())
+    }
+
+    pub fn hazards_to_values(&self) -> impl Iterator<Item = &Hazard> {
+        self.hazards_to(Condition::Whole)
+            .filter(|hazard| hazard.kind != HazardKind::PartialKey)
+    }
+
+    /// Whether the select itself was followed to the end, whatever hooks do besides.
+    pub fn is_followed(&self) -> bool {
+        matches!(self.obstacle, None | Some(Obstacle::WrittenElsewhere))
+    }
+
     /// The strongest case of a kind.
     pub fn hazard(&self, kind: HazardKind) -> Option<&Hazard> {
         let of_kind = self.hazards.iter().filter(|hazard| hazard.kind == kind);

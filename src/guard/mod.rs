@@ -8,6 +8,7 @@ mod inquiry;
 mod key_change;
 mod row_loss;
 mod table_loss;
+mod wrong_values;
 
 pub use allowance::Allowance;
 pub use duplicates::{key_label, likely_cause};
@@ -51,9 +52,17 @@ impl Guards<'_> {
                 duplicates::added(found, self.settings, evidence.is_build)?;
             }
         }
+        let mut warnings: Vec<_> = evidence
+            .duplicates
+            .iter()
+            .filter_map(duplicates::warning)
+            .collect();
         if let Some(batch) = evidence.batch {
             self.check_key_change(batch)?;
             self.check_row_loss(batch)?;
+            if !self.allows_loss {
+                warnings.extend(wrong_values::check(&self.inquiry, batch)?);
+            }
             self.check_overwrite(batch)?;
             check_cascade(batch)?;
         }
@@ -64,11 +73,7 @@ impl Guards<'_> {
         {
             self.check_table_loss(replacement)?;
         }
-        Ok(evidence
-            .duplicates
-            .iter()
-            .filter_map(duplicates::warning)
-            .collect())
+        Ok(warnings)
     }
 
     /// Comes before `evaluate`, since after `NullKeys::Add` the batch must be counted again.

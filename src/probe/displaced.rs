@@ -86,6 +86,40 @@ impl DisplacedQuery<'_> {
     /// Counts the displaced rows that `full_select` still gives. A row that has also changed shows
     /// in its key's count: the full select has more rows for that key than the batch.
     pub fn lost_sql(&self, full_select: &str, displaced: Displaced) -> String {
+        let lost = |stored: &str, given: &str, arriving: &str| {
+            format!("greatest(least({stored}, {given}) - {arriving}, 0)")
+        };
+        // Where a NULL need not match and no stored row comes back, it is enough that the full
+        // select has more rows than the batch: the NULL then names no one row.
+        let may_add =
+            self.keys == Keys::WithNull && !self.keyed.nulls_must_match && displaced.returning == 0;
+        let by_key = if may_add {
+            "least(sum(stored), sum(given) - sum(arriving))".into()
+        } else {
+            lost("sum(stored)", "sum(given)", "sum(arriving)")
+        };
+        format!(
+            "{}\nselect sum(lost) from (select greatest(sum({}), {by_key}) as lost from _hw_given group by {}) as by_key",
+            self.with_given(full_select, displaced),
+            lost("stored", "given", "arriving"),
+            list(self.key_names()),
+        )
+    }
+
+    /// Counts the rows that would take the place of displaced ones, and that `full_select` does not give. A second
+    /// count has only those that displace a row which it does give.
+    pub fn wrong_sql(&self, full_select: &str, displaced: Displaced) -> String {
+        format!(
+            "{}\nselect sum(wrong), sum(least(wrong, was_right)) from (\n  \
+             select sum(greatest(arriving - given, 0)) as wrong, sum(greatest(least(stored, given) - arriving, 0)) as was_right\n  \
+             from _hw_given group by {} having sum(greatest(stored - arriving, 0)) > 0) as by_key",
+            self.with_given(full_select, displaced),
+            list(self.key_names()),
+        )
+    }
+
+    /// Also defines `_hw_given`, which adds to `_hw_versions` how often the full select gives each row of a displaced key.
+    fn with_given(&self, full_select: &str, displaced: Displaced) -> String {
         let layout = self.change.layout;
         let names = self.key_names();
         let listed = if displaced.keys <= MAX_LISTED_KEYS {
@@ -104,29 +138,15 @@ impl DisplacedQuery<'_> {
                 all([condition].iter().chain(&listed)),
             )
         });
-        let lost = |stored: &str, given: &str, arriving: &str| {
-            format!("greatest(least({stored}, {given}) - {arriving}, 0)")
-        };
-        // Where a NULL need not match and no stored row comes back, it is enough that the full
-        // select has more rows than the batch: the NULL then names no one row.
-        let may_add =
-            self.keys == Keys::WithNull && !self.keyed.nulls_must_match && displaced.returning == 0;
-        let by_key = if may_add {
-            "least(sum(stored), sum(given) - sum(arriving))".into()
-        } else {
-            lost("sum(stored)", "sum(given)", "sum(arriving)")
-        };
         format!(
             "{with},\n_hw_suspects as {materialized}(select {key} from _hw_by_key where displaced > 0),\n\
              _hw_given as (\n  select {key}, sum(stored) as stored, sum(arriving) as arriving, sum(given) as given\n  \
              from (select {key}, hash, stored, arriving, 0 as given from _hw_versions\nunion all {given}) as sides\n  \
-             group by {key}, hash)\n\
-             select sum(lost) from (select greatest(sum({by_row}), {by_key}) as lost from _hw_given group by {key}) as by_key",
+             group by {key}, hash)",
             with = self.with_versions(),
             materialized = materialized(layout.dialect),
             key = list(&names),
             given = joined(given, "\nunion all "),
-            by_row = lost("stored", "given", "arriving"),
         )
     }
 

@@ -333,3 +333,57 @@ fn a_model_that_is_called_sound_never_drifts_while_its_assumptions_hold() {
         drifted.len()
     );
 }
+
+#[test]
+fn a_run_does_not_overwrite_right_values_and_a_whole_batch_is_not_compared() {
+    let lagged = "select id, loaded_at, v - lag(v) over (partition by shop order by loaded_at) as used from raw.sales";
+    let by_receipt = "select receipt_id, sum(v) as v, max(loaded_at) as loaded_at from (select id as receipt_id, v, loaded_at from raw.sales) s NEW group by 1";
+    for project in Project::each(&[]) {
+        project.write(
+            "models/faulty.sql",
+            &model(BY_ID, &expand(&format!("{lagged} NEW"))),
+        );
+        project.write(
+            "models/whole.sql",
+            &model(
+                BY_ID,
+                &expand(&format!("select * from ({lagged}) as s NEW")),
+            ),
+        );
+        project.write(
+            "models/unproven.sql",
+            &model("unique_key='receipt_id'", &expand(by_receipt)),
+        );
+        project
+            .db
+            .sql("create table raw.sales (id int, shop int, v int, loaded_at timestamp)");
+        project.insert(
+            "raw.sales",
+            (0..20).map(|id| format!("{id}, {}, {id}, {}", id % 2, on_day(9, id * 360))),
+        );
+        project.ok("run");
+        project
+            .call("idempotency -s faulty")
+            .exits(1)
+            .says("after a full build changed 2 rows in used");
+        for command in ["check", "run"] {
+            project
+                .call(&format!("{command} -s faulty"))
+                .exits(1)
+                .says("overwrite 2 stored rows")
+                .says("computes used");
+        }
+        project.ok("drift");
+
+        project.db.sql("update raw.sales set v = 99 where id = 19");
+        project.ok("run -s whole unproven").says("1 updated");
+        project.ok("drift -s whole unproven");
+        let workspace = project.workspace("dev");
+        assert_eq!(
+            ["whole", "unproven"].map(|name| analyse(&workspace, name).are_values_whole()),
+            [true, false]
+        );
+        project.ok("run -s faulty --allow-loss");
+        project.call("drift -s faulty").exits(1);
+    }
+}
