@@ -54,6 +54,7 @@ pub enum Action {
     Drift,
     Verify,
     Doctor,
+    FixFiles,
     Console,
     Log,
 
@@ -178,6 +179,7 @@ pub const TABLE: &[(Group, &[Entry])] = &[
     ]),
     (Group::Inspect, &[
         entry(Action::Doctor, "doctor", "a", "risks", "doctor: every model's risks"),
+        entry(Action::FixFiles, "fix-files", "X", "fix files", "doctor --fix: show and apply a diff"),
         entry(Action::Check, "check", "c", "check", "check: a dry run, with duplicates"),
         entry(Action::CheckBy, "check-by", "b", "other key", "try other columns as the key"),
         entry(Action::Test, "test", "T", "test", "run its tests, with the failing rows"),

@@ -37,6 +37,7 @@ impl App {
             Action::Open if self.layers.is_empty() && self.list.current().is_none() => {
                 Some("no model is selected")
             }
+            Action::FixFiles if self.launch.is_read_only => self.why_no_write(),
             Action::Lock if self.launch.is_read_only => Some("--read-only cannot be unlocked"),
             Action::Lock if !target_info.is_production => {
                 Some("only a production target has a lock")
@@ -222,6 +223,7 @@ impl App {
                 );
                 self.show(Overlay::Doctor);
             }
+            Action::FixFiles => self.propose_patch(),
             Action::CopyNote => {
                 if let Some(note) = self.incident_note() {
                     self.copy("an incident note in Markdown", &note);

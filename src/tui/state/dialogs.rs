@@ -20,7 +20,10 @@ const MAX_PASTED_QUERY_BYTES: usize = 1 << 20;
 
 impl App {
     pub(super) fn press(&mut self, key: Key) {
-        let scope = if matches!(self.overlay(), Some(Overlay::Plan(_) | Overlay::Quit)) {
+        let scope = if matches!(
+            self.overlay(),
+            Some(Overlay::Plan(_) | Overlay::Patch(_) | Overlay::Quit)
+        ) {
             Scope::Plan
         } else {
             Scope::Main
@@ -212,6 +215,7 @@ impl App {
             (Some(Overlay::Plan(_)), _) => self.abandon(Lane::Plan),
             (Some(Overlay::Console), _) => self.abandon(Lane::Console),
             (Some(Overlay::Doctor), _) => self.abandon(Lane::Doctor),
+            (Some(Overlay::Patch(_)), _) => self.abandon(Lane::Patch),
             (Some(Overlay::Find), Some(target_info)) => {
                 self.list.filter.clear();
                 self.list.apply_filter(target_info.workspace.project());
@@ -310,6 +314,8 @@ impl App {
                     .min(models.saturating_sub(1));
             }
             (_, _, Some(step)) => scroll.by(step),
+            (Overlay::Patch(_), Action::Confirm, _) => self.apply_patch(),
+            (Overlay::Patch(_), Action::Open | Action::Decline, _) => self.close(),
             (Overlay::Doctor, Action::Measure, _) => self.examine(true),
             (Overlay::Doctor, Action::Open, _) => {
                 let Some(name) = self

@@ -55,6 +55,10 @@ impl App {
                     self.measure_models(&[model], Effort::Glance);
                 }
             }
+            JobEvent::Proposed(patch) => self.take_patch(patch),
+            JobEvent::PatchApplied => {
+                self.say(Role::Good, "the files are changed; the stored rows are not")
+            }
             JobEvent::Planned(plan) => self.take_plan(Ok(*plan)),
             JobEvent::Rows(rows) => self.console.take(Ok(rows)),
             JobEvent::Write(event) => self.take_write_event(event),
@@ -114,6 +118,7 @@ impl App {
             }
             (Lane::Topic(topic), outcome) => self.tab_cache.finish(topic, outcome.err()),
             (Lane::Measure | Lane::Doctor, Err(error)) => self.say(Role::Bad, error.to_string()),
+            (Lane::Patch, Err(error)) => self.fail_patch(&error),
             (Lane::Plan, Err(error)) => self.take_plan(Err(error)),
             (Lane::Console, Err(error)) => self.console.take(Err(error)),
             (Lane::Write, outcome) => self.finish_write(outcome),

@@ -12,6 +12,7 @@ mod log;
 mod note;
 mod overlay;
 mod pane;
+mod patch;
 mod plan;
 mod write;
 

@@ -5,6 +5,7 @@ use nucleo_matcher::pattern::{CaseMatching, Normalization, Pattern};
 
 use super::PlanDialog;
 use crate::diagnostic::{Diagnostic, Place};
+use crate::ops::doctor::patch::Patch;
 use crate::ops::write_plan::WriteCommand;
 use crate::tui::action::Action;
 use crate::warehouse::Sent;
@@ -18,6 +19,8 @@ pub enum Overlay {
     Plan(Box<PlanDialog>),
     Write,
     Doctor,
+    /// The changes of `doctor --fix`. `None` until they have been worked out.
+    Patch(Option<Patch>),
     Console,
     Log,
     Statement(Sent),

@@ -143,6 +143,11 @@ fn hints(app: &App) -> (Hints, Hints) {
         Some(Overlay::Find) => (vec![(Open, "keep the filter")], vec![(Back, "clear it")]),
         Some(Overlay::Help | Overlay::Problems(..)) => (vec![(Down, ""), (Up, "")], close),
         Some(Overlay::Picker(_)) => (vec![(Open, "choose")], close),
+        Some(Overlay::Patch(Some(patch))) if !patch.files.is_empty() => (
+            vec![(Confirm, "write the files"), (Down, ""), (Up, "")],
+            vec![(Back, "cancel")],
+        ),
+        Some(Overlay::Patch(_)) => (Vec::new(), close),
         Some(Overlay::Doctor) => (doctor_hints(app), close),
         Some(Overlay::Prompt(_)) => (vec![(Open, "go on")], close),
         Some(Overlay::Log) => (

@@ -15,6 +15,7 @@ use super::Launch;
 use crate::diagnostic::Result;
 use crate::execute::Progress;
 use crate::ops::checkout::{Checkout, checkout};
+use crate::ops::doctor::patch::{self, Patch};
 use crate::ops::doctor::{self, Examined};
 use crate::ops::list::Model;
 use crate::ops::query::{self, Rows};
@@ -35,6 +36,7 @@ pub enum Lane {
     /// The status of the chosen models, with no limit on time.
     Measure,
     Doctor,
+    Patch,
     Topic(Topic),
     Plan,
     Console,
@@ -74,13 +76,20 @@ pub enum Task {
         models: Vec<NodeId>,
         is_online: bool,
     },
+    ProposePatch {
+        workspace: Workspace,
+        models: Vec<NodeId>,
+        is_online: bool,
+    },
+    /// Writes to the project's files.
+    ApplyPatch(Patch),
     Plan(Workspace, WriteRequest),
     Query {
         workspace: Workspace,
         model: NodeId,
         text: String,
     },
-    /// The only task that writes.
+    /// The only task that writes to the warehouse.
     Write(Workspace, ConfirmedWrite),
 }
 
@@ -100,6 +109,8 @@ pub enum JobEvent {
         is_measured: bool,
     },
     Read(NodeId, Topic, Result<TabData>),
+    Proposed(Patch),
+    PatchApplied,
     Planned(Box<WritePlan>),
     Rows(Rows),
     Write(WriteEvent),
@@ -160,6 +171,13 @@ pub fn perform(task: Task, log: &StatementLog, cancel: &Cancel, tell: Tell) {
                 });
                 Ok(())
             }),
+        Task::ProposePatch {
+            workspace,
+            models,
+            is_online,
+        } => patch::propose(&workspace, &models, !is_online, cancel)
+            .map(|patch| tell(JobEvent::Proposed(patch))),
+        Task::ApplyPatch(patch) => patch.apply().map(|()| tell(JobEvent::PatchApplied)),
         Task::Plan(workspace, request) => workspace
             .reloaded(request.command.load_options(workspace.options.clone()))
             .and_then(|workspace| write_plan::plan(&workspace, &request, cancel))

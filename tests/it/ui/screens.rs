@@ -251,3 +251,19 @@ fn empty_offline_and_broken() {
     project.write("profiles.yml", "shop:\n  outputs:\n    far: {type: postgres, host: /nowhere, port: 5432, user: ann, password: x, dbname: shop, schema: analytics, retries: 0}");
     open("far").snap("offline").press("5").snap("offline_tab");
 }
+
+#[test]
+fn a_fix_to_the_files_is_shown_and_written_only_on_confirmation() {
+    let project = shop();
+    let properties = "models:\n  - name: orders\n";
+    project.write("models/models.yml", properties);
+    let read = || std::fs::read_to_string(project.path().join("models/models.yml")).unwrap();
+    let mut ui = Driver::open(&project, "dev");
+    ui.press("/ orders enter X")
+        .shows("Fixes key-not-tested")
+        .snap("fix_files")
+        .press("enter");
+    assert_eq!(read(), properties);
+    ui.press("X y").shows("the files are changed");
+    assert!(read().contains("- unique"));
+}

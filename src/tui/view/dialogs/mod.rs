@@ -4,6 +4,7 @@ mod console;
 mod doctor;
 mod help;
 mod log;
+mod patch;
 mod plan;
 mod small;
 mod write;
@@ -126,6 +127,7 @@ pub fn draw(canvas: &mut Canvas, area: Rect, app: &mut App) {
         Overlay::Picker(picker) => Some(small::picker(area, app, picker, layer.cursor)),
         Overlay::Problems(title, problems) => Some(small::problems(area, title, problems)),
         Overlay::Doctor => Some(doctor::doctor(area, app, layer.cursor)),
+        Overlay::Patch(proposed) => Some(patch::patch(area, app, proposed.as_ref())),
         Overlay::Quit => Some(small::quit(area, app)),
         Overlay::Statement(sent) => Some(log::statement(area, app, sent)),
         Overlay::Write => app

@@ -295,6 +295,13 @@ fn write_risks(page: &mut Page, context: &TabContext, examined: &Examined, is_me
     if let Some(error) = &examined.error {
         page.error(error);
     }
+    if examined.may_be_fixable() && is_detailed {
+        page.text(spaces(2).and(hint(
+            app,
+            Action::FixFiles,
+            "shows what can be fixed in the files",
+        )));
+    }
     if app.pane.is_full_screen {
         write_assumptions(page, examined);
     }
