@@ -1,4 +1,5 @@
-//! What the project's files say of the tables that models read. Many models read the same ones, so it is kept.
+//! What the project's files say of the tables that models read. Many models read the same ones, so
+//! it is kept.
 
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
@@ -101,7 +102,8 @@ impl<'a> Catalog<'a> {
         })
     }
 
-    /// A column of a node that says when a row was last changed, as its properties or its select name it.
+    /// A column of a node that says when a row was last changed, as its properties or its select
+    /// name it.
     pub(super) fn change_time(&self, id: NodeId) -> Option<Name> {
         let node = &self.project()[id];
         let dialect = self.project().target.dialect;

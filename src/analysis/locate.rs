@@ -7,7 +7,8 @@ const MAX_CONTEXT: usize = 400;
 /// Less agreement than this is chance.
 const MIN_AGREEMENT: usize = 12;
 
-/// The byte of `source` that gave the byte `at` of `rendered`. `None` if a macro or another file gave it.
+/// The byte of `source` that gave the byte `at` of `rendered`. `None` if a macro or another file
+/// gave it.
 pub fn in_source(source: &str, rendered: &str, at: usize) -> Option<usize> {
     let rest = rendered.get(at..)?;
     let word_length = rest

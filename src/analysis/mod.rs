@@ -1,7 +1,8 @@
 //! Whether a model's runs leave what its full build would, worked out from its SQL. No I/O.
 //!
-//! `syntax` parses the rendered select, `flow` follows its rows and values through CTEs and parent views, and `checks`
-//! turns what the incremental filter meets on the way into hazards. What is not understood is an obstacle.
+//! `syntax` parses the rendered select, `flow` follows its rows and values through CTEs and parent
+//! views, and `checks` turns what the incremental filter meets on the way into hazards. What is not
+//! understood is an obstacle.
 
 mod catalog;
 mod checks;
@@ -126,7 +127,8 @@ impl Analysis {
             || (self.obstacle.is_none() && self.hazards_to(Condition::Whole).next().is_none())
     }
 
-    /// Whether a batch's rows are the full select's. Unlike `is_batch_whole`, it allows that some of a key's are missing.
+    /// Whether a batch's rows are the full select's. Unlike `is_batch_whole`, it allows that some
+    /// of a key's are missing.
     pub fn are_values_whole(&self) -> bool {
         self.shape.is_unfiltered
             || (self.is_followed() && self.hazards_to_values().next().is_none())

@@ -111,7 +111,8 @@ pub fn is_table_of(table: &str, column: &str) -> bool {
         .any(|word| is_among(word, &ENTITIES) && table.contains(&word.to_ascii_lowercase()))
 }
 
-/// It describes something that another column identifies, as `customer_tier` does beside `customer_id`.
+/// It describes something that another column identifies, as `customer_tier` does beside
+/// `customer_id`.
 pub fn describes(name: &str, identifier: &str) -> bool {
     let shares_stem = words(name)
         .next()

@@ -1,4 +1,5 @@
-//! What each column holds, as an expression over the columns of the query's inputs. Equal expressions share one id.
+//! What each column holds, as an expression over the columns of the query's inputs. Equal
+//! expressions share one id.
 
 use std::collections::HashSet;
 

@@ -16,8 +16,8 @@ impl Comparison {
         self.query_between(&batch, &rows)
     }
 
-    /// Compares the table with the full select, leaving out the values of `key` that the batch has. With no key,
-    /// the batch is added to the table.
+    /// Compares the table with the full select, leaving out the values of `key` that the batch has.
+    /// With no key, the batch is added to the table.
     pub fn rest_query(&self, batch: &str, full: &str, key: &[String]) -> Result<String> {
         let batch = self.fresh(batch);
         let stored = self.stored();

@@ -1,5 +1,5 @@
-//! Weighs what the data shows against the analysis' hazards. A difference is put down to a hazard only if that
-//! hazard would cause it.
+//! Weighs what the data shows against the analysis' hazards. A difference is put down to a hazard
+//! only if that hazard would cause it.
 
 use itertools::Itertools;
 

@@ -201,7 +201,8 @@ impl Facts<'_> {
     }
 }
 
-/// The line of the model's file that most likely holds its filter. Rendered SQL keeps no trace of it.
+/// The line of the model's file that most likely holds its filter. Rendered SQL keeps no trace of
+/// it.
 pub fn filter_place(node: &Node, filter: &Filter) -> Place {
     let lines: Vec<_> = node.raw_sql.lines().map(str::to_lowercase).collect();
     let branch = lines
@@ -219,7 +220,8 @@ pub fn filter_place(node: &Node, filter: &Filter) -> Place {
     let found = after()
         .find(|(_, line)| compares(line))
         .or_else(|| after().take(3).find(|(_, line)| line.contains("where")));
-    // With no branch of its own, the filter comes from a macro, which mostly is the last that the file calls.
+    // With no branch of its own, the filter comes from a macro, which mostly is the last that the
+    // file calls.
     let by_macro = || {
         lines
             .iter()

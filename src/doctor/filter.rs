@@ -115,7 +115,8 @@ pub fn no_lookback(facts: &Facts) -> Option<Fault> {
 pub fn empty_table_stalls(facts: &Facts) -> Option<Fault> {
     let column = watermark(facts)?;
     let is_stalled = facts.measured.is_stalled;
-    // Where Jinja fetches the watermark it may hold the fallback too, which only an empty table's batch shows.
+    // Where Jinja fetches the watermark it may hold the fallback too, which only an empty table's
+    // batch shows.
     if facts.filter.has_fallback || (facts.fetches_watermark && !is_stalled) {
         return None;
     }

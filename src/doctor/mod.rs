@@ -1,6 +1,7 @@
 //! The rules of `doctor`, a file for each family. No I/O: they judge the facts that they are given.
 //!
-//! A rule that cannot tell stays quiet, since a false alarm teaches people to pass over the true ones.
+//! A rule that cannot tell stays quiet, since a false alarm teaches people to pass over the true
+//! ones.
 
 mod config;
 pub mod edit;
@@ -29,7 +30,8 @@ pub struct Fault {
     pub place: Place,
     /// The evidence, in this model's own figures.
     pub message: String,
-    /// What to do. It holds no change to the model's SQL, since only a change that was tried is safe to offer.
+    /// What to do. It holds no change to the model's SQL, since only a change that was tried is
+    /// safe to offer.
     pub fix: String,
     /// Set where the case is more or less severe than the rule's usual one.
     level: Option<Level>,
@@ -57,8 +59,8 @@ fn fault(place: Place, message: impl Into<String>, fix: impl Into<String>) -> Op
     Some(Fault::new(place, message, fix))
 }
 
-/// The rules that fire, the most severe first. It leaves out those that the model has silenced, and those that only
-/// restate the effect of another.
+/// The rules that fire, the most severe first. It leaves out those that the model has silenced, and
+/// those that only restate the effect of another.
 pub fn findings(facts: &Facts) -> Vec<(Rule, Level, Fault)> {
     let ignored = facts.ignored_rules();
     let heeded = Rule::iter().filter(|rule| !ignored.contains(&rule.name()));

@@ -112,7 +112,8 @@ impl Rule {
         }
     }
 
-    /// A few words for a rule that tends to fire on most models of a project, and is then reported as a count.
+    /// A few words for a rule that tends to fire on most models of a project, and is then reported
+    /// as a count.
     pub fn habit(self) -> Option<&'static str> {
         Some(match self {
             Self::NoLookback => "no look-back for late rows",

@@ -50,7 +50,8 @@ pub fn window_undocumented(facts: &Facts) -> Option<Fault> {
     )
 }
 
-/// Whether a text has a figure that is this span: in the unit that follows it, or in any if that is not known.
+/// Whether a text has a figure that is this span: in the unit that follows it, or in any if that is
+/// not known.
 fn states(text: &str, seconds: i64) -> bool {
     let text = text.to_lowercase();
     FIGURE

@@ -71,7 +71,8 @@ pub fn lacking_key_tests(facts: &Facts) -> Vec<KeyTest> {
     }
     let is_one_column = facts.settings.key.len() == 1 && facts.key_columns().len() == 1;
     let is_merged = facts.settings.merges_by_key(facts.dialect());
-    // Where a key is an expression or may name a group, any test of uniqueness may be the fitting one.
+    // Where a key is an expression or may name a group, any test of uniqueness may be the fitting
+    // one.
     let has_unique_test = if is_one_column && is_merged {
         tests_on_key(facts).any(tests_uniqueness)
     } else {

@@ -1,4 +1,5 @@
-//! Whether the table has kept up with the model's logic and columns, and whether it could be built again.
+//! Whether the table has kept up with the model's logic and columns, and whether it could be built
+//! again.
 
 use super::{Facts, Fault, Level, fault};
 use crate::incremental::OnSchemaChange;

@@ -1,5 +1,5 @@
-//! The guard against a batch that overwrites stored rows with values that the full select does not give, as when
-//! the filter cuts through a total or a window function.
+//! The guard against a batch that overwrites stored rows with values that the full select does not
+//! give, as when the filter cuts through a total or a window function.
 
 use std::time::Duration;
 
@@ -66,8 +66,8 @@ pub(super) fn check(inquiry: &Inquiry, batch: Batch) -> Result<Option<String>> {
     let cause = analysis
         .hazards_to_values()
         .min_by_key(|hazard| hazard.confidence);
-    // The input may have changed since the batch was staged, or lost its history. So a row that merely differs
-    // counts only where the SQL shows a fault too.
+    // The input may have changed since the batch was staged, or lost its history. So a row that
+    // merely differs counts only where the SQL shows a fault too.
     let rows = if cause.is_some_and(Hazard::is_fault) {
         wrong
     } else {

@@ -1,4 +1,5 @@
-//! Whether a second run, or a run after a full build, changes a table. Both are tried on scratch copies.
+//! Whether a second run, or a run after a full build, changes a table. Both are tried on scratch
+//! copies.
 
 use std::cell::RefCell;
 

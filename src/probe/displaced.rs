@@ -106,8 +106,8 @@ impl DisplacedQuery<'_> {
         )
     }
 
-    /// Counts the rows that would take the place of displaced ones, and that `full_select` does not give. A second
-    /// count has only those that displace a row which it does give.
+    /// Counts the rows that would take the place of displaced ones, and that `full_select` does not
+    /// give. A second count has only those that displace a row which it does give.
     pub fn wrong_sql(&self, full_select: &str, displaced: Displaced) -> String {
         format!(
             "{}\nselect sum(wrong), sum(least(wrong, was_right)) from (\n  \
@@ -118,7 +118,8 @@ impl DisplacedQuery<'_> {
         )
     }
 
-    /// Also defines `_hw_given`, which adds to `_hw_versions` how often the full select gives each row of a displaced key.
+    /// Also defines `_hw_given`, which adds to `_hw_versions` how often the full select gives each
+    /// row of a displaced key.
     fn with_given(&self, full_select: &str, displaced: Displaced) -> String {
         let layout = self.change.layout;
         let names = self.key_names();

@@ -210,7 +210,8 @@ const FILTERS: [&str; 6] = [
     "loaded_at >= (select date_trunc('day', max(loaded_at)) from {{ this }})",
 ];
 
-/// Whether the generated changes keep a hazard's assumption true. They are never late or NULL, and delete nothing.
+/// Whether the generated changes keep a hazard's assumption true. They are never late or NULL, and
+/// delete nothing.
 fn is_kept(kind: HazardKind, analysis: &Analysis, has_updates: bool, is_key_unique: bool) -> bool {
     use HazardKind::*;
     let filters_on_day = analysis

@@ -69,7 +69,8 @@ impl Checker<'_> {
         best.unwrap_or_else(|| Some(self.risk_of_other_times(step, cut, others)))
     }
 
-    /// The join equates the times of two cuts. An inner join then only drops the rows that either cut drops.
+    /// The join equates the times of two cuts. An inner join then only drops the rows that either
+    /// cut drops.
     fn risk_of_narrower_window(
         &self,
         cut: &Cut,

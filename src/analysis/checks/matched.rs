@@ -98,7 +98,8 @@ impl Checker<'_> {
         Some(hazard.unless(format!("the select gives one row for each {key}")))
     }
 
-    /// The select has a row for each value of `grain`, which the key may not determine. `at` is `None` for a union.
+    /// The select has a row for each value of `grain`, which the key may not determine. `at` is
+    /// `None` for a union.
     fn wider_grain(
         &self,
         grain: &[ValueId],
@@ -212,7 +213,8 @@ impl Checker<'_> {
         }
     }
 
-    /// The key names something that lasts, such as a customer, and `part` comes from a table of other things, such as orders.
+    /// The key names something that lasts, such as a customer, and `part` comes from a table of
+    /// other things, such as orders.
     fn varies_within_entity(&self, part: ValueId, key: &[ValueId]) -> bool {
         let [key] = key else { return false };
         match (

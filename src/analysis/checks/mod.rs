@@ -46,7 +46,8 @@ struct Checker<'a> {
     flow: Flow,
     rows: Rows,
     write: Write,
-    /// The values of the key or of the partition. Empty if there is none, or the select does not give it.
+    /// The values of the key or of the partition. Empty if there is none, or the select does not
+    /// give it.
     key: Vec<ValueId>,
     /// The model's columns that the checks have a use for, listed or not.
     outputs: HashMap<Name, ValueId>,
@@ -327,7 +328,8 @@ impl<'a> Checker<'a> {
         }
     }
 
-    /// A value's name for a message: that of the model's column that holds it, or else of its first input column.
+    /// A value's name for a message: that of the model's column that holds it, or else of its first
+    /// input column.
     fn label(&self, value: ValueId) -> String {
         let listed = self.rows.columns.iter().find(|(_, own)| *own == value);
         let name = self

@@ -1,4 +1,5 @@
-//! Whether the filter cuts through a group, a window's partition, or the rows of a key that a run replaces.
+//! Whether the filter cuts through a group, a window's partition, or the rows of a key that a run
+//! replaces.
 
 use itertools::iproduct;
 
@@ -12,7 +13,8 @@ use crate::analysis::{Groups, Hazard, HazardKind, names};
 use crate::incremental::lateness::only_rises;
 use crate::time::Period;
 
-/// Aggregates that pick one of a group's values. People also use them on groups of one row, to drop duplicates.
+/// Aggregates that pick one of a group's values. People also use them on groups of one row, to drop
+/// duplicates.
 const PICKS: [&str; 7] = [
     "any_value",
     "bool_or",
@@ -104,7 +106,8 @@ impl Checker<'_> {
         let periods: Vec<_> = times.map(|time| self.period_of(*time)).collect();
         let is_open = cut.is_after() && !may_share_time;
         let is_lasting = is_open && periods.is_empty();
-        // Rows of one period are loaded over a long time, but two business times may well be the same.
+        // Rows of one period are loaded over a long time, but two business times may well be the
+        // same.
         let is_loaded_slowly =
             is_open && periods.iter().all(Option::is_some) && self.is_cut_on(cut, only_rises);
         let confidence =
@@ -127,7 +130,8 @@ impl Checker<'_> {
         })
     }
 
-    /// The groups are periods of the time that the cut tests. `None` if the cutoff always falls between two.
+    /// The groups are periods of the time that the cut tests. `None` if the cutoff always falls
+    /// between two.
     fn risk_within_period(
         &self,
         cut: &Cut,
@@ -151,7 +155,8 @@ impl Checker<'_> {
         }
     }
 
-    /// With `where day < current_date` and no look-back, each period is read once, after it has ended.
+    /// With `where day < current_date` and no look-back, each period is read once, after it has
+    /// ended.
     fn waits_for_whole_periods(&self, cut: &Cut) -> bool {
         let values = &self.flow.values;
         let is_ceiling = |(condition, _): &(ValueId, _)| match values.as_call(*condition) {
@@ -170,7 +175,8 @@ impl Checker<'_> {
             .any(|value| self.column_name(*value).is_some_and(test))
     }
 
-    /// The split of a step's groups, allowing for the later cuts that may drop the partial ones again.
+    /// The split of a step's groups, allowing for the later cuts that may drop the partial ones
+    /// again.
     fn split_of(&self, step: &Step) -> Option<Split<'_>> {
         let later = || step.later.iter().map(|cut| self.flow.cut(*cut));
         let Some(mut split) = self.split(&step.keys, &step.cuts) else {
@@ -220,14 +226,16 @@ impl Checker<'_> {
         cut.is_after() && time.is_some_and(|time| self.is_same_time(time, &cut.values))
     }
 
-    /// The affected columns, and the most that can be said against results that reach them or only choose rows.
+    /// The affected columns, and the most that can be said against results that reach them or only
+    /// choose rows.
     fn harm(&self, results: &[ValueId]) -> Option<(Vec<String>, Confidence)> {
         if !results.iter().any(|result| self.selected.contains(result)) {
             let chooses_rows = results.iter().any(|result| self.tested.contains(result));
             return chooses_rows.then(|| (Vec::new(), Possible));
         }
         let mut columns = self.columns_from(|value| results.contains(&value));
-        // A window function spoils the new rows too, so it does not matter which columns a merge updates.
+        // A window function spoils the new rows too, so it does not matter which columns a merge
+        // updates.
         let is_window = results.iter().any(|result| {
             matches!(
                 self.flow.values[*result].operation,
@@ -356,7 +364,8 @@ impl Checker<'_> {
         Some(hazard.unless(assumption).at(step.at).in_columns(columns))
     }
 
-    /// A window that looks back over new and stored rows, where no stored row comes before the new ones.
+    /// A window that looks back over new and stored rows, where no stored row comes before the new
+    /// ones.
     fn lost_predecessor(
         &self,
         step: &Step,
@@ -385,7 +394,8 @@ impl Checker<'_> {
         )
     }
 
-    /// An append never replaces a group's row, so each run that adds to the group stores it once more.
+    /// An append never replaces a group's row, so each run that adds to the group stores it once
+    /// more.
     fn appended_groups(&self) -> Option<Hazard> {
         if self.write != Write::Append {
             return None;
@@ -430,7 +440,8 @@ impl Checker<'_> {
         )
     }
 
-    /// `delete+insert` and an overwrite delete all rows of a key, and put back only those of the batch.
+    /// `delete+insert` and an overwrite delete all rows of a key, and put back only those of the
+    /// batch.
     fn partial_key(&self) -> Option<Hazard> {
         if self.write != Write::Replace || self.key.is_empty() || self.has_unique_key() {
             return None;
@@ -457,7 +468,8 @@ impl Checker<'_> {
         Some(hazard.of_groups(self.groups(&self.key, &split)))
     }
 
-    /// Only columns of the model's key count, since `in (select …)` would drop a group that has a NULL.
+    /// Only columns of the model's key count, since `in (select …)` would drop a group that has a
+    /// NULL.
     fn groups(&self, keys: &[ValueId], split: &Split) -> Option<Groups> {
         if let Some(period) = split.period {
             return Some(Groups::Periods(period));

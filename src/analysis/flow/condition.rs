@@ -101,7 +101,8 @@ impl Walker<'_> {
         scope.rows.is_uneven = false;
     }
 
-    /// Gives the cut that a condition makes, or notes it as one that always applies. `holds` is false in a join's `on`.
+    /// Gives the cut that a condition makes, or notes it as one that always applies. `holds` is
+    /// false in a join's `on`.
     pub(super) fn condition(
         &mut self,
         condition: &Expr,
@@ -199,7 +200,8 @@ impl Walker<'_> {
         Some((kind, row_values))
     }
 
-    /// A comparison that `incremental::filter` has read as a lower bound, or the start of a microbatch.
+    /// A comparison that `incremental::filter` has read as a lower bound, or the start of a
+    /// microbatch.
     fn after(&self, condition: &Expr, value: ValueId) -> Option<(CutKind, Vec<ValueId>)> {
         let branches = self.branches.filter(|_| self.view_at.is_none())?;
         let values = &self.flow.values;
@@ -212,7 +214,8 @@ impl Walker<'_> {
                 || values.traits(id).has_aggregate && !values.traits(id).reads_stored
         };
         let (row, cutoff) = if is_row_side(a) { (a, b) } else { (b, a) };
-        // The comparisons within a cutoff's own subquery lie inside its bytes too, but not at their start.
+        // The comparisons within a cutoff's own subquery lie inside its bytes too, but not at their
+        // start.
         let is_this_one = |bound: &Bound| {
             bound.filter.predicate.as_ref().is_some_and(|bytes| {
                 let before = branches.incremental.get(bytes.start..condition.span.start);

@@ -180,8 +180,9 @@ impl Walker<'_> {
         if let Some(value) = named(&scope.merged).or_else(listed) {
             return Some(value);
         }
-        // A table's column wins over an alias. Where the table's columns are not known, an alias is taken to hide one
-        // only if it is computed from the row, and not from a column of its own name.
+        // A table's column wins over an alias. Where the table's columns are not known, an alias is
+        // taken to hide one only if it is computed from the row, and not from a column of its own
+        // name.
         let alias = named(&scope.aliases);
         if let Some(value) = alias {
             let values = &self.flow.values;

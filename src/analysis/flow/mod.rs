@@ -1,5 +1,6 @@
-//! Follows rows from a query's inputs to its result. It notes where each value comes from, where the incremental
-//! filter cuts rows away, and each step that meets cut rows. `checks` then decides what that means.
+//! Follows rows from a query's inputs to its result. It notes where each value comes from, where
+//! the incremental filter cuts rows away, and each step that meets cut rows. `checks` then decides
+//! what that means.
 //!
 //! A CTE or a view is followed again at each use, so two uses never share a value.
 
@@ -80,7 +81,8 @@ impl Cut {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum CutKind {
-    /// Rows after a cutoff. `bound` is a position in `Branches::bounds`, and is `None` for a microbatch's range.
+    /// Rows after a cutoff. `bound` is a position in `Branches::bounds`, and is `None` for a
+    /// microbatch's range.
     After {
         bound: Option<usize>,
         cutoff: ValueId,
@@ -115,7 +117,8 @@ pub struct Step {
 pub enum StepKind {
     Group,
     Window(WindowStep),
-    /// `cuts` are those of the side named `side`, and `others` those of the rows that it is joined to.
+    /// `cuts` are those of the side named `side`, and `others` those of the rows that it is joined
+    /// to.
     Join {
         side: String,
         others: Vec<CutId>,

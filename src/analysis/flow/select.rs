@@ -171,7 +171,8 @@ impl Walker<'_> {
         }
     }
 
-    /// Leaves one row for each value of `keys`. A cut on anything else then only decides which keys remain.
+    /// Leaves one row for each value of `keys`. A cut on anything else then only decides which keys
+    /// remain.
     pub(super) fn collapse(&mut self, keys: Vec<ValueId>, at: Option<usize>, rows: &mut Rows) {
         let at = at.and(self.place(at));
         let flow = &mut self.flow;

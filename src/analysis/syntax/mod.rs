@@ -1,5 +1,5 @@
-//! A small syntax tree of a select, made from sqlparser's. It keeps what decides which rows and values a query
-//! gives, and the position of each part.
+//! A small syntax tree of a select, made from sqlparser's. It keeps what decides which rows and
+//! values a query gives, and the position of each part.
 
 mod expression;
 mod query;
@@ -177,8 +177,8 @@ pub fn parse(sql: &str, dialect: Dialect) -> Result<Query, Obstacle> {
     })
 }
 
-/// Drops spaces and comments. Without a database, a macro that lists a table's columns renders nothing, so a `*`
-/// takes its place.
+/// Drops spaces and comments. Without a database, a macro that lists a table's columns renders
+/// nothing, so a `*` takes its place.
 fn code_tokens(tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>, Obstacle> {
     let is = |token: &Token, keyword| matches!(token, Token::Word(word) if word.keyword == keyword);
     let mut code: Vec<TokenWithSpan> = Vec::with_capacity(tokens.len() / 2);

@@ -1,5 +1,5 @@
-//! Changes to a model's files that fix a finding. They edit the text in place, so comments and layout stay.
-//! Whether a change is safe is for the caller to try.
+//! Changes to a model's files that fix a finding. They edit the text in place, so comments and
+//! layout stay. Whether a change is safe is for the caller to try.
 
 mod filter;
 mod properties;
@@ -12,8 +12,8 @@ pub use properties::KeyTests;
 
 use super::Rule;
 
-/// The rules that have an edit, in the order in which the edits are made. A look-back is only safe once the groups
-/// are whole.
+/// The rules that have an edit, in the order in which the edits are made. A look-back is only safe
+/// once the groups are whole.
 pub const FIXED_RULES: [Rule; 6] = [
     Rule::WindowCutsAggregate,
     Rule::PartReplacesGroup,

@@ -195,7 +195,8 @@ impl Lines {
         })
     }
 
-    /// The list under a key, which is added if it is missing. `None` if the list is not in block style.
+    /// The list under a key, which is added if it is missing. `None` if the list is not in block
+    /// style.
     fn list(&mut self, mapping: &Mapping, key: &str) -> Option<List> {
         let Some((line, value)) = self.find(mapping, key) else {
             let end = self.end_of(&mapping.lines);

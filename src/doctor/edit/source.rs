@@ -25,7 +25,8 @@ const CONDITION_ENDS: [&str; 14] = [
 
 pub struct Source<'a> {
     pub text: &'a str,
-    /// `text` with each `{{ … }}` as one word, each `{% … %}` as `;`, and no Jinja comment. Bytes keep their places.
+    /// `text` with each `{{ … }}` as one word, each `{% … %}` as `;`, and no Jinja comment. Bytes
+    /// keep their places.
     masked: String,
     dialect: Dialect,
 }
@@ -51,7 +52,8 @@ impl<'a> Source<'a> {
         token::code(&self.masked, self.dialect).skip_while(move |token| token.start < from)
     }
 
-    /// The tokens from a byte on that are outside any bracket opened after it, and those brackets themselves.
+    /// The tokens from a byte on that are outside any bracket opened after it, and those brackets
+    /// themselves.
     fn outermost(&self, from: usize) -> impl Iterator<Item = (Token<'_>, bool)> {
         let mut depth = 0_usize;
         self.tokens(from).filter_map(move |token| {
@@ -85,7 +87,8 @@ impl<'a> Source<'a> {
         })
     }
 
-    /// The table, with its alias, of the select whose `where` holds a byte. `None` for a CTE, a subquery or a join.
+    /// The table, with its alias, of the select whose `where` holds a byte. `None` for a CTE, a
+    /// subquery or a join.
     pub fn only_table(&self, inside: usize) -> Option<&'a str> {
         let before: Vec<_> = self
             .tokens(0)

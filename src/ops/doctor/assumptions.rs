@@ -111,7 +111,8 @@ pub(super) fn catalog_names(built: &BuiltModel, columns: &[drift::ColumnDrift]) 
     names.filter(is_listed).collect()
 }
 
-/// Looks for what the assumptions rule out: repeated keys, NULLs, late changes and text of several lengths.
+/// Looks for what the assumptions rule out: repeated keys, NULLs, late changes and text of several
+/// lengths.
 pub(super) fn in_select(doctor: &Doctor, facts: &mut Facts) -> Result<()> {
     if !can_compare(facts) {
         return Ok(());

@@ -105,7 +105,8 @@ impl Branches {
     }
 }
 
-/// A package that keeps its own state stages each run's rows in a table, by reading an incremental one.
+/// A package that keeps its own state stages each run's rows in a table, by reading an incremental
+/// one.
 fn is_staging(project: &Project, id: NodeId) -> bool {
     project[id].materialization() == Materialization::Table
         && ancestors(project, id).any(|above| project[above].is_incremental())

@@ -1,4 +1,5 @@
-//! What `doctor` asks the warehouse. Each look stands alone, so one that fails or takes too long silences only its rules.
+//! What `doctor` asks the warehouse. Each look stands alone, so one that fails or takes too long
+//! silences only its rules.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -36,7 +37,8 @@ const SAMPLE_DAYS: i64 = 7;
 
 type Look<'a> = fn(&Doctor<'a>, &mut Facts) -> Result<()>;
 
-/// Whether each view that one examination has met differs from its file. Many models read the same views.
+/// Whether each view that one examination has met differs from its file. Many models read the same
+/// views.
 #[derive(Default)]
 pub struct Views(Mutex<HashMap<NodeId, bool>>);
 
@@ -56,7 +58,8 @@ pub(super) fn query_budget(workspace: &Workspace) -> Duration {
     }
 }
 
-/// Fills in `facts.measured`, and gives the hashed key if the stored keys can be computed again by it.
+/// Fills in `facts.measured`, and gives the hashed key if the stored keys can be computed again by
+/// it.
 pub fn measure(
     workspace: &Workspace,
     session: &Arc<dyn Session>,
@@ -130,7 +133,8 @@ impl Doctor<'_> {
                 Err(error) if error.was_stopped() => {
                     notes.push(format!("{what} could not be measured in time"))
                 }
-                // The project's own faults are for the rules to name, and a column that cannot be chosen is no fault.
+                // The project's own faults are for the rules to name, and a column that cannot be
+                // chosen is no fault.
                 Err(error) if error.kind == Kind::Database => {
                     notes.push(format!("{what} could not be measured: {}", error.message))
                 }
@@ -230,7 +234,8 @@ impl Doctor<'_> {
                 .filter(|name| is_business_time && name != filtered);
         }
         let found = lateness::measure(built, &inputs, &lateness::Request::default())?;
-        // A column such as `now() as loaded_at` says when a run took a row, and not when the row arrived.
+        // A column such as `now() as loaded_at` says when a run took a row, and not when the row
+        // arrived.
         let volatile = built.volatile_columns(&self.batch.rendered.sql);
         let is_run_time = |load: &String| volatile.contains(&built.dialect.stored_name(load));
         if found.load_column.as_ref().is_some_and(is_run_time) {
@@ -330,8 +335,9 @@ impl Doctor<'_> {
         Ok(differs)
     }
 
-    /// After an edit of the model's file any changed row is a sign. Otherwise most of those before the window must
-    /// be, since a few may be late updates. So an edit that changes no row raises no alarm.
+    /// After an edit of the model's file any changed row is a sign. Otherwise most of those before
+    /// the window must be, since a few may be late updates. So an edit that changes no row raises
+    /// no alarm.
     fn rows_of_old_logic(&self, facts: &Facts) -> Result<Option<String>> {
         let built = &self.built;
         let last_build = history::last_full_build(built.workspace, built.node);
@@ -359,7 +365,8 @@ impl Doctor<'_> {
     fn rows_changed_in_sample(&self, facts: &Facts) -> Result<Option<String>> {
         let built = &self.built;
         let analysis = &facts.analysis;
-        // Such a model's rows may depend on its earlier runs or its hooks, and then differ from a rebuild by design.
+        // Such a model's rows may depend on its earlier runs or its hooks, and then differ from a
+        // rebuild by design.
         if analysis.shape.reads_stored_rows || analysis.has_writing_hook {
             return Ok(None);
         }

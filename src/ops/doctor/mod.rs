@@ -245,8 +245,8 @@ impl<'a> Examiner<'a> {
     }
 }
 
-/// Replaces the changed views, and rebuilds the model and each table below it. One that holds the only copy of its
-/// history is repaired instead, once the views are right.
+/// Replaces the changed views, and rebuilds the model and each table below it. One that holds the
+/// only copy of its history is repaired instead, once the views are right.
 fn rebuild(workspace: &Workspace, facts: &Facts) -> Fix {
     let project = workspace.project();
     let names = |ids: Vec<NodeId>| {

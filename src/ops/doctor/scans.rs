@@ -17,7 +17,8 @@ pub fn look(doctor: &Doctor, facts: &mut Facts) -> Result<()> {
     if !dialect.capabilities().has_indexes {
         return Ok(());
     }
-    // The planner reads a small table whole although it has the index. Forbidding that shows whether there is one.
+    // The planner reads a small table whole although it has the index. Forbidding that shows
+    // whether there is one.
     let mut settings = doctor.batch.read_options.settings.clone();
     settings.extend(["set local enable_seqscan = off", "set local jit = off"].map(str::to_owned));
     let query = format!(

@@ -1,5 +1,5 @@
-//! Tries edits to one model's SQL, one on top of the other. An edit is kept only if the model still renders, is no
-//! less sound, and passes the one-run test on its table. Nothing is written.
+//! Tries edits to one model's SQL, one on top of the other. An edit is kept only if the model still
+//! renders, is no less sound, and passes the one-run test on its table. Nothing is written.
 
 use std::sync::Arc;
 
@@ -83,8 +83,9 @@ impl<'a> Trial<'a> {
         Ok(edit.summary)
     }
 
-    /// A cutoff that trails the watermark passes through every group in time, and one run tests only one place. So
-    /// the SQL must show that groups stay whole, or the data that each key is one row.
+    /// A cutoff that trails the watermark passes through every group in time, and one run tests
+    /// only one place. So the SQL must show that groups stay whole, or the data that each key is
+    /// one row.
     fn can_move_cutoff(&self, analysis: &Analysis) -> bool {
         let has_one_row_per_key = self.model.facts.measured.is_key_unique == Some(true);
         let is_harmless =

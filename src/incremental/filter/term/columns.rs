@@ -42,7 +42,8 @@ impl Reader<'_> {
             .filter(is_named)
             .filter_map(|from| self.in_source(from, name))
             .collect();
-        // A table may or may not have the column, but a subquery that works out a cutoff under this name does.
+        // A table may or may not have the column, but a subquery that works out a cutoff under this
+        // name does.
         let is_cutoff = |term: &Term| matches!(term.base, Base::Mark(_) | Base::Clock);
         if found.iter().any(is_cutoff) {
             found.retain(is_cutoff);
@@ -88,8 +89,8 @@ impl Reader<'_> {
         let selects = self.outline.selects_in(group);
         self.deeper(|| {
             let terms: Vec<_> = selects.iter().map(|select| read(*select)).collect();
-            // A watermark in a union with some other value is one of several rows, and only their `max()` keeps its
-            // distance. The other row stands in for an empty table.
+            // A watermark in a union with some other value is one of several rows, and only their
+            // `max()` keeps its distance. The other row stands in for an empty table.
             let is_other = |term: &Option<Term>| {
                 term.as_ref()
                     .is_none_or(|term| matches!(term.base, Base::Input { .. }))
