@@ -186,7 +186,7 @@ impl<'a> RowLoss<'a> {
     }
 
     /// The columns in which a row may differ each time that it is computed.
-    fn unrepeatable(&self) -> Vec<String> {
+    pub fn unrepeatable(&self) -> Vec<String> {
         let plan = self.batch.plan;
         let select = &plan.model_select;
         let mut columns = incremental::volatile_columns(&plan.renderer, plan.model, select);

@@ -7,6 +7,7 @@ use itertools::Itertools;
 
 use super::evidence::Batch;
 use super::inquiry::Inquiry;
+use super::row_loss::RowLoss;
 use crate::analysis::{self, Analysis, Catalog, Hazard, Obstacle};
 use crate::diagnostic::{Code, Diagnostic, Result};
 use crate::incremental::filter::FilterKind;
@@ -30,7 +31,7 @@ pub(super) fn check(inquiry: &Inquiry, batch: Batch) -> Result<Option<String>> {
         took,
         ..
     } = batch;
-    let Some(keyed) = change.rule.keyed() else {
+    let Some((keyed, row_loss)) = change.rule.keyed().zip(RowLoss::new(inquiry, batch)) else {
         return Ok(None);
     };
     if counts.update + counts.delete == 0 {
@@ -45,7 +46,7 @@ pub(super) fn check(inquiry: &Inquiry, batch: Batch) -> Result<Option<String>> {
         keyed,
         unstaged,
         keys: Keys::All,
-        unheeded: &ignored_columns(plan, &analysis),
+        unheeded: &safe_columns(plan, &analysis).unwrap_or_else(|| row_loss.unrepeatable()),
         filtered: None,
     };
     let displaced = DisplacedQuery::read(&inquiry.read(&query.sql())?)?;
@@ -106,22 +107,23 @@ fn analyse(plan: &Plan) -> Analysis {
     analysis::analyse(&Catalog::new(&plan.renderer), model)
 }
 
-/// The columns that differ from run to run, and those that the analysis shows to be safe.
-fn ignored_columns(plan: &Plan, analysis: &Analysis) -> Vec<String> {
-    let mut ignored = volatile_columns(&plan.renderer, plan.model, &plan.model_select);
-    if analysis.is_followed()
-        && analysis
+/// The columns that need no comparing, if the analysis can tell which are at risk.
+fn safe_columns(plan: &Plan, analysis: &Analysis) -> Option<Vec<String>> {
+    if !analysis.is_followed()
+        || analysis
             .hazards_to_values()
-            .all(|hazard| !hazard.columns.is_empty())
+            .any(|hazard| hazard.columns.is_empty())
     {
-        let at_risk = analysis
-            .hazards_to_values()
-            .flat_map(|hazard| &hazard.columns)
-            .collect_vec();
-        let names = plan.layout.written().map(|mapped| &mapped.column.name);
-        ignored.extend(names.filter(|name| !at_risk.contains(name)).cloned());
+        return None;
     }
-    ignored
+    let at_risk = analysis
+        .hazards_to_values()
+        .flat_map(|hazard| &hazard.columns)
+        .collect_vec();
+    let mut safe = volatile_columns(&plan.renderer, plan.model, &plan.model_select);
+    let names = plan.layout.written().map(|mapped| &mapped.column.name);
+    safe.extend(names.filter(|name| !at_risk.contains(name)).cloned());
+    Some(safe)
 }
 
 fn refusal(rows: u64, cause: Option<&Hazard>) -> Diagnostic {
