@@ -175,7 +175,7 @@ fn totals_are_partial_only_where_the_filter_cuts_them() {
         project
             .db
             .sql("insert into raw.t values (21, 0, 1, null, '2026-03-25')");
-        project.ok("run");
+        project.ok("run --allow-loss");
         expect(&project, "", &["partial-batch 2 v"]);
         project.follow(&project.call("drift"));
         expect(&project, "", &[]);
