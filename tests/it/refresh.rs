@@ -1078,6 +1078,10 @@ fn row_security_that_stays_on_does_not_empty_the_models_below() {
 #[test]
 fn a_models_view_is_not_dropped_with_a_security_invoker_that_nothing_sets_again() {
     let project = built();
+    // Views have had this option since Postgres 15.
+    if project.db.session().server_version() < 15 {
+        return;
+    }
     project.write("models/child.sql", "select * from {{ ref('m') }}");
     project.ok("run");
     project.db.sql("alter view analytics.child set (security_invoker); grant select on analytics.child to public");
