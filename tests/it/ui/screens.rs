@@ -261,7 +261,8 @@ fn a_fix_to_the_files_is_shown_and_written_only_on_confirmation() {
     let mut ui = Driver::open(&project, "dev");
     ui.press("/ orders enter X")
         .shows("Fixes key-not-tested")
-        .snap("fix_files")
+        .shows("+          - not_null")
+        .shows("$ highwater doctor --fix -s orders")
         .press("enter");
     assert_eq!(read(), properties);
     ui.press("X y").shows("the files are changed");
